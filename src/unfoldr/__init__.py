@@ -1,0 +1,29 @@
+"""Recover images and video from too few measurements.
+
+The public names are imported on first use, so that ``unfoldr --help`` does not load torch.
+"""
+
+from importlib import import_module
+from importlib.metadata import version
+from typing import Any
+
+_HOMES = {
+    "KSpace": "mri.kspace",
+    "Reconstruction": "mri.kspace",
+    "UnfoldrError": "errors",
+    "load_model": "tasks.models",
+    "train": "pipeline.train",
+}
+
+__all__ = list(_HOMES)
+__version__ = version("unfoldr")
+
+
+def __getattr__(name: str) -> Any:
+    if name not in _HOMES:
+        raise AttributeError(f"module 'unfoldr' has no attribute {name!r}")
+    return getattr(import_module(f"unfoldr.{_HOMES[name]}"), name)
+
+
+def __dir__() -> list[str]:
+    return __all__

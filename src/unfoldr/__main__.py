@@ -1,0 +1,6 @@
+"""``python -m unfoldr``, which is also how torchrun starts the command."""
+
+from unfoldr.cli.main import main
+
+if __name__ == "__main__":
+    raise SystemExit(main())

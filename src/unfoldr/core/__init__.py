@@ -1,0 +1,1 @@
+"""Mathematics that MRI and sequences share."""

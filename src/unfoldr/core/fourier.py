@@ -1,0 +1,33 @@
+"""The centred, orthonormal Fourier transform, and cropping and padding about its centre."""
+
+from collections.abc import Sequence
+
+import torch
+from torch import Tensor
+
+
+def fft(image: Tensor, dims: Sequence[int] = (-2, -1)) -> Tensor:
+    """``fftshift(fftn(ifftshift(image)))`` over `dims`."""
+    spectrum = torch.fft.fftn(torch.fft.ifftshift(image, dims), dim=dims, norm="ortho")
+    return torch.fft.fftshift(spectrum, dims)
+
+
+def ifft(kspace: Tensor, dims: Sequence[int] = (-2, -1)) -> Tensor:
+    """The inverse of `fft`."""
+    image = torch.fft.ifftn(torch.fft.ifftshift(kspace, dims), dim=dims, norm="ortho")
+    return torch.fft.fftshift(image, dims)
+
+
+def central(size: int, width: int) -> slice:
+    """The `width` indices, out of `size`, whose middle is the centre ``size // 2``."""
+    start = size // 2 - width // 2
+    return slice(start, start + width)
+
+
+def resize(array: Tensor, shape: Sequence[int]) -> Tensor:
+    """Crop or zero-pad the last axes to `shape`, keeping index ``size // 2`` the centre."""
+    old = array.shape[-len(shape) :]
+    kept = [min(pair) for pair in zip(old, shape, strict=True)]
+    result = array.new_zeros((*array.shape[: -len(shape)], *shape))
+    result[(..., *map(central, shape, kept))] = array[(..., *map(central, old, kept))]
+    return result

@@ -1,0 +1,1 @@
+"""Accelerated MRI: the data types, the physics and the methods."""

@@ -1,0 +1,86 @@
+"""A run folder: the best model so far, the checkpoint to resume from, and the losses."""
+
+import json
+from collections import defaultdict
+from dataclasses import asdict, dataclass, field
+from pathlib import Path
+from typing import Any
+
+from torch import Tensor
+from torch.optim import Optimizer
+
+from unfoldr.atomic import staged
+from unfoldr.errors import UnfoldrError
+from unfoldr.training.store import FORMAT_VERSION, read_tensors, write_tensors
+from unfoldr.training.task import Task
+
+MODEL_FILE = "model.safetensors"
+CHECKPOINT_FILE = "checkpoint.safetensors"
+HISTORY_FILE = "history.json"
+
+
+@dataclass
+class History:
+    """The loss of every step so far, each validation as (step, loss), and the time taken."""
+
+    losses: list[float] = field(default_factory=list)
+    validations: list[tuple[int, float]] = field(default_factory=list)
+    seconds: float = 0.0
+
+
+@dataclass(frozen=True)
+class Run:
+    """A folder, and the recipe that is stored in each of its files."""
+
+    folder: Path
+    recipe: dict[str, Any]
+
+    @property
+    def started(self) -> bool:
+        return (self.folder / CHECKPOINT_FILE).exists()
+
+    def save_model(self, task: Task, step: int) -> None:
+        facts = {"recipe": self.recipe, "step": step}
+        write_tensors(self.folder / MODEL_FILE, "model", task.model.state_dict(), facts)
+
+    def save_checkpoint(self, task: Task, optimisers: list[Optimizer], history: History) -> None:
+        tensors = {f"task/{name}": value for name, value in task.state_dict().items()}
+        for number, optimiser in enumerate(optimisers):
+            for index, state in optimiser.state_dict()["state"].items():
+                tensors |= {f"{number}/{index}.{name}": value for name, value in state.items()}
+        facts = {"recipe": self.recipe, "history": asdict(history)}
+        write_tensors(self.folder / CHECKPOINT_FILE, "checkpoint", tensors, facts)
+        with staged(self.folder / HISTORY_FILE) as stage:
+            stage.write_text(json.dumps({"format_version": FORMAT_VERSION, **asdict(history)}))
+
+    def restore(self, task: Task, optimisers: list[Optimizer]) -> History:
+        """Load the checkpoint into `task` and `optimisers`."""
+        tensors, facts = read_tensors(self.folder / CHECKPOINT_FILE, "checkpoint")
+        if changes := _differences(facts["recipe"], self.recipe):
+            raise UnfoldrError(
+                f"{self.folder} was started with other settings: {'; '.join(changes[:3])}.",
+                "Resume with the same recipe and options, or train into a new folder.",
+            )
+        parts: dict[str, dict[str, Tensor]] = defaultdict(dict)
+        for key, value in tensors.items():
+            owner, name = key.split("/", 1)
+            parts[owner][name] = value
+        task.load_state_dict(parts["task"])
+        for number, optimiser in enumerate(optimisers):
+            state: dict[int, dict[str, Tensor]] = defaultdict(dict)
+            for key, value in parts[str(number)].items():
+                index, name = key.split(".", 1)
+                state[int(index)][name] = value
+            optimiser.load_state_dict(optimiser.state_dict() | {"state": dict(state)})
+        return History(**facts["history"])
+
+
+def _differences(old: dict[str, Any], new: dict[str, Any], prefix: str = "") -> list[str]:
+    """The stored fields whose values changed. Fields added by a later release do not count."""
+    changes = []
+    for key, value in old.items():
+        if isinstance(value, dict) and isinstance(new.get(key), dict):
+            changes += _differences(value, new[key], f"{prefix}{key}.")
+        elif value != new.get(key):
+            changes.append(f"{prefix}{key} was {value}, not {new.get(key)}")
+    return changes

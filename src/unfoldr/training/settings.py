@@ -1,0 +1,42 @@
+"""The part of a recipe that the training loop reads."""
+
+from typing import Literal
+
+from pydantic import BaseModel, ConfigDict, Field
+
+
+class Section(BaseModel):
+    """A table of a recipe: frozen, with unknown keys refused."""
+
+    model_config = ConfigDict(frozen=True, extra="forbid", allow_inf_nan=False)
+
+
+class TrainSettings(Section):
+    """The ``[train]`` table."""
+
+    steps: int = Field(600, ge=1)
+    seed: int = Field(0, ge=0, lt=2**63)
+    batch: int = Field(1, ge=1, le=65536)
+    optimiser: Literal["adam", "muon"] = "adam"
+    rate: float = Field(1e-3, gt=0)
+    schedule: Literal["linear", "halving", "constant"] = "linear"
+    """``linear`` warms up, holds, and falls to zero over the last 60% of the steps."""
+    halvings: int = Field(2, ge=0)
+    """For ``halving``: how many times the rate halves, at even intervals."""
+    least_rate: float = Field(0.0, ge=0)
+    weight_decay: float = Field(0.0, ge=0)
+    """β of the penalty β‖θ‖²."""
+    clip: float = Field(1.0, ge=0)
+    """The largest norm of the gradient; 0 for no limit."""
+    validate_every: int = Field(100, ge=1)
+    """Steps between validations. Each one writes a checkpoint."""
+
+    def rate_at(self, step: int) -> float:
+        """The learning rate of a step, counted from zero."""
+        share = 1.0
+        if self.schedule == "linear":
+            warm_up = min(100, 1 + self.steps // 20)
+            share = min(1.0, (step + 1) / warm_up, (1 - step / self.steps) / 0.6)
+        elif self.schedule == "halving":
+            share = 0.5 ** (step * (self.halvings + 1) // self.steps)
+        return max(self.rate * share, self.least_rate)
