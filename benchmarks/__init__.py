@@ -1,0 +1,1 @@
+"""One command for each published figure: run them as ``python -m benchmarks.NAME``."""
