@@ -1,0 +1,184 @@
+"""fastMRI's ``.h5``. Its k-space is ``(slice, [coil,] readout, phase)``: the phase axis is last."""
+
+import hashlib
+from collections.abc import Iterable
+from contextlib import ExitStack
+from dataclasses import replace
+from pathlib import Path
+
+import h5py
+import numpy as np
+from numpy.typing import NDArray
+from torch import Tensor
+
+from unfoldr.core.fourier import ifft
+from unfoldr.errors import UnfoldrError
+from unfoldr.io.mrd_header import Node, sequence_settings
+from unfoldr.io.reading import Choices
+from unfoldr.mri.arrays import array_scan, axis_names
+from unfoldr.mri.geometry import Geometry
+from unfoldr.mri.kspace import KSpace, root_sum_of_squares
+from unfoldr.mri.sampling import Box
+from unfoldr.mri.scan import Header, Position, Scan
+
+_TARGETS = ("reconstruction_rss", "reconstruction_esc")
+_XML = """<?xml version="1.0" encoding="utf-8"?>
+<ismrmrdHeader xmlns="http://www.ismrm.org/ISMRMRD">
+<experimentalConditions><H1resonanceFrequency_Hz>0</H1resonanceFrequency_Hz></experimentalConditions>
+<encoding>
+<encodedSpace>{encoded}</encodedSpace>
+<reconSpace>{recon}</reconSpace>
+<encodingLimits><kspace_encoding_step_1>
+<minimum>0</minimum><maximum>{last}</maximum><center>{centre}</center>
+</kspace_encoding_step_1></encodingLimits>
+<trajectory>cartesian</trajectory>
+</encoding>
+</ismrmrdHeader>"""
+
+
+def read(path: Path, choices: Choices, resources: ExitStack) -> Scan | None:
+    file = resources.enter_context(h5py.File(path, "r"))
+    if not isinstance(samples := file.get("kspace"), h5py.Dataset):
+        return None
+    usual = "slice,kx,ky" if samples.ndim == 3 else "slice,coil,kx,ky"
+    if not choices.axes and samples.ndim not in (3, 4):
+        raise UnfoldrError(
+            f"Its kspace has the shape {samples.shape}, not (slice, [coil,] readout, phase).",
+            "Name the axes with --axes, such as --axes slice,time,coil,kx,ky.",
+        )
+    names = axis_names(choices.axes or usual, samples.shape)
+    xml = Node.parse(file["ismrmrd_header"]) if "ismrmrd_header" in file else None
+    patient = file.attrs.get("patient_id")
+    header = Header(
+        "fastmri",
+        subject=None if patient is None else _opaque(np.ravel(patient).astype("O")[0]),
+        simulated=bool(file.attrs.get("simulated", False)),
+        sequence=sequence_settings(xml) if xml else {},
+    )
+    scan = array_scan(samples, names, header, resources)
+    if "x" in scan.axes:
+        return scan
+    lines = _measured_lines(xml, scan.shape[0])
+    mask = np.zeros(samples.shape[-2:], bool)
+    (mask if names[-1] == "kx" else mask.T)[lines] = True
+    mask &= _stored_mask(file, mask.shape)
+    scan = array_scan(samples, names, header, resources, None if mask.all() else mask)
+
+    def plane(position: Position) -> KSpace:
+        kspace = scan.read(position)
+        rows, columns = kspace.sampling.extent
+        rows = slice(max(rows.start, lines.start), min(rows.stop, lines.stop))
+        return replace(kspace, sampling=replace(kspace.sampling, extent=(rows, columns)))
+
+    header = replace(header, geometry=_geometry(xml))
+    return replace(scan, header=header, read=plane, crop=_crop(file, xml, scan.shape))
+
+
+def write_training_file(
+    path: Path,
+    slices: Iterable[Tensor],
+    *,
+    subject: str,
+    spacing: tuple[float, float, float] | None = None,
+) -> None:
+    """Write simulated, fully sampled ``(coil, ky, kx)`` slices in the training layout.
+
+    Args:
+        path: The file to write.
+        slices: One or more slices of one shape. Only one is held at a time.
+        subject: Whose anatomy they show, so that validation can be split by subject.
+        spacing: The voxel's size along x, y and z in millimetres, if known.
+    """
+    with h5py.File(path, "w") as file:
+        peak = energy = 0.0
+        for samples in slices:
+            target = root_sum_of_squares(ifft(samples))
+            _append(file, "kspace", samples.mT.numpy().astype(np.complex64))
+            _append(file, _TARGETS[0], target.mT.numpy().astype(np.float32))
+            peak = max(peak, float(target.max()))
+            energy += float(target.double().square().sum())
+        shape = file["kspace"].shape[:-3:-1]
+        file["ismrmrd_header"] = _xml(shape, shape, slice(0, shape[0]), spacing)
+        file.attrs.update(
+            acquisition="SIMULATED", max=peak, norm=energy**0.5, patient_id=subject, simulated=True
+        )
+
+
+def _opaque(identifier: object) -> str:
+    text = identifier if isinstance(identifier, bytes) else str(identifier).encode()
+    return hashlib.sha256(text).hexdigest()[:16]
+
+
+def _measured_lines(xml: Node | None, size: int) -> slice:
+    """The phase lines between the padding."""
+    limits = "encoding/encodingLimits/kspace_encoding_step_1"
+    if xml and (last := xml.integer(f"{limits}/maximum")):
+        first = size // 2 - (xml.integer(f"{limits}/center") or size // 2)
+        if first + last >= size // 2 >= first:
+            return slice(max(first, 0), min(first + last + 1, size))
+    return slice(0, size)
+
+
+def _stored_mask(file: h5py.File, shape: tuple[int, ...]) -> NDArray[np.bool_]:
+    if "mask" not in file:
+        return np.ones(shape, bool)
+    sizes = tuple(size for size in file["mask"].shape if size != 1)
+    if sizes not in (shape, shape[1:]):
+        raise UnfoldrError(
+            f"Its mask has the shape {file['mask'].shape}, which does not fit slices of {shape}.",
+            "Store one value for each phase line, or leave the mask out.",
+        )
+    return np.reshape(file["mask"][()] != 0, sizes)
+
+
+def _crop(file: h5py.File, xml: Node | None, shape: tuple[int, int]) -> Box | None:
+    """fastMRI's own rule, which for odd sizes is not symmetric about the centre ``N // 2``."""
+    sizes = [file[name].shape[-2:] for name in _TARGETS if name in file]
+    if xml:
+        sizes.append(xml.xyz("encoding/reconSpace/matrixSize")[:2])
+    if not sizes or min(sizes[0]) < 1:
+        return None
+    readout, phase = map(int, sizes[0])
+    if shape[0] < phase:
+        readout = phase = shape[0]
+    kept = zip(shape, (phase, min(readout, shape[1])), strict=True)
+    rows, columns = (slice((size - n) // 2, (size - n) // 2 + n) for size, n in kept)
+    return rows, columns
+
+
+def _geometry(xml: Node | None) -> Geometry:
+    """The voxel's size. The files do not say where their slices lie."""
+    if xml is None:
+        return Geometry()
+    nx, ny, _ = xml.xyz("encoding/encodedSpace/matrixSize")
+    x, y, z = xml.xyz("encoding/encodedSpace/fieldOfView_mm")
+    thickness = xml.xyz("encoding/reconSpace/fieldOfView_mm")[2] or z or 1.0
+    known = all(0 < value < np.inf for value in (nx, ny, x, y, thickness))
+    return Geometry((x / nx, y / ny, thickness) if known else None)
+
+
+def _append(file: h5py.File, name: str, values: NDArray[np.generic]) -> None:
+    if name not in file:
+        shape = values.shape
+        file.create_dataset(
+            name, (0, *shape), values.dtype, maxshape=(None, *shape), chunks=(1, *shape)
+        )
+    file[name].resize(len(file[name]) + 1, axis=0)
+    file[name][-1] = values
+
+
+def _xml(
+    encoded: tuple[int, ...],
+    recon: tuple[int, ...],
+    lines: slice,
+    spacing: tuple[float, float, float] | None,
+) -> bytes:
+    """The least header that fastMRI's own loader needs. Shapes are ``(ky, kx)``."""
+    x, y, z = spacing or (0, 0, 0)
+    spaces = {
+        name: f"<matrixSize><x>{nx}</x><y>{ny}</y><z>1</z></matrixSize>"
+        f"<fieldOfView_mm><x>{nx * x}</x><y>{ny * y}</y><z>{z}</z></fieldOfView_mm>"
+        for name, (ny, nx) in {"encoded": encoded, "recon": recon}.items()
+    }
+    last, centre = lines.stop - lines.start - 1, encoded[0] // 2 - lines.start
+    return _XML.format(**spaces, last=last, centre=centre).encode()

@@ -1,0 +1,52 @@
+"""The XML header of ISMRMRD, which fastMRI's files carry too.
+
+Only what is needed is looked up, so unknown or missing elements elsewhere do no harm.
+"""
+
+from dataclasses import dataclass
+from typing import Any
+from xml.etree import ElementTree
+
+import numpy as np
+
+
+@dataclass(frozen=True)
+class Node:
+    """An element, searched by paths without namespaces."""
+
+    element: ElementTree.Element
+
+    @classmethod
+    def parse(cls, stored: Any) -> "Node":
+        """From an HDF5 dataset that holds one string."""
+        return cls(ElementTree.fromstring(np.ravel(stored[()])[0].strip()))
+
+    def all(self, path: str) -> list["Node"]:
+        anywhere = "/".join(f"{{*}}{step}" for step in path.split("/"))
+        return [Node(element) for element in self.element.findall(anywhere)]
+
+    def text(self, path: str) -> str:
+        found = self.all(path)
+        return (found[0].element.text or "").strip() if found else ""
+
+    def integer(self, path: str) -> int | None:
+        return int(text) if (text := self.text(path)) else None
+
+    def numbers(self, path: str) -> tuple[float, ...]:
+        return tuple(float(text) for node in self.all(path) if (text := node.element.text))
+
+    def xyz(self, path: str) -> tuple[float, float, float]:
+        """A size along x, y and z. What is missing is zero."""
+        x, y, z = (float(self.text(f"{path}/{axis}") or 0) for axis in "xyz")
+        return x, y, z
+
+
+def sequence_settings(header: Node) -> dict[str, tuple[float, ...]]:
+    paths = {
+        "TR": "sequenceParameters/TR",
+        "TE": "sequenceParameters/TE",
+        "TI": "sequenceParameters/TI",
+        "flip": "sequenceParameters/flipAngle_deg",
+        "field": "acquisitionSystemInformation/systemFieldStrength_T",
+    }
+    return {name: values for name, path in paths.items() if (values := header.numbers(path))}

@@ -1,0 +1,44 @@
+"""A 3-D scan as a stack of 2-D problems, one for each position along its readout."""
+
+from collections.abc import Callable, Hashable, Iterable
+from contextlib import ExitStack
+from tempfile import SpooledTemporaryFile
+
+import numpy as np
+import torch
+from torch import Tensor
+
+_BYTES_IN_MEMORY = 2**27
+
+
+class Transposer:
+    """Takes a stack of ``(coil, ky, a)`` sheets along b, and gives ``(coil, ky, b)`` along a.
+
+    One stack is kept at a time. A large one waits in a temporary file, not in memory.
+    """
+
+    def __init__(self, resources: ExitStack, depth: int) -> None:
+        self._file = resources.enter_context(SpooledTemporaryFile(_BYTES_IN_MEMORY))  # noqa: SIM115
+        self._depth = depth
+        self._key: Hashable = None
+        self._shape: tuple[int, ...] = ()
+
+    def sheet(self, index: int, key: Hashable, stack: Callable[[], Iterable[Tensor]]) -> Tensor:
+        """Sheet `index` along a. `stack` is called only if `key` is not that of the last call."""
+        if key != self._key:
+            self._key = None
+            self._store(stack())
+            self._key = key
+        block = np.empty((self._depth, *self._shape), np.complex64)
+        self._file.seek(index * block.nbytes)
+        self._file.readinto(block.data)
+        return torch.from_numpy(block).permute(1, 2, 0).contiguous()
+
+    def _store(self, sheets: Iterable[Tensor]) -> None:
+        for b, sheet in enumerate(sheets):
+            self._shape = sheet.shape[:2]
+            if sheet.nbytes * self._depth > _BYTES_IN_MEMORY:
+                self._file.rollover()
+            for a, block in enumerate(sheet.permute(2, 0, 1).contiguous().numpy()):
+                self._file.seek((a * self._depth + b) * block.nbytes)
+                self._file.write(block.data)
