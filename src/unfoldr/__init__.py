@@ -10,8 +10,10 @@ from typing import Any
 _HOMES = {
     "KSpace": "mri.kspace",
     "Reconstruction": "mri.kspace",
+    "Scan": "mri.scan",
     "UnfoldrError": "errors",
     "load_model": "tasks.models",
+    "open_scan": "io.scans",
     "train": "pipeline.train",
 }
 
