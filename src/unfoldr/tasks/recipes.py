@@ -16,6 +16,7 @@ BUILT_IN = Path(__file__).parents[1] / "recipes"
 # A family's module is imported only when a recipe names it.
 _FAMILIES = {
     "denoiser": "unfoldr.tasks.denoiser",
+    "mri": "unfoldr.tasks.mri",
 }
 
 
