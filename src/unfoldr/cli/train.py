@@ -7,7 +7,6 @@ from typing import Annotated, Any
 from cyclopts import Parameter
 
 import unfoldr
-from unfoldr import progress
 from unfoldr.errors import UnfoldrError
 
 
@@ -20,6 +19,9 @@ def train(
     steps: int | None = None,
     seed: int | None = None,
     resume: Annotated[bool, Parameter(negative=())] = False,
+    devices: int = 1,
+    workers: int = 0,
+    tensorboard: Annotated[bool, Parameter(negative=())] = False,
     fields: Annotated[list[str] | None, Parameter(name="--set", negative=())] = None,
 ) -> None:
     """Train a model from a recipe.
@@ -31,13 +33,24 @@ def train(
         steps: The number of training steps.
         seed: The seed of the weights and of the order of the data.
         resume: Go on from the run's last checkpoint.
+        devices: How many GPUs of this machine, or else processes, train together.
+        workers: How many processes prepare batches for each device.
+        tensorboard: Log the losses for TensorBoard too, in the run's folder.
         fields: Override any field of the recipe, as in --set train.rate=3e-4. Repeatable.
     """
     overrides = dict(map(_assignment, fields or []))
     shortcuts = {"train.steps": steps, "train.seed": seed}
     overrides |= {key: value for key, value in shortcuts.items() if value is not None}
-    unfoldr.train(recipe, data, output, overrides=overrides, resume=resume)
-    progress.note(f"Done. Use the model with --model {output}")
+    unfoldr.train(
+        recipe,
+        data,
+        output,
+        overrides=overrides,
+        resume=resume,
+        devices=devices,
+        workers=workers,
+        tensorboard=tensorboard,
+    )
 
 
 def _assignment(text: str) -> tuple[str, Any]:

@@ -2,84 +2,119 @@
 
 import math
 import time
+from collections.abc import Callable, Sequence
+from itertools import islice
 
 import numpy as np
 import torch
+from torch import nn
 from torch.optim import Optimizer
 
 from unfoldr import progress
 from unfoldr.errors import UnfoldrError
+from unfoldr.training.batches import batches
 from unfoldr.training.optimisers import make_optimisers
 from unfoldr.training.run import History, Run
 from unfoldr.training.settings import TrainSettings
 from unfoldr.training.task import Batch, Data, Task
+from unfoldr.training.team import Team
+
+Watcher = Callable[[History], None]
+"""Called by rank 0 after each checkpoint."""
 
 _SECONDS_BETWEEN_CHECKPOINTS = 60.0
 
 
-def fit(task: Task, data: Data, settings: TrainSettings, run: Run) -> History:
+def fit(
+    task: Task,
+    data: Data,
+    settings: TrainSettings,
+    run: Run,
+    workers: int = 0,
+    watchers: Sequence[Watcher] = (),
+) -> History:
     """Train `task`, from the run's checkpoint if it has one, and keep the best model.
 
     A step depends only on the weights, the seed and its number. So a run that was stopped at any
     moment repeats the steps since its checkpoint and ends with the weights of an unbroken run.
     """
-    device = torch.device("cuda" if torch.cuda.is_available() else "cpu")
-    task.to(device)
+    team = Team.current()
+    task.to(team.device)
     optimisers = make_optimisers(task, settings)
     history = run.restore(task, optimisers) if run.started else History()
+    steps = range(len(history.losses), settings.steps)
+    if team.total(float(not run.started)) not in (0, team.size):
+        raise UnfoldrError(
+            f"Only some processes see the checkpoint in {run.folder}.",
+            "Keep the run on a file system that all nodes share.",
+        )
+    if team.rank == 0:
+        run.keep_if_best(task, history)  # A kill may have come between checkpoint and model.
+    shared = team.wrap(task)
+    source = batches(data, settings.seed, steps, team, workers)
     saved = time.monotonic()
-    for step in progress.track(range(len(history.losses), settings.steps), "Training"):
-        began = time.monotonic()
-        rng = np.random.default_rng([settings.seed, step])
-        torch.manual_seed(int(rng.integers(2**63)))
-        batch = tuple(tensor.to(device) for tensor in data.batch(step, rng))
-        history.losses.append(_descend(task, batch, optimisers, settings, step))
-        history.seconds += time.monotonic() - began
-        done = step + 1
-        due = done % settings.validate_every == 0 or done == settings.steps
-        if due:
-            loss = _finite(_validate(task, data, device), "validation loss", step)
-            if all(loss < earlier for _, earlier in history.validations):
-                run.save_model(task, done)
-            history.validations.append((done, loss))
-            recent = np.mean(history.losses[-settings.validate_every :])
-            progress.note(f"Step {done}: loss {recent:.4g}, validation loss {loss:.4g}")
-        if due or time.monotonic() - saved > _SECONDS_BETWEEN_CHECKPOINTS:
-            run.save_checkpoint(task, optimisers, history)
-            saved = time.monotonic()
+    with torch.backends.cudnn.flags(enabled=True, deterministic=True):
+        for step in progress.track(steps, "Training"):
+            began, done = time.monotonic(), step + 1
+            loss = team.total(_differentiate(shared, next(source), settings, step)) / team.size
+            norm = nn.utils.clip_grad_norm_(task.parameters(), settings.clip or math.inf)
+            _check_finite({"loss": loss, "gradient": norm.item()}, done, run)
+            _update(optimisers, settings.rate_at(step))
+            history.losses.append(loss)
+            history.seconds += time.monotonic() - began
+            due = done % settings.validate_every == 0 or done == settings.steps
+            if due:
+                loss = _validate(task, data, team)
+                _check_finite({"validation loss": loss}, done, run)
+                history.validations.append((done, loss))
+                recent = np.mean(history.losses[-settings.validate_every :])
+                progress.note(f"Step {done}: loss {recent:.4g}, validation loss {loss:.4g}")
+            if team.rank == 0 and (due or time.monotonic() - saved > _SECONDS_BETWEEN_CHECKPOINTS):
+                run.save_checkpoint(task, optimisers, history)
+                run.keep_if_best(task, history)
+                for watch in watchers:
+                    watch(history)
+                saved = time.monotonic()
     return history
 
 
-def _descend(
-    task: Task, batch: Batch, optimisers: list[Optimizer], settings: TrainSettings, step: int
-) -> float:
+def _differentiate(task: nn.Module, batch: Batch, settings: TrainSettings, step: int) -> float:
+    """Leave the gradient of the batch's loss in the parameters, and return that loss."""
     task.train()
+    if step >= settings.batch_norm_until * settings.steps:
+        for module in task.modules():
+            if isinstance(module, nn.BatchNorm2d):
+                module.eval()
     task.zero_grad()
-    loss = task(*batch)
-    value = _finite(loss.item(), "loss", step)
+    with torch.autocast(batch[0].device.type, torch.bfloat16, settings.precision == "bfloat16"):
+        loss = task(*batch)
     loss.backward()
-    norm = torch.nn.utils.clip_grad_norm_(task.parameters(), settings.clip or math.inf)
-    _finite(norm.item(), "gradient", step)
+    return loss.item()
+
+
+def _update(optimisers: list[Optimizer], rate: float) -> None:
     for optimiser in optimisers:
         for group in optimiser.param_groups:
-            group["lr"] = settings.rate_at(step)
+            group["lr"] = rate
         optimiser.step()
-    return value
 
 
 @torch.no_grad()
-def _validate(task: Task, data: Data, device: torch.device) -> float:
+def _validate(task: Task, data: Data, team: Team) -> float:
+    team.share_buffers(task)
     task.eval()
     torch.manual_seed(0)
-    losses = [task(*(tensor.to(device) for tensor in batch)).item() for batch in data.validation()]
-    return sum(losses) / len(losses)
+    share = islice(data.validation(), team.rank, None, team.size)
+    losses = [task(*(tensor.to(team.device) for tensor in batch)).item() for batch in share]
+    return team.total(sum(losses)) / team.total(len(losses))
 
 
-def _finite(value: float, name: str, step: int) -> float:
-    if not math.isfinite(value):
-        raise UnfoldrError(
-            f"The {name} became {'NaN' if math.isnan(value) else 'infinite'} at step {step + 1}. "
-            "Training stopped; the last good checkpoint and model are kept.",
-            "Check the data, or train again with a lower rate, such as --set train.rate=1e-4.",
-        )
-    return value
+def _check_finite(values: dict[str, float], step: int, run: Run) -> None:
+    for name, value in values.items():
+        if not math.isfinite(value):
+            kept = f"; the last good checkpoint is kept in {run.folder}" if run.started else ""
+            raise UnfoldrError(
+                f"The {name} became {'NaN' if math.isnan(value) else 'infinite'} at step {step}, "
+                f"so training stopped{kept}.",
+                "Check the data, or go on at a lower rate: --resume --set train.rate=1e-4.",
+            )

@@ -30,10 +30,14 @@ class History:
 
 @dataclass(frozen=True)
 class Run:
-    """A folder, and the recipe that is stored in each of its files."""
+    """A folder, and the recipe that is stored in each of its files.
+
+    A run resumes only with the recipe that it began with, but for the dotted keys in `adjusted`.
+    """
 
     folder: Path
     recipe: dict[str, Any]
+    adjusted: frozenset[str] = frozenset()
 
     @property
     def started(self) -> bool:
@@ -42,6 +46,12 @@ class Run:
     def save_model(self, task: Task, step: int) -> None:
         facts = {"recipe": self.recipe, "step": step}
         write_tensors(self.folder / MODEL_FILE, "model", task.model.state_dict(), facts)
+
+    def keep_if_best(self, task: Task, history: History) -> None:
+        """Save the model if the latest step has the lowest validation loss so far."""
+        step, _ = min(history.validations, key=lambda pair: pair[1], default=(None, None))
+        if step == len(history.losses):
+            self.save_model(task, len(history.losses))
 
     def save_checkpoint(self, task: Task, optimisers: list[Optimizer], history: History) -> None:
         tensors = {f"task/{name}": value for name, value in task.state_dict().items()}
@@ -53,10 +63,15 @@ class Run:
         with staged(self.folder / HISTORY_FILE) as stage:
             stage.write_text(json.dumps({"format_version": FORMAT_VERSION, **asdict(history)}))
 
+    def history(self) -> History:
+        """The losses up to the last checkpoint."""
+        return _history(read_tensors(self.folder / CHECKPOINT_FILE, "checkpoint")[1])
+
     def restore(self, task: Task, optimisers: list[Optimizer]) -> History:
         """Load the checkpoint into `task` and `optimisers`."""
         tensors, facts = read_tensors(self.folder / CHECKPOINT_FILE, "checkpoint")
-        if changes := _differences(facts["recipe"], self.recipe):
+        differences = _differences(facts["recipe"], self.recipe)
+        if changes := [change for key, change in differences.items() if key not in self.adjusted]:
             raise UnfoldrError(
                 f"{self.folder} was started with other settings: {'; '.join(changes[:3])}.",
                 "Resume with the same recipe and options, or train into a new folder.",
@@ -72,15 +87,21 @@ class Run:
                 index, name = key.split(".", 1)
                 state[int(index)][name] = value
             optimiser.load_state_dict(optimiser.state_dict() | {"state": dict(state)})
-        return History(**facts["history"])
+        return _history(facts)
 
 
-def _differences(old: dict[str, Any], new: dict[str, Any], prefix: str = "") -> list[str]:
+def _history(facts: dict[str, Any]) -> History:
+    history = History(**facts["history"])
+    history.validations = [(step, loss) for step, loss in history.validations]
+    return history
+
+
+def _differences(old: dict[str, Any], new: dict[str, Any], prefix: str = "") -> dict[str, str]:
     """The stored fields whose values changed. Fields added by a later release do not count."""
-    changes = []
+    changes = {}
     for key, value in old.items():
         if isinstance(value, dict) and isinstance(new.get(key), dict):
-            changes += _differences(value, new[key], f"{prefix}{key}.")
+            changes |= _differences(value, new[key], f"{prefix}{key}.")
         elif value != new.get(key):
-            changes.append(f"{prefix}{key} was {value}, not {new.get(key)}")
+            changes[prefix + key] = f"{prefix}{key} was {value}, not {new.get(key)}"
     return changes

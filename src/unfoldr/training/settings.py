@@ -28,6 +28,10 @@ class TrainSettings(Section):
     """β of the penalty β‖θ‖²."""
     clip: float = Field(1.0, ge=0)
     """The largest norm of the gradient; 0 for no limit."""
+    batch_norm_until: float = Field(1.0, ge=0, le=1)
+    """The share of the steps after which batch norm is frozen, as it is in inference."""
+    precision: Literal["float32", "bfloat16"] = "float32"
+    """``bfloat16`` is mixed precision: the weights, the optimiser and validation stay float32."""
     validate_every: int = Field(100, ge=1)
     """Steps between validations. Each one writes a checkpoint."""
 
