@@ -1,0 +1,200 @@
+"""A scheme around the U-Net, with all that lies between it and a scan."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Literal, NamedTuple
+
+import torch
+from torch import Tensor, nn
+
+from unfoldr.core.fourier import fft, ifft, resize
+from unfoldr.errors import UnfoldrError
+from unfoldr.mri.fastpath import bfloat16_if_harmless, folded
+from unfoldr.mri.kspace import KSpace, Reconstruction, Reconstructor, root_sum_of_squares
+from unfoldr.mri.lines import skips_rows, transposed
+from unfoldr.mri.schemes import Scheme
+from unfoldr.mri.turning import LocalTurn, principal_axes
+
+Domain = Literal["image", "kspace"]
+Turn = Literal["none", "principal", "local"]
+
+_GUIDE = 32
+_LEAST_CALIBRATION = 4
+_PROBE = 64
+
+
+class Problem(NamedTuple):
+    """A slice as a network takes it: at unit scale, with the network's number of coils.
+
+    Attributes:
+        samples: Zero-filled k-space ``(coil, ky, kx)``.
+        guide: The tapered centre of k-space, whose blurred images steer the local turn.
+        missing: The ``(ky, kx)`` samples to fill in.
+        centre: The ``(ky, kx)`` calibration region, which bootstrap masks keep.
+    """
+
+    samples: Tensor
+    guide: Tensor
+    missing: Tensor
+    centre: Tensor
+
+    def to(self, device: torch.device) -> "Problem":
+        return Problem(*(part.to(device) for part in self))
+
+    def cropped(self, shape: Sequence[int]) -> "Problem":
+        """The same problem at a lower resolution: at most `shape` central samples."""
+        kept = [min(pair) for pair in zip(shape, self.missing.shape, strict=True)]
+        return Problem(*(resize(part, kept) for part in self))
+
+
+@dataclass(frozen=True)
+class Basis:
+    """The way from a scan's coils and scale to a network's, and back.
+
+    Attributes:
+        axes: ``(network's coils, scan's coils)``. Its rows are orthonormal, or zero as padding.
+        scale: The standard deviation of the zero-filled picture.
+    """
+
+    axes: Tensor
+    scale: float
+
+    def forward(self, samples: Tensor) -> Tensor:
+        return torch.tensordot(self.axes, samples / self.scale, 1)
+
+    def inverse(self, samples: Tensor) -> Tensor:
+        return torch.tensordot(self.axes.mH, samples, 1) * self.scale
+
+
+class Network(nn.Module):
+    """Completes the k-space of a `Problem`.
+
+    Attributes:
+        scheme: Takes ``2·components`` real channels.
+        components: The complex channels. A scan with fewer coils is padded with empty ones; one
+            with more keeps its weakest principal components as they were measured.
+        coils: The least and the greatest number of coils that the network was trained for.
+        domain: Whether the scheme sees coil images or k-space.
+        turn: ``principal`` turns the coils into principal components; ``local`` adds `LocalTurn`.
+        consistent: Whether measured samples are put back, after each round and at the end.
+    """
+
+    def __init__(
+        self,
+        scheme: Scheme,
+        components: int,
+        coils: tuple[int, int],
+        domain: Domain,
+        turn: Turn,
+        consistent: bool,
+    ) -> None:
+        super().__init__()
+        self.scheme = scheme
+        self.components = components
+        self.coils = coils
+        self.domain = domain
+        self.turn = turn
+        self.consistent = consistent
+
+    def forward(self, problem: Problem) -> Tensor:
+        scan = _Scan(self, problem)
+        return scan.completed(self.scheme(scan.encoded(problem.samples), scan))
+
+    def pose(self, kspace: KSpace) -> tuple[Problem, Basis]:
+        """Bring a slice that is not empty into the form that the network takes."""
+        self.check_coils(kspace.coils)
+        samples = kspace.samples
+        picture = root_sum_of_squares(ifft(samples)).double()
+        scale = max(float(picture.std(correction=0)), 1e-3 * float(picture.max()))
+        if self.turn == "none":
+            axes = torch.eye(kspace.coils, dtype=samples.dtype, device=samples.device)
+        else:
+            axes = principal_axes(samples)
+        padding = axes.new_zeros(self.components, kspace.coils)
+        basis = Basis(torch.cat([axes, padding])[: self.components], scale)
+        block = _tapered_centre(kspace) if self.turn == "local" else samples[:, :0, :0]
+        centre = torch.zeros_like(kspace.mask)
+        centre[kspace.sampling.calibration] = True
+        guide = resize(basis.forward(block), kspace.shape)
+        return Problem(basis.forward(samples), guide, kspace.sampling.missing, centre), basis
+
+    def check_coils(self, coils: int) -> None:
+        least, most = self.coils
+        if not least <= coils <= most:
+            trained = str(least) if least == most else f"{least} to {most}"
+            raise UnfoldrError(
+                f"The model was trained for {trained} coils, and this scan has {coils}.",
+                f"Train one on scans with {coils} coils, or leave out --model to use the default.",
+            )
+
+    def reconstructor(self) -> Reconstructor:
+        """The fast path: a folded copy, on the GPU if there is one, in bfloat16 where harmless."""
+        device = torch.device("cuda" if torch.cuda.is_available() else "cpu")
+        network = folded(self).to(device)
+
+        @torch.no_grad()
+        def reconstruct(kspace: KSpace) -> Reconstruction:
+            self.check_coils(kspace.coils)
+            if not (kspace.mask.any() and kspace.sampling.missing.any()):
+                return Reconstruction(kspace.samples)
+            if skips_rows(transposed(kspace)):
+                return Reconstruction(reconstruct(transposed(kspace)).kspace.mT)
+            problem, basis = self.pose(kspace)
+            probe = problem.cropped((_PROBE, _PROBE)).to(device)
+            with bfloat16_if_harmless(device, lambda: network(probe) - probe.samples):
+                change = network(problem.to(device)).to(kspace.samples.device) - problem.samples
+            return Reconstruction(kspace.samples + basis.inverse(change))
+
+        return reconstruct
+
+
+class _Scan:
+    """One problem's k-space as the real channels ``z`` of a scheme, and back."""
+
+    def __init__(self, network: Network, problem: Problem) -> None:
+        self.problem = problem
+        self.consistent = network.consistent
+        self.in_images = network.domain == "image"
+        self.turn = LocalTurn.towards(ifft(problem.guide)) if network.turn == "local" else None
+
+    def encoded(self, values: Tensor) -> Tensor:
+        if self.turn:
+            values = self.turn.forward(ifft(values))
+            values = values if self.in_images else fft(values)
+        elif self.in_images:
+            values = ifft(values)
+        return torch.cat([values.real, values.imag])[None]
+
+    def completed(self, z: Tensor) -> Tensor:
+        """The k-space of `z`. Padding stays empty."""
+        values = torch.complex(*z[0].chunk(2))
+        if self.turn:
+            values = fft(self.turn.inverse(values if self.in_images else ifft(values)))
+        elif self.in_images:
+            values = fft(values)
+        free = self.problem.missing
+        if not self.consistent:
+            free = free | (self.problem.samples != 0).any(0)
+        return torch.where(free, values, self.problem.samples)
+
+    def restored(self, z: Tensor) -> Tensor:
+        return self.encoded(self.completed(z)) if self.consistent else z
+
+    def thinned(self, keep: float, generator: torch.Generator | None) -> Tensor:
+        centre = self.problem.centre
+        drawn = torch.rand(centre.shape, generator=generator).to(centre.device) < keep
+        return self.encoded(self.problem.samples * (drawn | centre))
+
+
+def _tapered_centre(kspace: KSpace) -> Tensor:
+    """The calibration block about the centre of k-space, under a Hann window."""
+    block = kspace.calibration(_LEAST_CALIBRATION)
+    if kspace.reference is None:
+        box = kspace.sampling.calibration
+        reach = [
+            min(n // 2 - s.start, s.stop - n // 2) for n, s in zip(kspace.shape, box, strict=True)
+        ]
+        block = resize(kspace.samples, [2 * max(side, 1) for side in reach])
+    side = min(_GUIDE, *block.shape[1:]) // 2 * 2
+    window = torch.hann_window(side, device=block.device).sqrt()
+    return resize(block, (side, side)) * window[:, None] * window

@@ -1,0 +1,66 @@
+"""Fully sampled slices from the user's scans, split by subject."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+import numpy as np
+
+from unfoldr import progress
+from unfoldr.errors import UnfoldrError, about
+from unfoldr.io.scans import find_scans, open_scan
+from unfoldr.mri.kspace import KSpace
+
+_ELLIPTICAL = 1.3  # A scan that leaves out the corners of k-space still counts as full.
+
+
+@dataclass(frozen=True)
+class Slice:
+    """Where to find one plane. Its file is open only while it is read, so workers can share it."""
+
+    path: Path
+    index: int
+    coils: int
+    subject: str
+    axes: str | None = None
+
+    def read(self) -> KSpace:
+        with open_scan(self.path, self.axes) as scan, about(self.path):
+            kspace = scan[self.index]
+            if (rate := kspace.sampling.acceleration) > _ELLIPTICAL:
+                raise UnfoldrError(
+                    f"It is undersampled {rate:.2f}×, so it holds no answer to learn from.",
+                    "Train on fully sampled scans, such as those of `unfoldr simulate`.",
+                )
+        return kspace
+
+
+def list_slices(paths: Sequence[Path], axes: str | None = None) -> list[Slice]:
+    """Every plane of the scans in `paths`. A file that names no subject is its own subject."""
+    files = {file.resolve(): file for path in paths for file in find_scans(path)}
+    slices = []
+    for file in progress.track(list(files.values()), "Listing scans"):
+        with open_scan(file, axes) as scan:
+            subject = scan.subject or str(file)
+            slices += [Slice(file, index, scan.coils, subject, axes) for index in range(len(scan))]
+    return slices
+
+
+def split(slices: Sequence[Slice], share: float) -> tuple[list[Slice], list[Slice]]:
+    """Training and validation slices, with about `share` of the subjects held out.
+
+    The split depends on the order of the files alone, so that runs with other seeds compare.
+    """
+    keys: list[object] = [item.subject for item in slices]
+    if len(set(keys)) == 1:
+        progress.note("The scans show one subject, so validation cannot tell how others fare.")
+        keys = [item.path for item in slices]
+    if len(set(keys)) == 1:
+        keys = list(slices)
+    groups = list(dict.fromkeys(keys))
+    if len(groups) == 1:
+        return list(slices), list(slices)
+    count = min(max(1, round(share * len(groups))), len(groups) - 1)
+    held = {groups[index] for index in np.random.default_rng(0).permutation(len(groups))[:count]}
+    pairs = list(zip(slices, keys, strict=True))
+    return [s for s, key in pairs if key not in held], [s for s, key in pairs if key in held]
