@@ -17,6 +17,7 @@ BUILT_IN = Path(__file__).parents[1] / "recipes"
 _FAMILIES = {
     "denoiser": "unfoldr.tasks.denoiser",
     "mri": "unfoldr.tasks.mri",
+    "sequence": "unfoldr.tasks.sequence",
 }
 
 
