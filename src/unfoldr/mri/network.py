@@ -27,15 +27,15 @@ class Problem(NamedTuple):
     """A slice as a network takes it: at unit scale, with the network's number of coils.
 
     Attributes:
-        samples: Zero-filled k-space ``(coil, ky, kx)``.
+        samples: Zero-filled k-space ``(coil, ky, kx)``, or a stack of such for one mask.
         guide: The tapered centre of k-space, whose blurred images steer the local turn.
-        missing: The ``(ky, kx)`` samples to fill in.
+        free: The ``(ky, kx)`` samples that the network may change. Padding is never among them.
         centre: The ``(ky, kx)`` calibration region, which bootstrap masks keep.
     """
 
     samples: Tensor
     guide: Tensor
-    missing: Tensor
+    free: Tensor
     centre: Tensor
 
     def to(self, device: torch.device) -> "Problem":
@@ -43,7 +43,7 @@ class Problem(NamedTuple):
 
     def cropped(self, shape: Sequence[int]) -> "Problem":
         """The same problem at a lower resolution: at most `shape` central samples."""
-        kept = [min(pair) for pair in zip(shape, self.missing.shape, strict=True)]
+        kept = [min(pair) for pair in zip(shape, self.free.shape, strict=True)]
         return Problem(*(resize(part, kept) for part in self))
 
 
@@ -113,10 +113,11 @@ class Network(nn.Module):
         padding = axes.new_zeros(self.components, kspace.coils)
         basis = Basis(torch.cat([axes, padding])[: self.components], scale)
         block = _tapered_centre(kspace) if self.turn == "local" else samples[:, :0, :0]
-        centre = torch.zeros_like(kspace.mask)
+        free = kspace.sampling.missing | (kspace.mask & (not self.consistent))
+        centre = torch.zeros_like(free)
         centre[kspace.sampling.calibration] = True
         guide = resize(basis.forward(block), kspace.shape)
-        return Problem(basis.forward(samples), guide, kspace.sampling.missing, centre), basis
+        return Problem(basis.forward(samples), guide, free, centre), basis
 
     def check_coils(self, coils: int) -> None:
         least, most = self.coils
@@ -163,19 +164,17 @@ class _Scan:
             values = values if self.in_images else fft(values)
         elif self.in_images:
             values = ifft(values)
-        return torch.cat([values.real, values.imag])[None]
+        z = torch.cat([values.real, values.imag], -3)
+        return z.reshape(-1, *z.shape[-3:])
 
     def completed(self, z: Tensor) -> Tensor:
-        """The k-space of `z`. Padding stays empty."""
-        values = torch.complex(*z[0].chunk(2))
+        """The k-space of `z` where it is free, and the problem's own elsewhere."""
+        values = torch.complex(*z.chunk(2, 1)).reshape(self.problem.samples.shape)
         if self.turn:
             values = fft(self.turn.inverse(values if self.in_images else ifft(values)))
         elif self.in_images:
             values = fft(values)
-        free = self.problem.missing
-        if not self.consistent:
-            free = free | (self.problem.samples != 0).any(0)
-        return torch.where(free, values, self.problem.samples)
+        return torch.where(self.problem.free, values, self.problem.samples)
 
     def restored(self, z: Tensor) -> Tensor:
         return self.encoded(self.completed(z)) if self.consistent else z

@@ -46,7 +46,7 @@ class LocalTurn:
         return self._reflected(self.phase * images)
 
     def _reflected(self, images: Tensor) -> Tensor:
-        return images - self.normal * (self.normal.conj() * images).sum(0)
+        return images - self.normal * (self.normal.conj() * images).sum(-3, keepdim=True)
 
 
 def _phase(values: Tensor) -> Tensor:

@@ -187,8 +187,8 @@ def _strip(
     start = int(rng.choice(len(signal), p=signal / signal.sum()))
     samples, guide, answer = fft(lines[..., start : start + narrow], [-1])
     middle = lines.shape[-1] // 2
-    missing, centre = (m[:, [middle] * narrow] for m in (problem.missing, problem.centre))
-    return Problem(samples, guide, missing, centre), answer
+    free, centre = (m[:, [middle] * narrow] for m in (problem.free, problem.centre))
+    return Problem(samples, guide, free, centre), answer
 
 
 def _power(values: Tensor) -> Tensor:

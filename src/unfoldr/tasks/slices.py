@@ -27,12 +27,17 @@ class Slice:
     def read(self) -> KSpace:
         with open_scan(self.path, self.axes) as scan, about(self.path):
             kspace = scan[self.index]
-            if (rate := kspace.sampling.acceleration) > _ELLIPTICAL:
+            if not is_full(kspace):
+                rate = kspace.sampling.acceleration
                 raise UnfoldrError(
                     f"It is undersampled {rate:.2f}×, so it holds no answer to learn from.",
                     "Train on fully sampled scans, such as those of `unfoldr simulate`.",
                 )
         return kspace
+
+
+def is_full(kspace: KSpace) -> bool:
+    return kspace.sampling.acceleration <= _ELLIPTICAL
 
 
 def list_slices(paths: Sequence[Path], axes: str | None = None) -> list[Slice]:

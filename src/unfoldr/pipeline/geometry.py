@@ -1,0 +1,125 @@
+"""``unfoldr geometry``."""
+
+import json
+from pathlib import Path
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from unfoldr import progress
+from unfoldr.atomic import protect_inputs, staged_folder
+from unfoldr.errors import UnfoldrError, about
+from unfoldr.geometry import survey
+from unfoldr.geometry.frames import framelet_layers, reconstruction_error
+from unfoldr.geometry.regions import two_layer_map
+from unfoldr.io.scans import open_scan
+from unfoldr.mri.fastpath import folded
+from unfoldr.mri.kspace import KSpace
+from unfoldr.mri.lines import skips_rows, transposed
+from unfoldr.mri.masks import make_mask
+from unfoldr.mri.network import Network
+from unfoldr.mri.scan import Scan
+from unfoldr.report.geometry import draw_basis, draw_features, draw_frames, draw_regions
+from unfoldr.tasks.models import load_model
+from unfoldr.tasks.mri import MriRecipe
+from unfoldr.tasks.slices import is_full
+
+_FILES = ("basis.png", "features.png", "frames.png", "regions.png", "summary.json")
+
+
+def inspect_geometry(
+    model: str | Path,
+    scan: str | Path,
+    output: str | Path,
+    *,
+    pixel: tuple[int, int] | None = None,
+    plane: int | None = None,
+    axes: str | None = None,
+) -> dict[str, Any]:
+    """Write pictures of a network's geometry on one slice into `output`, and return the summary.
+
+    Args:
+        scan: If it is fully sampled, it is undersampled as in the model's training.
+        pixel: The row and column of the picture to look at. By default its centre.
+        plane: The slice, counted from zero. By default the middle one.
+        axes: The names of an array's axes, if not the usual.
+    """
+    loaded = load_model(model)
+    recipe, folder = loaded.recipe, Path(output)
+    if not isinstance(recipe, MriRecipe) or not isinstance(loaded.network, Network):
+        raise UnfoldrError(
+            f"{loaded.name} is a {recipe.family} model, and geometry needs one of the MRI networks.",
+            "Train one with a recipe such as image-iterative.",
+        )
+    protect_inputs([folder / name for name in _FILES], [Path(scan), loaded.path])
+    network = folded(loaded.network)
+    with open_scan(scan, axes) as source, about(scan):
+        kspace = _undersampled(source, plane, recipe)
+        turned = skips_rows(transposed(kspace))
+        problem, _ = network.pose(transposed(kspace) if turned else kspace)
+
+        def shown(picture: Tensor) -> Tensor:
+            return source.picture(picture.mT if turned else picture)
+
+        places = shown(torch.arange(problem.free.numel()).reshape(problem.free.shape))
+        pixel = _checked(pixel, places.shape)
+    place = divmod(int(places[pixel]), problem.free.shape[1])
+
+    with staged_folder(folder) as stage:
+        basis, features, frames, regions, summary_file = (stage / name for name in _FILES)
+        progress.note("Freezing the network")
+        pictures = survey.pixel_pictures(network, problem, place)
+        backbone = survey.Backbone.of(network, problem)
+        pairs = [(shown(first), shown(second)) for first, second in backbone.basis_pairs(place)]
+        draw_basis(basis, {name: shown(value) for name, value in pictures.items()}, pairs, pixel)
+        chosen = backbone.chosen_share()
+        draw_features(features, *backbone.distances(place), shown(chosen))
+        small = {
+            name: framelet_layers(8, (1, 2, 4), 2, skips)
+            for name, skips in (("without skips", False), ("with skips", True))
+        }
+        draw_frames(frames, small, torch.linspace(-1, 1, 8).double())
+        progress.note("Counting regions")
+        schemes = survey.scheme_regions(network, problem, recipe.model.branches, recipe.model.keep)
+        maps = {name: labels for name, (_, labels) in schemes.items()}
+        draw_regions(regions, {"two layers of two neurons": two_layer_map()} | maps)
+        progress.note("Checking the frozen map in float64")
+        summary = {
+            "scheme": recipe.model.scheme,
+            "domain": recipe.model.domain,
+            "pixel": list(pixel),
+            "frozen_error": survey.frozen_error(loaded.network, problem),
+            "regions": schemes[recipe.model.scheme][0],
+            "regions_by_scheme": {
+                name: {"line": count, "plane": int(labels.max()) + 1}
+                for name, (count, labels) in schemes.items()
+            },
+            "frame_error": {name: reconstruction_error(layers) for name, layers in small.items()},
+            "chosen_share": float(chosen.mean()),
+        }
+        summary_file.write_text(json.dumps(summary, indent=2) + "\n")
+    return summary
+
+
+def _undersampled(scan: Scan, plane: int | None, recipe: MriRecipe) -> KSpace:
+    plane = len(scan) // 2 if plane is None else plane
+    if not 0 <= plane < len(scan):
+        raise UnfoldrError(f"There is no slice {plane}.", f"Give --slice 0 to {len(scan) - 1}.")
+    kspace, data = scan[plane], recipe.data
+    if not kspace.mask.any():
+        raise UnfoldrError(f"Slice {plane} is empty.", "Choose another with --slice.")
+    if is_full(kspace):
+        return kspace.undersampled(make_mask(data.mask, kspace.shape, data.accel, data.acs))
+    return kspace
+
+
+def _checked(pixel: tuple[int, int] | None, shape: torch.Size) -> tuple[int, int]:
+    height, width = shape
+    row, column = pixel or (height // 2, width // 2)
+    if not (0 <= row < height and 0 <= column < width):
+        raise UnfoldrError(
+            f"The pixel {row}, {column} lies outside the {height}×{width} picture.",
+            "Give --pixel ROW COLUMN, counted from zero.",
+        )
+    return row, column
