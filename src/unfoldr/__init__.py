@@ -12,6 +12,7 @@ _HOMES = {
     "Reconstruction": "mri.kspace",
     "Scan": "mri.scan",
     "UnfoldrError": "errors",
+    "inspect_geometry": "pipeline.geometry",
     "load_model": "tasks.models",
     "open_scan": "io.scans",
     "train": "pipeline.train",
