@@ -11,7 +11,7 @@ from unfoldr.core.fourier import fft, ifft, resize
 from unfoldr.errors import UnfoldrError
 from unfoldr.mri.fastpath import bfloat16_if_harmless, folded
 from unfoldr.mri.kspace import KSpace, Reconstruction, Reconstructor, root_sum_of_squares
-from unfoldr.mri.lines import skips_rows, transposed
+from unfoldr.mri.orientation import skips_rows, transposed
 from unfoldr.mri.schemes import Scheme
 from unfoldr.mri.turning import LocalTurn, principal_axes
 

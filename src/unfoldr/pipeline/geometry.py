@@ -16,9 +16,9 @@ from unfoldr.geometry.regions import two_layer_map
 from unfoldr.io.scans import open_scan
 from unfoldr.mri.fastpath import folded
 from unfoldr.mri.kspace import KSpace
-from unfoldr.mri.lines import skips_rows, transposed
 from unfoldr.mri.masks import make_mask
 from unfoldr.mri.network import Network
+from unfoldr.mri.orientation import skips_rows, transposed
 from unfoldr.mri.scan import Scan
 from unfoldr.report.geometry import draw_basis, draw_features, draw_frames, draw_regions
 from unfoldr.tasks.models import load_model
@@ -49,7 +49,7 @@ def inspect_geometry(
     recipe, folder = loaded.recipe, Path(output)
     if not isinstance(recipe, MriRecipe) or not isinstance(loaded.network, Network):
         raise UnfoldrError(
-            f"{loaded.name} is a {recipe.family} model, and geometry needs one of the MRI networks.",
+            f"{loaded.name} is a {recipe.family} model, not one of the MRI networks.",
             "Train one with a recipe such as image-iterative.",
         )
     protect_inputs([folder / name for name in _FILES], [Path(scan), loaded.path])

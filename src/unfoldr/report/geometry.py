@@ -61,7 +61,7 @@ def draw_features(
 
 
 def draw_frames(path: Path, networks: Mapping[str, Sequence[Layer]], z: Tensor) -> None:
-    """For each small network: ``B̃ Bᵀ`` without ReLUs and with them, and the ``B̃`` chosen for `z`."""
+    """For each network: ``B̃ Bᵀ`` without ReLUs and with them, and the ``B̃`` chosen for `z`."""
     figure = Figure(figsize=(12, 5.4), layout="constrained")
     rows = figure.subplots(len(networks), 3, width_ratios=(1, 1, 3))
     for row, (name, layers) in zip(rows, networks.items(), strict=True):

@@ -15,9 +15,9 @@ from torch import Tensor, nn
 from unfoldr.core.fourier import fft, ifft, resize
 from unfoldr.errors import UnfoldrError, about
 from unfoldr.mri.attention import BranchAttention, ConvolutionAttention, NoAttention
-from unfoldr.mri.lines import skips_rows
 from unfoldr.mri.masks import make_mask
 from unfoldr.mri.network import Domain, Network, Problem, Turn
+from unfoldr.mri.orientation import skips_rows
 from unfoldr.mri.scan import MAX_COILS
 from unfoldr.mri.schemes import Bootstrap, Iterative, Residual, Scheme, Standard
 from unfoldr.mri.unet import UNet
