@@ -25,6 +25,11 @@ def shown() -> Iterator[None]:
         _console.reset(token)
 
 
+def is_shown() -> bool:
+    """Whether the caller asked for progress."""
+    return _console.get() is not None
+
+
 def note(text: str) -> None:
     """Tell the user something in passing."""
     if console := _console.get():

@@ -1,0 +1,35 @@
+"""``unfoldr simulate``."""
+
+from pathlib import Path
+from typing import Annotated
+
+from cyclopts import Parameter
+
+import unfoldr
+from unfoldr import progress
+
+
+def simulate(
+    *images: Annotated[Path, Parameter(required=True)],
+    output: Annotated[Path, Parameter(alias="-o")],
+    coils: int = 16,
+    size: int = 192,
+    slices: int | None = None,
+    noise: float | None = None,
+    seed: int = 0,
+) -> None:
+    """Make fully sampled multi-coil scans from pictures, to train and test on.
+
+    Args:
+        images: NIfTI volumes, image files, .npz or .npy stacks, or folders of them.
+        output: The folder for the scans, one .h5 in fastMRI's layout for each input.
+        coils: The number of receive coils.
+        size: The longer side of the matrix. Smaller pictures keep their size.
+        slices: Take this many from each volume. Default: all that show something.
+        noise: The noise's standard deviation, relative to bright tissue. Default: 0.003 to 0.03.
+        seed: Fixes the coils, the phase and the noise.
+    """
+    written = unfoldr.simulate(
+        images, output, coils=coils, size=size, slices=slices, noise=noise, seed=seed
+    )
+    progress.note(f"Wrote {len(written)} simulated scans to {output}")

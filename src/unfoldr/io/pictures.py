@@ -1,0 +1,113 @@
+"""Magnitude pictures to simulate scans from: NIfTI volumes, image files and cine series."""
+
+import math
+import zipfile
+import zlib
+from collections.abc import Callable, Iterable
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from unfoldr.errors import UnfoldrError, about
+
+MOST_PIXELS = 2**30
+
+
+def _nifti(path: Path) -> NDArray[Any]:
+    import nibabel
+
+    try:
+        volume: Any = nibabel.load(path)
+    except (nibabel.filebasedimages.ImageFileError, nibabel.spatialimages.HeaderDataError) as error:
+        raise ValueError(error) from error
+    _check_size(volume.shape)
+    values = np.asanyarray(volume.dataobj)
+    if values.ndim < 3:
+        return values
+    # Slices are stacked along the axis with the thickest voxels, or else the third.
+    across = max(range(3), key=lambda axis: (round(float(volume.header.get_zooms()[axis]), 2), axis))
+    values = np.moveaxis(values.reshape(*values.shape[:3], -1), (3, across), (0, 1))
+    return values.reshape(-1, *values.shape[2:])
+
+
+def _image(path: Path) -> NDArray[Any]:
+    from PIL import Image, ImageOps, ImageSequence
+
+    try:
+        with Image.open(path) as image:
+            pages = map(ImageOps.exif_transpose, ImageSequence.Iterator(image))
+            return np.stack([np.asarray(page.convert("F")) for page in pages])
+    except Image.DecompressionBombError as error:
+        raise ValueError(error) from error
+
+
+def _array(path: Path) -> NDArray[Any]:
+    return np.load(path, mmap_mode="r")
+
+
+def _series(path: Path) -> NDArray[Any]:
+    with np.load(path) as archive:
+        if "frames" not in archive:
+            raise UnfoldrError(
+                f"It holds {', '.join(archive)}, and no array named frames.",
+                "Save the pictures with np.savez(file, frames=...).",
+            )
+        return archive["frames"]
+
+
+_READERS: dict[str, Callable[[Path], NDArray[Any]]] = {
+    **dict.fromkeys((".nii.gz", ".nii"), _nifti),
+    **dict.fromkeys((".png", ".jpg", ".jpeg", ".tif", ".tiff", ".bmp"), _image),
+    ".npz": _series,
+    ".npy": _array,
+}
+
+
+def picture_suffix(path: Path) -> str | None:
+    """The ending that marks `path` as a picture file, in lower case, if it has one."""
+    return next((suffix for suffix in _READERS if path.name.lower().endswith(suffix)), None)
+
+
+def find_pictures(paths: Iterable[Path]) -> list[Path]:
+    """The given files, and the picture files anywhere below the given folders, once each."""
+    found: list[Path] = []
+    for path in paths:
+        if not path.exists():
+            raise UnfoldrError(f"{path} does not exist.", "Check the path.")
+        below = (file for file in sorted(path.rglob("[!.]*")) if file.is_file())
+        found += filter(picture_suffix, below) if path.is_dir() else [path]
+    return list({file.resolve(): file for file in found}.values())
+
+
+def read_pictures(path: Path) -> NDArray[np.float32]:
+    """The file's pictures as magnitudes ``(picture, y, x)``."""
+    with about(path):
+        suffix = picture_suffix(path)
+        if suffix is None:
+            raise UnfoldrError("It is not a picture file.", f"Give one of {', '.join(_READERS)}.")
+        try:
+            values = _READERS[suffix](path)
+        except (OSError, EOFError, ValueError, zlib.error, zipfile.BadZipFile) as error:
+            raise UnfoldrError(
+                f"It is cut off, damaged or not a {suffix} file.", "Copy or export it again."
+            ) from error
+        _check_size(values.shape)
+        if values.ndim not in (2, 3) or min(values.shape[-2:]) < 8 or values.dtype.kind not in "buifc":
+            raise UnfoldrError(
+                f"It holds {values.dtype} of shape {values.shape}.",
+                "Give grey pictures of 8×8 or more, as (y, x) or (picture, y, x).",
+            )
+        pictures = np.abs(values.astype(np.result_type(values.dtype, np.float32)))
+        if not np.isfinite(pictures).all():
+            raise UnfoldrError("It holds NaN or infinite values.", "Replace them with zeros.")
+        return np.ascontiguousarray(pictures.reshape(-1, *pictures.shape[-2:]), np.float32)
+
+
+def _check_size(shape: tuple[int, ...]) -> None:
+    if not 0 < math.prod(shape) <= MOST_PIXELS:
+        raise UnfoldrError(
+            f"Its shape is {shape}, and the limit is 1 to {MOST_PIXELS:,} pixels.",
+            "Split it, or export it again.",
+        )

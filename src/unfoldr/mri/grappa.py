@@ -1,0 +1,164 @@
+"""GRAPPA (Griswold and others, 2002) for any Cartesian mask, with nothing to tune.
+
+A missing sample is a linear mix of the measured samples around it in all coils, with weights
+fitted on the calibration region. The kernel spans the mask's gaps.
+
+The best regularisation depends on where a sample lies. If its neighbours have the signal power p,
+and calibration patches scaled to unit power have the covariance G, then the estimate with the
+least expected error regularises G by σ²/p. So the faint edges of k-space are damped, and the
+centre is not.
+"""
+
+from collections.abc import Callable, Iterator
+from functools import cache, partial
+
+import numpy as np
+import torch
+from numpy.typing import NDArray
+from torch import Tensor
+from torch.nn import functional
+
+from unfoldr.core.filters import blur, power
+from unfoldr.mri.calibration import at_most, patches
+from unfoldr.mri.kspace import KSpace, Reconstruction
+
+SMALLEST_CENTRE = 5
+
+_MOST_PATTERNS = 2000  # Irregular masks get a smaller kernel, as each pattern costs a fit.
+_BATCH_ENTRIES = 2**22
+
+Pair = tuple[int, int]
+
+
+def grappa(kspace: KSpace) -> Reconstruction:
+    """Fill `kspace`, whose noise must be white with unit variance."""
+    block = at_most(kspace.calibration(SMALLEST_CENTRE), 96)
+    extent = kspace.sampling.extent
+    samples, known = kspace.samples[:, *extent].clone(), kspace.mask[extent].clone()
+    gram = cache(partial(_gram, block))
+    reach, ridges = _reach(known, block), _ridges(samples, known)
+    silence = float((~known).sum()) * kspace.coils
+    # Gaps wider than the kernel close from their sides, over several passes.
+    while not known.all():
+        silence -= _fill(samples, known, reach, ridges, gram)
+    filled = kspace.samples.clone()
+    filled[:, *extent] = samples
+    return Reconstruction(filled, max(0.0, silence) / kspace.mask.numel())
+
+
+def _reach(known: Tensor, block: Tensor) -> Pair:
+    """How far the kernel looks each way: across the gaps, if the calibration region allows."""
+    least = 3 if len(block) <= 12 else 2
+    reach = []
+    for lines, size in zip((known.T, known), block.shape[1:], strict=True):
+        line, place = lines.nonzero().T
+        gaps = place.diff()[line.diff() == 0] - 1
+        gap = int(np.quantile(gaps[gaps > 0].cpu(), 0.9)) if (gaps > 0).any() else 0
+        reach.append(min(max(gap, least), (size - 1) // 3, lines.shape[1] // 2))
+    while max(reach) > 2 and len(_patterns(known, (reach[0], reach[1]))[0]) > _MOST_PATTERNS:
+        reach = [min(side, max(reach) - 1) for side in reach]
+    return reach[0], reach[1]
+
+
+def _ridges(samples: Tensor, known: Tensor) -> Tensor:
+    """σ²/p around each sample, as a whole power of 4 so that samples can share their weights."""
+    local = blur(power(samples).mean(0), 2.0) / blur(known.float(), 2.0).clamp_min(1e-6)
+    ridge = 0.6 / (local.detach() - 0.5).clamp_min(0.05)
+    return (ridge.log2() / 2).round().clamp_min(-10).long()
+
+
+def _padded(values: Tensor, known: Tensor, reach: Pair) -> Tensor:
+    """Pad ``(..., ky, kx)``. Wrapping a fully sampled axis spares its ends kernels of their own."""
+    values = values.reshape(-1, *known.shape)
+    for axis, sides in enumerate([(0, 0, reach[0], reach[0]), (reach[1], reach[1], 0, 0)]):
+        full = bool((known.all(axis) == known.any(axis)).all())
+        values = functional.pad(values, sides, "circular" if full else "constant")
+    return values
+
+
+def _patterns(known: Tensor, reach: Pair) -> tuple[NDArray[np.bool_], NDArray[np.intp]]:
+    """The distinct patterns of known neighbours, and which one each missing sample has."""
+    window = (2 * reach[0] + 1, 2 * reach[1] + 1)
+    padded = _padded(known, known, reach)[0].cpu().numpy()
+    around = np.lib.stride_tricks.sliding_window_view(padded, window)[~known.cpu().numpy()]
+    bits = np.packbits(around.reshape(-1, window[0] * window[1]), axis=1)
+    keys = bits.view(f"V{bits.shape[1]}")[:, 0]
+    _, first, which = np.unique(keys, return_index=True, return_inverse=True)
+    return around[first], which
+
+
+def _fill(
+    samples: Tensor, known: Tensor, reach: Pair, ridges: Tensor, gram: Callable[[Pair], Tensor]
+) -> float:
+    """Fill, in place, each sample with a known neighbour. Returns the noise power passed on."""
+    padded = _padded(samples, known, reach)
+    flat, stride = padded.flatten(1).T.contiguous(), padded.shape[2]
+    rows, columns = (~known).nonzero().T
+    places = (rows + reach[0]) * stride + columns + reach[1]
+    passed = 0.0
+    for box, offsets, levels, members, kernel in _kernels(known, reach, ridges):
+        weights = _weights(gram(box), box[1], offsets, 4.0**levels)
+        # Samples go through their kernel in tiles, which makes one batched product of it all.
+        counts = kernel.bincount()
+        tile = max(1, len(members) // (4 * len(counts)))
+        tiles = -(-counts // tile)
+        slack = tiles * tile - counts
+        slots = torch.arange(len(members), device=known.device) + (slack.cumsum(0) - slack)[kernel]
+        sources = flat.new_zeros(int(tiles.sum()) * tile, weights.shape[1])
+        steps = offsets[..., 0] * stride + offsets[..., 1]
+        sources[slots] = functional.embedding(places[members, None] + steps[kernel], flat).flatten(1)
+        values = sources.unflatten(0, (-1, tile)) @ weights.repeat_interleave(tiles, 0)
+        samples[:, rows[members], columns[members]] = values.flatten(0, 1)[slots].T
+        known[rows[members], columns[members]] = True
+        passed += float(power(weights.detach()).sum((1, 2)) @ counts.float())
+    return passed
+
+
+def _kernels(
+    known: Tensor, reach: Pair, ridges: Tensor
+) -> Iterator[tuple[Pair, Tensor, Tensor, Tensor, Tensor]]:
+    """Batches of kernels with the same bounding box and number of sources.
+
+    Yields the box; each kernel's offsets and ridge level; and the missing samples that use these
+    kernels, sorted by kernel, with the kernel of each.
+    """
+    patterns, pattern = _patterns(known, reach)
+    level = ridges[~known].cpu().numpy()
+    patterns[:, reach[0], reach[1]] = True
+    spans = [patterns.any(axis) for axis in (2, 1)]
+    sides = [on.shape[1] - on.argmax(1) - on[:, ::-1].argmax(1) for on in spans]
+    patterns[:, reach[0], reach[1]] = False
+    shapes, shape = np.unique(np.stack([*sides, patterns.sum((1, 2))]), axis=1, return_inverse=True)
+    order = np.lexsort((level, pattern, shape[pattern]))
+    groups = np.split(order, np.bincount(shape[pattern]).cumsum()[:-1])
+    for (height, width, count), group in zip(shapes.T.tolist(), groups, strict=True):
+        size = max(256, _BATCH_ENTRIES // (16 * count or 1))
+        if len(np.unique(pattern[group])) > 64:
+            size = max(64, size // (16 * count or 1))
+        for start in range(0, len(group) if count else 0, size):
+            members = group[start : start + size]
+            new = np.diff(pattern[members], prepend=-1) | np.diff(level[members], prepend=0) != 0
+            offsets = np.argwhere(patterns[pattern[members[new]]])[:, 1:] - reach
+            parts = (offsets.reshape(-1, count, 2), level[members[new]], members, new.cumsum() - 1)
+            a, b, c, d = (torch.from_numpy(part).to(known.device) for part in parts)
+            yield (height, width), a, b, c, d
+
+
+def _gram(block: Tensor, box: Pair) -> Tensor:
+    """G for patches of this size. Patches near the noise count for less."""
+    rows = patches(block, box)
+    rows = rows * (power(rows).mean(1, keepdim=True) + 30).rsqrt()
+    gram = rows.mH @ rows
+    return gram / gram.diagonal().real.mean().clamp_min(1e-30)
+
+
+def _weights(gram: Tensor, width: int, offsets: Tensor, ridges: Tensor) -> Tensor:
+    """``(kernel, source × coil, coil)``, for sources at `offsets` from the target."""
+    places = functional.pad(offsets, (0, 0, 0, 1))
+    places = places - places.amin(1, keepdim=True)
+    coils = len(gram) // (width * (int(places[..., 0].max()) + 1))
+    first = (places[..., :1] * width + places[..., 1:]) * coils
+    index = (first + torch.arange(coils, device=first.device)).flatten(1)
+    system = gram[index[:, :-coils, None], index[:, None]]
+    ridge = torch.diag_embed(ridges[:, None].expand(system.shape[:2]))
+    return torch.linalg.solve(system[..., :-coils] + ridge, system[..., -coils:])

@@ -1,0 +1,71 @@
+"""The noise of a scan, estimated from the scan itself."""
+
+import torch
+from torch import Tensor
+
+from unfoldr.core.filters import blur, power
+from unfoldr.mri.calibration import at_most, patches
+from unfoldr.mri.kspace import KSpace
+
+_QUIET_SHARE = 0.12
+
+
+def estimate_noise(kspace: KSpace) -> Tensor:
+    """The covariance of one sample across coils, for k-space of about unit scale.
+
+    Fine detail is sparse, so the quietest pixels of the high-pass coil images hold little but
+    noise. Where signal reaches even those, the calibration matrix gives a lower bound on the level,
+    and the estimate moves to white noise of that level.
+    """
+    covariance = _quiet_covariance(kspace)
+    level = covariance.diagonal().real.mean()
+    white = level * torch.eye(kspace.coils, device=covariance.device)
+    covariance = covariance + 1e-3 * white + 1e-14 * torch.eye(kspace.coils, device=white.device)
+    block = kspace.calibration(0)
+    block = at_most(block, 256 if min(block.shape[1:]) < 32 else 96)
+    if min(block.shape[1:]) < 8 or kspace.coils == 1:
+        return covariance
+    whitened = torch.linalg.solve_triangular(
+        torch.linalg.cholesky(covariance), block.flatten(1), upper=False
+    )
+    share = _null_space_power(whitened.reshape(block.shape))
+    if share > 0.5:
+        return covariance * min(share, 1.0)
+    plain = _null_space_power(block) * torch.eye(kspace.coils, device=white.device)
+    return torch.lerp(plain.to(covariance.dtype), share * covariance, 2 * share)
+
+
+def _quiet_covariance(kspace: KSpace) -> Tensor:
+    samples = kspace.samples[:, *kspace.sampling.extent]
+    mask = kspace.mask[kspace.sampling.extent]
+    y, x = (torch.linspace(-1, 1, size, device=mask.device) for size in mask.shape)
+    window = ((torch.hypot(y[:, None], x) - 0.35) / 0.45).clamp(0, 1) * mask
+    # Each half of k-space picks the pixels for the other, so that the choice biases nothing.
+    middle = mask.shape[1] // 2
+    halves = [(samples * window)[..., part] for part in (slice(middle), slice(middle, 2 * middle))]
+    images = [torch.fft.ifft2(half, norm="ortho") for half in halves]
+    quiet = []
+    for chooser, image in (images, images[::-1]):
+        loudness = blur(power(chooser).sum(0), 2.0).flatten()
+        count = min(len(loudness), max(int(_QUIET_SHARE * len(loudness)), 40 * len(image)))
+        quiet.append(image.flatten(1)[:, loudness.topk(count, largest=False).indices])
+    pixels = torch.cat(quiet, 1)
+    return pixels @ pixels.mH / (pixels.shape[1] * window.square().mean().clamp_min(1e-9))
+
+
+def _null_space_power(block: Tensor) -> float:
+    """The noise power that the smallest singular values of the calibration matrix imply."""
+    side = 5 if len(block) <= 12 and min(block.shape[1:]) >= 12 else 4
+    # What no kernel can predict grows with the signal, so faint patches count for more.
+    weights = patches(blur(power(block).sum(0, keepdim=True), 2.0), (side, side)).mean(1)
+    weights = (weights + 1e-20).rsqrt()[:, None]
+    generator = torch.Generator().manual_seed(0)
+    unit = torch.randn(block.shape, dtype=block.dtype, generator=generator).to(block.device)
+    data, noise = (_singular_values(weights * patches(values, (side, side))) for values in (block, unit))
+    lowest = max(1, round(0.3 * len(data)))
+    return max(float(data[:lowest].mean() / noise[: int(1.5 * lowest)].mean()) ** 2, 1e-14)
+
+
+def _singular_values(matrix: Tensor) -> Tensor:
+    wide = min(matrix, matrix.mH, key=len).to(torch.complex128)
+    return torch.linalg.eigvalsh(wide @ wide.mH).clamp_min(0).sqrt()

@@ -1,0 +1,104 @@
+"""``unfoldr simulate``."""
+
+import math
+import zlib
+from collections import Counter
+from collections.abc import Sequence
+from pathlib import Path
+
+import numpy as np
+import torch
+
+from unfoldr import progress
+from unfoldr.atomic import protect_inputs, staged_folder
+from unfoldr.errors import UnfoldrError
+from unfoldr.io.fastmri import write_training_file
+from unfoldr.io.pictures import find_pictures, picture_suffix, read_pictures
+from unfoldr.mri.simulation import Simulator, matrix_for
+
+MOST_COILS = 128
+
+
+def simulate(
+    images: str | Path | Sequence[str | Path],
+    output: str | Path,
+    *,
+    coils: int = 16,
+    size: int = 192,
+    slices: int | None = None,
+    noise: float | None = None,
+    seed: int = 0,
+) -> list[Path]:
+    """Write a fully sampled scan in fastMRI's layout for each picture file, and list them.
+
+    Args:
+        images: NIfTI volumes, image files, ``.npz`` or ``.npy`` stacks, or folders of them.
+        output: The folder to write into.
+        coils: The number of receive coils.
+        size: The longer side of the matrix. Smaller pictures keep their size.
+        slices: Take this many from each volume, evenly spread; by default all with anatomy.
+        noise: The noise's standard deviation relative to bright tissue; by default it varies.
+        seed: Fixes the coils, the phase and the noise.
+    """
+    _check(coils, size, slices, noise, seed)
+    paths = [images] if isinstance(images, str | Path) else images
+    files = find_pictures(map(Path, paths))
+    if not files:
+        raise UnfoldrError("There are no pictures there.", "Give NIfTI volumes or image files.")
+    names = _names(files)
+    targets = [Path(output, f"{name}.h5") for name, _ in names]
+    protect_inputs(targets, files)
+    with staged_folder(Path(output)) as stage:
+        for file, (name, subject) in zip(progress.track(files, "Simulating"), names, strict=True):
+            pictures = _pictures(file, slices)
+            scanner = Simulator(coils, matrix_for(pictures.shape, size), noise)
+            rng = np.random.default_rng([seed, zlib.crc32(name.encode(errors="replace"))])
+            scanned = (scanner(picture, rng) for picture in pictures)
+            write_training_file(stage / f"{name}.h5", scanned, subject=subject)
+    return targets
+
+
+def _check(coils: int, size: int, slices: int | None, noise: float | None, seed: int) -> None:
+    for name, value, least, most in (
+        ("coils", coils, 1, MOST_COILS),
+        ("size", size, 16, 2048),
+        ("slices", 1 if slices is None else slices, 1, math.inf),
+        ("noise", noise or 0, 0, 10),
+        ("seed", seed, 0, math.inf),
+    ):
+        if not least <= value <= most:
+            raise UnfoldrError(f"--{name} is {value}.", f"Give a value from {least} to {most}.")
+
+
+def _names(files: list[Path]) -> list[tuple[str, str]]:
+    """An output name and a subject for each file.
+
+    The subject is the file's folder, with as many parents as tell the folders apart. Files that
+    all lie in one folder are a subject each.
+    """
+    folders = [file.absolute().parent.resolve().parts[1:] for file in files]
+    depth = 1
+    while len({folder[-depth:] for folder in folders}) < len(set(folders)):
+        depth += 1
+    names, taken = [], Counter[str]()
+    for file, folder in zip(files, folders, strict=True):
+        stem = file.name[: -len(picture_suffix(file) or "") or None]
+        name = base = "_".join((*folder[-depth:], stem))
+        while name.lower() in taken:
+            taken[base.lower()] += 1
+            name = f"{base}_{taken[base.lower()]}"
+        taken[name.lower()] = 1
+        names.append((name, "/".join(folder[-depth:]) if len(set(folders)) > 1 else name))
+    return names
+
+
+def _pictures(file: Path, count: int | None) -> torch.Tensor:
+    """The slices that show something, each with its bright parts near 1."""
+    pictures = read_pictures(file)
+    levels = np.maximum(np.percentile(pictures, 99.5, axis=(1, 2)), pictures.max((1, 2)) / 10)
+    kept = np.flatnonzero(levels > 0.15 * levels.max())
+    if not len(kept):
+        raise UnfoldrError(f"{file} is black.", "Give pictures that show something.")
+    if count is not None and count < len(kept):
+        kept = kept[((np.arange(count) + 0.5) * len(kept) / count).astype(int)]
+    return torch.from_numpy(pictures[kept] / levels[kept, None, None])

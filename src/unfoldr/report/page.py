@@ -1,0 +1,46 @@
+"""Self-contained HTML pages. All text is escaped, and all pictures are embedded."""
+
+import base64
+import io
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from jinja2 import Environment, PackageLoader, StrictUndefined
+from matplotlib import colormaps
+from matplotlib.figure import Figure
+from numpy.typing import ArrayLike
+from PIL import Image
+
+from unfoldr import __version__
+from unfoldr.atomic import staged
+
+
+def write_page(path: Path, template: str, **values: Any) -> None:
+    """Fill a file of ``templates/``, which extends ``base.html``, and write it atomically."""
+    pages = Environment(
+        loader=PackageLoader("unfoldr.report"), autoescape=True, undefined=StrictUndefined
+    )
+    text = pages.get_template(template).render(version=__version__, **values)
+    with staged(path) as stage:
+        stage.write_text(text, encoding="utf-8", errors="replace")
+
+
+def picture_uri(picture: ArrayLike, peak: float, colours: str | None = None) -> str:
+    """A picture from 0 to `peak`, grey or in a colour map of matplotlib's, for ``<img src>``."""
+    levels = np.clip(np.asarray(picture) / (peak or 1), 0, 1)
+    pixels = colormaps[colours](levels)[..., :3] if colours else levels
+    buffer = io.BytesIO()
+    Image.fromarray(np.round(255 * pixels).astype(np.uint8)).save(buffer, "png")
+    return _uri(buffer)
+
+
+def figure_uri(figure: Figure) -> str:
+    """A plot, for ``<img src>``."""
+    buffer = io.BytesIO()
+    figure.savefig(buffer, format="png", dpi=120, bbox_inches="tight")
+    return _uri(buffer)
+
+
+def _uri(png: io.BytesIO) -> str:
+    return "data:image/png;base64," + base64.b64encode(png.getvalue()).decode()
