@@ -9,12 +9,15 @@ from typing import Any
 
 _HOMES = {
     "KSpace": "mri.kspace",
+    "MaskSpec": "mri.masks",
     "Reconstruction": "mri.kspace",
     "Scan": "mri.scan",
     "UnfoldrError": "errors",
+    "choose": "pipeline.methods",
     "inspect_geometry": "pipeline.geometry",
     "load_model": "tasks.models",
     "open_scan": "io.scans",
+    "simulate": "pipeline.simulate",
     "train": "pipeline.train",
 }
 

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from cyclopts import App, CycloptsError
 
 from unfoldr import __version__, progress
-from unfoldr.cli import geometry, train
+from unfoldr.cli import geometry, simulate, train
 from unfoldr.errors import UnfoldrError
 
 app = App(
@@ -18,6 +18,7 @@ app = App(
 for _order, _command in enumerate(
     [
         geometry.geometry,
+        simulate.simulate,
         train.train,
     ]
 ):
