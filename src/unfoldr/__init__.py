@@ -16,8 +16,11 @@ _HOMES = {
     "choose": "pipeline.methods",
     "inspect_geometry": "pipeline.geometry",
     "load_model": "tasks.models",
+    "measure": "pipeline.sequences",
     "open_scan": "io.scans",
+    "recover": "pipeline.sequences",
     "simulate": "pipeline.simulate",
+    "solve_sequence": "pipeline.solve",
     "train": "pipeline.train",
 }
 

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from cyclopts import App, CycloptsError
 
 from unfoldr import __version__, progress
-from unfoldr.cli import geometry, simulate, train
+from unfoldr.cli import geometry, sequences, simulate, train
 from unfoldr.errors import UnfoldrError
 
 app = App(
@@ -19,6 +19,8 @@ for _order, _command in enumerate(
     [
         geometry.geometry,
         simulate.simulate,
+        sequences.measure,
+        sequences.recover,
         train.train,
     ]
 ):
