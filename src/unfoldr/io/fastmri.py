@@ -8,45 +8,39 @@ from pathlib import Path
 
 import h5py
 import numpy as np
+import torch
 from numpy.typing import NDArray
 from torch import Tensor
 
 from unfoldr.core.fourier import ifft
 from unfoldr.errors import UnfoldrError
-from unfoldr.io.mrd_header import Node, sequence_settings
+from unfoldr.io.hdf5 import check_stored, open_hdf5
+from unfoldr.io.mrd_header import Node, minimal_header, sequence_settings
 from unfoldr.io.reading import Choices
 from unfoldr.mri.arrays import array_scan, axis_names
+from unfoldr.mri.export import Export
 from unfoldr.mri.geometry import Geometry
+from unfoldr.mri.image import Image
 from unfoldr.mri.kspace import KSpace, root_sum_of_squares
-from unfoldr.mri.sampling import Box
+from unfoldr.mri.sampling import Box, Sampling, box_shape
 from unfoldr.mri.scan import Header, Position, Scan
 
 _TARGETS = ("reconstruction_rss", "reconstruction_esc")
-_XML = """<?xml version="1.0" encoding="utf-8"?>
-<ismrmrdHeader xmlns="http://www.ismrm.org/ISMRMRD">
-<experimentalConditions><H1resonanceFrequency_Hz>0</H1resonanceFrequency_Hz></experimentalConditions>
-<encoding>
-<encodedSpace>{encoded}</encodedSpace>
-<reconSpace>{recon}</reconSpace>
-<encodingLimits><kspace_encoding_step_1>
-<minimum>0</minimum><maximum>{last}</maximum><center>{centre}</center>
-</kspace_encoding_step_1></encodingLimits>
-<trajectory>cartesian</trajectory>
-</encoding>
-</ismrmrdHeader>"""
 
 
 def read(path: Path, choices: Choices, resources: ExitStack) -> Scan | None:
-    file = resources.enter_context(h5py.File(path, "r"))
+    file = open_hdf5(path, resources)
     if not isinstance(samples := file.get("kspace"), h5py.Dataset):
         return None
+    check_stored(samples)
     usual = "slice,kx,ky" if samples.ndim == 3 else "slice,coil,kx,ky"
-    if not choices.axes and samples.ndim not in (3, 4):
+    axes = choices.axes or (file.attrs.get("axes") if "software" in file.attrs else None)
+    if not axes and samples.ndim not in (3, 4):
         raise UnfoldrError(
             f"Its kspace has the shape {samples.shape}, not (slice, [coil,] readout, phase).",
             "Name the axes with --axes, such as --axes slice,time,coil,kx,ky.",
         )
-    names = axis_names(choices.axes or usual, samples.shape)
+    names = axis_names(axes or usual, samples.shape)
     xml = Node.parse(file["ismrmrd_header"]) if "ismrmrd_header" in file else None
     patient = file.attrs.get("patient_id")
     header = Header(
@@ -74,6 +68,40 @@ def read(path: Path, choices: Choices, resources: ExitStack) -> Scan | None:
     return replace(scan, header=header, read=plane, crop=_crop(file, xml, scan.shape))
 
 
+def write_image(path: Path, image: Image) -> None:
+    """The submission layout: ``reconstruction``, with one picture after another."""
+    with h5py.File(path, "w") as file:
+        file["reconstruction"] = image.in_plane_order()
+        file.attrs.update(image.record())
+
+
+def write_kspace(path: Path, export: Export) -> None:
+    """The test layout. If the same whole lines are missing throughout, `mask` names the others."""
+    scan = export.scan
+    leading = [name for name in export.sizes if name in scan.axes] or ["slice"]
+    names = [*leading, *(name for name in ("coil", "kz") if name in scan.order), "kx", "ky"]
+    seen = torch.zeros(scan.shape, dtype=torch.bool)
+
+    def watched(samples: Tensor) -> Tensor:
+        seen.logical_or_((samples != 0).any(0))
+        return samples
+
+    with h5py.File(path, "w") as file:
+        samples = file.create_dataset("kspace", export.shape(names), np.complex64)
+        replace(export, planes=map(watched, export.planes)).fill(samples, names)
+        file.attrs.update(export.provenance, axes=",".join(names), simulated=scan.header.simulated)
+        if "x" in scan.axes:
+            return
+        sampling, lines = Sampling.of(seen), seen.any(1)
+        file["ismrmrd_header"] = minimal_header(
+            scan.shape, scan.picture_shape, sampling.extent[0], scan.header.geometry.spacing
+        )
+        if sampling.missing.any() and seen.equal(lines[:, None] & seen.any(0)):
+            file["mask"] = lines.numpy()
+            file.attrs["acceleration"] = round(sampling.acceleration)
+            file.attrs["num_low_frequency"] = box_shape(sampling.calibration)[0]
+
+
 def write_training_file(
     path: Path,
     slices: Iterable[Tensor],
@@ -98,7 +126,7 @@ def write_training_file(
             peak = max(peak, float(target.max()))
             energy += float(target.double().square().sum())
         shape = file["kspace"].shape[:-3:-1]
-        file["ismrmrd_header"] = _xml(shape, shape, slice(0, shape[0]), spacing)
+        file["ismrmrd_header"] = minimal_header(shape, shape, slice(0, shape[0]), spacing)
         file.attrs.update(
             acquisition="SIMULATED", max=peak, norm=energy**0.5, patient_id=subject, simulated=True
         )
@@ -165,20 +193,3 @@ def _append(file: h5py.File, name: str, values: NDArray[np.generic]) -> None:
         )
     file[name].resize(len(file[name]) + 1, axis=0)
     file[name][-1] = values
-
-
-def _xml(
-    encoded: tuple[int, ...],
-    recon: tuple[int, ...],
-    lines: slice,
-    spacing: tuple[float, float, float] | None,
-) -> bytes:
-    """The least header that fastMRI's own loader needs. Shapes are ``(ky, kx)``."""
-    x, y, z = spacing or (0, 0, 0)
-    spaces = {
-        name: f"<matrixSize><x>{nx}</x><y>{ny}</y><z>1</z></matrixSize>"
-        f"<fieldOfView_mm><x>{nx * x}</x><y>{ny * y}</y><z>{z}</z></fieldOfView_mm>"
-        for name, (ny, nx) in {"encoded": encoded, "recon": recon}.items()
-    }
-    last, centre = lines.stop - lines.start - 1, encoded[0] // 2 - lines.start
-    return _XML.format(**spaces, last=last, centre=centre).encode()

@@ -9,6 +9,19 @@ from xml.etree import ElementTree
 
 import numpy as np
 
+_XML = """<?xml version="1.0" encoding="utf-8"?>
+<ismrmrdHeader xmlns="http://www.ismrm.org/ISMRMRD">
+<experimentalConditions><H1resonanceFrequency_Hz>0</H1resonanceFrequency_Hz></experimentalConditions>
+<encoding>
+<encodedSpace>{encoded}</encodedSpace>
+<reconSpace>{recon}</reconSpace>
+<encodingLimits><kspace_encoding_step_1>
+<minimum>0</minimum><maximum>{last}</maximum><center>{centre}</center>
+</kspace_encoding_step_1></encodingLimits>
+<trajectory>cartesian</trajectory>
+</encoding>
+</ismrmrdHeader>"""
+
 
 @dataclass(frozen=True)
 class Node:
@@ -50,3 +63,20 @@ def sequence_settings(header: Node) -> dict[str, tuple[float, ...]]:
         "field": "acquisitionSystemInformation/systemFieldStrength_T",
     }
     return {name: values for name, path in paths.items() if (values := header.numbers(path))}
+
+
+def minimal_header(
+    encoded: tuple[int, ...],
+    recon: tuple[int, ...],
+    lines: slice,
+    spacing: tuple[float, float, float] | None,
+) -> bytes:
+    """The least header that fastMRI's own loader needs. Shapes are ``(ky, kx)``."""
+    x, y, z = spacing or (0, 0, 0)
+    spaces = {
+        name: f"<matrixSize><x>{nx}</x><y>{ny}</y><z>1</z></matrixSize>"
+        f"<fieldOfView_mm><x>{nx * x}</x><y>{ny * y}</y><z>{z}</z></fieldOfView_mm>"
+        for name, (ny, nx) in {"encoded": encoded, "recon": recon}.items()
+    }
+    last, centre = lines.stop - lines.start - 1, encoded[0] // 2 - lines.start
+    return _XML.format(**spaces, last=last, centre=centre).encode()

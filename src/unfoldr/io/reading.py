@@ -1,14 +1,9 @@
 """What the readers of scans share."""
 
-import math
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any, Literal
-
-import numpy as np
-from numpy.typing import NDArray
 
 from unfoldr.errors import UnfoldrError
 
@@ -24,30 +19,6 @@ class Choices:
 
     axes: str | Sequence[str] | None = None
     variable: str | None = None
-
-
-@dataclass(frozen=True)
-class Mapped:
-    """An array that lies flat in a file. Each access maps it anew, so no page stays resident."""
-
-    path: Path
-    shape: tuple[int, ...]
-    dtype: np.dtype[Any]
-    offset: int = 0
-    order: Literal["C", "F"] = "C"
-
-    @property
-    def end(self) -> int:
-        return self.offset + math.prod(self.shape) * self.dtype.itemsize
-
-    def __getitem__(self, index: Any) -> NDArray[Any]:
-        return np.array(self._map("r")[index])
-
-    def __setitem__(self, index: Any, values: NDArray[Any]) -> None:
-        self._map("r+")[index] = values
-
-    def _map(self, mode: Literal["r", "r+"]) -> NDArray[Any]:
-        return np.memmap(self.path, self.dtype, mode, self.offset, self.shape, self.order)
 
 
 def check_length(path: Path, needed: int) -> None:

@@ -16,8 +16,11 @@ _HDF5 = b"\x89HDF"
 # ``read(path, choices, resources)``, which gives a Scan, or None for a file of another format.
 _READERS = (
     ("npy", b"\x93NUMPY", ".npy"),
+    ("matlab", b"MATLAB", ".mat"),
     ("fastmri", _HDF5, ".h5 .hdf5"),
+    ("mrd", _HDF5, ".mrd"),
     ("bart", b"", ".cfl"),
+    ("twix", b"", ".dat .twix"),
 )
 _SUFFIXES = tuple(suffix for *_, suffixes in _READERS for suffix in suffixes.split())
 

@@ -118,7 +118,7 @@ def array_scan(
         shape = sizes["ky"], sizes["kx"]
         return Scan(header, leading, coils, shape, lambda at: plane({**at, "kz": 0}), order)
 
-    transposer = Transposer(resources, depth)
+    transposer = Transposer(resources)
     measured = torch.zeros(sizes["ky"], depth, dtype=torch.bool)
 
     def partitions(volume: Position) -> Iterator[Tensor]:
@@ -137,7 +137,7 @@ def array_scan(
 
     def across(position: Position) -> KSpace:
         volume = {name: position[name] for name in leading}
-        samples = transposer.sheet(position["x"], volume, lambda: partitions(volume))
+        samples = transposer.sheet(position["x"], volume, lambda: partitions(volume), depth)
         return replace(KSpace.of(samples), sampling=Sampling.of(measured.clone()))
 
     return Scan(header, {**leading, "x": sizes["kx"]}, coils, (sizes["ky"], depth), across, order)
@@ -149,7 +149,8 @@ def _coils_look_encoded(array: Stored) -> bool:
     if min(rows, columns) < 8 or 0 in leading:
         return True
     check_size(1, (coils, rows, columns))
-    power = np.square(np.abs(array[*(size // 2 for size in leading), ...]), dtype=float).sum((1, 2))
+    middle = array[(*(size // 2 for size in leading), *[slice(None)] * 3)]
+    power = np.square(np.abs(middle), dtype=float).sum((1, 2))
     return bool(power[coils * 3 // 8 : coils * 5 // 8 + 1].sum() > 0.6 * power.sum())
 
 

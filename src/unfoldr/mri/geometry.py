@@ -23,3 +23,14 @@ class Geometry:
     spacing: tuple[float, float, float] | None = None
     centres: Vectors | None = None
     directions: Vectors | None = None
+
+    @property
+    def placed(self) -> bool:
+        return self.centres is not None
+
+    @property
+    def summary(self) -> str:
+        """How much is known."""
+        if self.placed:
+            return "from the scanner"
+        return "unknown position and orientation" if self.spacing else "unknown"

@@ -1,6 +1,6 @@
 """A 3-D scan as a stack of 2-D problems, one for each position along its readout."""
 
-from collections.abc import Callable, Hashable, Iterable
+from collections.abc import Callable, Iterable
 from contextlib import ExitStack
 from tempfile import SpooledTemporaryFile
 
@@ -17,28 +17,34 @@ class Transposer:
     One stack is kept at a time. A large one waits in a temporary file, not in memory.
     """
 
-    def __init__(self, resources: ExitStack, depth: int) -> None:
-        self._file = resources.enter_context(SpooledTemporaryFile(_BYTES_IN_MEMORY))  # noqa: SIM115
-        self._depth = depth
-        self._key: Hashable = None
+    def __init__(self, resources: ExitStack) -> None:
+        self._file = resources.enter_context(scratch_file())
+        self._key: object = None
         self._shape: tuple[int, ...] = ()
 
-    def sheet(self, index: int, key: Hashable, stack: Callable[[], Iterable[Tensor]]) -> Tensor:
-        """Sheet `index` along a. `stack` is called only if `key` is not that of the last call."""
+    def sheet(
+        self, index: int, key: object, stack: Callable[[], Iterable[Tensor]], depth: int
+    ) -> Tensor:
+        """Sheet `index` along a. The `depth` sheets of `stack` are read only if `key` is new."""
         if key != self._key:
             self._key = None
-            self._store(stack())
+            self._store(stack(), depth)
             self._key = key
-        block = np.empty((self._depth, *self._shape), np.complex64)
+        block = np.empty(self._shape, np.complex64)
         self._file.seek(index * block.nbytes)
         self._file.readinto(block.data)
         return torch.from_numpy(block).permute(1, 2, 0).contiguous()
 
-    def _store(self, sheets: Iterable[Tensor]) -> None:
+    def _store(self, sheets: Iterable[Tensor], depth: int) -> None:
         for b, sheet in enumerate(sheets):
-            self._shape = sheet.shape[:2]
-            if sheet.nbytes * self._depth > _BYTES_IN_MEMORY:
+            self._shape = depth, *sheet.shape[:2]
+            if sheet.nbytes * depth > _BYTES_IN_MEMORY:
                 self._file.rollover()
             for a, block in enumerate(sheet.permute(2, 0, 1).contiguous().numpy()):
-                self._file.seek((a * self._depth + b) * block.nbytes)
+                self._file.seek((a * depth + b) * block.nbytes)
                 self._file.write(block.data)
+
+
+def scratch_file() -> SpooledTemporaryFile[bytes]:
+    """A nameless file that stays in memory while it is small."""
+    return SpooledTemporaryFile(_BYTES_IN_MEMORY)

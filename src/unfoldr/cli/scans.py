@@ -1,0 +1,104 @@
+"""``unfoldr info``, ``recon`` and ``undersample``."""
+
+import json as json_format
+from dataclasses import asdict
+from pathlib import Path
+from typing import Annotated
+
+from cyclopts import Parameter
+
+import unfoldr
+from unfoldr.cli.options import MaskOptions
+
+Flag = Annotated[bool, Parameter(negative=())]
+Output = Annotated[Path, Parameter(alias="-o")]
+Axes = Annotated[
+    str | None,
+    Parameter(help="The names of an array's axes, such as kx,ky,coil or echo,coil,ky,kx."),
+]
+Variable = Annotated[
+    str | None,
+    Parameter(help="Which MATLAB array, ISMRMRD group or twix measurement, if there are several."),
+]
+
+
+def info(
+    file: Path, /, *, json: Flag = False, axes: Axes = None, variable: Variable = None
+) -> None:
+    """Say what a scan's file holds, and which methods suit it.
+
+    Args:
+        file: Siemens twix, ISMRMRD, fastMRI, MATLAB, BART or NumPy.
+        json: Print one JSON object.
+    """
+    found = unfoldr.info(file, axes=axes, variable=variable)
+    print(json_format.dumps(asdict(found)) if json else found)
+
+
+def recon(
+    source: Path,
+    /,
+    *,
+    output: Output,
+    method: str | None = None,
+    model: Path | None = None,
+    axes: Axes = None,
+    variable: Variable = None,
+    complex: Flag = False,
+    uncertainty: Path | None = None,
+    kspace: Path | None = None,
+    fov: str | None = None,
+    recentre: Flag = False,
+    keep_patient: Flag = False,
+    format: str | None = None,
+) -> None:
+    """Reconstruct a scan, or every scan in a folder.
+
+    Args:
+        source: A Siemens twix, ISMRMRD, fastMRI, MATLAB, BART or NumPy file, or a folder of them.
+        output: The picture: .nii.gz, .nii, .dcm, .png, .npy, .cfl or .h5. For a folder, a folder.
+        method: auto (the default), zero-filled, grappa, raki, sense or l1-wavelet.
+        model: A trained model's run folder or file, in place of a method.
+        complex: Keep the phase, and its differences between echoes, repetitions and frames.
+        uncertainty: Also write the expected error of each pixel here.
+        kspace: Also write the completed k-space here: .npy, .cfl or .h5.
+        fov: The picture's size in mm, as readout x phase x slice, such as 256x192x3.
+        recentre: Shift the picture by half its size, if the object lies in its corners.
+        keep_patient: Copy the patient's name, ID, birth date and sex into DICOM.
+        format: The suffix of a folder's pictures. Default: the input's own, or else nii.gz.
+    """
+    unfoldr.reconstruct(
+        source,
+        output,
+        method=method,
+        model=model,
+        axes=axes,
+        variable=variable,
+        complex=complex,
+        uncertainty=uncertainty or False,
+        kspace=kspace,
+        fov=fov,
+        recentre=recentre,
+        keep_patient=keep_patient,
+        format=format,
+    )
+
+
+def undersample(
+    source: Path,
+    /,
+    *,
+    output: Output,
+    mask: MaskOptions = MaskOptions(),  # noqa: B008
+    axes: Axes = None,
+    variable: Variable = None,
+    format: str | None = None,
+) -> None:
+    """Keep only the samples of a mask, as a faster scan would have.
+
+    Args:
+        source: A scan's file, or a folder of them.
+        output: The k-space: .npy, .cfl or fastMRI's .h5. For a folder, a folder.
+        format: The suffix of a folder's outputs. Default: the input's own, or else npy.
+    """
+    unfoldr.undersample(source, output, mask.spec(), axes=axes, variable=variable, format=format)

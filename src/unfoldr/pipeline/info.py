@@ -1,0 +1,134 @@
+"""``unfoldr info``."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+import numpy as np
+
+from unfoldr.errors import about
+from unfoldr.io.scans import open_scan
+from unfoldr.mri.arrays import SERIES_AXES
+from unfoldr.mri.kspace import KSpace
+from unfoldr.mri.sampling import box_shape
+from unfoldr.mri.scan import Scan
+from unfoldr.pipeline.methods import suitable
+
+_PLANES_EXAMINED = 5
+_LEAST_CALIBRATION = 4
+
+
+@dataclass(frozen=True)
+class Info:
+    """What a file holds. Sizes are in the order of `axes`. ``str`` gives it in plain words.
+
+    Attributes:
+        format: The file's format.
+        coils: The number of receive channels.
+        axes: The names of the encoded axes, in the file's order. ``kx`` is the readout.
+        matrix: The size of k-space as the methods get it.
+        image: The size of the picture.
+        slices: The number of slices, counting each partition of a 3-D scan.
+        series: The number of echoes, frames and so on.
+        acceleration: The net rate, in which padding and partial Fourier do not count.
+        acquired: The part of the matrix that the scan set out to cover.
+        calibration: The size of the fully sampled centre, or of the separate reference scan.
+        separate_calibration: Whether it is a separate scan.
+        voxel_mm: The voxel's size along the readout, the phase and the slice, if known.
+        geometry: How much is known of the voxels' place.
+        sequence: TR, TE and TI in milliseconds, flip angle in degrees and field in tesla.
+        simulated: Whether the file says so.
+        methods: The methods that suit the scan.
+        notes: What else to know about how the file is read.
+    """
+
+    format: str
+    coils: int
+    axes: tuple[str, ...]
+    matrix: tuple[int, ...]
+    image: tuple[int, ...]
+    slices: int
+    series: dict[str, int]
+    acceleration: float
+    acquired: tuple[int, ...]
+    calibration: tuple[int, ...]
+    separate_calibration: bool
+    voxel_mm: tuple[float, ...] | None
+    geometry: str
+    sequence: dict[str, tuple[float, ...]]
+    simulated: bool
+    methods: tuple[str, ...]
+    notes: tuple[str, ...]
+
+    def __str__(self) -> str:
+        counts = {"coil": self.coils, "slice": self.slices, **self.series}
+        words = {"time": ("frame", "frames"), "echo": ("echo", "echoes")}
+        sampling = f"undersampled {self.acceleration:.2f}× (net)"
+        if self.acceleration == 1:
+            sampling = "fully sampled"
+        if self.acquired != self.matrix:
+            sampling += f" over {_size(self.acquired)}; the rest is padding or partial Fourier"
+        source = "separate reference scan" if self.separate_calibration else "fully sampled centre"
+        usable = min(self.calibration) >= _LEAST_CALIBRATION
+        rows = {
+            "Format": f"{self.format}, {len(self.axes)}-D" + ", simulated" * self.simulated,
+            "Holds": ", ".join(
+                f"{count} {words.get(name, (name, f'{name}s'))[count != 1]}"
+                for name, count in counts.items()
+            ),
+            "Matrix": f"{_size(self.matrix)} ({', '.join(self.axes)})"
+            + f", for a picture of {_size(self.image)}" * (self.image != self.matrix),
+            "Sampling": sampling,
+            "Calibration": f"a {source} of {_size(self.calibration)}" if usable else "none",
+            "Voxel": f"{_size(self.voxel_mm)} mm" if self.voxel_mm else "",
+            "Geometry": self.geometry,
+            "Sequence": ", ".join(f"{name} {_size(v, '/')}" for name, v in self.sequence.items()),
+            "Methods": ", ".join(self.methods),
+        }
+        table = [f"{name:<12} {text}" for name, text in rows.items() if text]
+        return "\n".join([*table, *self.notes])
+
+
+def info(
+    path: str | Path, *, axes: str | Sequence[str] | None = None, variable: str | None = None
+) -> Info:
+    """Describe a scan. Its sampling is that of the most undersampled of a few planes."""
+    with open_scan(path, axes, variable) as scan, about(path):
+        kspace = max(_examined(scan), key=lambda k: (bool(k.mask.any()), k.sampling.acceleration))
+    header = scan.header
+    names = tuple(name for name in scan.order if name in (*scan.plane_axes, "kx"))
+
+    def ordered(shape: tuple[int, int]) -> tuple[int, ...]:
+        sizes = {"kx": scan.axes.get("x", 0), **dict(zip(scan.plane_axes, shape, strict=True))}
+        return tuple(sizes[name] for name in names)
+
+    return Info(
+        format=header.format,
+        coils=scan.coils,
+        axes=names,
+        matrix=ordered(scan.shape),
+        image=ordered(scan.picture_shape),
+        slices=scan.axes.get("slice", 1) * (scan.picture_shape[1] if "x" in scan.axes else 1),
+        series={name: size for name, size in scan.axes.items() if name in SERIES_AXES},
+        acceleration=round(kspace.sampling.acceleration, 4),
+        acquired=ordered(box_shape(kspace.sampling.extent)),
+        calibration=ordered(kspace.calibration_shape),
+        separate_calibration=kspace.reference is not None,
+        voxel_mm=header.geometry.spacing,
+        geometry=header.geometry.summary,
+        sequence={name: v for name, v in header.sequence.items() if np.isfinite(v).all()},
+        simulated=header.simulated,
+        methods=tuple(suitable(kspace)),
+        notes=header.notes,
+    )
+
+
+def _examined(scan: Scan) -> list[KSpace]:
+    """The planes of a 3-D scan share their sampling, so one will do."""
+    if "x" in scan.axes:
+        return [scan[scan.axes["x"] // 2]]
+    return [scan[int(at)] for at in np.unique(np.linspace(0, len(scan) - 1, _PLANES_EXAMINED) // 1)]
+
+
+def _size(values: Sequence[float], between: str = "×") -> str:
+    return between.join(f"{value:.4g}" for value in values)

@@ -1,0 +1,163 @@
+"""``unfoldr recon``."""
+
+from collections.abc import Sequence
+from contextlib import ExitStack
+from dataclasses import replace
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import torch
+from numpy.typing import NDArray
+from torch import Tensor
+
+from unfoldr import progress
+from unfoldr.errors import UnfoldrError, about
+from unfoldr.io.outputs import image_writer, kspace_writer, output_suffix
+from unfoldr.io.scans import open_scan
+from unfoldr.mri.arrays import array_scan, axis_names, usual_axes
+from unfoldr.mri.framing import looks_uncentred, recentred, with_field_of_view
+from unfoldr.mri.image import Image
+from unfoldr.mri.scan import Header, Scan
+from unfoldr.pipeline.files import dotted, for_each_scan, kspace_suffix, staged_outputs
+from unfoldr.pipeline.imaging import make_image
+from unfoldr.pipeline.methods import choose
+
+Name = str | Path
+
+
+def reconstruct(
+    source: Name | NDArray[Any] | Tensor,
+    output: Name | None = None,
+    *,
+    method: str | None = None,
+    model: Name | None = None,
+    axes: str | Sequence[str] | None = None,
+    variable: str | None = None,
+    complex: bool = False,
+    uncertainty: Name | bool = False,
+    kspace: Name | None = None,
+    fov: float | str | Sequence[float] | None = None,
+    recentre: bool = False,
+    keep_patient: bool = False,
+    format: str | None = None,
+) -> Any:
+    """Reconstruct k-space, a scan's file, or every scan in a folder.
+
+    Args:
+        source: An array or tensor of centred k-space, a file or a folder.
+        output: The picture's file, whose suffix picks the format. For a folder, a folder.
+        method: Such as ``"grappa"``. By default ``"auto"``.
+        model: A trained model's run folder or file, in place of a method.
+        axes: The names of an array's axes, such as ``"kx,ky,coil"``.
+        variable: Which array, group or measurement of the file to read.
+        complex: Keep the phase, and its differences between echoes, repetitions and frames.
+        uncertainty: A file for the expected error of each pixel, or True to have it returned.
+        kspace: A file for the completed k-space.
+        fov: The picture's size in millimetres: readout, phase, and the slice or slab.
+        recentre: Shift the picture by half its size, for k-space whose object lies in the corners.
+        keep_patient: Copy the patient's name, ID, birth date and sex into DICOM.
+        format: The suffix of a folder's pictures.
+
+    Returns:
+        For a file, an `Image`. For an array or tensor, the picture in kind, or with
+        ``uncertainty=True`` a pair of picture and uncertainty. For a folder, None.
+    """
+    chosen = choose(method, model, bool(uncertainty))
+
+    def one(source: Path | NDArray[Any], *files: Path | None) -> Image:
+        picture_file, error_file, kspace_file = files
+        writers = {file: image_writer(file) for file in (picture_file, error_file) if file}
+        export = kspace_file and kspace_writer(kspace_file)
+        inputs = [Path(path) for path in (source, model) if isinstance(path, Name)]
+        with ExitStack() as resources:
+            scan = _open(source, axes, variable, resources)
+            stages = resources.enter_context(staged_outputs(list(filter(None, files)), inputs))
+            if isinstance(source, Path):
+                resources.enter_context(about(source))
+            scan = scan if fov is None else with_field_of_view(scan, fov)
+            scan = recentred(scan) if recentre else scan
+            if not keep_patient:
+                scan = replace(scan, header=replace(scan.header, patient={}))
+            image = make_image(
+                scan,
+                chosen,
+                phase=complex,
+                uncertainty=bool(uncertainty),
+                export=partial(export, stages[kspace_file]) if export and kspace_file else None,
+            )
+            for file, content in ((picture_file, image), (error_file, image.uncertainty)):
+                if file and content:
+                    writers[file](stages[file], content)
+        for note in _notes(image, picture_file):
+            progress.note(note)
+        return image
+
+    files = [Path(n) if isinstance(n, Name) else None for n in (output, uncertainty, kspace)]
+    if not isinstance(source, Name):
+        return _in_kind(one(_array(source), *files), source, uncertainty is True)
+    suffix = format and dotted(format)
+    if not Path(source).is_dir():
+        return one(Path(source), *_into_folders(files, Path(source), suffix))
+    if output is None:
+        raise UnfoldrError(f"{source} is a folder of scans.", "Give a folder for the pictures too.")
+    return for_each_scan(Path(source), files, partial(_suffixes, suffix=suffix), one)
+
+
+def _open(
+    source: Path | NDArray[Any],
+    axes: str | Sequence[str] | None,
+    variable: str | None,
+    resources: ExitStack,
+) -> Scan:
+    if isinstance(source, Path):
+        return resources.enter_context(open_scan(source, axes, variable))
+    names = axis_names(axes, source.shape) if axes else usual_axes(source)
+    return array_scan(source, names, Header("npy"), resources)
+
+
+def _array(source: NDArray[Any] | Tensor) -> NDArray[Any]:
+    if isinstance(source, Tensor):
+        return source.to(torch.complex64 if source.is_complex() else torch.float32).numpy(
+            force=True
+        )
+    return np.asarray(source)
+
+
+def _in_kind(image: Image, source: NDArray[Any] | Tensor, pair: bool) -> Any:
+    parts: list[Any] = [each.pixels for each in (image, image.uncertainty) if each]
+    if isinstance(source, Tensor):
+        parts = [torch.from_numpy(part).to(source.device) for part in parts]
+    return tuple(parts) if pair else parts[0]
+
+
+def _suffixes(scan: Path, suffix: str | None) -> list[str]:
+    """For picture, uncertainty and k-space. A format that we cannot write gives NIfTI."""
+    picture = suffix or output_suffix(scan) or ".nii.gz"
+    return [picture, picture, kspace_suffix(scan)]
+
+
+def _into_folders(files: list[Path | None], scan: Path, suffix: str | None) -> list[Path | None]:
+    """An output that is a folder gets a file with the scan's name."""
+    return [
+        file / f"{scan.stem}{ending}" if file and file.is_dir() else file
+        for file, ending in zip(files, _suffixes(scan, suffix), strict=True)
+    ]
+
+
+def _notes(image: Image, file: Path | None) -> list[str]:
+    notes, geometry = list(image.header.notes), image.header.geometry
+    if file and output_suffix(file) in (".nii", ".nii.gz", ".dcm") and not geometry.placed:
+        notes.append(
+            "The geometry is unknown, and the image is marked so: left may be right."
+            + ("" if geometry.spacing else " Give its size with --fov.")
+        )
+    if not geometry.spacing and looks_uncentred(image):
+        notes.append("The object seems to lie in the picture's corners. --recentre moves it back.")
+    if file:
+        model = image.provenance["model"]
+        notes.append(
+            f"Wrote {file}, with {image.provenance['method'] if model == 'none' else model}."
+        )
+    return notes

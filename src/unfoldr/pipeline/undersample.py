@@ -1,0 +1,55 @@
+"""``unfoldr undersample``."""
+
+from collections.abc import Sequence
+from pathlib import Path
+
+from unfoldr import progress
+from unfoldr.errors import about
+from unfoldr.io.outputs import kspace_writer
+from unfoldr.io.scans import open_scan
+from unfoldr.mri.export import Export
+from unfoldr.mri.masks import MaskSpec
+from unfoldr.pipeline.files import SOFTWARE, dotted, for_each_scan, kspace_suffix, staged_outputs
+
+
+def undersample(
+    source: str | Path,
+    output: str | Path,
+    mask: MaskSpec | None = None,
+    *,
+    axes: str | Sequence[str] | None = None,
+    variable: str | None = None,
+    format: str | None = None,
+) -> None:
+    """Write the k-space of a scan, or of each scan in a folder, with only the samples of `mask`.
+
+    Args:
+        source: A file or a folder.
+        output: A ``.npy``, ``.cfl`` or ``.h5`` file; for a folder, a folder.
+        mask: By default every 4th line and 24 centre lines. All of a scan's planes get the same.
+        axes: The names of an array's axes.
+        variable: Which array, group or measurement of the file to read.
+        format: The suffix of a folder's outputs. By default each keeps its own, or gets ``.npy``.
+    """
+    spec = mask or MaskSpec()
+
+    def one(source: Path, output: Path) -> None:
+        write = kspace_writer(output)
+        with (
+            open_scan(source, axes, variable) as scan,
+            staged_outputs([output], [source]) as stages,
+            about(source),
+        ):
+            kept = spec.make(scan.shape, source.name)
+            planes = (plane.samples * kept for plane in progress.track(scan, "Undersampling"))
+            record = {**SOFTWARE, "method": f"undersample: {spec}, seed {spec.seed}"}
+            write(stages[output], Export(scan, planes, record))
+            rate = scan[len(scan) - 1].undersampled(kept).sampling.acceleration
+        progress.note(f"Wrote {output}, with a net acceleration of {rate:.2f}×.")
+
+    if not Path(source).is_dir():
+        return one(Path(source), Path(output))
+    suffix = format and dotted(format)
+    return for_each_scan(
+        Path(source), [Path(output)], lambda scan: [suffix or kspace_suffix(scan)], one
+    )
