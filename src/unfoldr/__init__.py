@@ -8,20 +8,24 @@ from importlib.metadata import version
 from typing import Any
 
 _HOMES = {
+    "Image": "mri.image",
     "KSpace": "mri.kspace",
     "MaskSpec": "mri.masks",
     "Reconstruction": "mri.kspace",
     "Scan": "mri.scan",
     "UnfoldrError": "errors",
     "choose": "pipeline.methods",
+    "info": "pipeline.info",
     "inspect_geometry": "pipeline.geometry",
     "load_model": "tasks.models",
     "measure": "pipeline.sequences",
     "open_scan": "io.scans",
+    "reconstruct": "pipeline.recon",
     "recover": "pipeline.sequences",
     "simulate": "pipeline.simulate",
     "solve_sequence": "pipeline.solve",
     "train": "pipeline.train",
+    "undersample": "pipeline.undersample",
 }
 
 __all__ = list(_HOMES)

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from cyclopts import App, CycloptsError
 
 from unfoldr import __version__, progress
-from unfoldr.cli import geometry, sequences, simulate, train
+from unfoldr.cli import geometry, scans, sequences, simulate, train
 from unfoldr.errors import UnfoldrError
 
 app = App(
@@ -21,6 +21,9 @@ for _order, _command in enumerate(
         simulate.simulate,
         sequences.measure,
         sequences.recover,
+        scans.info,
+        scans.recon,
+        scans.undersample,
         train.train,
     ]
 ):
