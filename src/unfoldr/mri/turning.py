@@ -5,6 +5,8 @@ from dataclasses import dataclass
 import torch
 from torch import Tensor
 
+from unfoldr.core.filters import power
+
 
 def principal_axes(samples: Tensor) -> Tensor:
     """The unitary matrix whose rows turn ``(coil, ky, kx)`` into its principal components.
@@ -54,5 +56,4 @@ def _phase(values: Tensor) -> Tensor:
 
 
 def _unit(vectors: Tensor) -> Tensor:
-    power = (vectors.real.square() + vectors.imag.square()).sum(0)
-    return vectors * power.clamp_min(1e-30).rsqrt()
+    return vectors * power(vectors).sum(0).clamp_min(1e-30).rsqrt()

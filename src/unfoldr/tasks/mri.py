@@ -12,15 +12,18 @@ from numpy.typing import NDArray
 from pydantic import Field, model_validator
 from torch import Tensor, nn
 
+from unfoldr.core.filters import power
 from unfoldr.core.fourier import fft, ifft, resize
 from unfoldr.errors import UnfoldrError, about
 from unfoldr.mri.attention import BranchAttention, ConvolutionAttention, NoAttention
+from unfoldr.mri.kspace import KSpace
 from unfoldr.mri.masks import make_mask
 from unfoldr.mri.network import Domain, Network, Problem, Turn
 from unfoldr.mri.orientation import skips_rows
 from unfoldr.mri.scan import MAX_COILS
 from unfoldr.mri.schemes import Bootstrap, Iterative, Residual, Scheme, Standard
 from unfoldr.mri.unet import UNet
+from unfoldr.mri.variation import varied
 from unfoldr.tasks.family import Family, Job, Recipe
 from unfoldr.tasks.slices import Slice, list_slices, split
 from unfoldr.training.settings import Section
@@ -66,7 +69,9 @@ class DataSettings(Section):
     mask: str | None = None
     accel: float | str = 4.0
     acs: int | None = Field(24, ge=0)
-    pixels: int = Field(8192, ge=0)
+    vary: bool = True
+    """Whether to train on `varied` scans too. Validation takes them as they are."""
+    pixels: int = Field(6144, ge=0)
     """The size of the strip of a slice that a step learns from; 0 for the whole slice."""
     axes: str | None = None
     validation_share: float = Field(0.15, gt=0, lt=1)
@@ -145,24 +150,22 @@ class MriData:
         batch: Batch = ()
         for position in range(index * size, (index + 1) * size):
             order = _shuffled(self.recipe.train.seed, position // count, count)
-            batch += self._example(self.training, int(order[position % count]), rng)
+            source, full = _first_with_signal(self.training, int(order[position % count]))
+            batch += self._example(
+                source, varied(full, rng) if self.recipe.data.vary else full, rng
+            )
         return batch
 
     def validation(self) -> Iterator[Batch]:
         count = len(self.held_out)
         chosen = _shuffled(0, 0, count)[: self.recipe.data.validation_slices]
         for index in chosen.tolist():
-            yield self._example(self.held_out, index, np.random.default_rng(index))
+            yield self._example(
+                *_first_with_signal(self.held_out, index), np.random.default_rng(index)
+            )
 
-    def _example(self, slices: list[Slice], first: int, rng: np.random.Generator) -> Batch:
-        """From the first slice, counting from `first`, that is not empty."""
+    def _example(self, source: Slice, full: KSpace, rng: np.random.Generator) -> Batch:
         data = self.recipe.data
-        for offset in range(len(slices)):
-            source = slices[(first + offset) % len(slices)]
-            if (full := source.read()).mask.any():
-                break
-        else:
-            raise UnfoldrError(f"{source.path} holds only zeros.", "Train on scans with signal.")
         with about(source.path):
             mask = make_mask(data.mask, full.shape, data.accel, data.acs, int(rng.integers(2**31)))
             kspace = full.undersampled(mask)
@@ -177,22 +180,26 @@ class MriData:
         return (*problem, answer)
 
 
+def _first_with_signal(slices: list[Slice], first: int) -> tuple[Slice, KSpace]:
+    for offset in range(len(slices)):
+        source = slices[(first + offset) % len(slices)]
+        if (full := source.read()).mask.any():
+            return source, full
+    raise UnfoldrError(f"{source.path} holds only zeros.", "Train on scans with signal.")
+
+
 def _strip(
     problem: Problem, answer: Tensor, narrow: int, rng: np.random.Generator
 ) -> tuple[Problem, Tensor]:
     """A strip of the picture along the whole phase axis, which keeps all of its aliasing."""
     lines = ifft(torch.stack([problem.samples, problem.guide, answer]), [-1])
     # Strips are drawn by their signal, as those of the background teach little.
-    signal = _power(lines[0]).sum((0, 1)).unfold(0, narrow, 1).sum(1).sqrt().double().numpy()
+    signal = power(lines[0]).sum((0, 1)).unfold(0, narrow, 1).sum(1).sqrt().double().numpy()
     start = int(rng.choice(len(signal), p=signal / signal.sum()))
     samples, guide, answer = fft(lines[..., start : start + narrow], [-1])
     middle = lines.shape[-1] // 2
     free, centre = (m[:, [middle] * narrow] for m in (problem.free, problem.centre))
     return Problem(samples, guide, free, centre), answer
-
-
-def _power(values: Tensor) -> Tensor:
-    return values.real.square() + values.imag.square()
 
 
 def _norm(values: Tensor) -> Tensor:
