@@ -13,7 +13,13 @@ from unfoldr.tasks.recipes import read_recipe
 
 SCHEMES = ("standard", "bootstrap", "residual", "iterative")
 RECIPES = [f"{domain}-{scheme}" for domain in ("image", "kspace") for scheme in SCHEMES]
-SMALL = {"model.width": 4, "model.branches": 2, "data.acs": 8, "data.validation_slices": 2}
+SMALL = {
+    "model.width": 4,
+    "model.iterations": 2,
+    "model.bootstraps": 2,
+    "data.acs": 8,
+    "data.validation_slices": 2,
+}
 
 
 def options(**more):

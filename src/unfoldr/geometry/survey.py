@@ -109,7 +109,7 @@ def count_regions(network: Network, problem: Problem) -> int:
 
 
 def scheme_regions(
-    network: Network, problem: Problem, count: int, keep: float
+    network: Network, problem: Problem, iterations: int, bootstraps: int, keep: float
 ) -> dict[str, tuple[int, NDArray[np.int64]]]:
     """For each scheme around this network's backbone: `count_regions`, and a map of one plane.
 
@@ -119,9 +119,9 @@ def scheme_regions(
     backbone, plain = network.scheme.backbone, NoAttention(1.0)
     schemes = {
         "standard": Standard(backbone, plain),
-        "bootstrap": Bootstrap(backbone, plain, count, keep),
+        "bootstrap": Bootstrap(backbone, plain, bootstraps, keep),
         "residual": Residual(backbone, plain),
-        "iterative": Iterative(backbone, plain, count),
+        "iterative": Iterative(backbone, plain, iterations),
     }
     variant, results, reach = copy.deepcopy(network), {}, 0.0
     for name, scheme in schemes.items():

@@ -81,7 +81,8 @@ def inspect_geometry(
         }
         draw_frames(frames, small, torch.linspace(-1, 1, 8).double())
         progress.note("Counting regions")
-        schemes = survey.scheme_regions(network, problem, recipe.model.branches, recipe.model.keep)
+        settings = recipe.model.iterations, recipe.model.bootstraps, recipe.model.keep
+        schemes = survey.scheme_regions(network, problem, *settings)
         maps = {name: labels for name, (_, labels) in schemes.items()}
         draw_regions(regions, {"two layers of two neurons": two_layer_map()} | maps)
         progress.note("Checking the frozen map in float64")

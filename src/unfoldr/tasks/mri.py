@@ -1,5 +1,6 @@
 """The MRI paper's networks as a family: their recipe, batches and loss."""
 
+import math
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from functools import lru_cache
@@ -28,6 +29,7 @@ from unfoldr.tasks.family import Family, Job, Recipe
 from unfoldr.tasks.slices import Slice, list_slices, split
 from unfoldr.training.settings import Section
 from unfoldr.training.task import Batch, Task
+from unfoldr.training.team import Team
 
 Coils = Annotated[int, Field(ge=1, le=MAX_COILS)]
 
@@ -43,8 +45,10 @@ class ModelSettings(Section):
     domain: Domain = "image"
     width: int = Field(32, ge=1)
     stages: int = Field(2, ge=1, le=7)
-    branches: int = Field(4, ge=2, le=64)
-    """N, for the bootstrap and iterative schemes."""
+    iterations: int = Field(4, ge=2, le=64)
+    """N of the iterative scheme."""
+    bootstraps: int = Field(4, ge=2, le=64)
+    """N of the bootstrap scheme."""
     keep: float = Field(0.92, gt=0, le=1)
     """The share of the samples outside the calibration region that a bootstrap mask keeps."""
     attention: Literal["paper", "branches", "none"] = "paper"
@@ -73,6 +77,8 @@ class DataSettings(Section):
     """Whether to train on `varied` scans too. Validation takes them as they are."""
     pixels: int = Field(6144, ge=0)
     """The size of the strip of a slice that a step learns from; 0 for the whole slice."""
+    epochs: int | None = Field(None, ge=1)
+    """Passes over the training slices. It sets the steps, unless those are given."""
     axes: str | None = None
     validation_share: float = Field(0.15, gt=0, lt=1)
     validation_slices: int = Field(16, ge=1)
@@ -89,7 +95,8 @@ def make_scheme(backbone: nn.Module, channels: int, settings: ModelSettings) -> 
     """Wrap any `backbone` of that many real `channels` in the scheme that `settings` name."""
     if settings.scheme == "standard":
         return Standard(backbone, NoAttention(1.0))
-    count = 2 if settings.scheme == "residual" else settings.branches
+    counts = {"residual": 2, "iterative": settings.iterations, "bootstrap": settings.bootstraps}
+    count = counts[settings.scheme]
     start = 1.0 if settings.scheme == "residual" else 1 / count
     attention: nn.Module
     if settings.attention == "none":
@@ -215,9 +222,14 @@ def prepare(recipe: MriRecipe, paths: Sequence[Path]) -> Job:
     slices = list_slices(paths, recipe.data.axes)
     counts = [item.coils for item in slices]
     coils = recipe.model.coils or (min(counts), max(counts))
-    recipe = recipe.model_copy(update={"model": recipe.model.model_copy(update={"coils": coils})})
+    training, held_out = split(slices, recipe.data.validation_share)
+    model, train = recipe.model.model_copy(update={"coils": coils}), recipe.train
+    if recipe.data.epochs and "steps" not in train.model_fields_set:
+        steps = recipe.data.epochs * len(training) / (train.batch * Team.current().size)
+        train = train.model_copy(update={"steps": math.ceil(steps)})
+    recipe = recipe.model_copy(update={"model": model, "train": train})
     network = build(recipe)
-    data = MriData(recipe, network, *split(slices, recipe.data.validation_share))
+    data = MriData(recipe, network, training, held_out)
     return Job(recipe, MriTask(network, recipe.loss == "relative"), data)
 
 
