@@ -20,7 +20,11 @@ def l1_l1(u: Tensor, sparsity: Tensor | float, closeness: Tensor | float, guess:
     if u.is_complex():
         real = l1_l1(u.real, sparsity, closeness, guess.real)
         return torch.complex(real, l1_l1(u.imag, sparsity, closeness, guess.imag))
-    return _TwoClamps.apply(u, sparsity + closeness, sparsity - closeness, guess)
+    total, difference = (
+        torch.as_tensor(value, dtype=u.dtype, device=u.device)
+        for value in (sparsity + closeness, sparsity - closeness)
+    )
+    return _TwoClamps.apply(u, total, difference, guess)
 
 
 class _TwoClamps(torch.autograd.Function):
@@ -33,7 +37,7 @@ class _TwoClamps(torch.autograd.Function):
     @staticmethod
     def forward(ctx: Any, u: Tensor, total: Tensor, difference: Tensor, v: Tensor) -> Tensor:
         side = v.sign()
-        shifted = u - side * difference
+        shifted = torch.addcmul(u, side, difference, value=-1)
         inner = shifted.clamp(v.clamp(max=0), v.clamp(min=0))
         outer = inner.clamp(u - total, u + total)
         ctx.save_for_backward(side, shifted, inner, outer)

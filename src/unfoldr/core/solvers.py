@@ -8,7 +8,7 @@ from unfoldr.core.operators import LinearOperator, largest_eigenvalue
 from unfoldr.core.prox import l1_l1
 
 Proximal = Callable[[Tensor, Tensor | float], Tensor]
-"""``(u, step)`` to the proximal map of ``step · g`` at u, such as ``soft_threshold(u, step · λ)``."""
+"""``(u, step)`` to the map of ``step · g`` at u, such as ``soft_threshold(u, step · λ)``."""
 
 _MARGIN = 1.02  # The power method falls a little short of the eigenvalue.
 

@@ -1,0 +1,38 @@
+"""``unfoldr measure`` and ``unfoldr recover``."""
+
+from pathlib import Path
+from typing import Annotated
+
+from cyclopts import Parameter
+
+import unfoldr
+
+
+def measure(
+    signals: Path, /, *, output: Annotated[Path, Parameter(alias="-o")], model: str = "video"
+) -> None:
+    """Take compressive measurements of a video.
+
+    Args:
+        signals: A video file, or a .npy of (time, y, x) or (sequence, time, y, x) in 0..1.
+        output: The .npz file of measurements.
+        model: Whose sensing to apply: video, digits, a run folder or a .safetensors file.
+    """
+    unfoldr.measure(signals, output, model=model)
+
+
+def recover(
+    measurements: Path,
+    /,
+    *,
+    output: Annotated[Path, Parameter(alias="-o")],
+    model: str | None = None,
+) -> None:
+    """Recover a video from its measurements.
+
+    Args:
+        measurements: A .npz from `unfoldr measure`, or a bare .npy from your own hardware.
+        output: A .npy, .mp4, .mov, .webm or .gif file, or a lossless .mkv or .avi.
+        model: The model that measured. A .npz made with a shipped model needs none.
+    """
+    unfoldr.recover(measurements, output, model=model)

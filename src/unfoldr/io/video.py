@@ -1,0 +1,129 @@
+"""Video files, read and written a frame at a time through PyAV."""
+
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+from fractions import Fraction
+from pathlib import Path
+from typing import Any
+
+import av
+import numpy as np
+from av.container import InputContainer
+from numpy.typing import NDArray
+
+from unfoldr.errors import UnfoldrError
+from unfoldr.io.reading import cut_off
+
+Frame = NDArray[np.uint8]
+
+SUFFIXES = (
+    *(".mp4", ".m4v", ".mov", ".mkv", ".webm", ".avi", ".gif", ".y4m"),
+    *(".mpg", ".mpeg", ".ts", ".mts", ".wmv", ".flv", ".ogv", ".3gp"),
+)
+USUAL_RATE = Fraction(25)
+
+_H264 = ("libx264", {"crf": "14", "preset": "veryfast"})
+ENCODERS = {
+    ".mp4": _H264,
+    ".mov": _H264,
+    ".webm": ("libvpx-vp9", {"crf": "16", "b": "0", "cpu-used": "5"}),
+    ".mkv": ("ffv1", {}),
+    ".avi": ("ffv1", {}),
+    ".gif": ("gif", {}),
+}
+_TINT = 3  # Levels by which the channels of a grey frame can differ after conversion from YUV.
+
+
+@dataclass(frozen=True)
+class Video:
+    """What one pass over a file shows. Its shape is ``(time, y, x)``, and a last 3 for colour."""
+
+    shape: tuple[int, ...]
+    rate: Fraction
+
+
+def survey(path: Path) -> Video:
+    """Decode the whole file once, because headers can lack the length and never tell of grey."""
+    count, colour = 0, False
+    for frame in read_frames(path, colour=True):
+        count += 1
+        colour = colour or np.abs(np.diff(frame.astype(np.int16))).max() > _TINT
+    with _opened(path) as container:
+        stream = container.streams.video[0]
+        rate = stream.guessed_rate or stream.average_rate or USUAL_RATE
+    return Video((count, *frame.shape[: 2 + colour]), Fraction(rate))
+
+
+def read_frames(path: Path, *, colour: bool = False) -> Iterator[Frame]:
+    """Yield upright 8-bit frames: grey ``(y, x)``, or RGB ``(y, x, 3)``.
+
+    A file that ends early raises an error after its last frame.
+    """
+    with _opened(path) as container:
+        stream, size, reached, read = container.streams.video[0], None, 0.0, 0
+        for packet in container.demux():
+            if packet.dts is not None or packet.pts is not None:
+                end = max(packet.pts or 0, packet.dts or 0) + (packet.duration or 0)
+                reached = max(reached, float(end * packet.time_base))
+            if packet.stream is not stream:
+                continue
+            read = max(read, (packet.pos or 0) + packet.size)
+            if packet.is_corrupt:
+                raise cut_off("it ends inside a frame")
+            for frame in stream.decode(packet):
+                size = size or (frame.width, frame.height)
+                pixels: Any = frame.reformat(*size, "rgb24" if colour else "gray").to_ndarray()
+                yield np.rot90(pixels, round(frame.rotation / 90))
+        if size is None:
+            raise cut_off("it holds no whole frame")
+        if container.format.name == "yuv4mpegpipe" and read < container.size:
+            raise cut_off("it ends inside a frame")  # FFmpeg passes over that in a raw file.
+        promised = _promised_seconds(container)
+        if reached < promised - 1.5 / float(stream.average_rate or USUAL_RATE):
+            raise cut_off(f"it ends after {reached:.2f} s of {promised:.2f} s")
+
+
+def write_video(path: Path, frames: Iterable[Frame], rate: Fraction = USUAL_RATE) -> None:
+    """Write grey or RGB frames in the format of the suffix. MKV and AVI lose nothing."""
+    codec, options = ENCODERS[path.suffix.lower()]
+    with av.open(str(path.absolute()), "w") as container:
+        stream: Any = container.add_stream(codec, rate.limit_denominator(1001), dict(options))
+        for number, pixels in enumerate(frames):
+            if number == 0:
+                stream.height, stream.width = pixels.shape[:2]
+                stream.pix_fmt = _pixel_format(codec, pixels.shape)
+            layout = "rgb24" if pixels.ndim == 3 else "gray"
+            frame = av.VideoFrame.from_ndarray(np.ascontiguousarray(pixels), layout)
+            container.mux(stream.encode(frame))
+        container.mux(stream.encode())
+
+
+def _pixel_format(codec: str, shape: tuple[int, ...]) -> str:
+    if codec in ("ffv1", "gif"):
+        return "gray" if len(shape) == 2 else {"ffv1": "bgr0", "gif": "rgb8"}[codec]
+    return "yuv444p" if shape[0] % 2 or shape[1] % 2 else "yuv420p"  # 4:2:0 needs even sizes.
+
+
+def _promised_seconds(container: InputContainer) -> float:
+    """The length that the header states, or 0 for formats where it is only estimated."""
+    stream, kind = container.streams.video[0], container.format.name.split(",")[0]
+    if kind == "avi":  # FFmpeg shortens the duration of a cut AVI file, but not its frame count.
+        return float(stream.frames * (stream.time_base or 0))
+    return (container.duration or 0) / av.time_base if kind in ("mov", "matroska", "flv") else 0.0
+
+
+@contextmanager
+def _opened(path: Path) -> Iterator[InputContainer]:
+    try:
+        with av.open(str(path.absolute()), metadata_errors="replace") as container:
+            if not container.streams.video:
+                raise UnfoldrError("The file holds no video.", "Give a video or a .npy array.")
+            yield container
+    except (FileNotFoundError, PermissionError):
+        raise
+    except av.FFmpegError as error:
+        raise UnfoldrError(
+            f"The file is cut off, damaged or not a video ({error.strerror}).",
+            "Copy or export it again.",
+        ) from error

@@ -1,0 +1,1 @@
+"""Recovering sequences: dictionaries, solvers and the networks that unfold them."""

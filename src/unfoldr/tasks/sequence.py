@@ -1,0 +1,143 @@
+"""The family of sequence models: how they are built, and what they minimise."""
+
+import math
+from collections.abc import Sequence
+from pathlib import Path
+
+import torch
+from torch import Tensor
+
+from unfoldr.errors import UnfoldrError, about
+from unfoldr.io.signals import open_real, read_span
+from unfoldr.sequence.blocks import cycling_dct, to_blocks
+from unfoldr.sequence.dictionaries import dct, pixels_and_dct
+from unfoldr.sequence.model import SequenceModel
+from unfoldr.sequence.motion import CELL
+from unfoldr.sequence.stacked import CELLS, StackedRNN
+from unfoldr.sequence.unfolded import L1L1RNN, Changes, Lista, SistaRNN
+from unfoldr.sequence.video import VideoRNN
+from unfoldr.tasks.family import Family, Job
+from unfoldr.tasks.recipes import parse_recipe
+from unfoldr.tasks.sequence_data import SequenceData, read_material
+from unfoldr.tasks.sequence_recipe import MOST_PIXELS, SequenceRecipe
+from unfoldr.training.task import Task
+
+_PHASES = 8
+_GOOD_ENOUGH = 1e-4  # The mean squared error below which a crop of video counts for less.
+
+
+class SequenceTask(Task):
+    """The paper's loss ``Σ_t ‖s_t − ŝ_t‖²``, for each sequence of blocks.
+
+    The video network minimises the logarithm of each crop's error instead. That follows PSNR,
+    where the plain sum would heed only the hardest crops.
+    """
+
+    model: SequenceModel
+
+    def __init__(self, model: SequenceModel, recipe: SequenceRecipe) -> None:
+        super().__init__()
+        self.model, self.block, self.noise = model, recipe.block, recipe.sensing.noise
+
+    def forward(self, frames: Tensor) -> Tensor:
+        signals = to_blocks(frames, self.block)
+        measurements = self.model.measure(signals)
+        if self.noise:
+            measurements = measurements + self.noise * torch.randn_like(measurements)
+        errors = (self.model(measurements)[0] - signals).square()
+        if isinstance(self.model, VideoRNN):
+            return (errors.flatten(1).mean(1) + _GOOD_ENOUGH).log().mean()
+        return errors.sum((1, -1)).mean()
+
+
+def build(recipe: SequenceRecipe, sensing: Tensor | None = None) -> SequenceModel:
+    """The untrained network, around the given matrix or the recipe's own start."""
+    block, model, video = recipe.block, recipe.model, recipe.video
+    if video.use is True:
+        if sensing is None:
+            sensing = cycling_dct(block, recipe.measured, recipe.sensing.phases or _PHASES)
+        return VideoRNN(sensing, block, video.layers, video.atoms, video.width, video.motion)
+    if sensing is None:
+        sensing = torch.nn.init.orthogonal_(torch.empty(recipe.measured, math.prod(block)))
+    if model.kind in CELLS:
+        return StackedRNN(sensing, model.kind, model.width, model.layers)
+    dictionary = dct(block, 2) if model.dictionary == "overcomplete-dct" else pixels_and_dct(block)
+    if model.kind == "l1l1-rnn":
+        changes = Changes(model.per_layer, model.summed, model.whitened, model.contractive)
+        return L1L1RNN(sensing, dictionary, model.layers, changes)
+    return (Lista if model.kind == "lista" else SistaRNN)(sensing, dictionary, model.layers)
+
+
+def prepare(asked: SequenceRecipe, paths: Sequence[Path]) -> Job:
+    """Read the data and the user's matrix, and settle what the recipe left to them."""
+    matrix = _read_matrix(Path(asked.sensing.matrix)) if asked.sensing.matrix else None
+    material = read_material(paths, asked.data.prefer)
+    recipe = _settled(asked, material.size, matrix)
+    model = build(recipe, matrix)
+    model.sensing.requires_grad_(not recipe.sensing.frozen)
+    side = recipe.video.crop if recipe.video.use else 1
+    rows, columns = (
+        max(1, min(side, size) // block)
+        for size, block in zip(material.size, recipe.block, strict=True)
+    )
+    crop = (rows * recipe.block[0], columns * recipe.block[1])
+    training, held_out = material.draws(recipe.data.frames, crop, recipe.data.augment)
+    # A batch counts sequences of blocks, so that a step costs about the same whatever the crop.
+    data = SequenceData(training, held_out, -(-recipe.train.batch // (rows * columns)))
+    return Job(recipe, SequenceTask(model, recipe), data)
+
+
+def _settled(asked: SequenceRecipe, size: tuple[int, int], matrix: Tensor | None) -> SequenceRecipe:
+    block = asked.sensing.block or _fitting_block(size, matrix)
+    if block[0] > size[0] or block[1] > size[1]:
+        raise UnfoldrError(
+            f"The frames are {size[0]}×{size[1]}, smaller than a block of {block[0]}×{block[1]}.",
+            "Give larger frames, or a smaller sensing.block or matrix.",
+        )
+    video = asked.video.use
+    if video == "auto":
+        fits = size != block and not any(side % CELL for side in block)
+        video = fits and (matrix is None or len(matrix) > 1)
+    sensing = {"block": block, "phases": asked.sensing.phases or (_PHASES if video else 1)}
+    if matrix is not None:
+        phases, measured, pixels = matrix.shape
+        if pixels != math.prod(block):
+            raise UnfoldrError(
+                f"The matrix has {pixels} columns, and a block has {math.prod(block)} pixels.",
+                "Give A as (m, n), and its block's shape as in --set 'sensing.block=[8, 32]'.",
+            )
+        sensing |= {"phases": phases, "rate": measured / pixels}
+    if asked.sensing.frozen is None:
+        sensing["frozen"] = video or matrix is not None
+    fields = asked.model_dump()
+    fields["sensing"] |= sensing
+    fields["video"]["use"] = video
+    recipe = parse_recipe(fields)
+    assert isinstance(recipe, SequenceRecipe)
+    return recipe
+
+
+def _fitting_block(size: tuple[int, int], matrix: Tensor | None) -> tuple[int, int]:
+    if matrix is None:
+        return min(size[0], 16), min(size[1], 16)
+    side = math.isqrt(matrix.shape[-1])
+    return size if math.prod(size) == matrix.shape[-1] else (side, side)
+
+
+def _read_matrix(path: Path) -> Tensor:
+    """The user's A as ``(phases, m, n)``."""
+    with about(path):
+        array = open_real(path)
+        shape = array.shape
+        if len(shape) not in (2, 3) or not 0 < shape[-2] <= shape[-1] <= MOST_PIXELS:
+            raise UnfoldrError(
+                f"The matrix has shape {shape}.",
+                f"Give A as (m, n): a row for each measurement, with m ≤ n ≤ {MOST_PIXELS}.",
+            )
+        matrix = read_span(array, (slice(None), slice(None)), batched=False)
+        if not matrix.any():
+            raise UnfoldrError("The matrix is all zeros.", "Give the A that your hardware applies.")
+    return matrix.reshape(-1, *shape[-2:])
+
+
+FAMILY = Family(SequenceRecipe, build, prepare)
