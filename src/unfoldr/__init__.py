@@ -15,6 +15,8 @@ _HOMES = {
     "Scan": "mri.scan",
     "UnfoldrError": "errors",
     "choose": "pipeline.methods",
+    "demo": "pipeline.demo",
+    "evaluate": "pipeline.evaluate",
     "info": "pipeline.info",
     "inspect_geometry": "pipeline.geometry",
     "load_model": "tasks.models",

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from cyclopts import App, CycloptsError
 
 from unfoldr import __version__, progress
-from unfoldr.cli import geometry, scans, sequences, simulate, train
+from unfoldr.cli import evaluate, geometry, scans, sequences, simulate, train
 from unfoldr.errors import UnfoldrError
 
 app = App(
@@ -24,6 +24,8 @@ for _order, _command in enumerate(
         scans.info,
         scans.recon,
         scans.undersample,
+        evaluate.eval,
+        evaluate.demo,
         train.train,
     ]
 ):
