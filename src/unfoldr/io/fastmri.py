@@ -23,7 +23,7 @@ from unfoldr.mri.geometry import Geometry
 from unfoldr.mri.image import Image
 from unfoldr.mri.kspace import KSpace, root_sum_of_squares
 from unfoldr.mri.sampling import Box, Sampling, box_shape
-from unfoldr.mri.scan import Header, Position, Scan
+from unfoldr.mri.scan import Header, Position, Scan, sampling_within
 
 _TARGETS = ("reconstruction_rss", "reconstruction_esc")
 
@@ -60,9 +60,8 @@ def read(path: Path, choices: Choices, resources: ExitStack) -> Scan | None:
 
     def plane(position: Position) -> KSpace:
         kspace = scan.read(position)
-        rows, columns = kspace.sampling.extent
-        rows = slice(max(rows.start, lines.start), min(rows.stop, lines.stop))
-        return replace(kspace, sampling=replace(kspace.sampling, extent=(rows, columns)))
+        declared = lines, slice(0, scan.shape[1])
+        return replace(kspace, sampling=sampling_within(kspace.mask, declared))
 
     header = replace(header, geometry=_geometry(xml))
     return replace(scan, header=header, read=plane, crop=_crop(file, xml, scan.shape))

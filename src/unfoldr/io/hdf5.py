@@ -6,14 +6,24 @@ from pathlib import Path
 import h5py
 
 from unfoldr.errors import UnfoldrError
+from unfoldr.io.hdf5_rehearsal import readable
 
 _BEST_COMPRESSION = 2000
 _SMALL = 2**24
 
 
 def open_hdf5(path: Path, resources: ExitStack) -> h5py.File:
-    """Open read-only and without a lock, which a read-only or network disk may not give."""
-    return resources.enter_context(h5py.File(path, "r", locking=False))
+    if not readable(path):
+        raise UnfoldrError(
+            "The file is damaged: the HDF5 library cannot read its structure.",
+            "Copy or export it again.",
+        )
+    try:
+        return resources.enter_context(h5py.File(path, "r"))
+    except BlockingIOError as error:
+        raise UnfoldrError(
+            "Another program has the file open for writing.", "Close it there first."
+        ) from error
 
 
 def check_stored(dataset: h5py.Dataset) -> None:

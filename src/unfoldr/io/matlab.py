@@ -12,6 +12,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from unfoldr.errors import UnfoldrError
+from unfoldr.io import matlab5
 from unfoldr.io.hdf5 import check_stored, open_hdf5
 from unfoldr.io.reading import Choices, choose
 from unfoldr.mri.arrays import Stored, array_scan, axis_names
@@ -44,7 +45,7 @@ class _Variable:
 def read(path: Path, choices: Choices, resources: ExitStack) -> Scan:
     with path.open("rb") as file:
         hdf5 = file.read(128)[124:] in _VERSION_7_3
-    arrays = _version_7_3(path, resources) if hdf5 else _version_5(path)
+    arrays = _version_7_3(path, resources) if hdf5 else matlab5.load(path)
     matrices = {
         name: array
         for name, array in arrays.items()
@@ -61,13 +62,6 @@ def read(path: Path, choices: Choices, resources: ExitStack) -> Scan:
     notes = [] if choices.axes else [f"Its axes are read as {','.join(filter(None, names))}."]
     notes += [] if mask is None else ["Samples where the variable 'mask' is 0 are left out."]
     return array_scan(array, names, Header("matlab", notes=tuple(notes)), resources, mask)
-
-
-def _version_5(path: Path) -> Mapping[str, Stored]:
-    """The format has no random access, and no variable over 2 GB."""
-    from unfoldr.io.matlab5 import load
-
-    return load(path)
 
 
 def _version_7_3(path: Path, resources: ExitStack) -> Mapping[str, Stored]:

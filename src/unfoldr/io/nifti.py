@@ -28,12 +28,13 @@ def write_image(path: Path, image: Image) -> None:
         volume = Nifti1Image(voxels, _LPS_TO_RAS @ affine).slicer[:, ::-1]
         if "z" in image.axes:
             volume = as_closest_canonical(volume)
+        axes = volume.affine[:3, :3] / np.linalg.norm(volume.affine[:3, :3], axis=0)
+        sheared = not np.allclose(axes.T @ axes, np.eye(3), atol=1e-3)  # No qform holds that.
+        volume.header.set_qform(volume.affine, "unknown" if sheared else "scanner")
+        volume.header.set_sform(volume.affine, "scanner")
     else:
-        volume = Nifti1Image(voxels, affine)
-    axes = volume.affine[:3, :3] / np.linalg.norm(volume.affine[:3, :3], axis=0)
-    sheared = not np.allclose(axes.T @ axes, np.eye(3), atol=1e-3)  # A qform cannot hold that.
-    volume.set_qform(volume.affine, "scanner" if placed and not sheared else "unknown")
-    volume.header.set_sform(volume.affine, "scanner" if placed else "unknown")
+        volume = Nifti1Image(voxels, None)
+        volume.header["pixdim"][1:4] = affine.diagonal()[:3]
     volume.header.set_xyzt_units("mm" if image.header.geometry.spacing else "unknown")
     record = image.record()
     mark = [] if placed else ["geometry unknown"]

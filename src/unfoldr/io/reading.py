@@ -5,6 +5,8 @@ from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 
+import numpy as np
+
 from unfoldr.errors import UnfoldrError
 
 
@@ -45,7 +47,8 @@ def choose(options: Sequence[str], choice: str | None, what: str) -> str:
 def parsing() -> Iterator[None]:
     """Blame the file for whatever a library raises on reading it: they have no common error."""
     try:
-        yield
+        with np.errstate(all="ignore"):  # Samples that are not finite get an error of their own.
+            yield
     except (UnfoldrError, PermissionError):
         raise
     except Exception as error:

@@ -110,15 +110,14 @@ def _lines(heads: NDArray[Any], addresses: NDArray[np.int64], protocol: Protocol
     dwell = _setting(protocol, "MeasYaps.sRXSPEC.alDwellTime.0", 0) / 1000
     lines["dwell"] = np.where(noise, 7680 / lines["samples"], dwell)
     place = heads["SliceData"]
-    with np.errstate(all="ignore"):  # Assembly drops a geometry that is not finite.
-        for at, axis in enumerate(("Sag", "Cor", "Tra")):
-            table = float(_setting(protocol, f"MeasYaps.lScanRegionPos{axis}", 0))
-            lines["position"][:, at] = place["SlicePos"][axis] + table
-        # The quaternion has its scalar first, and turns (phase, readout, slice) into LPS.
-        phase, readout, normal = quaternion_to_directions(np.roll(place["Quaternion"].T, -1, 0))
-        three_d = bool(lines["kz"][having(lines, Role.IMAGE)].any())
-        gradients = np.array([readout, phase, normal]).transpose(2, 0, 1)
-        lines["directions"] = picture_directions(gradients, three_d)
+    for at, axis in enumerate(("Sag", "Cor", "Tra")):
+        table = float(_setting(protocol, f"MeasYaps.lScanRegionPos{axis}", 0))
+        lines["position"][:, at] = place["SlicePos"][axis] + table
+    # The quaternion has its scalar first, and turns (phase, readout, slice) into LPS.
+    phase, readout, normal = quaternion_to_directions(np.roll(place["Quaternion"].T, -1, 0))
+    three_d = bool(lines["kz"][having(lines, Role.IMAGE)].any())
+    gradients = np.array([readout, phase, normal]).transpose(2, 0, 1)
+    lines["directions"] = picture_directions(gradients, three_d)
     return lines
 
 

@@ -13,6 +13,7 @@ from unfoldr.errors import UnfoldrError
 from unfoldr.mri.kspace import KSpace
 from unfoldr.mri.lines import Encoding, Fetch, Lines
 from unfoldr.mri.sampling import Sampling
+from unfoldr.mri.scan import sampling_within
 from unfoldr.mri.volumes import Transposer
 
 Encodings = tuple[Encoding, Encoding, Encoding]
@@ -105,15 +106,14 @@ class Gridder:
         total = np.zeros((self.coils, height, width), np.complex64)
         counts = np.zeros((height, width), np.float32)
         placements = zip(rows, lines["reversed"], *_spans(lines, width), strict=True)
-        with np.errstate(all="ignore"):  # KSpace.of names samples that are not finite.
-            for samples, (row, backward, start, stop, shift) in zip(
-                self.fetch(lines), placements, strict=True
-            ):
-                forward = samples[:, ::-1] if backward else samples
-                total[:, row, start:stop] += forward[:, start - shift : stop - shift]
-                counts[row, start:stop] += 1
-            if counts.max() > 1:
-                total /= np.maximum(counts, 1)
+        for samples, (row, backward, start, stop, shift) in zip(
+            self.fetch(lines), placements, strict=True
+        ):
+            forward = samples[:, ::-1] if backward else samples
+            total[:, row, start:stop] += forward[:, start - shift : stop - shift]
+            counts[row, start:stop] += 1
+        if counts.max() > 1:
+            total /= np.maximum(counts, 1)
         return torch.from_numpy(total), torch.from_numpy(counts)
 
     def _narrowed(self, samples: Tensor, counts: Tensor) -> tuple[Tensor, Tensor]:
@@ -129,8 +129,8 @@ class Gridder:
         axes = self.encodings[1], second
         shape = [axis.grid for axis in axes]
         mask = counts > 0
-        found = Sampling.of(mask).extent
-        rows, columns = map(_extent, found, (mask.any(1), mask.any(0)), axes)
+        declared = _declared(mask.any(1), axes[0]), _declared(mask.any(0), axes[1])
+        rows, columns = map(_regridded, sampling_within(mask, declared).extent, axes)
         sampling = Sampling(resize(mask, shape), (rows, columns))
         noise = None
         if self.noise is not None and mask.any():
@@ -147,20 +147,22 @@ def _spans(lines: Lines, width: int) -> tuple[Lines, Lines, Lines]:
     return start, stop, np.where(start < stop, shift, start)
 
 
-def _extent(found: slice, measured: Tensor, axis: Encoding) -> slice:
-    """An extent in the encoded matrix, narrowed to the header's limits and moved to the grid."""
-    start, stop = found.start, found.stop
-    if axis.limits and len(lines := np.flatnonzero(measured.numpy())):
-        step = np.diff(lines).max(initial=1)
-        first = min(axis.index(axis.limits[0]), lines[0])
-        last = max(axis.index(axis.limits[1]), lines[-1])
-        # A margin narrower than the pattern's step is only the pattern's last gap.
-        start = max(start, first) if first >= step else start
-        stop = min(stop, last + 1) if axis.encoded - last > step else stop
-    start, stop = np.clip(
-        np.array([start, stop]) + axis.grid // 2 - axis.encoded // 2, 0, axis.grid
+def _declared(measured: Tensor, axis: Encoding) -> slice:
+    """The header's limits in the encoded matrix."""
+    if not axis.limits or not len(lines := np.flatnonzero(measured.numpy())):
+        return slice(0, axis.encoded)
+    start = min(axis.index(axis.limits[0]), int(lines[0]))
+    stop = max(axis.index(axis.limits[1]), int(lines[-1])) + 1
+    # A margin narrower than the pattern's step is only the pattern's last gap.
+    step = np.diff(lines).max(initial=1)
+    return slice(
+        start if start >= step else 0, stop if axis.encoded - stop >= step else axis.encoded
     )
-    return slice(int(start), int(stop))
+
+
+def _regridded(span: slice, axis: Encoding) -> slice:
+    shift = axis.grid // 2 - axis.encoded // 2
+    return slice(*np.clip([span.start + shift, span.stop + shift], 0, axis.grid).tolist())
 
 
 def _count(indices: Lines, axis: Encoding) -> int:

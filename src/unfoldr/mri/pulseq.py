@@ -19,8 +19,7 @@ def encodings_from_lines(image: Lines, fetch: Fetch, claimed: Encodings | None) 
     volumes = list(grouped(image, *COUNTERS).values())
     lines = image[volumes[len(volumes) // 2]]
     lines = lines[:: len(lines) // _MOST_PROBED + 1]
-    with np.errstate(all="ignore"):
-        peaks = np.array([np.abs(samples).sum(0, dtype=float).max() for samples in fetch(lines)])
+    peaks = np.array([np.abs(samples).sum(0, dtype=float).max() for samples in fetch(lines)])
     if len(peaks) > 8 and np.median(peaks) > 0.6 * peaks.max() > 0:
         raise unsupported("non-Cartesian (radial or spiral: every line crosses the centre)")
     strongest = lines[peaks.argmax()]
@@ -39,7 +38,8 @@ def _phase_axis(counters: Lines, strongest: int, width: int) -> Encoding:
     # The last lines may be missing only because they fall between an undersampled scan's steps.
     likely = (width, width // 2, size + size % 2)
     size = next((guess for guess in likely if size <= guess < size + step), size)
-    if abs(strongest - size // 2) <= 2 + size / 16:
+    # An echo may peak off the centre, so a square matrix needs more proof of partial Fourier.
+    if abs(strongest - size // 2) <= (size / 8 if size in likely[:2] else 2 + size / 32):
         return Encoding(size, size, centre=size // 2)
     size = 2 * max(strongest, size - strongest)  # Partial Fourier.
     return Encoding(size, size, centre=strongest)

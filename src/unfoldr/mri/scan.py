@@ -10,7 +10,7 @@ from torch import Tensor
 from unfoldr.errors import UnfoldrError, about
 from unfoldr.mri.geometry import Geometry
 from unfoldr.mri.kspace import KSpace
-from unfoldr.mri.sampling import Box, box_shape
+from unfoldr.mri.sampling import Box, Sampling, box_shape
 
 Position = Mapping[str, int]
 """An index along each leading axis of a scan."""
@@ -117,6 +117,13 @@ class Scan:
         """The final form of a plane's ``(..., y, x)`` picture: cropped, in the file's own order."""
         rows, columns = map(self.order.index, self.plane_axes)
         return self.cropped(picture) if rows < columns else self.cropped(picture).mT
+
+
+def sampling_within(mask: Tensor, declared: Box) -> Sampling:
+    """The sampling of a mask, where a header has `declared` all outside a box to be padding."""
+    found = zip(declared, Sampling.of(mask[declared]).extent, strict=True)
+    rows, columns = (slice(box.start + at.start, box.start + at.stop) for box, at in found)
+    return Sampling(mask, (rows, columns))
 
 
 def check_size(coils: int, shape: tuple[int, ...], planes: int = 1) -> None:

@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 from torch import Tensor
 
 from unfoldr import progress
-from unfoldr.errors import about
+from unfoldr.errors import UnfoldrError, about
 from unfoldr.mri.arrays import SERIES_AXES
 from unfoldr.mri.espirit import combination_maps
 from unfoldr.mri.export import Export
@@ -54,6 +54,11 @@ def make_image(
                     context.enter_context(about(scan.label(index)))
                 result = method(kspace)
                 picture = combine(index, result) if phase else result.magnitude()
+                if not picture.isfinite().all():
+                    raise UnfoldrError(
+                        "The picture overflows single precision.",
+                        "Scale the samples down, or if the file is damaged export it again.",
+                    )
             pixels[index] = scan.cropped(picture).numpy(force=True)
             if uncertainty and result.uncertainty is not None:
                 errors[index] = scan.cropped(result.uncertainty).numpy(force=True)
