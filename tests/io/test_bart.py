@@ -58,4 +58,5 @@ def test_a_lone_short_or_foreign_file_is_named(rejected, tmp_path):
 
 def test_the_other_file_of_an_input_is_not_overwritten(refused, tmp_path):
     source = write(tmp_path / "k", KSPACE.T[:, :, None])
-    assert "also an input" in refused("recon", tmp_path / "k.hdr", "-o", source)
+    for name in ("k.hdr", "k"):
+        assert "also an input" in refused("recon", tmp_path / name, "-o", source)

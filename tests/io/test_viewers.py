@@ -71,6 +71,14 @@ def marker_in(path):
     return (volume.affine @ [*index, 1])[:3] * [-1, -1, 1]
 
 
+def converted(series):
+    if not shutil.which("dcm2niix"):
+        pytest.skip("needs Debian's dcm2niix")
+    command = ["dcm2niix", "-f", "theirs", "-o", series.parent, series]
+    subprocess.run(command, check=True, capture_output=True)
+    return nibabel.load(series.parent / "theirs.nii")
+
+
 def check_with_dciodvfy(files):
     if not shutil.which("dciodvfy"):
         pytest.skip("needs Debian's dicom3tools")
@@ -90,11 +98,7 @@ def test_left_stays_left_in_nifti_and_dicom(write, tmp_path, turn, three_d):
     series = write(source, "series/image.dcm").parent
     assert len(list(series.iterdir())) == 12
     check_with_dciodvfy([series / "image_0001.dcm"])
-    if not shutil.which("dcm2niix"):
-        pytest.skip("needs Debian's dcm2niix")
-    command = ["dcm2niix", "-f", "theirs", "-o", tmp_path, series]
-    subprocess.run(command, check=True, capture_output=True)
-    theirs = nibabel.load(tmp_path / "theirs.nii")
+    theirs = converted(series)
     assert np.allclose(theirs.affine, ours.affine, atol=1e-3)
     assert np.allclose(theirs.get_fdata(), ours.get_fdata(), atol=1 / 32767)
 
@@ -175,8 +179,9 @@ def test_a_shorter_series_replaces_a_longer_one_and_spares_other_files(write, tm
     foreign.Manufacturer = "another"
     foreign.save_as(series / "a_0012.dcm")
     np.save(tmp_path / "k.npy", np.ones((8, 8), complex))
+    write(tmp_path / "k.npy", "series/a_2024.dcm")
     write(tmp_path / "k.npy", "series/a.dcm")
-    assert sorted(file.name for file in series.iterdir()) == ["a.dcm", "a_0012.dcm"]
+    assert sorted(file.name for file in series.iterdir()) == ["a.dcm", "a_0012.dcm", "a_2024.dcm"]
 
 
 def test_png_shows_all_slices_upright(write, tmp_path):
@@ -184,3 +189,10 @@ def test_png_shows_all_slices_upright(write, tmp_path):
         assert sheet.text["Method"] == "zero-filled"
         tiles = np.asarray(sheet).reshape(3, 25, 4, 30).sum((0, 2))
     assert np.unravel_index(tiles.argmax(), tiles.shape) == (13, 20)  # Left is on the right.
+
+
+def test_a_real_series_of_tiny_values_survives_dicom(write, data, tmp_path):
+    source = data / "scanner-files" / "ve11_two_repetitions.dat"
+    ours, theirs = nibabel.load(write(source, "a.nii")), converted(write(source, "s/a.dcm").parent)
+    assert np.allclose(theirs.affine, ours.affine, atol=1e-3)
+    assert error(theirs.get_fdata(), ours.get_fdata()) < 1e-4

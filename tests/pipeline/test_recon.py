@@ -1,3 +1,5 @@
+from contextlib import ExitStack
+
 import h5py
 import numpy as np
 import pytest
@@ -5,6 +7,13 @@ import torch
 
 import unfoldr
 from benchmarks.raw_files import coil_images, combined, error, lines_of, transform, write_mrd
+from unfoldr.mri import volumes
+from unfoldr.mri.arrays import array_scan
+from unfoldr.mri.kspace import Reconstruction, zero_filled
+from unfoldr.mri.scan import Header
+from unfoldr.pipeline import recon
+from unfoldr.pipeline.imaging import make_image
+from unfoldr.pipeline.methods import Method, choose
 
 IMAGES = coil_images((32, 28))
 KSPACE = transform(IMAGES)
@@ -70,11 +79,12 @@ def test_a_folder_goes_on_past_a_bad_file(run, tmp_path):
     np.save(folder / "b.npy", KSPACE)
     np.save(folder / "c.npy", transform(coil_images((20, 24), 16)))
     write_mrd(folder / "c.h5", lines_of(KSPACE), (28, 32, 1))
-    write_mrd(folder / "d.h5", lines_of(KSPACE), (28, 32, 1))
+    with h5py.File(folder / "d.h5", "w") as file:
+        file["kspace"] = KSPACE[None]
     outcome = run("recon", folder, "-o", out, *PLAIN, ok=False)
     assert "a-bad.h5: The file is" in outcome.err
     assert "1 of 5 scans failed" in outcome.err
-    assert sorted(file.name for file in out.iterdir()) == ["b.npy", "c.h5", "c.npy", "d.h5"]
+    assert sorted(file.name for file in out.iterdir()) == ["b.npy", "c.nii.gz", "c.npy", "d.h5"]
     with h5py.File(out / "d.h5") as file:
         assert error(file["reconstruction"][0], combined(KSPACE)) < 1e-6
     run("recon", folder, "-o", tmp_path / "png", "--format", "PNG", *PLAIN, ok=False)
@@ -109,3 +119,36 @@ def test_mistakes_leave_everything_as_it_was(refused, source, monkeypatch, argum
     assert words in refused("recon", *arguments.split(), *PLAIN)
     assert list(source.parent.iterdir()) == [source]
     assert source.read_bytes() == before
+
+
+def test_uncertainty_has_the_pictures_axes_and_crop(run, monkeypatch, tmp_path):
+    def tenth(kspace):
+        return Reconstruction(kspace.samples, uncertainty=zero_filled(kspace).magnitude() / 10)
+
+    monkeypatch.setattr(recon, "choose", lambda *_: Method("tenth", tenth))
+    source = write_mrd(
+        tmp_path / "k.h5", lines_of(KSPACE * MASK, np.flatnonzero(MASK)), (28, 32, 1), (14, 24, 1)
+    )
+    run("recon", source, "-o", tmp_path / "a.npy", "--uncertainty", tmp_path / "u.npy")
+    assert error(10 * np.load(tmp_path / "u.npy"), np.load(tmp_path / "a.npy")) < 1e-6
+    picture, spread = unfoldr.reconstruct((KSPACE * MASK).T, axes="kx,ky,coil", uncertainty=True)
+    assert error(10 * spread, picture) < 1e-6
+
+
+def test_a_3d_scan_of_64_coils_waits_on_disk_and_is_read_once(monkeypatch):
+    class Counted(np.ndarray):
+        reads = 0
+
+        def __getitem__(self, index):
+            Counted.reads += 1
+            return np.asarray(self)[index]
+
+    monkeypatch.setattr(volumes, "_BYTES_IN_MEMORY", 1000)
+    kspace = transform(coil_images((6, 8, 10), 64), (1, 2, 3))
+    with ExitStack() as resources:
+        scan = array_scan(
+            kspace.view(Counted), ("coil", "kz", "ky", "kx"), Header("npy"), resources
+        )
+        image = make_image(scan, choose("zero-filled"), phase=True)
+    assert error(abs(image.pixels), combined(kspace, (-3, -2, -1))) < 0.05
+    assert Counted.reads == 6

@@ -3,6 +3,7 @@
 import hashlib
 import re
 from collections.abc import Callable, Mapping
+from contextlib import suppress
 from copy import deepcopy
 from pathlib import Path
 from typing import Any
@@ -10,7 +11,6 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 from pydicom import Dataset, FileMetaDataset, dcmread
-from pydicom.misc import is_dicom
 from pydicom.uid import UID, ExplicitVRLittleEndian, MRImageStorage, generate_uid
 
 from unfoldr.mri.image import Image, Slice
@@ -43,6 +43,7 @@ def write_image(path: Path, image: Image) -> None:
     content = _digest(image, slices)
     for number, (kind, part) in enumerate(parts.items(), 1):
         shared = _series(image, content, number, kind)
+        shared.ImagesInAcquisition = total
         slope, intercept = float(shared.RescaleSlope), float(shared.RescaleIntercept)
         for instance, (index, each) in enumerate(((i, s) for i in series for s in slices), 1):
             dataset = deepcopy(shared)
@@ -63,13 +64,16 @@ def write_image(path: Path, image: Image) -> None:
 
 
 def tidy(path: Path, written: set[str]) -> None:
-    """Remove the rest of a longer series that was written under this name, and nobody else's."""
-    ours = re.compile(rf"{re.escape(path.stem)}(_\d{{4,}})?{re.escape(path.suffix)}")
+    """Remove the rest of an earlier series that was written under this name, and nothing else."""
+    pattern = re.compile(rf"{re.escape(path.stem)}(_\d{{4,}})?{re.escape(path.suffix)}")
     for file in path.parent.iterdir():
-        stale = ours.fullmatch(file.name) and file.name not in written and file.is_file()
-        if stale and is_dicom(file):
-            maker = dcmread(file, specific_tags=["Manufacturer"]).get("Manufacturer")
-            if maker == _MAKER:
+        if (match := pattern.fullmatch(file.name)) and file.name not in written:
+            ours = False
+            with suppress(Exception):  # What pydicom cannot read is not ours.
+                dataset = dcmread(file, stop_before_pixels=True)
+                numbered = dataset.ImagesInAcquisition > 1
+                ours = dataset.Manufacturer == _MAKER and numbered == bool(match[1])
+            if ours:
                 file.unlink()
 
 
@@ -104,35 +108,34 @@ def _series(image: Image, content: str, number: int, kind: str) -> Dataset:
     record, placed = image.record(), image.header.geometry.placed
     low, high = (-np.pi, np.pi) if kind == "P" else (0.0, float(abs(image.pixels).max()) or 1.0)
     title = [record.get("content", ""), record.get("method", ""), "phase" * (kind == "P")]
-    dataset.update(
-        {
-            **dict.fromkeys(_EMPTY),
-            **_patient(image.header.patient),
-            "SpecificCharacterSet": "ISO_IR 192",
-            "SOPClassUID": MRImageStorage,
-            "StudyInstanceUID": _uid(content, "study"),
-            "FrameOfReferenceUID": _uid(content, "frame"),
-            "SeriesInstanceUID": _uid(content, kind),
-            "SeriesNumber": number,
-            "SeriesDescription": _text(
-                " ".join(filter(None, [_MAKER, *title, "(geometry unknown)" * (not placed)]))
-            ),
-            "Modality": "MR",
-            "Manufacturer": _MAKER,
-            "SoftwareVersions": _text(record["software"]),
-            "ImageComments": _text("; ".join(f"{k}: {v}" for k, v in record.items()), 1024),
-            "ImageType": ["ORIGINAL", "PRIMARY", "OTHER", kind],
-            "ScanningSequence": "RM",
-            "SequenceVariant": "NONE",
-            "MRAcquisitionType": "3D" if "z" in image.axes else "2D",
-            "SliceThickness": _decimal(image.thickness),
-            "RescaleIntercept": _decimal(low),
-            "RescaleSlope": _decimal((high - low) / _LEVELS),
-            "WindowCenter": _decimal((high + low) / 2),
-            "WindowWidth": _decimal(high - low),
-            "VOILUTFunction": "LINEAR_EXACT",  # The default allows no width under 1.
-        }
-    )
+    elements: dict[Any, Any] = {
+        **dict.fromkeys(_EMPTY),
+        **_patient(image.header.patient),
+        "SpecificCharacterSet": "ISO_IR 192",
+        "SOPClassUID": MRImageStorage,
+        "StudyInstanceUID": _uid(content, "study"),
+        "FrameOfReferenceUID": _uid(content, "frame"),
+        "SeriesInstanceUID": _uid(content, kind),
+        "SeriesNumber": number,
+        "SeriesDescription": _text(
+            " ".join(filter(None, [_MAKER, *title, "(geometry unknown)" * (not placed)]))
+        ),
+        "Modality": "MR",
+        "Manufacturer": _MAKER,
+        "SoftwareVersions": _text(record["software"]),
+        "ImageComments": _text("; ".join(f"{k}: {v}" for k, v in record.items()), 1024),
+        "ImageType": ["ORIGINAL", "PRIMARY", "OTHER", kind],
+        "ScanningSequence": "RM",
+        "SequenceVariant": "NONE",
+        "MRAcquisitionType": "3D" if "z" in image.axes else "2D",
+        "SliceThickness": _decimal(image.thickness),
+        "RescaleIntercept": _decimal(low),
+        "RescaleSlope": _decimal((high - low) / _LEVELS),
+        "WindowCenter": _decimal((high + low) / 2),
+        "WindowWidth": _decimal(high - low),
+        "VOILUTFunction": "LINEAR_EXACT",  # The default allows no width under 1.
+    }
+    dataset.update(elements)
     return dataset
 
 

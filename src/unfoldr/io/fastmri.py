@@ -2,7 +2,7 @@
 
 import hashlib
 from collections.abc import Iterable
-from contextlib import ExitStack
+from contextlib import ExitStack, suppress
 from dataclasses import replace
 from pathlib import Path
 
@@ -65,6 +65,12 @@ def read(path: Path, choices: Choices, resources: ExitStack) -> Scan | None:
 
     header = replace(header, geometry=_geometry(xml))
     return replace(scan, header=header, read=plane, crop=_crop(file, xml, scan.shape))
+
+
+def holds_kspace(path: Path) -> bool:
+    with suppress(Exception), h5py.File(path, "r") as file:  # Reading it will name any damage.
+        return "kspace" in file
+    return False
 
 
 def write_image(path: Path, image: Image) -> None:

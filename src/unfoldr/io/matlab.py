@@ -37,7 +37,6 @@ class _Variable:
         return np.dtype(np.complex64 if self.dataset.dtype.names else self.dataset.dtype)
 
     def __getitem__(self, index: Any) -> NDArray[Any]:
-        check_stored(self.dataset)
         values = self.dataset[index[::-1]].T
         return np.asarray(values["real"] + 1j * values["imag"] if values.dtype.names else values)
 
@@ -57,6 +56,8 @@ def read(path: Path, choices: Choices, resources: ExitStack) -> Scan:
             "Save k-space as one complex array, in a variable or a field of a struct.",
         )
     array = matrices[choose(list(matrices), choices.variable, "complex arrays")]
+    if isinstance(array, _Variable):
+        check_stored(array.dataset)
     names = axis_names(choices.axes or _usual_axes(array.shape), array.shape)
     mask = _mask(arrays.get("mask"), array.shape)
     notes = [] if choices.axes else [f"Its axes are read as {','.join(filter(None, names))}."]

@@ -70,10 +70,9 @@ def read(path: Path, choices: Choices, resources: ExitStack) -> Scan | None:
     _assign_calibration(lines, encoding.text("parallelImaging/calibrationMode").lower())
     image = image_lines(lines)
     encodings = _encodings(encoding)
-    if (limits := encodings[1].limits) and not _flagged(heads, *_LAST_IN_SOMETHING)[
-        image["address"][-1] :
-    ].any():
-        check_finished(lines, limits[1])
+    y = encodings[1]
+    if y.limits and not _flagged(heads[image["address"][-1] :], *_LAST_IN_SOMETHING).any():
+        check_finished(lines, min(y.limits[1], y.centre + (y.encoded - 1) // 2))
     if "siemens" in xml.text("acquisitionSystemInformation/systemVendor").lower():
         lines["directions"] = picture_directions(lines["directions"], np.ptp(image["kz"]) > 0)
 
@@ -85,12 +84,13 @@ def read(path: Path, choices: Choices, resources: ExitStack) -> Scan | None:
                 yield samples.reshape(line["coils"], line["samples"])
 
     patient = {key: xml.text(f"subjectInformation/{name}") for key, name in _PATIENT.items()}
-    header = Header("ismrmrd", sequence=sequence_settings(xml), patient=patient)
+    notes = tuple(_shortfalls(encoding, image))
+    header = Header("ismrmrd", sequence=sequence_settings(xml), patient=patient, notes=notes)
     return assemble(lines, fetch, encodings, header, resources)
 
 
 def _heads(records: h5py.Dataset) -> NDArray[Any]:
-    """Whole records are read: asked for one field, HDF5 reads the samples too and leaks them."""
+    """Whole records are read, a block at a time: HDF5 loads the samples for any field."""
     check_stored(records)
     if len(records) > MAX_LINES:
         raise UnfoldrError(f"The file claims {len(records):,} lines.", "Split the scan.")
@@ -178,6 +178,13 @@ def _check_supported(xml: Node, encoding: Node, lines: Lines, heads: NDArray[Any
         raise unsupported("multiband (simultaneous multi-slice)")
 
 
+def _shortfalls(encoding: Node, image: Lines) -> Iterator[str]:
+    for name in ("slice", "repetition"):
+        declared = (encoding.integer(f"encodingLimits/{name}/maximum") or 0) + 1
+        if (found := int(image[name].max()) + 1) < declared:
+            yield f"It stops after {found} of the {declared} {name}s that its header declares."
+
+
 def _encodings(encoding: Node) -> Encodings:
     spaces = "encodedSpace", "reconSpace"
     encoded, shown = (encoding.xyz(f"{space}/matrixSize") for space in spaces)
@@ -192,5 +199,5 @@ def _encodings(encoding: Node) -> Encodings:
         limits = (first or 0, last) if last and step else None
         if centre is None or (centre == 0 and limits in (None, (0, size - 1))):
             centre = size // 2
-        axes.append(Encoding(size, int(shown[step]) or size, *view, centre, limits))
+        axes.append(Encoding(size, int(shown[step]) or size, view[0], view[1], centre, limits))
     return axes[0], axes[1], axes[2]

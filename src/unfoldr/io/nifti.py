@@ -17,13 +17,19 @@ _TOLERANCE_MM = 0.05
 _MAX_SIDE = 32767
 
 
+def check(image: Image) -> None:
+    """Refuse what the format cannot hold. Only the image's shape and geometry are looked at."""
+    slices = image.slices()
+    _affine(slices, image.thickness)
+    if max(len(slices), *image.pixels.shape) > _MAX_SIDE:
+        raise UnfoldrError(f"NIfTI has at most {_MAX_SIDE} voxels a side.", "Write .npy or .h5.")
+
+
 def write_image(path: Path, image: Image) -> None:
     """A placed picture gets the voxel order that dcm2niix gives the same scan's DICOM."""
     slices = image.slices()
     affine = _affine(slices, image.thickness)
     voxels = np.stack([each.pixels for each in slices], -3).T
-    if max(voxels.shape) > _MAX_SIDE:
-        raise UnfoldrError(f"NIfTI cannot hold the shape {voxels.shape}.", "Write .npy or .h5.")
     if placed := image.header.geometry.placed:
         volume = Nifti1Image(voxels, _LPS_TO_RAS @ affine).slicer[:, ::-1]
         if "z" in image.axes:

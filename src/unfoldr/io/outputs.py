@@ -9,8 +9,8 @@ from unfoldr.errors import UnfoldrError
 from unfoldr.mri.export import Export
 from unfoldr.mri.image import Image
 
-# The module for each suffix. It has ``write_image(path, image)``, and may have
-# ``write_kspace(path, export)``, and ``tidy(path, written)`` to clear an earlier output away.
+# The module for each suffix has ``write_image(path, image)``. It may have ``write_kspace(path,
+# export)``, ``check(image)`` to refuse a geometry, and ``tidy(path, written)`` for a series.
 _WRITERS = {
     ".nii.gz": "nifti",
     ".nii": "nifti",
@@ -26,8 +26,18 @@ def output_suffix(path: Path) -> str | None:
     return next((suffix for suffix in _WRITERS if path.name.lower().endswith(suffix)), None)
 
 
-def image_writer(path: Path) -> Callable[[Path, Image], None]:
-    writer: Callable[[Path, Image], None] = _module(path).write_image
+def own_suffix(scan: Path) -> str | None:
+    """The suffix of a scan's own format, if that can be written. ISMRMRD only shares one."""
+    suffix = output_suffix(scan)
+    return None if suffix == ".h5" and not _module(scan).holds_kspace(scan) else suffix
+
+
+def image_writer(path: Path, blank: Image) -> Callable[[Path, Image], None]:
+    """The writer for `path`, if it can hold an image with the shape and geometry of `blank`."""
+    module = _module(path)
+    if hasattr(module, "check"):
+        module.check(blank)
+    writer: Callable[[Path, Image], None] = module.write_image
     return writer
 
 
@@ -45,10 +55,9 @@ def tidy(path: Path, written: set[str]) -> None:
 
 
 def with_partners(path: Path) -> list[Path]:
-    """The files that make up one input or output: BART's come in pairs."""
-    if path.suffix.lower() in (".cfl", ".hdr", ""):
-        return [path, *(path.with_suffix(suffix) for suffix in (".cfl", ".hdr") if path.name)]
-    return [path]
+    """The files that a name may stand for: BART's come in pairs, often named by their stem."""
+    stem = path.with_suffix("") if path.suffix.lower() in (".cfl", ".hdr") else path
+    return [path, Path(f"{stem}.cfl"), Path(f"{stem}.hdr")]
 
 
 def _module(path: Path) -> Any:

@@ -22,7 +22,7 @@ _READERS = (
     ("bart", b"", ".cfl"),
     ("twix", b"", ".dat .twix"),
 )
-_SUFFIXES = tuple(suffix for *_, suffixes in _READERS for suffix in suffixes.split())
+SCAN_SUFFIXES = tuple(suffix for *_, suffixes in _READERS for suffix in suffixes.split())
 
 
 def find_scans(path: str | Path) -> list[Path]:
@@ -31,10 +31,11 @@ def find_scans(path: str | Path) -> list[Path]:
     if not path.is_dir():
         return [_existing(path)]
     files = [file for file in path.iterdir() if file.is_file() and not file.name.startswith(".")]
-    if scans := sorted(file for file in files if file.suffix.lower() in _SUFFIXES):
+    if scans := sorted(file for file in files if file.suffix.lower() in SCAN_SUFFIXES):
         return scans
     raise UnfoldrError(
-        f"{path} holds no scans.", f"Give a folder with files that end in {', '.join(_SUFFIXES)}."
+        f"{path} holds no scans.",
+        f"Give a folder with files that end in {', '.join(SCAN_SUFFIXES)}.",
     )
 
 

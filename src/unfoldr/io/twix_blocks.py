@@ -60,7 +60,8 @@ class Measurement:
         layout = np.dtype(structure)
         fields = struct.Struct(f"<I{structure.EvalInfoMask.offset - 4}xQHH")
         at = self.start + struct.unpack("<I", self._read(self.start, 4))[0]
-        headers, addresses = bytearray(), []
+        headers = bytearray()
+        addresses: list[int] = []
         end, sync = flag_bits("ACQEND"), flag_bits("SYNCDATA")
         while len(addresses) <= MAX_LINES:
             length, flags, samples, coils = fields.unpack(self._read(at, fields.size))

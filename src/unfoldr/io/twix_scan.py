@@ -2,7 +2,6 @@
 
 from contextlib import ExitStack
 from dataclasses import replace
-from functools import reduce
 from typing import Any, BinaryIO
 
 import numpy as np
@@ -14,7 +13,17 @@ from unfoldr.io.siemens import picture_directions
 from unfoldr.io.twix_blocks import Measurement, flag_bits, measurements
 from unfoldr.mri.assembly import assemble, check_finished
 from unfoldr.mri.gridding import Encodings
-from unfoldr.mri.lines import LINE, Encoding, Lines, Role, having, image_lines, unsupported
+from unfoldr.mri.lines import (
+    COUNTERS,
+    LINE,
+    Encoding,
+    Lines,
+    Role,
+    grouped,
+    having,
+    image_lines,
+    unsupported,
+)
 from unfoldr.mri.pulseq import encodings_from_lines
 from unfoldr.mri.scan import Header, Scan
 
@@ -43,6 +52,7 @@ _TRAJECTORIES = {2: "radial", 4: "spiral", 8: "BLADE"}
 _ADJUSTMENT_DWELLS = {"AdjCoilSens": 5.0, "AdjQuietCoilSens": 4.0}
 _EMBEDDED = 2
 _TICK_MS = 2.5
+_EPI_MS = 1.3  # Lines that follow each other faster than this share one excitation.
 
 
 def twix_scan(file: BinaryIO, modern: bool, choice: str | None, resources: ExitStack) -> Scan:
@@ -63,7 +73,8 @@ def twix_scan(file: BinaryIO, modern: bool, choice: str | None, resources: ExitS
         note = f"Measurement {chosen} is read, of 0 to {numbers[-1]}. --variable picks another."
         header = replace(header, notes=(note,))
     if _is_pulseq(protocol) or encodings is None:
-        if np.ptp(heads["TimeStamp"]) and _line_interval(heads[having(lines, Role.IMAGE)]) < 1.3:
+        one_image = image["address"][next(iter(grouped(image, *COUNTERS).values()))]
+        if _line_interval(heads["TimeStamp"][np.searchsorted(addresses, one_image)]) < _EPI_MS:
             raise unsupported("EPI (echo-planar)")
         encodings = encodings_from_lines(image, measurement.fetch, encodings)
         lines["directions"] = 0  # The sequence is free to swap and invert the gradients.
@@ -77,9 +88,10 @@ def twix_scan(file: BinaryIO, modern: bool, choice: str | None, resources: ExitS
 
 def _setting(protocol: Protocol, path: str, default: Any) -> Any:
     """The value at a dotted path. Siemens leaves out what is zero or unset."""
-    steps = [int(step) if step.isdigit() else step for step in path.split(".")]
+    value: Any = protocol
     try:
-        value = reduce(lambda node, step: node[step], steps, protocol)
+        for step in path.split("."):
+            value = value[int(step) if step.isdigit() else step]
     except (KeyError, IndexError):
         return default
     return value or default
@@ -135,10 +147,11 @@ def _is_pulseq(protocol: Protocol) -> bool:
     return "pulseq" in sequence or sequence.endswith("\\external") or file.endswith(".seq")
 
 
-def _line_interval(heads: NDArray[Any]) -> float:
-    """The usual time in milliseconds from one line to the next, over runs of eight."""
-    ticks = heads["TimeStamp"].astype(float)
-    return float(np.median(ticks[8:] - ticks[:-8])) * _TICK_MS / 8 if len(ticks) > 8 else np.inf
+def _line_interval(stamps: NDArray[np.uint32]) -> float:
+    """The usual milliseconds from one line to the next, over runs of eight; inf if untimed."""
+    if len(stamps) <= 8 or not np.ptp(stamps):
+        return np.inf
+    return float(np.median(stamps[8:].astype(float) - stamps[:-8])) * _TICK_MS / 8
 
 
 def _check_supported(protocol: Protocol, heads: NDArray[Any], image: Lines) -> None:

@@ -31,7 +31,7 @@ def with_field_of_view(scan: Scan, fov: float | str | Sequence[float]) -> Scan:
         )
     rows, columns = scan.picture_shape
     sizes = (scan.axes["x"], rows, columns) if "x" in scan.axes else (columns, rows, 1)
-    given = (lengths / sizes[: len(lengths)]).tolist()
+    given: list[float] = (lengths / sizes[: len(lengths)]).tolist()
     geometry = scan.header.geometry
     thickness = geometry.spacing[2] if geometry.spacing else given[0]
     x, y, z = (*given, *(given[0], given[0], thickness)[len(given) :])

@@ -41,8 +41,8 @@ def for_each_scan(
 
     `suffixes` gives the formats of a scan's files. A bad scan is reported and the rest go on.
     """
-    for output in filter(None, outputs):
-        if output_suffix(output) and not output.is_dir():
+    for output in outputs:
+        if output and output_suffix(output) and not output.is_dir():
             raise UnfoldrError(
                 f"{folder} is a folder of scans, and {output} names one file.",
                 "Give a folder to write into, and choose the files' format with --format.",
@@ -75,11 +75,6 @@ def for_each_scan(
             f"{len(failures)} of {len(scans)} scans failed: {failed}.",
             "The others are written. Run a failed one alone to see its cause again.",
         ) from ExceptionGroup("The scans that failed", [error for _, error in failures])
-
-
-def kspace_suffix(scan: Path) -> str:
-    """The format of the scan itself, if it is one that can be written."""
-    return output_suffix(scan) or ".npy"
 
 
 def dotted(format: str) -> str:

@@ -70,6 +70,11 @@ def make_image(
     return replace(_image(scan, pixels, record), uncertainty=spread)
 
 
+def blank_image(scan: Scan) -> Image:
+    """The shape and geometry that the scan's image will have. It takes no memory."""
+    return _image(scan, np.broadcast_to(np.float32(0), (len(scan), *scan.picture_shape)), {})
+
+
 def _discard(export: Export) -> None:
     for _ in export.planes:
         pass

@@ -14,14 +14,14 @@ from torch import Tensor
 
 from unfoldr import progress
 from unfoldr.errors import UnfoldrError, about
-from unfoldr.io.outputs import image_writer, kspace_writer, output_suffix
+from unfoldr.io.outputs import image_writer, kspace_writer, output_suffix, own_suffix
 from unfoldr.io.scans import open_scan
 from unfoldr.mri.arrays import array_scan, axis_names, usual_axes
 from unfoldr.mri.framing import looks_uncentred, recentred, with_field_of_view
 from unfoldr.mri.image import Image
 from unfoldr.mri.scan import Header, Scan
-from unfoldr.pipeline.files import dotted, for_each_scan, kspace_suffix, staged_outputs
-from unfoldr.pipeline.imaging import make_image
+from unfoldr.pipeline.files import dotted, for_each_scan, staged_outputs
+from unfoldr.pipeline.imaging import blank_image, make_image
 from unfoldr.pipeline.methods import choose
 
 Name = str | Path
@@ -68,7 +68,6 @@ def reconstruct(
 
     def one(source: Path | NDArray[Any], *files: Path | None) -> Image:
         picture_file, error_file, kspace_file = files
-        writers = {file: image_writer(file) for file in (picture_file, error_file) if file}
         export = kspace_file and kspace_writer(kspace_file)
         inputs = [Path(path) for path in (source, model) if isinstance(path, Name)]
         with ExitStack() as resources:
@@ -80,6 +79,8 @@ def reconstruct(
             scan = recentred(scan) if recentre else scan
             if not keep_patient:
                 scan = replace(scan, header=replace(scan.header, patient={}))
+            blank = blank_image(scan)
+            writers = {file: image_writer(file, blank) for file in files[:2] if file}
             image = make_image(
                 scan,
                 chosen,
@@ -134,15 +135,15 @@ def _in_kind(image: Image, source: NDArray[Any] | Tensor, pair: bool) -> Any:
 
 def _suffixes(scan: Path, suffix: str | None) -> list[str]:
     """For picture, uncertainty and k-space. A format that we cannot write gives NIfTI."""
-    picture = suffix or output_suffix(scan) or ".nii.gz"
-    return [picture, picture, kspace_suffix(scan)]
+    own = own_suffix(scan)
+    return [suffix or own or ".nii.gz"] * 2 + [own or ".npy"]
 
 
 def _into_folders(files: list[Path | None], scan: Path, suffix: str | None) -> list[Path | None]:
     """An output that is a folder gets a file with the scan's name."""
     return [
-        file / f"{scan.stem}{ending}" if file and file.is_dir() else file
-        for file, ending in zip(files, _suffixes(scan, suffix), strict=True)
+        file / f"{scan.stem}{_suffixes(scan, suffix)[at]}" if file and file.is_dir() else file
+        for at, file in enumerate(files)
     ]
 
 

@@ -5,11 +5,11 @@ from pathlib import Path
 
 from unfoldr import progress
 from unfoldr.errors import about
-from unfoldr.io.outputs import kspace_writer
+from unfoldr.io.outputs import kspace_writer, own_suffix
 from unfoldr.io.scans import open_scan
 from unfoldr.mri.export import Export
 from unfoldr.mri.masks import MaskSpec
-from unfoldr.pipeline.files import SOFTWARE, dotted, for_each_scan, kspace_suffix, staged_outputs
+from unfoldr.pipeline.files import SOFTWARE, dotted, for_each_scan, staged_outputs
 
 
 def undersample(
@@ -51,5 +51,5 @@ def undersample(
         return one(Path(source), Path(output))
     suffix = format and dotted(format)
     return for_each_scan(
-        Path(source), [Path(output)], lambda scan: [suffix or kspace_suffix(scan)], one
+        Path(source), [Path(output)], lambda scan: [suffix or own_suffix(scan) or ".npy"], one
     )
