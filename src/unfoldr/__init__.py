@@ -17,6 +17,7 @@ _HOMES = {
     "choose": "pipeline.methods",
     "demo": "pipeline.demo",
     "evaluate": "pipeline.evaluate",
+    "evaluate_sequences": "pipeline.evaluate_sequences",
     "info": "pipeline.info",
     "inspect_geometry": "pipeline.geometry",
     "load_model": "tasks.models",
