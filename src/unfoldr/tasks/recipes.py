@@ -15,6 +15,7 @@ BUILT_IN = Path(__file__).parents[1] / "recipes"
 
 # A family's module is imported only when a recipe names it.
 _FAMILIES = {
+    "default": "unfoldr.tasks.default",
     "denoiser": "unfoldr.tasks.denoiser",
     "mri": "unfoldr.tasks.mri",
     "sequence": "unfoldr.tasks.sequence",
