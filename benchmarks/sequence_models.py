@@ -78,7 +78,7 @@ def score(trial: Trial, steps: int, runs: Path, tests: Tensor) -> list[str]:
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
-    parser.add_argument("--steps", type=int, default=500)
+    parser.add_argument("--steps", type=int, default=400)
     parser.add_argument("--runs", type=Path)
     parser.add_argument("--ablation", action="store_true")
     parser.add_argument("--only", nargs="+", choices=MODELS)

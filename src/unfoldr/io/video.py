@@ -32,6 +32,7 @@ ENCODERS = {
     ".avi": ("ffv1", {}),
     ".gif": ("gif", {}),
 }
+_BT_601 = 6  # The matrix that FFmpeg converts RGB with. Untagged, players guess another for HD.
 _TINT = 3  # Levels by which the channels of a grey frame can differ after conversion from YUV.
 
 
@@ -77,7 +78,7 @@ def read_frames(path: Path, *, colour: bool = False) -> Iterator[Frame]:
                 yield np.rot90(pixels, round(frame.rotation / 90))
         if size is None:
             raise cut_off("it holds no whole frame")
-        if container.format.name == "yuv4mpegpipe" and read < container.size:
+        if container.format.name == "yuv4mpegpipe" and read < path.stat().st_size:
             raise cut_off("it ends inside a frame")  # FFmpeg passes over that in a raw file.
         promised = _promised_seconds(container)
         if reached < promised - 1.5 / float(stream.average_rate or USUAL_RATE):
@@ -93,6 +94,8 @@ def write_video(path: Path, frames: Iterable[Frame], rate: Fraction = USUAL_RATE
             if number == 0:
                 stream.height, stream.width = pixels.shape[:2]
                 stream.pix_fmt = _pixel_format(codec, pixels.shape)
+                if stream.pix_fmt.startswith("yuv"):
+                    stream.codec_context.colorspace = _BT_601
             layout = "rgb24" if pixels.ndim == 3 else "gray"
             frame = av.VideoFrame.from_ndarray(np.ascontiguousarray(pixels), layout)
             container.mux(stream.encode(frame))

@@ -22,7 +22,7 @@ def random_crops(
 
 
 def _plain_crop(clips: Clips, shape: Shape, rng: np.random.Generator) -> Tensor:
-    clip = clips[rng.integers(len(clips))]
+    clip = clips[int(rng.integers(len(clips)))]
     starts = rng.integers(np.subtract(clip.shape, shape) + 1)
     return _unit(clip[tuple(map(slice, starts, starts + shape))])
 
@@ -42,7 +42,7 @@ def _varied_crop(clips: Clips, shape: Shape, rng: np.random.Generator) -> Tensor
 def _shot(clips: Clips, shape: Shape, rng: np.random.Generator) -> Tensor:
     """One clip at a random speed, orientation, scale and contrast, under a moving camera."""
     frames, size = shape[0], np.array(shape[1:])
-    clip = clips[rng.integers(len(clips))][:: rng.choice([1, -1]), :: rng.choice([1, -1])]
+    clip = clips[int(rng.integers(len(clips)))][:: rng.choice([1, -1]), :: rng.choice([1, -1])]
     if rng.random() < 0.5 and min(clip.shape[1:]) >= size.max():
         clip = clip.transpose(0, 2, 1)
     clip = clip[:: min(rng.choice([1, 1, 1, 2]), len(clip) // frames), :, :: rng.choice([1, -1])]

@@ -18,6 +18,7 @@ from unfoldr.sequence.unfolded import Positive
 _HOP = 4
 _ATOM = (2 * _HOP, 2 * _HOP)
 _BANDS = 12
+_KEPT = 0.6  # The share of what no phase measures that passes to the next frame.
 _QUIET = 1e-3  # Smaller code entries look alike to the gate.
 
 
@@ -101,14 +102,17 @@ class VideoRNN(SequenceModel):
     def recover(self, measurements: Tensor, state: State) -> tuple[Tensor, tuple[Tensor, ...]]:
         weights = whitening(self.sensing)
         matrices, dictionary = weights @ self.sensing, Lapped.of(self.atoms)
+        fading = _fading(matrices)
         last = state.memory[0] if state.memory else None
         frames = []
         for number, frame in enumerate(measurements.unbind(1), state.frames):
             phase = number % len(matrices)
             sensing = BlockSensing(matrices[phase], self.block)
             last = self._frame(frame[:, None] @ weights[phase].T, last, sensing, dictionary, phase)
-            frames.append(last)
-        return to_blocks(torch.cat(frames, dim=1), self.block), (frames[-1],)
+            frames.append(to_blocks(last, self.block))
+            last = from_blocks(frames[-1] @ fading, self.block)
+        assert last is not None
+        return torch.cat(frames, dim=1), (last,)
 
     def _frame(
         self, x: Tensor, last: Tensor | None, sensing: BlockSensing, dictionary: Lapped, phase: int
@@ -132,3 +136,15 @@ class VideoRNN(SequenceModel):
             thresholds = (sparsity * scales[..., :1], closeness * scales[..., 1:])
             code = l1_l1_step(code, operator, detail, step, thresholds, guess)
         return gradient_step(smooth + dictionary.forward(code), sensing, x, final).clamp(0, 1)
+
+
+def _fading(matrices: Tensor) -> Tensor:
+    """The map that shrinks the part of a block which no phase measures, and keeps the rest.
+
+    No measurement ever corrects that part. Interpolation and the learned atoms can each amplify it
+    a little, which a short training clip does not show, and which adds up over a long still scene.
+    """
+    rows = matrices.flatten(0, 1)
+    identity = torch.eye(rows.shape[1]).to(rows)
+    unmeasured = torch.linalg.inv(identity + 1e3 * rows.T @ rows)
+    return identity - (1 - _KEPT) * unmeasured

@@ -115,7 +115,7 @@ def read_digits(files: list[Path]) -> Digits:
     # A folder often holds the same file zipped and unzipped, which would put tests among training.
     sets = list({pictures.tobytes(): pictures for pictures in map(read_mnist, files)}.values())
     sizes = {pictures.shape[1:] for pictures in sets}
-    if len(sizes) > 1 or max(*sizes) >= CANVAS or sum(map(len, sets)) < 10:
+    if len(sizes) > 1 or max(sets[0].shape[1:]) >= CANVAS or sum(map(len, sets)) < 10:
         raise UnfoldrError(
             f"The digits are {' and '.join(str(pictures.shape) for pictures in sets)}.",
             f"Give 10 or more pictures of one size, below {CANVAS}×{CANVAS}.",

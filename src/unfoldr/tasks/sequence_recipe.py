@@ -18,17 +18,17 @@ Side = Annotated[int, Field(ge=1, le=MOST_PIXELS)]
 class SensingSettings(Section):
     """The ``[sensing]`` table. Training fills in the fields that are left out."""
 
-    rate: float = Field(0.25, gt=0, le=1)
+    rate: float = Field(default=0.25, gt=0, le=1)
     """Measurements per pixel, m/n."""
     block: tuple[Side, Side] | None = None
     """Height and width of what A measures: 16×16, or what the data and the matrix imply."""
-    phases: int | None = Field(None, ge=1, le=64)
+    phases: int | None = Field(default=None, ge=1, le=64)
     """The length of the cycle of matrices: 8 for the video network, and otherwise 1."""
     matrix: str | None = None
     """A ``.npy`` file with the user's own A, ``(m, n)``. It sets the rate."""
     frozen: bool | None = None
     """Whether A is left as it starts. The user's own is, and so is the video network's."""
-    noise: float = Field(0.0, ge=0)
+    noise: float = Field(default=0.0, ge=0)
     """The standard deviation of Gaussian noise on each measurement in training."""
 
 
@@ -36,13 +36,13 @@ class ModelSettings(Section):
     """The ``[model]`` table. The four switches are those of `unfoldr.sequence.unfolded.Changes`."""
 
     kind: Literal["l1l1-rnn", "sista-rnn", "lista", "rnn", "lstm", "gru"] = "l1l1-rnn"
-    layers: int = Field(3, ge=1, le=64)
+    layers: int = Field(default=3, ge=1, le=64)
     dictionary: Literal["overcomplete-dct", "pixels-and-dct"] = "overcomplete-dct"
     per_layer: bool = False
     summed: bool = False
     whitened: bool = False
     contractive: bool = False
-    width: int = Field(256, ge=1, le=4096)
+    width: int = Field(default=256, ge=1, le=4096)
     """Cells in each layer of a stacked RNN, LSTM or GRU."""
 
 
@@ -51,20 +51,20 @@ class VideoSettings(Section):
 
     use: bool | Literal["auto"] = False
     """``auto`` takes it for frames of several blocks, unless the matrix is the user's own."""
-    layers: int = Field(2, ge=0, le=64)
-    atoms: int = Field(48, ge=12, le=64)
+    layers: int = Field(default=2, ge=0, le=64)
+    atoms: int = Field(default=48, ge=12, le=64)
     """Of the dictionary. They start as the lowest cosines of 8×8 pixels."""
-    width: int = Field(32, ge=1, le=512)
+    width: int = Field(default=32, ge=1, le=512)
     """Channels of the gate."""
     motion: bool = True
-    crop: int = Field(64, ge=CELL, le=1024)
+    crop: int = Field(default=64, ge=CELL, le=1024)
     """The side of the crops that it trains on."""
 
 
 class DataSettings(Section):
     """The ``[data]`` table."""
 
-    frames: int = Field(20, ge=1, le=1000)
+    frames: int = Field(default=20, ge=1, le=1000)
     prefer: Literal["digits", "clips"] = "digits"
     """What to learn from when the data holds both MNIST and clips."""
     augment: bool = False
