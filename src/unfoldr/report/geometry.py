@@ -90,7 +90,7 @@ def draw_regions(path: Path, maps: Mapping[str, NDArray[np.int64]]) -> None:
 
 
 def _show(axes: Axes, title: str, picture: Tensor | NDArray[np.float64], **style: Any) -> None:
-    axes.imshow(picture, **style)
+    axes.imshow(np.asarray(picture), **style)
     axes.set(title=title, xticks=[], yticks=[])
 
 

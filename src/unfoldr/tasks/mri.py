@@ -158,9 +158,11 @@ class MriData:
         for position in range(index * size, (index + 1) * size):
             order = _shuffled(self.recipe.train.seed, position // count, count)
             source, full = _first_with_signal(self.training, int(order[position % count]))
-            batch += self._example(
-                source, varied(full, rng) if self.recipe.data.vary else full, rng
-            )
+            try:
+                other = varied(full, rng) if self.recipe.data.vary else full
+                batch += self._example(source, other, rng)
+            except UnfoldrError:  # The varied matrix may be too small for the mask's centre.
+                batch += self._example(source, full, rng)
         return batch
 
     def validation(self) -> Iterator[Batch]:

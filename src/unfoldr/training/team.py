@@ -125,6 +125,8 @@ def _member(
             f"{library}_SOCKET_IFNAME", "lo" if sys.platform == "linux" else "lo0"
         )
     torch.set_num_threads(threads)
+    # Loader workers start as they would in any other process, not by importing everything again.
+    multiprocessing.set_start_method(None, force=True)
     with joined(rank, address, rank, size):
         try:
             work()
