@@ -252,3 +252,11 @@ def test_several_datasets_are_listed_with_the_flag(recon, rejected, saved):
     write_mrd(source, lines_of(2 * KSPACE), (28, 32, 1), group="again")
     assert "'again', 'dataset'.\nChoose one with --variable" in rejected(source)
     assert error(recon(source, "--variable", "again"), 2 * PICTURE) < 1e-6
+
+
+def test_slices_that_the_header_declares_and_the_file_lacks_are_reported(recon, saved):
+    with h5py.File(source := saved(lines_of(KSPACE)), "a") as file:
+        limits = b"<encodingLimits><slice><maximum>4</maximum></slice>"
+        file["dataset/xml"][0] = file["dataset/xml"][0].replace(b"<encodingLimits>", limits)
+    assert error(recon(source), PICTURE) < 1e-6
+    assert "1 of the 5 slices" in recon.outcome.err
