@@ -1,4 +1,4 @@
-"""Train on simulated anatomy, then score on held-out patients and on real scans, at 4× with 24 lines.
+"""Train on simulated anatomy; score on held-out patients and real scans, at 4× with 24 lines.
 
 python -m benchmarks.transfer --work DIR [RECIPE...] [--coils 8] [--steps 600] [--turn local]
 

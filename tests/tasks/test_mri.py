@@ -1,3 +1,6 @@
+import gc
+import os
+import sys
 from pathlib import Path
 
 import numpy as np
@@ -73,6 +76,20 @@ def test_an_epoch_shows_each_training_slice_once(scans):
     assert len(set(keys[:8])) == 8
     assert set(keys[:8]) == set(keys[8:])
     assert keys[:8] != keys[8:]
+
+
+def test_many_reads_leave_nothing_open_or_allocated(scans):
+    source = job(scans).data.training[0]
+
+    def held(reads):
+        for _ in range(reads):
+            source.read()
+        gc.collect()
+        return len(os.listdir("/dev/fd")), sys.getallocatedblocks()  # noqa: PTH208
+
+    before, after = held(20), held(300)
+    assert after[0] <= before[0]
+    assert after[1] - before[1] < 300
 
 
 def test_the_papers_loss_is_the_l2_norm_of_the_error_per_pixel(scans):

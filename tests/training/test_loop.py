@@ -8,12 +8,18 @@ from hypothesis import strategies as st
 from torch import nn
 
 from unfoldr.errors import UnfoldrError
+from unfoldr.training import loop
 from unfoldr.training.loop import fit
 from unfoldr.training.optimisers import Muon
 from unfoldr.training.run import CHECKPOINT_FILE, HISTORY_FILE, MODEL_FILE, Run
 from unfoldr.training.settings import TrainSettings
 from unfoldr.training.store import read_tensors
 from unfoldr.training.task import Task
+
+
+@pytest.fixture(autouse=True)
+def no_timed_checkpoints(monkeypatch):
+    monkeypatch.setattr(loop, "_LEAST_SECONDS_BETWEEN_CHECKPOINTS", float("inf"))
 
 
 class Copying(Task):
@@ -73,6 +79,14 @@ def test_resuming_ends_with_the_weights_of_an_unbroken_run(tmp_path, optimiser, 
     assert models[0] == models[1]
 
 
+def test_checkpoints_come_between_validations_too(tmp_path, monkeypatch):
+    monkeypatch.setattr(loop, "_LEAST_SECONDS_BETWEEN_CHECKPOINTS", 0)
+    with pytest.raises(KeyboardInterrupt):
+        train(tmp_path / "broken", Noise(KeyboardInterrupt(), 1))
+    assert len(Run(tmp_path / "broken", {}).history().losses) == 1
+    assert same_weights(train(tmp_path / "broken")[0], train(tmp_path / "whole")[0])
+
+
 def test_a_kill_between_checkpoint_and_model_loses_nothing(tmp_path):
     train(tmp_path)
     model = (tmp_path / MODEL_FILE).read_bytes()
@@ -110,6 +124,7 @@ def test_resuming_refuses_settings_that_changed_unasked(tmp_path):
     assert len(train(tmp_path, steps=16, adjusted=["train.steps"])[1].losses) == 16
 
 
+@pytest.mark.filterwarnings("ignore:This DataLoader will create")
 def test_workers_change_nothing(tmp_path):
     assert same_weights(train(tmp_path / "a")[0], train(tmp_path / "b", workers=2)[0])
 

@@ -98,7 +98,7 @@ def test_killing_a_rank_ends_the_run_and_torchrun_resumes_it(folder, refused):
     threading.Thread(target=kill, daemon=True).start()
     assert "--resume" in refused(*arguments, "--devices", 2)
     assert not multiprocessing.active_children()
-    assert 4 <= len(Run(run, {}).history().losses) < 24
+    assert 0 < len(Run(run, {}).history().losses) < 24
 
     with socket.create_server(("127.0.0.1", 0)) as server:
         port = server.getsockname()[1]

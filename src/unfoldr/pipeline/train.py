@@ -59,6 +59,15 @@ def train(
     order = _Order(
         read_recipe(recipe, overrides), paths, run, workers, tensorboard, progress.is_shown()
     )
+    try:
+        return _start(order, devices)
+    except KeyboardInterrupt:
+        if run.started:
+            progress.note("Add --resume to go on from the last checkpoint.")
+        raise
+
+
+def _start(order: "_Order", devices: int) -> History:
     if under_torchrun():
         if devices != 1:
             raise UnfoldrError("torchrun has started the processes.", "Leave out --devices.")
@@ -67,7 +76,7 @@ def train(
     if devices == 1:
         return order.carry_out()
     launch(order.join, devices)
-    return run.history()
+    return order.run.history()
 
 
 def _check_folder(run: Run, resume: bool) -> None:

@@ -22,7 +22,8 @@ from unfoldr.training.team import Team
 Watcher = Callable[[History], None]
 """Called by rank 0 after each checkpoint."""
 
-_SECONDS_BETWEEN_CHECKPOINTS = 60.0
+_LEAST_SECONDS_BETWEEN_CHECKPOINTS = 5.0
+_SHARE_OF_TIME_FOR_CHECKPOINTS = 0.02
 
 
 def fit(
@@ -52,7 +53,7 @@ def fit(
         run.keep_if_best(task, history)  # A kill may have come between checkpoint and model.
     shared = team.wrap(task)
     source = batches(data, settings.seed, steps, team, workers)
-    saved = time.monotonic()
+    next_checkpoint = time.monotonic() + _LEAST_SECONDS_BETWEEN_CHECKPOINTS
     with torch.backends.cudnn.flags(enabled=True, deterministic=True):
         for step in progress.track(steps, "Training"):
             began, done = time.monotonic(), step + 1
@@ -69,13 +70,22 @@ def fit(
                 history.validations.append((done, loss))
                 recent = np.mean(history.losses[-settings.validate_every :])
                 progress.note(f"Step {done}: loss {recent:.4g}, validation loss {loss:.4g}")
-            if team.rank == 0 and (due or time.monotonic() - saved > _SECONDS_BETWEEN_CHECKPOINTS):
-                run.save_checkpoint(task, optimisers, history)
-                run.keep_if_best(task, history)
-                for watch in watchers:
-                    watch(history)
-                saved = time.monotonic()
+            if team.rank == 0 and (due or time.monotonic() > next_checkpoint):
+                next_checkpoint = _save(run, task, optimisers, history, watchers)
     return history
+
+
+def _save(
+    run: Run, task: Task, optimisers: list[Optimizer], history: History, watchers: Sequence[Watcher]
+) -> float:
+    """Write a checkpoint, and return when the next is due: later, the longer this one took."""
+    began = time.monotonic()
+    run.save_checkpoint(task, optimisers, history)
+    run.keep_if_best(task, history)
+    for watch in watchers:
+        watch(history)
+    pause = (time.monotonic() - began) / _SHARE_OF_TIME_FOR_CHECKPOINTS
+    return time.monotonic() + max(pause, _LEAST_SECONDS_BETWEEN_CHECKPOINTS)
 
 
 def _differentiate(task: nn.Module, batch: Batch, settings: TrainSettings, step: int) -> float:
