@@ -26,7 +26,7 @@ class Trial:
     seconds: float
 
 
-def best(trials: list[Trial], reference: Tensor, floor: float = 0.0) -> Trial:
+def best(trials: list[Trial], reference: Tensor, floor: Tensor | float = 0.0) -> Trial:
     """The trial that is closest to the reference, with or without the noise `floor`."""
     floored = [replace(trial, result=replace(trial.result, floor=floor)) for trial in trials]
     return max(trials + floored, key=lambda trial: psnr(reference, trial.result.magnitude()))

@@ -29,7 +29,10 @@ def ssim(reference: Tensor, estimate: Tensor, peak: float | None = None) -> floa
             f"SSIM needs pictures of {_WINDOW}×{_WINDOW} or more.", "Score larger pictures."
         )
     scale = _peak(reference, peak) or 1.0
-    a, b = (picture.double().reshape(-1, *picture.shape[-2:]) / scale for picture in (reference, estimate))
+    a, b = (
+        picture.double().reshape(-1, *picture.shape[-2:]) / scale
+        for picture in (reference, estimate)
+    )
     means = functional.avg_pool2d(torch.stack([a, b, a * a + b * b, a * b]), _WINDOW, 1)
     product, squares = means[0] * means[1], means[0] ** 2 + means[1] ** 2
     unbiased = _WINDOW**2 / (_WINDOW**2 - 1)
@@ -49,7 +52,9 @@ class Score:
     similarity: float = 0.0
 
     @classmethod
-    def of(cls, reference: Tensor, estimate: Tensor, peak: float, structure: bool = True) -> "Score":
+    def of(
+        cls, reference: Tensor, estimate: Tensor, peak: float, structure: bool = True
+    ) -> "Score":
         if reference.shape != estimate.shape:
             raise UnfoldrError(
                 f"The shapes {tuple(reference.shape)} and {tuple(estimate.shape)} differ.",

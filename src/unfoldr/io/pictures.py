@@ -27,7 +27,9 @@ def _nifti(path: Path) -> NDArray[Any]:
     if values.ndim < 3:
         return values
     # Slices are stacked along the axis with the thickest voxels, or else the third.
-    across = max(range(3), key=lambda axis: (round(float(volume.header.get_zooms()[axis]), 2), axis))
+    across = max(
+        range(3), key=lambda axis: (round(float(volume.header.get_zooms()[axis]), 2), axis)
+    )
     values = np.moveaxis(values.reshape(*values.shape[:3], -1), (3, across), (0, 1))
     return values.reshape(-1, *values.shape[2:])
 
@@ -94,7 +96,11 @@ def read_pictures(path: Path) -> NDArray[np.float32]:
                 f"It is cut off, damaged or not a {suffix} file.", "Copy or export it again."
             ) from error
         _check_size(values.shape)
-        if values.ndim not in (2, 3) or min(values.shape[-2:]) < 8 or values.dtype.kind not in "buifc":
+        if (
+            values.ndim not in (2, 3)
+            or min(values.shape[-2:]) < 8
+            or values.dtype.kind not in "buifc"
+        ):
             raise UnfoldrError(
                 f"It holds {values.dtype} of shape {values.shape}.",
                 "Give grey pictures of 8×8 or more, as (y, x) or (picture, y, x).",

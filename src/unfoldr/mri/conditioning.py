@@ -5,9 +5,9 @@ from dataclasses import dataclass, replace
 import torch
 from torch import Tensor
 
-from unfoldr.core.filters import power
+from unfoldr.core.filters import blur, power
 from unfoldr.mri.kspace import KSpace, Reconstruction
-from unfoldr.mri.noise import estimate_noise
+from unfoldr.mri.noise import estimate_noise, has_null_space, null_space_power
 
 MOST_COILS = 16
 
@@ -17,49 +17,60 @@ class Whitened:
     """A scan in virtual coils whose noise is white with unit variance, and the way back.
 
     Virtual coils are principal components, so a large array keeps only its strongest ones.
+
+    Attributes:
+        forward, backward: The matrices from the original coils to the virtual ones, and back.
+        noise_power: The variance of an original sample, summed over coils.
     """
 
     kspace: KSpace
     original: KSpace
+    forward: Tensor
     backward: Tensor
-    """``(coil, virtual coil)``."""
     noise_power: float
-    """The variance of an original sample, summed over coils."""
 
     def restore(self, result: Reconstruction) -> Reconstruction:
         """Go back to the scanner's coils, so that scale and shading stay as measured."""
         estimate = self.original.completed(mix(self.backward, result.kspace))
-        return Reconstruction(estimate, result.floor / self.kspace.coils * self.noise_power)
+        gain = (self.noise_power / self.kspace.coils) ** 0.5
+        restored = Reconstruction(estimate, result.floor * gain)
+        if result.uncertainty is None:
+            return restored
+        shading = blur(restored.magnitude(), 3.0) / blur(result.magnitude(), 3.0).clamp_min(1e-9)
+        return replace(restored, uncertainty=result.uncertainty * shading)
 
 
-def whiten(kspace: KSpace, most_coils: int = MOST_COILS) -> Whitened:
+def whiten(kspace: KSpace) -> Whitened:
     """Whiten by the noise scan if there is one, and otherwise by the noise that the data shows."""
-    peak = float(torch.view_as_real(kspace.samples).abs().max())
-    unit = _mixed(kspace, torch.eye(kspace.coils).to(kspace.samples) / peak)
     with torch.no_grad():
+        flat = kspace.samples[:, kspace.mask].to(torch.complex128)
+        scale = float(power(flat).mean().sqrt())
+        spread = flat @ flat.mH
+        # Dead and doubled channels hold nothing of their own, and would pass for free of noise.
+        energies, axes = torch.linalg.eigh(spread)
+        live = axes[:, energies > 1e-11 * energies[-1]]
         if kspace.noise is None:
-            covariance = estimate_noise(unit).to(torch.complex128)
+            covariance = estimate_noise(_mixed(kspace, live.mH / scale)).to(live) * scale**2
         else:
-            covariance = kspace.noise.to(torch.complex128) / peak**2
+            covariance = live.mH @ kspace.noise.to(live) @ live
         variances, axes = torch.linalg.eigh(covariance)
-        # Dead and duplicated channels have no noise, and simulated data may have none at all.
-        least = 1e-8 * float(power(unit.samples).mean())
-        deviations = variances.clamp_min(max(1e-3 * float(variances.mean()), least)).sqrt()
-        forward, backward = axes.mH / deviations[:, None], axes * deviations
-        flat = unit.samples.flatten(1)
-        spread = forward @ (flat @ flat.mH).to(forward.dtype) @ forward.mH
-        components = torch.linalg.eigh(spread)[1].flip(1)[:, :most_coils]
-    return Whitened(
-        _mixed(unit, (components.mH @ forward).to(torch.complex64)),
-        kspace,
-        (backward @ components * peak).to(torch.complex64),
-        float(variances.sum()) * peak**2,
-    )
+        deviations = variances.clamp_min(
+            max(1e-3 * float(variances.mean()), 1e-8 * scale**2)
+        ).sqrt()
+        forward, backward = (live @ axes / deviations).mH, live @ axes * deviations
+        strongest = torch.linalg.eigh(forward @ spread @ forward.mH)[1].flip(1)[:, :MOST_COILS]
+        forward, backward = strongest.mH @ forward, backward @ strongest
+    white = _mixed(kspace, forward)
+    if white.reference is not None and has_null_space(white.reference):
+        # A separate reference scan has a gain and a noise level of its own.
+        reference = white.reference / white.reference.abs().max().clamp_min(1e-30)
+        white = replace(white, reference=reference / null_space_power(reference) ** 0.5)
+    return Whitened(white, kspace, forward, backward, float(variances.sum()))
 
 
 def mix(matrix: Tensor, samples: Tensor) -> Tensor:
     """Apply `matrix` along the coil axis of ``(coil, y, x)``."""
-    return (matrix @ samples.flatten(1)).unflatten(1, samples.shape[1:])
+    return (matrix.to(samples.dtype) @ samples.flatten(1)).unflatten(1, samples.shape[1:])
 
 
 def _mixed(kspace: KSpace, matrix: Tensor) -> KSpace:

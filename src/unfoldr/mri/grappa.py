@@ -11,6 +11,7 @@ centre is not.
 
 from collections.abc import Callable, Iterator
 from functools import cache, partial
+from typing import NamedTuple
 
 import numpy as np
 import torch
@@ -20,30 +21,45 @@ from torch.nn import functional
 
 from unfoldr.core.filters import blur, power
 from unfoldr.mri.calibration import at_most, patches
+from unfoldr.mri.conditioning import MOST_COILS
 from unfoldr.mri.kspace import KSpace, Reconstruction
 
 SMALLEST_CENTRE = 5
 
 _MOST_PATTERNS = 2000  # Irregular masks get a smaller kernel, as each pattern costs a fit.
 _BATCH_ENTRIES = 2**22
+_DAMPING = 0.6  # Less than all of σ²/p, since the calibration data brings noise of its own.
 
 Pair = tuple[int, int]
 
 
+class _State(NamedTuple):
+    """The samples so far, and for each filled one the noise passed on to it and its error."""
+
+    samples: Tensor
+    known: Tensor
+    passed: Tensor
+    error: Tensor
+
+
 def grappa(kspace: KSpace) -> Reconstruction:
     """Fill `kspace`, whose noise must be white with unit variance."""
+    return grappa_with_error(kspace)[0]
+
+
+def grappa_with_error(kspace: KSpace) -> tuple[Reconstruction, Tensor]:
+    """Also give the squared error ``(ky, kx)`` that the fit leads one to expect, over all coils."""
     block = at_most(kspace.calibration(SMALLEST_CENTRE), 96)
-    extent = kspace.sampling.extent
-    samples, known = kspace.samples[:, *extent].clone(), kspace.mask[extent].clone()
-    gram = cache(partial(_gram, block))
-    reach, ridges = _reach(known, block), _ridges(samples, known)
-    silence = float((~known).sum()) * kspace.coils
-    # Gaps wider than the kernel close from their sides, over several passes.
-    while not known.all():
-        silence -= _fill(samples, known, reach, ridges, gram)
+    extent, gram = kspace.sampling.extent, cache(partial(_gram, block))
     filled = kspace.samples.clone()
-    filled[:, *extent] = samples
-    return Reconstruction(filled, max(0.0, silence) / kspace.mask.numel())
+    passed, error = filled.real.new_zeros(2, *kspace.shape)
+    state = _State(filled[:, *extent], kspace.mask[extent].clone(), passed[extent], error[extent])
+    reach, ridges = _reach(state.known, block), _ridges(state.samples, state.known)
+    # Gaps wider than the kernel close from their sides, over several passes.
+    while not state.known.all():
+        _fill(state, reach, ridges, gram)
+    silence = (kspace.coils - passed[kspace.sampling.missing]).sum().clamp_min(0) / passed.numel()
+    return Reconstruction(filled, float(silence.sqrt())), error
 
 
 def _reach(known: Tensor, block: Tensor) -> Pair:
@@ -63,7 +79,7 @@ def _reach(known: Tensor, block: Tensor) -> Pair:
 def _ridges(samples: Tensor, known: Tensor) -> Tensor:
     """σ²/p around each sample, as a whole power of 4 so that samples can share their weights."""
     local = blur(power(samples).mean(0), 2.0) / blur(known.float(), 2.0).clamp_min(1e-6)
-    ridge = 0.6 / (local.detach() - 0.5).clamp_min(0.05)
+    ridge = _DAMPING / (local.detach() - 0.5).clamp_min(0.05)
     return (ridge.log2() / 2).round().clamp_min(-10).long()
 
 
@@ -87,17 +103,15 @@ def _patterns(known: Tensor, reach: Pair) -> tuple[NDArray[np.bool_], NDArray[np
     return around[first], which
 
 
-def _fill(
-    samples: Tensor, known: Tensor, reach: Pair, ridges: Tensor, gram: Callable[[Pair], Tensor]
-) -> float:
-    """Fill, in place, each sample with a known neighbour. Returns the noise power passed on."""
+def _fill(state: _State, reach: Pair, ridges: Tensor, gram: Callable[[Pair], Tensor]) -> None:
+    """Fill, in place, each sample that has a known neighbour."""
+    samples, known, passed, error = state
     padded = _padded(samples, known, reach)
     flat, stride = padded.flatten(1).T.contiguous(), padded.shape[2]
     rows, columns = (~known).nonzero().T
     places = (rows + reach[0]) * stride + columns + reach[1]
-    passed = 0.0
-    for box, offsets, levels, members, kernel in _kernels(known, reach, ridges):
-        weights = _weights(gram(box), box[1], offsets, 4.0**levels)
+    for box, (offsets, levels, members, kernel) in _kernels(known, reach, ridges):
+        weights, misfits = _weights(gram(box), box[1], offsets, 4.0**levels)
         # Samples go through their kernel in tiles, which makes one batched product of it all.
         counts = kernel.bincount()
         tile = max(1, len(members) // (4 * len(counts)))
@@ -106,17 +120,15 @@ def _fill(
         slots = torch.arange(len(members), device=known.device) + (slack.cumsum(0) - slack)[kernel]
         sources = flat.new_zeros(int(tiles.sum()) * tile, weights.shape[1])
         steps = offsets[..., 0] * stride + offsets[..., 1]
-        sources[slots] = functional.embedding(places[members, None] + steps[kernel], flat).flatten(1)
+        sources[slots] = flat[places[members, None] + steps[kernel]].flatten(1)
         values = sources.unflatten(0, (-1, tile)) @ weights.repeat_interleave(tiles, 0)
-        samples[:, rows[members], columns[members]] = values.flatten(0, 1)[slots].T
-        known[rows[members], columns[members]] = True
-        passed += float(power(weights.detach()).sum((1, 2)) @ counts.float())
-    return passed
+        at = (rows[members], columns[members])
+        samples[:, *at], known[at] = values.flatten(0, 1)[slots].T, True
+        passed[at] = power(weights.detach()).sum((1, 2))[kernel]
+        error[at] = (misfits.detach() * _DAMPING / 4.0**levels)[kernel]
 
 
-def _kernels(
-    known: Tensor, reach: Pair, ridges: Tensor
-) -> Iterator[tuple[Pair, Tensor, Tensor, Tensor, Tensor]]:
+def _kernels(known: Tensor, reach: Pair, ridges: Tensor) -> Iterator[tuple[Pair, list[Tensor]]]:
     """Batches of kernels with the same bounding box and number of sources.
 
     Yields the box; each kernel's offsets and ridge level; and the missing samples that use these
@@ -132,16 +144,17 @@ def _kernels(
     order = np.lexsort((level, pattern, shape[pattern]))
     groups = np.split(order, np.bincount(shape[pattern]).cumsum()[:-1])
     for (height, width, count), group in zip(shapes.T.tolist(), groups, strict=True):
-        size = max(256, _BATCH_ENTRIES // (16 * count or 1))
-        if len(np.unique(pattern[group])) > 64:
-            size = max(64, size // (16 * count or 1))
-        for start in range(0, len(group) if count else 0, size):
+        if not count:
+            continue
+        # A batch's memory goes to its sources, or with many patterns to their square systems.
+        exponent = 2 if len(np.unique(pattern[group])) > 64 else 1
+        size = max(64, _BATCH_ENTRIES // (count * MOST_COILS) ** exponent)
+        for start in range(0, len(group), size):
             members = group[start : start + size]
             new = np.diff(pattern[members], prepend=-1) | np.diff(level[members], prepend=0) != 0
             offsets = np.argwhere(patterns[pattern[members[new]]])[:, 1:] - reach
             parts = (offsets.reshape(-1, count, 2), level[members[new]], members, new.cumsum() - 1)
-            a, b, c, d = (torch.from_numpy(part).to(known.device) for part in parts)
-            yield (height, width), a, b, c, d
+            yield (height, width), [torch.from_numpy(part).to(known.device) for part in parts]
 
 
 def _gram(block: Tensor, box: Pair) -> Tensor:
@@ -152,13 +165,16 @@ def _gram(block: Tensor, box: Pair) -> Tensor:
     return gram / gram.diagonal().real.mean().clamp_min(1e-30)
 
 
-def _weights(gram: Tensor, width: int, offsets: Tensor, ridges: Tensor) -> Tensor:
-    """``(kernel, source × coil, coil)``, for sources at `offsets` from the target."""
+def _weights(gram: Tensor, width: int, offsets: Tensor, ridges: Tensor) -> tuple[Tensor, Tensor]:
+    """``(kernel, source × coil, coil)`` for sources at `offsets`, and the power each leaves over."""
     places = functional.pad(offsets, (0, 0, 0, 1))
     places = places - places.amin(1, keepdim=True)
     coils = len(gram) // (width * (int(places[..., 0].max()) + 1))
     first = (places[..., :1] * width + places[..., 1:]) * coils
     index = (first + torch.arange(coils, device=first.device)).flatten(1)
-    system = gram[index[:, :-coils, None], index[:, None]]
-    ridge = torch.diag_embed(ridges[:, None].expand(system.shape[:2]))
-    return torch.linalg.solve(system[..., :-coils] + ridge, system[..., -coils:])
+    sources, targets = index[:, :-coils], index[:, -coils:]
+    system, right = (gram[sources[..., None], part[:, None]] for part in (sources, targets))
+    system.diagonal(dim1=1, dim2=2).add_(ridges[:, None])
+    weights = torch.linalg.solve(system, right)
+    left = gram.diagonal()[targets].sum(1) - (right.conj() * weights).sum((1, 2))
+    return weights, left.real.clamp_min(0)

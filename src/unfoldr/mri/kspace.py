@@ -104,14 +104,14 @@ class Reconstruction:
 
     Attributes:
         kspace: The completed samples ``(coil, ky, kx)``.
-        floor: The noise power per pixel, summed over coils, that the filled-in samples would have
-            carried if measured. It enters the magnitude only, whose intensities then agree with
-            those of a fully sampled scan.
+        floor: The root-sum-of-squares of the noise that the filled-in samples would have carried
+            if measured, as one number or ``(y, x)``. It enters the magnitude only, like one more
+            coil, so that intensities agree with those of a fully sampled scan.
         uncertainty: The expected error ``(y, x)`` of the magnitude, if it was asked for.
     """
 
     kspace: Tensor
-    floor: float = 0.0
+    floor: Tensor | float = 0.0
     uncertainty: Tensor | None = None
 
     def coil_images(self) -> Tensor:
@@ -129,12 +129,12 @@ class Reconstructor(Protocol):
     def __call__(self, kspace: KSpace, /) -> Reconstruction: ...
 
 
-def root_sum_of_squares(images: Tensor, floor: float = 0.0) -> Tensor:
+def root_sum_of_squares(images: Tensor, floor: Tensor | float = 0.0) -> Tensor:
     """Combine ``(..., coil, y, x)``. Squares are taken at unit scale, so they cannot overflow."""
     parts = torch.view_as_real(images.resolve_conj())
     peak = float(parts.detach().abs().max()) or 1.0
     power = (parts / peak).square().sum(-4)
-    power = power[..., 0] + power[..., 1] + floor / peak**2
+    power = power[..., 0] + power[..., 1] + (floor / peak) ** 2
     # The root has no finite slope at zero.
     return torch.where(power > 0, power.clamp_min(1e-30).sqrt(), 0) * peak
 

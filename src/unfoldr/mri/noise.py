@@ -4,6 +4,7 @@ import torch
 from torch import Tensor
 
 from unfoldr.core.filters import blur, power
+from unfoldr.core.fourier import resize
 from unfoldr.mri.calibration import at_most, patches
 from unfoldr.mri.kspace import KSpace
 
@@ -14,25 +15,36 @@ def estimate_noise(kspace: KSpace) -> Tensor:
     """The covariance of one sample across coils, for k-space of about unit scale.
 
     Fine detail is sparse, so the quietest pixels of the high-pass coil images hold little but
-    noise. Where signal reaches even those, the calibration matrix gives a lower bound on the level,
+    noise. Where signal reaches even those, the calibration matrix shows a lower level,
     and the estimate moves to white noise of that level.
     """
     covariance = _quiet_covariance(kspace)
     level = covariance.diagonal().real.mean()
     white = level * torch.eye(kspace.coils, device=covariance.device)
     covariance = covariance + 1e-3 * white + 1e-14 * torch.eye(kspace.coils, device=white.device)
-    block = kspace.calibration(0)
-    block = at_most(block, 256 if min(block.shape[1:]) < 32 else 96)
-    if min(block.shape[1:]) < 8 or kspace.coils == 1:
+    block = _centre(kspace)
+    if not has_null_space(block):
         return covariance
     whitened = torch.linalg.solve_triangular(
         torch.linalg.cholesky(covariance), block.flatten(1), upper=False
     )
-    share = _null_space_power(whitened.reshape(block.shape))
+    share = null_space_power(whitened.reshape(block.shape))
     if share > 0.5:
-        return covariance * min(share, 1.0)
-    plain = _null_space_power(block) * torch.eye(kspace.coils, device=white.device)
+        return covariance * min(share, 1.6)
+    plain = null_space_power(block) * torch.eye(kspace.coils, device=white.device)
     return torch.lerp(plain.to(covariance.dtype), share * covariance, 2 * share)
+
+
+def _centre(kspace: KSpace) -> Tensor:
+    """The scan's own centre, or failing that its reference scan, brought to the scan's gain."""
+    own = kspace.samples[:, *kspace.sampling.calibration]
+    if kspace.reference is None or has_null_space(own):
+        return own
+    samples, mask = (
+        resize(each, kspace.calibration_shape) for each in (kspace.samples, kspace.mask)
+    )
+    reference = kspace.reference / kspace.reference.abs().max().clamp_min(1e-30)
+    return reference * (samples.norm() / (reference * mask).norm().clamp_min(1e-30))
 
 
 def _quiet_covariance(kspace: KSpace) -> Tensor:
@@ -53,15 +65,23 @@ def _quiet_covariance(kspace: KSpace) -> Tensor:
     return pixels @ pixels.mH / (pixels.shape[1] * window.square().mean().clamp_min(1e-9))
 
 
-def _null_space_power(block: Tensor) -> float:
+def has_null_space(block: Tensor) -> bool:
+    """Whether a fully sampled block has the coils and the size that `null_space_power` needs."""
+    return len(block) > 1 and min(block.shape[1:]) >= 8
+
+
+def null_space_power(block: Tensor) -> float:
     """The noise power that the smallest singular values of the calibration matrix imply."""
+    block = at_most(block, 256 if min(block.shape[1:]) < 32 else 80)
     side = 5 if len(block) <= 12 and min(block.shape[1:]) >= 12 else 4
     # What no kernel can predict grows with the signal, so faint patches count for more.
     weights = patches(blur(power(block).sum(0, keepdim=True), 2.0), (side, side)).mean(1)
     weights = (weights + 1e-20).rsqrt()[:, None]
     generator = torch.Generator().manual_seed(0)
     unit = torch.randn(block.shape, dtype=block.dtype, generator=generator).to(block.device)
-    data, noise = (_singular_values(weights * patches(values, (side, side))) for values in (block, unit))
+    data, noise = (
+        _singular_values(weights * patches(values, (side, side))) for values in (block, unit)
+    )
     lowest = max(1, round(0.3 * len(data)))
     return max(float(data[:lowest].mean() / noise[: int(1.5 * lowest)].mean()) ** 2, 1e-14)
 

@@ -1,0 +1,69 @@
+"""Tests of whether a method erases what is there, and of how it does with no reference."""
+
+from dataclasses import dataclass, replace
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from unfoldr.core.filters import box_mean
+from unfoldr.core.fourier import fft, ifft
+from unfoldr.mri.kspace import KSpace
+from unfoldr.mri.orientation import skips_rows, transposed
+
+SPOT_WIDTH = 5
+SPOT_CONTRAST = 0.3
+HELD_OUT_SHARE = 0.1
+
+_SPOTS = 12
+_SPOT_SPACING = 14
+
+
+@dataclass(frozen=True)
+class Lesions:
+    """A fully sampled scan with small bright spots put into it, and where they are."""
+
+    kspace: KSpace
+    spots: Tensor
+    """Boolean ``(spot, y, x)``."""
+
+    def kept(self, true_change: Tensor, seen_change: Tensor) -> list[float]:
+        """For each spot, the share of the reference's change that a method's picture shows."""
+        return [float(seen_change[spot].sum() / true_change[spot].sum()) for spot in self.spots]
+
+
+def add_lesions(full: KSpace, picture: Tensor, allowed: Tensor, seed: int = 0) -> Lesions:
+    """Brighten discs at random places in tissue, in all coils alike, where `allowed` is on."""
+    tissue = picture > 0.25 * float(np.percentile(picture, 99))
+    free = (box_mean((tissue & allowed).float(), SPOT_WIDTH + 2) > 0.99).numpy()
+    rows, columns = np.indices(free.shape)
+    rng, discs = np.random.default_rng(seed), []
+    while len(discs) < _SPOTS and free.any():
+        row, column = rng.choice(np.argwhere(free))
+        distance = np.hypot(rows - row, columns - column)
+        discs.append(distance <= SPOT_WIDTH / 2)
+        free &= distance > _SPOT_SPACING
+    spots = torch.from_numpy(np.array(discs, bool).reshape(-1, *free.shape))
+    samples = fft(ifft(full.samples) * (1 + SPOT_CONTRAST * spots.any(0))) * full.mask
+    return Lesions(replace(full, samples=samples), spots)
+
+
+def held_out(kspace: KSpace, seed: int = 0) -> Tensor:
+    """A mask of a tenth of the measured samples outside the calibration region.
+
+    Of a scan that skips lines it takes whole lines, since a single sample would be easy to guess
+    from its neighbours on the line.
+    """
+    if not skips_rows(kspace) and skips_rows(transposed(kspace)):
+        return held_out(transposed(kspace), seed).T
+    outer = kspace.mask.clone()
+    outer[kspace.sampling.calibration] = False
+    units = outer.any(1, keepdim=True) if skips_rows(kspace) else outer
+    places = np.flatnonzero(units)
+    # Even spacing covers low and high frequencies alike, whose energies differ by orders.
+    stride = min(round(1 / HELD_OUT_SHARE), max(1, len(places)))
+    chosen = torch.zeros(units.numel(), dtype=torch.bool)
+    if units.shape == outer.shape:
+        places = np.random.default_rng(seed).permutation(places)
+    chosen[places[(stride // 2 + seed) % stride :: stride]] = True
+    return chosen.reshape(units.shape) & outer

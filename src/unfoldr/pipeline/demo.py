@@ -1,0 +1,35 @@
+"""``unfoldr demo``."""
+
+from contextvars import Context
+from pathlib import Path
+
+import numpy as np
+
+from unfoldr.atomic import staged_folder
+from unfoldr.io.fastmri import write_training_file
+from unfoldr.mri.phantom import head_phantom
+from unfoldr.mri.simulation import Simulator
+from unfoldr.pipeline.demo_video import demo_video
+from unfoldr.pipeline.evaluate import evaluate
+from unfoldr.pipeline.evaluate_sequences import SequenceEvaluation
+from unfoldr.pipeline.recon import reconstruct
+from unfoldr.pipeline.undersample import undersample
+from unfoldr.report.comparison import Evaluation
+
+_METHODS = ("zero-filled", "grappa", "l1-wavelet", "auto")
+
+
+def demo(output: str | Path = "demo") -> tuple[Evaluation | SequenceEvaluation, ...]:
+    """Simulate a scan and a video, recover both into the folder `output`, and give the scores."""
+    with staged_folder(Path(output)) as stage:
+        # A new context keeps the steps from announcing files that are still being staged.
+        return Context().run(_demo_scan, stage), Context().run(demo_video, stage)
+
+
+def _demo_scan(folder: Path) -> Evaluation | SequenceEvaluation:
+    rng = np.random.default_rng(0)
+    samples = Simulator(8, (224, 224), noise=0.008)(head_phantom(448, rng), rng)
+    write_training_file(folder / "phantom.h5", [samples], subject="phantom")
+    undersample(folder / "phantom.h5", folder / "undersampled.h5")
+    reconstruct(folder / "undersampled.h5", folder / "image.png")
+    return evaluate(folder / "phantom.h5", _METHODS, report=folder / "report.html")

@@ -1,0 +1,110 @@
+"""``unfoldr eval``."""
+
+from collections.abc import Sequence
+from pathlib import Path
+
+import numpy as np
+
+from unfoldr import progress
+from unfoldr.atomic import protect_inputs
+from unfoldr.errors import UnfoldrError, about
+from unfoldr.io import video
+from unfoldr.io.mnist import is_mnist
+from unfoldr.io.reading import parsing
+from unfoldr.io.scans import SCAN_SUFFIXES, find_scans, open_scan
+from unfoldr.mri.masks import MaskSpec
+from unfoldr.pipeline.evaluate_sequences import SequenceEvaluation, evaluate_sequences
+from unfoldr.pipeline.methods import Method, choose
+from unfoldr.pipeline.scoring import score_scan
+from unfoldr.report.comparison import Evaluation, Exhibit, Result, write_report
+
+Name = str | Path
+
+_USUAL_METHODS = ("zero-filled", "grappa", "auto")
+_MOST_EXHIBITS = 12
+
+
+def evaluate(
+    source: Name,
+    methods: str | Sequence[str] = (),
+    models: Name | Sequence[Name] = (),
+    *,
+    mask: MaskSpec | None = None,
+    lesions: bool = False,
+    report: Name | None = None,
+    axes: str | Sequence[str] | None = None,
+    variable: str | None = None,
+) -> Evaluation | SequenceEvaluation:
+    """Compare methods and trained models on the same data.
+
+    Fully sampled scans are undersampled and scored against themselves. Undersampled scans are
+    scored on measured samples that the methods do not get. Video goes to `evaluate_sequences`.
+
+    Args:
+        source: A file or a folder. In a folder, a bad file is listed and the rest are scored.
+        methods: By default zero-filled, and if no model is given, grappa and auto.
+        models: Run folders or model files.
+        mask: By default every 4th line and 24 centre lines.
+        lesions: Also put small spots into the reference, and measure how much of them is kept.
+        report: An HTML page to write, with pictures and error maps.
+        axes: The names of an array's axes.
+        variable: Which array, group or measurement of the file to read.
+    """
+    names = [methods] if isinstance(methods, str) else list(methods)
+    trained = [models] if isinstance(models, Name) else list(models)
+    if not names and not axes and _holds_sequences(Path(source)):
+        return evaluate_sequences(source, trained, report=report)
+    files, spec = find_scans(source), mask or MaskSpec()
+    contestants = _contestants(names or _USUAL_METHODS[: 1 if trained else None], trained)
+    if report is not None and Path(report).suffix.lower() not in (".html", ".htm"):
+        raise UnfoldrError(f"The report {report} is a web page.", "End its name with .html.")
+    results: list[Result] = []
+    exhibits: list[Exhibit] = []
+    failures = {}
+    for file in files:
+        try:
+            with open_scan(file, axes, variable) as scan, about(file):
+                scores, exhibit = score_scan(scan, file.name, contestants, spec, lesions)
+        except UnfoldrError as error:
+            if file == files[-1] and not results:
+                raise
+            progress.note(str(error))
+            failures[file.name] = f"{file.name}{error.cause.removeprefix(str(file))}"
+        else:
+            results += scores
+            exhibits = [*exhibits, exhibit][:_MOST_EXHIBITS]
+    retrospective = any(result.psnr is not None for result in results)
+    evaluation = Evaluation(str(spec) if retrospective else "as measured", results, failures)
+    if report is not None:
+        protect_inputs([Path(report)], files)
+        write_report(Path(report), evaluation, exhibits)
+    return evaluation
+
+
+def _contestants(names: Sequence[str], models: Sequence[Name]) -> dict[str, Method]:
+    """Each under its name, or under its path where models share a name."""
+    contestants = {method.name: method for method in map(choose, names)}
+    trained = {str(model): choose(model=model) for model in models}
+    taken = [method.name for method in (*contestants.values(), *trained.values())]
+    for path, method in trained.items():
+        label = method.name if taken.count(method.name) == 1 else f"model {path}"
+        contestants[label] = method
+    return contestants
+
+
+def _holds_sequences(source: Path) -> bool:
+    """Whether there is video, MNIST or real frames at `source`, and no complex array."""
+    files = sorted(source.iterdir()) if source.is_dir() else [source]
+    real = []
+    for file in filter(Path.is_file, files):
+        if file.suffix.lower() == ".npy":
+            try:
+                with parsing():
+                    real.append(np.lib.format.open_memmap(file, "r").dtype.kind in "buif")
+            except UnfoldrError:
+                continue  # Whichever reader gets it says what is wrong.
+        elif file.suffix.lower() in video.SUFFIXES or is_mnist(file):
+            real.append(True)
+        elif file.suffix.lower() in SCAN_SUFFIXES:
+            real.append(False)
+    return bool(real) and all(real)

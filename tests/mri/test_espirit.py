@@ -1,0 +1,67 @@
+import numpy as np
+import pytest
+import torch
+
+from tests.simulated import head, sampled
+from unfoldr.core.fourier import fft, ifft
+from unfoldr.mri.coils import coil_maps
+from unfoldr.mri.encoding import Fourier, Sensitivities, pose
+from unfoldr.mri.espirit import combination_maps, espirit
+from unfoldr.mri.masks import make_mask
+from unfoldr.mri.phantom import head_phantom
+
+
+def known_scan(shape=(63, 66)):
+    rng = np.random.default_rng(0)
+    picture = head_phantom(66, rng)[: shape[0]]
+    maps = coil_maps(8, shape, (0.9, 0.75), rng)
+    return picture, maps, fft(maps * picture)
+
+
+def test_the_first_set_is_the_true_maps():
+    picture, maps, samples = known_scan()
+    found = espirit(samples, picture.shape, noise=1e-4)
+    agreement = (found.vectors[0].conj() * maps).sum(0).abs() / maps.norm(dim=0)
+    assert agreement[picture > 0.3].min() > 0.99
+    assert found.values[0][picture > 0.3].min() > 0.98
+    gram = torch.einsum("acyx,bcyx->yxab", found.vectors.conj(), found.vectors)
+    assert (gram - torch.eye(2)).abs().max() < 1e-3
+
+
+def test_fold_over_needs_and_gets_the_second_set():
+    images = ifft(known_scan()[2])
+    folded = images[:, 11:53].clone()
+    folded[:, -11:] += images[:, :11]
+    folded[:, :10] += images[:, 53:]
+    vectors = espirit(fft(folded), folded.shape[1:], noise=1e-4).vectors
+    one, two = (
+        (maps.forward(maps.adjoint(folded)) - folded).norm() / folded.norm()
+        for maps in (Sensitivities(vectors[:1]), Sensitivities(vectors))
+    )
+    assert two < 0.02 < 0.1 < one
+
+
+def test_combining_keeps_a_phase_difference():
+    picture, _, samples = known_scan()
+    maps = combination_maps(samples)
+    first, second = ((maps.conj() * ifft(samples * turn)).sum(0) for turn in (1, np.exp(0.7j)))
+    assert (second / first).angle()[picture > 0.3] == pytest.approx(0.7, abs=1e-3)
+    share = first.abs() / ifft(samples).norm(dim=0)
+    assert share[picture > 0.3].mean() > 0.99
+
+
+@pytest.mark.parametrize("turned", [False, True])
+@pytest.mark.parametrize("kind", ["line", "grid"])
+def test_the_fourier_operator_projects_as_the_centred_transform_does(kind, turned):
+    torch.manual_seed(0)
+    mask = make_mask(kind, (31, 26), 3, 6)
+    mask = mask.T if turned else mask
+    images, fourier = torch.randn(2, *mask.shape, dtype=torch.cfloat), Fourier(mask)
+    torch.testing.assert_close(fourier.adjoint(fourier.forward(images)), ifft(fft(images) * mask))
+
+
+def test_posing_a_scan_can_be_undone():
+    scan = sampled(head(4, (45, 50)) / 0.004)
+    problem, frame = pose(scan)
+    back = frame.outward(problem.images, torch.zeros(problem.mask.shape)).kspace
+    assert (back - scan.samples).norm() < 1e-5 * back.norm()

@@ -1,0 +1,47 @@
+import numpy as np
+import pytest
+import torch
+
+from tests.simulated import head, sampled
+from unfoldr.mri.coils import coil_noise
+from unfoldr.mri.conditioning import mix, whiten
+from unfoldr.mri.kspace import KSpace, zero_filled
+from unfoldr.mri.noise import estimate_noise
+
+MIXING = 0.02 * torch.tensor([[1, 0, 0, 0], [0.6j, 1, 0, 0], [0, 0, 2, 0], [0, 0.3, 0, 0.7]])
+
+
+def noisy_head():
+    return head(4, (128, 128), 0.0) + coil_noise(MIXING, (128, 128), np.random.default_rng(0))
+
+
+def test_the_covariance_is_found_where_lines_are_skipped():
+    truth = MIXING @ MIXING.mH
+    found = estimate_noise(sampled(noisy_head(), "line", 3, 24))
+    assert (found - truth).norm() < 0.2 * truth.norm()
+
+
+@pytest.mark.parametrize("kind", ["grid", "poisson"])
+def test_the_level_is_found_where_aliasing_reaches_every_pixel(kind):
+    found = estimate_noise(sampled(noisy_head(), kind, 3, 24)).trace().real.sqrt()
+    assert 0.9 < found / MIXING.norm() < 1.35
+
+
+def test_signal_is_not_taken_for_noise():
+    variance = estimate_noise(sampled(head(8, (64, 64), 1e-4))).diagonal().real.mean()
+    assert variance.sqrt() < 1e-3
+
+
+def test_a_noise_scan_whitens_exactly():
+    scan = sampled(noisy_head())
+    forward = whiten(KSpace(scan.samples, scan.sampling, noise=MIXING @ MIXING.mH)).forward
+    white = forward @ MIXING
+    torch.testing.assert_close(white @ white.mH, torch.eye(4) + 0j, atol=1e-4, rtol=0)
+
+
+def test_whitening_is_undone_and_a_large_array_loses_little():
+    full = head(64, (48, 48), 0.002)
+    white = whiten(sampled(full))
+    assert white.kspace.coils == 16
+    back = white.restore(zero_filled(KSpace.of(mix(white.forward, full)))).kspace
+    assert (back - full).norm() < 0.1 * full.norm()

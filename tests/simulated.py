@@ -1,0 +1,37 @@
+"""Small simulated scans, and NumPy's answers for them."""
+
+from functools import cache
+
+import numpy as np
+import torch
+
+from unfoldr.core.metrics import psnr
+from unfoldr.mri.kspace import KSpace
+from unfoldr.mri.masks import make_mask
+from unfoldr.mri.phantom import head_phantom
+from unfoldr.mri.simulation import Simulator
+
+
+def centred_ifft(samples):
+    shifted = np.fft.ifftshift(np.asarray(samples), (-2, -1))
+    return np.fft.fftshift(np.fft.ifft2(shifted, norm="ortho"), (-2, -1))
+
+
+def picture_of(samples):
+    return torch.from_numpy(np.linalg.norm(centred_ifft(samples).astype(complex), axis=-3))
+
+
+@cache
+def head(coils=8, shape=(64, 64), noise=0.004):
+    rng = np.random.default_rng(3)
+    return Simulator(coils, shape, noise)(head_phantom(2 * max(shape), rng), rng)
+
+
+def sampled(samples, kind="line", accel=3, acs=16):
+    return KSpace.of(samples, make_mask(kind, samples.shape[-2:], accel, acs))
+
+
+def gain(method, full, kspace):
+    """The dB that a method adds to zero-filling."""
+    truth = picture_of(full)
+    return psnr(truth, method(kspace).magnitude()) - psnr(truth, picture_of(kspace.samples))
