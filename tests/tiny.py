@@ -52,7 +52,7 @@ def stir(module, seed=0):
     for name, value in module.state_dict().items():
         if value.is_floating_point():
             noise = 0.1 * torch.randn(value.shape, generator=generator)
-            value += noise.abs() if name.endswith("running_var") else noise
+            value += noise.abs() if name.endswith(("running_var", "ratio")) else noise
     return module.eval()
 
 

@@ -39,12 +39,12 @@ def test_the_fast_path_equals_the_plain_one_on_every_call(recipe, monkeypatch):
     assert not any(isinstance(m, nn.BatchNorm2d) for m in fastpath.folded(model).modules())
 
 
-@pytest.mark.parametrize("sensitive", [False, True])
-def test_bfloat16_is_used_only_where_it_changes_little(monkeypatch, sensitive):
+@pytest.mark.parametrize(("error_ratio", "dtype"), [(0.5, torch.bfloat16), (0.005, torch.float32)])
+def test_bfloat16_is_used_only_where_the_error_hides_its_rounding(monkeypatch, error_ratio, dtype):
     monkeypatch.setattr(fastpath, "has_bfloat16", lambda device: True)
-    weights, values = torch.ones(1, 2), torch.tensor([[1.001, -1.0 if sensitive else 1.0]])
-    with fastpath.bfloat16_if_harmless(torch.device("cpu"), lambda: (values @ weights.T).float()):
-        assert (values @ weights.T).dtype == (torch.float32 if sensitive else torch.bfloat16)
+    value, cpu = torch.tensor([[1.001]]), torch.device("cpu")
+    with fastpath.bfloat16_if_harmless(cpu, lambda: (value @ value).float(), error_ratio):
+        assert (value @ value).dtype == dtype
 
 
 @pytest.mark.parametrize("recipe", ["image-iterative", "kspace-residual"])
@@ -52,7 +52,7 @@ def test_bfloat16_is_used_only_where_it_changes_little(monkeypatch, sensitive):
 def test_the_picture_scales_with_the_samples_in_reduced_precision_too(monkeypatch, recipe, scale):
     exact = network(recipe).reconstructor()(KSPACE).magnitude()
     monkeypatch.setattr(fastpath, "has_bfloat16", lambda device: True)
-    monkeypatch.setattr(fastpath, "_HARMLESS", 1.0)
+    monkeypatch.setattr(fastpath, "_HARMLESS", 100.0)
     reduced = network(recipe).reconstructor()(KSpace.of(KSPACE.samples * scale)).magnitude() / scale
     assert close(reduced, exact, 0.01)
     assert not close(reduced, exact, 1e-6)

@@ -38,6 +38,7 @@ def test_each_recipe_beats_zero_filling_on_a_held_out_subject(scans, tmp_path, r
     history = fit(made.task, made.data, made.recipe.train, Run(tmp_path, {}))
     assert history.losses[0] == pytest.approx(1, abs=1e-3)
     assert history.validations[-1][1] < 0.985
+    assert made.task.model.error_ratio > 0.2
 
 
 def test_the_full_size_preset_takes_a_step_on_mixed_widths(tmp_path):

@@ -10,7 +10,7 @@ from torch.nn.utils.fusion import fuse_conv_bn_eval
 
 M = TypeVar("M", bound=nn.Module)
 
-_HARMLESS = 0.01
+_HARMLESS = 0.05
 
 
 def folded(network: M) -> M:
@@ -33,16 +33,18 @@ def has_bfloat16(device: torch.device) -> bool:
     return any(features.get(name) for name in ("avx512_bf16", "amx_bf16", "bf16"))
 
 
-def bfloat16_if_harmless(device: torch.device, probe: Callable[[], Tensor]) -> torch.autocast:
-    """A context that computes in bfloat16 if that moves the result of `probe` by under 1%.
+def bfloat16_if_harmless(
+    device: torch.device, probe: Callable[[], Tensor], error_ratio: float
+) -> torch.autocast:
+    """A context that computes in bfloat16 if that leaves the PSNR unchanged to 0.05 dB.
 
-    `probe` gives what a network adds to a small version of its input. While the network gains
-    less than 20 dB, the error that it leaves is over a tenth of that. Independent rounding noise
-    of 1% then adds at most 1% to the squared error, which is 0.043 dB.
+    `probe` gives what a network adds to a small version of its input, and `error_ratio` is the
+    usual size of the error that it leaves, over that. Rounding noise of a tenth of the error
+    costs 0.043 dB. Half as much is allowed, as some slices have a smaller error than usual.
     """
     harmless = False
     if has_bfloat16(device):
         exact = probe()
         with torch.autocast(device.type, torch.bfloat16):
-            harmless = bool((probe() - exact).norm() < _HARMLESS * exact.norm())
+            harmless = bool((probe() - exact).norm() < _HARMLESS * error_ratio * exact.norm())
     return torch.autocast(device.type, torch.bfloat16, enabled=harmless)

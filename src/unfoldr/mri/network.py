@@ -77,7 +77,10 @@ class Network(nn.Module):
         domain: Whether the scheme sees coil images or k-space.
         turn: ``principal`` turns the coils into principal components; ``local`` adds `LocalTurn`.
         consistent: Whether measured samples are put back, after each round and at the end.
+        error_ratio: The error that it leaves over the change that it makes, as training found it.
     """
+
+    error_ratio: Tensor
 
     def __init__(
         self,
@@ -95,6 +98,7 @@ class Network(nn.Module):
         self.domain = domain
         self.turn = turn
         self.consistent = consistent
+        self.register_buffer("error_ratio", torch.tensor(0.1))
 
     def forward(self, problem: Problem) -> Tensor:
         scan = _Scan(self, problem)
@@ -131,7 +135,7 @@ class Network(nn.Module):
     def reconstructor(self) -> Reconstructor:
         """The fast path: a folded copy, on the GPU if there is one, in bfloat16 where harmless."""
         device = torch.device("cuda" if torch.cuda.is_available() else "cpu")
-        network = folded(self).to(device)
+        network, ratio = folded(self).to(device), float(self.error_ratio)
 
         @torch.no_grad()
         def reconstruct(kspace: KSpace) -> Reconstruction:
@@ -142,7 +146,7 @@ class Network(nn.Module):
                 return Reconstruction(reconstruct(transposed(kspace)).kspace.mT)
             problem, basis = self.pose(kspace)
             probe = problem.cropped((_PROBE, _PROBE)).to(device)
-            with bfloat16_if_harmless(device, lambda: network(probe) - probe.samples):
+            with bfloat16_if_harmless(device, lambda: network(probe) - probe.samples, ratio):
                 change = network(problem.to(device)).to(kspace.samples.device) - problem.samples
             return Reconstruction(kspace.samples + basis.inverse(change))
 

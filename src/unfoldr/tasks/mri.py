@@ -125,6 +125,8 @@ def build(recipe: MriRecipe) -> Network:
 class MriTask(Task):
     """A batch is a `Problem` and its answer for each slice in turn, so sizes may differ."""
 
+    model: Network
+
     def __init__(self, model: Network, relative: bool) -> None:
         super().__init__()
         self.model = model
@@ -137,7 +139,11 @@ class MriTask(Task):
             *parts, answer = batch[start : start + size]
             problem = Problem(*parts)
             # The transform and the turns are unitary: the error is the same in either domain.
-            error = _norm(self.model(problem) - answer)
+            estimate = self.model(problem)
+            error = _norm(estimate - answer)
+            if self.training:
+                ratio = error / (_norm(estimate - problem.samples) + 1e-6)
+                self.model.error_ratio.lerp_(ratio.detach().clamp_max(1), 0.01)
             unit = _norm(problem.samples - answer) if self.relative else answer[0].numel() ** 0.5
             losses.append(error / (unit + 1e-6))
         return torch.stack(losses).mean()
