@@ -27,7 +27,8 @@ def test_what_is_written_is_read_back(tmp_path, suffix, shape):
 
 def encode(path, codec, options=None, rotation=0):
     with av.open(str(path), "w", options=options) as container:
-        stream = container.add_stream(codec, 25, width=48, height=32, pix_fmt="yuv420p")
+        layout = "gray" if codec == "gif" else "yuv420p"
+        stream = container.add_stream(codec, 25, width=48, height=32, pix_fmt=layout)
         if rotation:
             stream.set_display_rotation(rotation)
         for pixels in np.random.default_rng(0).integers(256, size=(40, 32, 48), dtype=np.uint8):
@@ -43,6 +44,7 @@ def encode(path, codec, options=None, rotation=0):
         ("index-first.mp4", "libx264", {"movflags": "faststart"}),
         ("clip.mkv", "ffv1", None),
         ("clip.avi", "mpeg4", None),
+        ("clip.gif", "gif", None),
         ("clip.y4m", "rawvideo", None),
     ],
 )

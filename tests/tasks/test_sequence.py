@@ -26,7 +26,7 @@ def folder(tmp_path, monkeypatch):
     (tmp_path / "data").mkdir()
     (tmp_path / "data/digits").write_bytes(idx)
     (tmp_path / "data/digits.gz").write_bytes(gzip.compress(idx))
-    (tmp_path / "data/notes.txt").write_text("Not data.")
+    (tmp_path / "data/notes.txt").write_text("Not data.\n" * 500)
     write_video(tmp_path / "data/clip.MKV", moving_scene(8, 40, 36).mul(255).byte().numpy())
     np.save("sparse.npy", SPARSE)
     return tmp_path

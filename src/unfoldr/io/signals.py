@@ -38,7 +38,13 @@ class Layout:
                 f"The shape is {self.shape}.",
                 "Give frames as (time, y, x) or (sequence, time, y, x), with a last 3 for colour.",
             )
-        if math.prod(self.size) > MOST_PIXELS:
+        height, width = self.size
+        if width <= 4 < height // 2:
+            raise UnfoldrError(
+                f"The shape is {self.shape}, which would be frames only {width} wide.",
+                "Put time before y and x, and drop a last axis of channels unless it is RGB.",
+            )
+        if height * width > MOST_PIXELS:
             raise UnfoldrError(
                 f"The frames are {self.size}.", f"Reduce them to {MOST_PIXELS:,} pixels."
             )

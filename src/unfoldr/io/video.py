@@ -33,6 +33,7 @@ ENCODERS = {
     ".gif": ("gif", {}),
 }
 _BT_601 = 6  # The matrix that FFmpeg converts RGB with. Untagged, players guess another for HD.
+_GIF_END = b"\0;"
 _TINT = 3  # Levels by which the channels of a grey frame can differ after conversion from YUV.
 
 
@@ -78,11 +79,7 @@ def read_frames(path: Path, *, colour: bool = False) -> Iterator[Frame]:
                 yield np.rot90(pixels, round(frame.rotation / 90))
         if size is None:
             raise cut_off("it holds no whole frame")
-        if container.format.name == "yuv4mpegpipe" and read < path.stat().st_size:
-            raise cut_off("it ends inside a frame")  # FFmpeg passes over that in a raw file.
-        promised = _promised_seconds(container)
-        if reached < promised - 1.5 / float(stream.average_rate or USUAL_RATE):
-            raise cut_off(f"it ends after {reached:.2f} s of {promised:.2f} s")
+        _check_ending(path, container, reached, read)
 
 
 def write_video(path: Path, frames: Iterable[Frame], rate: Fraction = USUAL_RATE) -> None:
@@ -108,20 +105,35 @@ def _pixel_format(codec: str, shape: tuple[int, ...]) -> str:
     return "yuv444p" if shape[0] % 2 or shape[1] % 2 else "yuv420p"  # 4:2:0 needs even sizes.
 
 
-def _promised_seconds(container: InputContainer) -> float:
-    """The length that the header states, or 0 for formats where it is only estimated."""
+def _check_ending(path: Path, container: InputContainer, reached: float, read: int) -> None:
+    """FFmpeg takes the end of a file for the end of its video, so ask what the format promised.
+
+    The packets have `reached` this many seconds, and were `read` up to this byte.
+    """
     stream, kind = container.streams.video[0], container.format.name.split(",")[0]
-    if kind == "avi":  # FFmpeg shortens the duration of a cut AVI file, but not its frame count.
-        return float(stream.frames * (stream.time_base or 0))
-    return (container.duration or 0) / av.time_base if kind in ("mov", "matroska", "flv") else 0.0
+    promised = 0.0
+    if kind in ("mov", "matroska", "flv"):
+        promised = (container.duration or 0) / av.time_base
+    elif kind == "avi":  # FFmpeg shortens the duration of a cut AVI file, but not its frame count.
+        promised = float(stream.frames * (stream.time_base or 0))
+    if reached < promised - 1.5 / float(stream.average_rate or USUAL_RATE):
+        raise cut_off(f"it ends after {reached:.2f} s of {promised:.2f} s")
+    with path.open("rb") as file:
+        file.seek(max(0, read - len(_GIF_END)))
+        rest = file.read(64)
+    if (kind == "gif" and _GIF_END not in rest) or (
+        kind == "yuv4mpegpipe" and rest[len(_GIF_END) :]
+    ):
+        raise cut_off("it ends inside a frame")
 
 
 @contextmanager
 def _opened(path: Path) -> Iterator[InputContainer]:
     try:
         with av.open(str(path.absolute()), metadata_errors="replace") as container:
-            if not container.streams.video:
-                raise UnfoldrError("The file holds no video.", "Give a video or a .npy array.")
+            # FFmpeg would draw a text file as the frames of a terminal.
+            if not container.streams.video or container.format.name == "tty":
+                raise UnfoldrError("The file is not a video.", "Give a video or a .npy array.")
             yield container
     except (FileNotFoundError, PermissionError):
         raise
