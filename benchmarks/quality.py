@@ -8,8 +8,6 @@ floor that ``auto`` estimated, or that floor's mean. Times are wall seconds for 
 
 import argparse
 import time
-from dataclasses import replace
-from functools import partial
 from statistics import fmean
 
 from benchmarks.cases import SUITES, Case
@@ -17,7 +15,7 @@ from benchmarks.peers import Trial, bart_trials, best, pygrappa_trials
 from unfoldr.core.metrics import psnr, ssim
 from unfoldr.mri.default import Default
 from unfoldr.mri.kspace import KSpace, Reconstructor
-from unfoldr.pipeline.methods import choose, whitened
+from unfoldr.pipeline.methods import choose
 from unfoldr.report.tables import text_table
 from unfoldr.tasks.models import load_model
 
@@ -52,9 +50,8 @@ def main() -> None:
     ours: dict[str, Reconstructor] = {
         name: choose(name) for name in ("zero-filled", "sense", "grappa", "l1-wavelet")
     }
-    auto = ours["auto"] = choose(model=options.model)
-    last_round = Default(load_model(options.model).network, attention=False)
-    ours["auto, no attention"] = replace(auto, fill=partial(whitened, last_round))
+    network = load_model(options.model).network.requires_grad_(False)
+    ours |= {"auto, no attention": Default(network, attention=False), "auto": Default(network)}
     rows, columns = [], {}
     for case in SUITES[options.suite]:
         rows.append([str(case)])

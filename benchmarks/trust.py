@@ -44,13 +44,14 @@ def _uncertainty(method: Method, case: Case) -> tuple[float, float, float]:
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--model", default="auto")
-    method = choose(model=parser.parse_args().model, uncertainty=True)
+    model = parser.parse_args().model
+    plain, mapping = choose(model=model), choose(model=model, uncertainty=True)
     rows = []
     for scans in (SCANS, dict.fromkeys(case.scan for case in SUITES["harder"])):
         scores = {
             scan: (
-                _contrast_kept(method, Case(scan, "line4")),
-                *_uncertainty(method, Case(scan, "line6")),
+                _contrast_kept(plain, Case(scan, "line4")),
+                *_uncertainty(mapping, Case(scan, "line6")),
             )
             for scan in scans
         }

@@ -3,6 +3,7 @@ from dataclasses import replace
 import numpy as np
 import pytest
 import torch
+from scipy import ndimage, stats
 
 from tests.simulated import gain, head, picture_of, sampled
 from unfoldr.core.metrics import psnr
@@ -14,7 +15,7 @@ from unfoldr.pipeline.methods import choose
 
 @pytest.fixture(scope="module")
 def auto():
-    return choose(uncertainty=True)
+    return choose()
 
 
 @pytest.fixture(scope="module")
@@ -56,11 +57,13 @@ def test_the_floor_gives_the_background_its_true_brightness(auto):
     assert replace(result, floor=0.0).magnitude()[corner].mean() < 0.75 * truth
 
 
-def test_the_uncertainty_is_in_the_pictures_units(auto):
-    full = head(8, (96, 96), 0.01) * 1e4
-    result = auto(sampled(full, accel=4))
-    error = (result.magnitude() - picture_of(full)).square().mean().sqrt()
-    assert 0.5 < result.uncertainty.square().mean().sqrt() / error < 2
+def test_the_uncertainty_follows_the_error_in_the_pictures_units():
+    full = head(4, (96, 96), 0.01) * 1e4
+    result = choose(uncertainty=True)(sampled(full, accel=5))
+    squares = (result.magnitude() - picture_of(full)).square(), result.uncertainty.square()
+    error, expected = (ndimage.uniform_filter(each.numpy(), 7).ravel() for each in squares)
+    assert 0.5 < np.sqrt(expected.mean() / error.mean()) < 2
+    assert stats.spearmanr(error, expected)[0] > 0.6
 
 
 def test_a_real_head_scores_above_tuned_bart(head8):

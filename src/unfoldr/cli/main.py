@@ -17,16 +17,16 @@ app = App(
 )
 for _order, _command in enumerate(
     [
-        geometry.geometry,
-        simulate.simulate,
-        sequences.measure,
-        sequences.recover,
+        evaluate.demo,
         scans.info,
         scans.recon,
         scans.undersample,
-        evaluate.eval,
-        evaluate.demo,
+        simulate.simulate,
         train.train,
+        evaluate.eval,
+        geometry.geometry,
+        sequences.measure,
+        sequences.recover,
     ]
 ):
     app.command(_command, sort_key=_order)

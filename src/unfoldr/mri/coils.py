@@ -1,4 +1,4 @@
-"""Simulated receive arrays: wire loops around the object, with fields from Biot and Savart's law."""
+"""Simulated receive arrays: wire loops around the object, with Biot-Savart fields."""
 
 import math
 

@@ -5,7 +5,7 @@ from dataclasses import dataclass, replace
 import torch
 from torch import Tensor
 
-from unfoldr.core.filters import blur, power
+from unfoldr.core.filters import power
 from unfoldr.mri.kspace import KSpace, Reconstruction
 from unfoldr.mri.noise import estimate_noise, has_null_space, null_space_power
 
@@ -33,11 +33,7 @@ class Whitened:
         """Go back to the scanner's coils, so that scale and shading stay as measured."""
         estimate = self.original.completed(mix(self.backward, result.kspace))
         gain = (self.noise_power / self.kspace.coils) ** 0.5
-        restored = Reconstruction(estimate, result.floor * gain)
-        if result.uncertainty is None:
-            return restored
-        shading = blur(restored.magnitude(), 3.0) / blur(result.magnitude(), 3.0).clamp_min(1e-9)
-        return replace(restored, uncertainty=result.uncertainty * shading)
+        return Reconstruction(estimate, result.floor * gain)
 
 
 def whiten(kspace: KSpace) -> Whitened:

@@ -5,6 +5,7 @@ from typing import NamedTuple
 
 import torch
 from torch import Tensor
+from torch.nn import functional
 
 from unfoldr.core.filters import blur, power
 from unfoldr.core.fourier import fft, ifft, resize
@@ -99,15 +100,12 @@ class Frame:
         """From the scan's k-space to the problem's coil images."""
         return ifft(self._turn(resize(samples, self.inner))).contiguous() / self.scale
 
-    def outward(self, images: Tensor, floor: Tensor, error: Tensor | None = None) -> Reconstruction:
-        """From the problem's coil images, noise floor and expected error to the scan's."""
-        samples = resize(self._turn(fft(images)), self.shape) * self.scale
-        uncertainty = None if error is None else self._spread(error.square()).sqrt()
-        return Reconstruction(samples, self._spread(floor).sqrt(), uncertainty)
-
-    def _spread(self, powers: Tensor) -> Tensor:
-        spread = torch.nn.functional.interpolate(self._turn(powers)[None, None], self.shape)[0, 0]
-        return spread * (self.scale**2 * powers.numel() / spread.numel())
+    def outward(self, images: Tensor, floor: Tensor) -> Reconstruction:
+        """From the problem's coil images and noise power to the scan's samples and floor."""
+        samples = resize(self._turn(fft(images)), self.shape)
+        spread = functional.interpolate(self._turn(floor)[None, None], self.shape)[0, 0]
+        spread = spread * floor.numel() / spread.numel()
+        return Reconstruction(samples * self.scale, spread.sqrt() * self.scale)
 
     def _turn(self, values: Tensor) -> Tensor:
         return values.mT if self.turned else values

@@ -166,7 +166,7 @@ def _gram(block: Tensor, box: Pair) -> Tensor:
 
 
 def _weights(gram: Tensor, width: int, offsets: Tensor, ridges: Tensor) -> tuple[Tensor, Tensor]:
-    """``(kernel, source × coil, coil)`` for sources at `offsets`, and the power each leaves over."""
+    """``(kernel, source × coil, coil)`` for sources at `offsets`, and each one's misfit."""
     places = functional.pad(offsets, (0, 0, 0, 1))
     places = places - places.amin(1, keepdim=True)
     coils = len(gram) // (width * (int(places[..., 0].max()) + 1))

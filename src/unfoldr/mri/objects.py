@@ -11,7 +11,7 @@ from unfoldr.mri.phantom import grid, smooth_field
 
 
 def resampled(image: Tensor, shape: tuple[int, int]) -> Tensor:
-    """Change the matrix by cropping k-space, which leaves edges as sharp and ringing as raw data."""
+    """Change the matrix by cropping k-space, so that edges are sharp and ring as in raw data."""
     gain = math.sqrt(math.prod(shape) / math.prod(image.shape[-2:]))
     return ifft(resize(fft(image), shape)) * gain
 

@@ -13,7 +13,6 @@ output ``Σ w_n(z) z_n``, which is equation 44 of the MRI paper.
 """
 
 from collections.abc import Sequence
-from dataclasses import dataclass
 
 import torch
 from torch import Tensor, nn
@@ -30,16 +29,6 @@ _PACE = 8.0  # The few numbers that steer the rounds learn this much faster than
 _WIDTH = 24
 
 
-@dataclass(frozen=True)
-class Estimate:
-    """Coil images, their noise floor, and the cues from which `Unfolded.error` works."""
-
-    images: Tensor
-    floor: Tensor
-    level: Tensor
-    cues: list[Tensor]
-
-
 class Unfolded(nn.Module):
     """All that the default method has learned. It fits any number of coils and any mask."""
 
@@ -50,11 +39,18 @@ class Unfolded(nn.Module):
         self.dials = nn.Parameter(torch.zeros(rounds, 4))
         """For each round, the logarithms of factors on τ, s, the dual and the attention."""
         self.last_level = nn.Parameter(torch.zeros(2))
-        self.guide = _local_network(14, 5, dilations=(1, 0))
-        self.doubt = _local_network(14, 1, dilations=(1, 2, 4))
+        self.guide = nn.Sequential(
+            nn.Conv2d(14, _WIDTH, 3, padding=1),
+            nn.SiLU(),
+            nn.Conv2d(_WIDTH, _WIDTH, 1),
+            nn.SiLU(),
+            nn.Conv2d(_WIDTH, 5, 1),
+        )
+        for parameter in self.guide[-1].parameters():
+            nn.init.zeros_(parameter)
 
-    def forward(self, problem: Problem, attention: bool = True) -> Estimate:
-        """Solve `problem`. Without `attention`, the last round alone is the result."""
+    def forward(self, problem: Problem, attention: bool = True) -> tuple[Tensor, Tensor]:
+        """The coil images and the noise floor. Without `attention`, only the last round counts."""
         fourier, maps = Fourier(problem.mask), Sensitivities(problem.vectors)
         measured, weights = fourier.forward(problem.images), problem.weights()
         levels, dials = self._levels(problem.noise), (_PACE * self.dials).exp()
@@ -71,33 +67,21 @@ class Unfolded(nn.Module):
             u = maps.adjoint(images)
             rest, noisy = images - maps.forward(u), u + dual
             energies = [power(u), power(noisy - z), _edges(noisy), power(dual), power(rest).mean(0)]
-            energies += [energies[0].flip(0)]
-            facts = [index / len(levels), torch.arange(len(z)).reshape(-1, 1, 1)]
-            advice = _consult(self.guide, problem, level, energies, facts)
-            factors = advice[:, :4].exp().unbind(1)
-            noise = (level * weights).clamp_min(0.004) * factors[0]
+            advice = self._advice(problem, index / len(levels), level, energies)
+            on_noise, on_variance, on_signal, on_rest = advice[:, :4].exp().unbind(1)
+            noise = (level * weights).clamp_min(0.004) * on_noise
             z = self._denoise(noisy, noise, problem.shares, _FLIPS[index % 4]) * (weights > 0)
             rounds.append(z)
             logits.append(advice[:, 4] + _PACE * self.dials[index, 3] + 1.2 * index)
             fall = levels[min(index + 1, len(levels) - 1)] / level
             dual, alpha = (noisy - z) * (fall * dials[index, 2]), alpha / fall
-            variance = 0.7 * weights.square() * factors[1]
+            variance = 0.7 * weights.square() * on_variance
             sources = torch.stack([1e-4 * power(z).sum(0), energies[4] * (index > 0)]).detach()
-            missed = (blur(sources, 4.0) * torch.stack([factors[2][0], factors[3][0]])).sum(0)
+            missed = (blur(sources, 4.0) * torch.stack([on_signal[0], on_rest[0]])).sum(0)
         if attention:
             z = (torch.stack(logits).softmax(0) * torch.stack(rounds)).sum(0)
         explained = maps.forward(z)
-        floor = problem.floor(explained)
-        spread = power(torch.stack(rounds[len(rounds) // 2 :]) - z).mean(0)
-        cues = [power(z), _edges(z), spread, power(u - z), power(dual), variance * level**2]
-        cues = [*(cue.sum(0) for cue in cues), energies[4], floor]
-        return Estimate(explained + rest, floor, level.detach(), cues)
-
-    def error(self, problem: Problem, estimate: Estimate) -> Tensor:
-        """The expected error ``(y, x)`` of the root-sum-of-squares picture."""
-        first = problem._replace(values=problem.values[:1])
-        advice = _consult(self.doubt, first, estimate.level, estimate.cues, [])
-        return 0.3 * estimate.level * advice[0, 0].exp()
+        return explained + rest, problem.floor(explained)
 
     def _levels(self, noise: Tensor) -> Tensor:
         """τ falls geometrically, from a level that clears coherent aliasing to near the noise."""
@@ -106,6 +90,30 @@ class Unfolded(nn.Module):
         first = last.clamp_min(-1.4)
         way = torch.linspace(0, 1, len(self.dials), device=noise.device)
         return (torch.lerp(first, last, way) + _PACE * self.dials[:, 0]).exp()
+
+    def _advice(
+        self, problem: Problem, way: float, level: Tensor, energies: list[Tensor]
+    ) -> Tensor:
+        """The guide's logarithms of factors ``(set, 5, y, x)``, found at half the resolution."""
+        values = problem.values
+        with torch.no_grad():
+            maps = torch.broadcast_tensors(values, values.flip(0), *energies, energies[0].flip(0))
+            planes = functional.avg_pool2d(torch.stack(maps, 1), 2, ceil_mode=True)
+            planes[:, :2] = 4 * planes[:, :2].clamp_min(0.4) - 3
+            planes[:, 2:] = (planes[:, 2:] / level**2 + 1e-3).log() / 3
+            facts = [
+                (problem.noise / level + 0.003).log() / 2 + 1,
+                problem.mask.float().mean().log() + 1,
+                problem.missing.float().mean().log().clamp_min(-3),
+                (len(problem.images) / 6) ** 0.5 - 1,
+                way,
+                torch.arange(len(values)).reshape(-1, 1, 1),
+            ]
+            constants = [torch.as_tensor(fact).to(planes).expand_as(planes[:, 0]) for fact in facts]
+            planes = torch.cat([planes, torch.stack(constants, 1)], 1)
+        advice = self.guide(planes.contiguous(memory_format=torch.channels_last)).float()
+        advice = (5 * (advice * _PACE / 5).tanh()).contiguous()
+        return functional.interpolate(advice, values.shape[-2:], mode="bilinear")
 
     def _denoise(self, noisy: Tensor, noise: Tensor, shares: Tensor, flips: list[int]) -> Tensor:
         """Each round sees the image flipped another way. A faint set is merely shrunk."""
@@ -140,43 +148,3 @@ class _Covariance:
 
 def _edges(images: Tensor) -> Tensor:
     return power(images - images.roll(1, -1)) + power(images - images.roll(1, -2))
-
-
-def _local_network(inputs: int, outputs: int, dilations: Sequence[int]) -> nn.Sequential:
-    """A few convolutions that start by giving zero. A dilation of 0 stands for a 1×1 kernel."""
-    layers: list[nn.Module] = []
-    for gap in dilations:
-        width = _WIDTH if layers else inputs
-        layers += [nn.Conv2d(width, _WIDTH, 3 if gap else 1, 1, gap, gap or 1), nn.SiLU()]
-    last = nn.Conv2d(_WIDTH, outputs, 1)
-    for parameter in last.parameters():
-        nn.init.zeros_(parameter)
-    return nn.Sequential(*layers, last)
-
-
-def _consult(
-    network: nn.Module,
-    problem: Problem,
-    level: Tensor,
-    energies: list[Tensor],
-    facts: list[Tensor | float],
-) -> Tensor:
-    """Logarithms of factors ``(set, output, y, x)``, worked out at half the resolution."""
-    values = problem.values
-    with torch.no_grad():
-        planes = torch.stack(torch.broadcast_tensors(values, values.flip(0), *energies), 1)
-        planes = functional.avg_pool2d(planes, 2, ceil_mode=True)
-        planes[:, 2:] = (planes[:, 2:] / level**2 + 1e-3).log() / 3
-        planes[:, :2] = 4 * planes[:, :2].clamp_min(0.4) - 3
-        facts = [
-            (problem.noise / level + 0.003).log() / 2 + 1,
-            problem.mask.float().mean().log() + 1,
-            problem.missing.float().mean().log().clamp_min(-3),
-            (len(problem.images) / 6) ** 0.5 - 1,
-            *facts,
-        ]
-        constants = [torch.as_tensor(fact).to(planes).expand_as(planes[:, 0]) for fact in facts]
-        planes = torch.cat([planes, torch.stack(constants, 1)], 1)
-    advice = network(planes.contiguous(memory_format=torch.channels_last)).float()
-    advice = (5 * (advice * _PACE / 5).tanh()).contiguous()
-    return functional.interpolate(advice, values.shape[-2:], mode="bilinear")

@@ -36,7 +36,7 @@ class Method:
             return self.fill(kspace)
 
 
-def whitened(fill: Reconstructor, kspace: KSpace) -> Reconstruction:
+def _whitened(fill: Reconstructor, kspace: KSpace) -> Reconstruction:
     """Run a method that expects white noise of unit variance on a scan as it was measured."""
     white = whiten(kspace)
     return white.restore(fill(white.kspace))
@@ -44,11 +44,11 @@ def whitened(fill: Reconstructor, kspace: KSpace) -> Reconstruction:
 
 METHODS: dict[str, Reconstructor] = {
     "zero-filled": zero_filled,
-    "grappa": partial(whitened, grappa.grappa),
+    "grappa": partial(_whitened, grappa.grappa),
     "raki": raki.raki,
     "raki-paper": partial(raki.raki, paper=True),
-    "sense": partial(whitened, sense.sense),
-    "l1-wavelet": partial(whitened, sense.l1_wavelet),
+    "sense": partial(_whitened, sense.sense),
+    "l1-wavelet": partial(_whitened, sense.l1_wavelet),
 }
 """The methods that need no weights."""
 
@@ -79,7 +79,7 @@ def _trained(source: str | Path, uncertainty: bool) -> Method:
     model = load_model(source)
     network, identity = model.network, f"{model.name} {model.digest}"
     if isinstance(network, Unfolded):
-        fill = partial(whitened, Default(network.requires_grad_(False), uncertainty))
+        fill = Default(network.requires_grad_(False), uncertainty)
         return Method(model.name, fill, identity, uncertainty)
     if isinstance(network, Network):
         return Method(model.name, network.reconstructor(), identity)

@@ -12,7 +12,7 @@ from torch import Tensor
 from unfoldr.core.filters import box_mean
 from unfoldr.report.tables import text_table
 
-ERROR_GAIN = 5
+ERROR_GAIN = 10
 
 _COLUMNS = {
     "psnr": ("PSNR (dB)", ".2f"),

@@ -9,9 +9,8 @@ import numpy as np
 import torch
 from pydantic import Field
 from torch import Tensor
-from torch.nn import functional
 
-from unfoldr.core.filters import box_mean, power
+from unfoldr.core.filters import power
 from unfoldr.errors import UnfoldrError, about
 from unfoldr.mri.denoiser import Denoiser
 from unfoldr.mri.encoding import Fourier, Problem
@@ -52,11 +51,11 @@ class DefaultRecipe(Recipe):
 
 
 class Unfolding(Task):
-    """The logarithm of the error, which follows PSNR, plus the misfit of the expected error."""
+    """The logarithm of the error, which follows PSNR: mostly the picture's, partly the coils'."""
 
     def __init__(self, model: Unfolded) -> None:
         super().__init__()
-        self.model: Unfolded = model
+        self.model = model
 
     def forward(self, *batch: Tensor) -> Tensor:
         size = len(Problem._fields) + 2
@@ -64,22 +63,19 @@ class Unfolding(Task):
         return torch.stack([self._loss(Problem(*s[:-2]), *s[-2:]) for s in scans]).mean()
 
     def _loss(self, problem: Problem, answer: Tensor, noise: Tensor) -> Tensor:
-        estimate, gaps = self.model(problem), Fourier(problem.missing)
+        (estimate, floor), gaps = self.model(problem), Fourier(problem.missing)
         # Where the noise is known it is taken out of the target, which steadies the gradient.
         guess, clean = (
             problem.images + gaps.adjoint(gaps.forward(images))
-            for images in (estimate.images, answer - noise)
+            for images in (estimate, answer - noise)
         )
         unavoidable = power(answer - clean).mean() + 1e-6
-        picture, truth = _picture(guess, estimate.floor), _picture(clean, estimate.floor)
+        picture, truth = _picture(guess, floor), _picture(clean, floor)
         error = (picture - truth).square().mean() + 0.15 * power(guess - clean).sum(0).mean()
-        actual = box_mean((picture.detach() - _picture(answer, 0.0)).square(), 7)
-        expected = self.model.error(problem, estimate)
-        misfit = functional.huber_loss(expected.log(), (actual + 1e-10).log() / 2, delta=0.5)
-        return (error + 0.5 * unavoidable).log() + misfit
+        return (error + 0.5 * unavoidable).log()
 
 
-def _picture(images: Tensor, floor: Tensor | float) -> Tensor:
+def _picture(images: Tensor, floor: Tensor) -> Tensor:
     return (power(images).sum(0) + floor + 1e-8).sqrt()
 
 

@@ -79,7 +79,7 @@ def _filtered(noise: Tensor, rng: np.random.Generator) -> Tensor:
 
 
 def _ghosts(signal: Tensor, rng: np.random.Generator) -> Tensor:
-    """What changes from line to line: a pulsing vessel, and the scanner's or the patient's drift."""
+    """What changes from line to line: a pulsing vessel, and drift of scanner or patient."""
     jitter = torch.view_as_complex(torch.from_numpy(rng.normal(0, 1, (2, signal.shape[1], 1, 2))))
     jitter = jitter.to(signal.dtype)
     ghosts = signal * jitter[0] * (rng.uniform(0, 0.01) * (rng.random() < 0.25))
