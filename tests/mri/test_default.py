@@ -35,7 +35,7 @@ def test_the_denoiser_scales_with_its_input():
 
 @pytest.mark.parametrize(
     ("coils", "kind", "accel", "acs"),
-    [(8, "line", 4, 16), (4, "grid", 3, 16), (1, "random", 2, 12), (8, "line", 3, 6)],
+    [(8, "line", 4, 16), (4, "grid", 3, 16), (1, "random", 2, 12), (8, "line", 3, 4)],
 )
 def test_it_beats_l1_wavelet(auto, coils, kind, accel, acs):
     full = head(coils, (96, 96), 0.01)

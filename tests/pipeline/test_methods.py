@@ -67,6 +67,13 @@ def test_partial_fourier_is_left_unfilled(method):
     assert gain(method, full, sampled(full)) > 4
 
 
+def test_an_asymmetric_echo_calibrates_on_the_true_centre(method):
+    whole = head(8, (48, 192))
+    full = whole.clone()
+    full[..., :64] = 0
+    assert gain(method, full, sampled(full)) > gain(method, whole, sampled(whole)) - 2
+
+
 def test_dead_and_doubled_channels_do_no_harm(method):
     full = torch.cat([head(), 0 * head()[:1], head()[:1]])
     assert gain(method, full, sampled(full)) > gain(method, head(), sampled(head())) - 2

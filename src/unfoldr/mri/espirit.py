@@ -12,7 +12,7 @@ from unfoldr.mri.calibration import at_most, patches
 from unfoldr.mri.conditioning import mix
 from unfoldr.mri.kspace import KSpace
 
-SMALLEST_CENTRE = 6
+SMALLEST_CENTRE = 4
 
 _WIDEST_CENTRE = 48
 _COARSE = 40
@@ -77,7 +77,9 @@ def _low_resolution(block: Tensor, shape: tuple[int, int]) -> Tensor:
 def _correlations(block: Tensor, noise: float) -> Tensor:
     """The projector on the signal's patches, as a convolution ``(coil, coil, ky, kx)``."""
     coils = len(block)
-    height, width = (min(6 if coils <= 12 else 5, size // 3 + 1) for size in block.shape[1:])
+    height, width = (
+        min(6 if coils <= 12 else 5, max(size // 3 + 1, 3), size - 2) for size in block.shape[1:]
+    )
     rows = patches(block, (height, width)).to(torch.complex128)
     values, vectors = torch.linalg.eigh(rows.T @ rows.conj())
     # The singular values of pure noise end at σ(√rows + √columns).

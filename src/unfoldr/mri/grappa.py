@@ -24,7 +24,7 @@ from unfoldr.mri.calibration import at_most, patches
 from unfoldr.mri.conditioning import MOST_COILS
 from unfoldr.mri.kspace import KSpace, Reconstruction
 
-SMALLEST_CENTRE = 5
+SMALLEST_CENTRE = 4
 
 _MOST_PATTERNS = 2000  # Irregular masks get a smaller kernel, as each pattern costs a fit.
 _BATCH_ENTRIES = 2**22

@@ -8,7 +8,7 @@ import torch
 from numpy.typing import NDArray
 from torch import Tensor
 
-from unfoldr.core.fourier import ifft
+from unfoldr.core.fourier import central, ifft
 from unfoldr.errors import UnfoldrError
 from unfoldr.mri.sampling import Sampling, box_shape
 
@@ -74,10 +74,10 @@ class KSpace:
         return replace(self, samples=self.samples * sampling.mask, sampling=sampling)
 
     def calibration(self, least: int) -> Tensor:
-        """The fully sampled block to calibrate on, which must be `least` samples each way."""
+        """The fully sampled centre to calibrate on, which must be `least` samples each way."""
         block = self.reference
         if block is None:
-            block = self.samples[:, *self.sampling.calibration]
+            block = self.samples[:, *map(_centred, self.sampling.calibration, self.shape)]
         height, width = block.shape[1:]
         if min(height, width) < least:
             raise UnfoldrError(
@@ -137,6 +137,12 @@ def root_sum_of_squares(images: Tensor, floor: Tensor | float = 0.0) -> Tensor:
     power = power[..., 0] + power[..., 1] + (floor / peak) ** 2
     # The root has no finite slope at zero.
     return torch.where(power > 0, power.clamp_min(1e-30).sqrt(), 0) * peak
+
+
+def _centred(part: slice, size: int) -> slice:
+    """Even out a range about the centre, as an asymmetric echo needs, unless little would stay."""
+    width = min(2 * (size // 2 - part.start) + 1, 2 * (part.stop - size // 2))
+    return central(size, width) if width >= 12 else part
 
 
 def zero_filled(kspace: KSpace) -> Reconstruction:
