@@ -1,7 +1,7 @@
 """The ``unfoldr`` command."""
 
 import sys
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 
 from cyclopts import App, CycloptsError
 
@@ -15,20 +15,19 @@ app = App(
     version=__version__,
     result_action="return_value",
 )
-for _order, _command in enumerate(
-    [
-        evaluate.demo,
-        scans.info,
-        scans.recon,
-        scans.undersample,
-        simulate.simulate,
-        train.train,
-        evaluate.eval,
-        geometry.geometry,
-        sequences.measure,
-        sequences.recover,
-    ]
-):
+_COMMANDS: list[Callable[..., None]] = [
+    evaluate.demo,
+    scans.info,
+    scans.recon,
+    scans.undersample,
+    simulate.simulate,
+    train.train,
+    evaluate.eval,
+    geometry.geometry,
+    sequences.measure,
+    sequences.recover,
+]
+for _order, _command in enumerate(_COMMANDS):
     app.command(_command, sort_key=_order)
 
 

@@ -29,5 +29,6 @@ def resize(array: Tensor, shape: Sequence[int]) -> Tensor:
     old = array.shape[-len(shape) :]
     kept = [min(pair) for pair in zip(old, shape, strict=True)]
     result = array.new_zeros((*array.shape[: -len(shape)], *shape))
-    result[(..., *map(central, shape, kept))] = array[(..., *map(central, old, kept))]
+    source, target = ([..., *map(central, sizes, kept)] for sizes in (old, shape))
+    result[*target] = array[*source]  # type: ignore[index]
     return result

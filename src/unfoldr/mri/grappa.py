@@ -137,7 +137,7 @@ def _kernels(known: Tensor, reach: Pair, ridges: Tensor) -> Iterator[tuple[Pair,
     patterns, pattern = _patterns(known, reach)
     level = ridges[~known].cpu().numpy()
     patterns[:, reach[0], reach[1]] = True
-    spans = [patterns.any(axis) for axis in (2, 1)]
+    spans = [np.logical_or.reduce(patterns, axis) for axis in (2, 1)]
     sides = [on.shape[1] - on.argmax(1) - on[:, ::-1].argmax(1) for on in spans]
     patterns[:, reach[0], reach[1]] = False
     shapes, shape = np.unique(np.stack([*sides, patterns.sum((1, 2))]), axis=1, return_inverse=True)

@@ -27,8 +27,8 @@ class Sampling:
     @classmethod
     def of(cls, mask: Tensor) -> "Sampling":
         """Find the extent from the mask alone."""
-        measured = mask.cpu().numpy()
-        return cls(mask, (_extent(measured.any(1)), _extent(measured.any(0))))
+        rows, columns = (_extent(mask.any(axis).cpu().numpy()) for axis in (1, 0))
+        return cls(mask, (rows, columns))
 
     @property
     def missing(self) -> Tensor:

@@ -37,7 +37,8 @@ def add_lesions(full: KSpace, picture: Tensor, allowed: Tensor, seed: int = 0) -
     tissue = picture > 0.25 * float(np.percentile(picture, 99))
     free = (box_mean((tissue & allowed).float(), SPOT_WIDTH + 2) > 0.99).numpy()
     rows, columns = np.indices(free.shape)
-    rng, discs = np.random.default_rng(seed), []
+    rng = np.random.default_rng(seed)
+    discs: list[np.ndarray] = []
     while len(discs) < _SPOTS and free.any():
         row, column = rng.choice(np.argwhere(free))
         distance = np.hypot(rows - row, columns - column)

@@ -69,7 +69,8 @@ class _Patches:
         shape = (settings.patch, settings.patch)
         count = self.recipe.train.batch
         clean = torch.stack([_patch(pictures.draw(rng), settings.patch, rng) for _ in range(count)])
-        levels = np.exp(rng.uniform(*np.log([settings.least_noise, settings.most_noise]), count))
+        least, most = math.log(settings.least_noise), math.log(settings.most_noise)
+        levels = np.exp(rng.uniform(least, most, count))
         noise = torch.stack(
             [level * (rng.uniform(0, 0.35) * smooth_field(shape, 3, rng)).exp() for level in levels]
         )

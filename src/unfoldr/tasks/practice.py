@@ -19,7 +19,7 @@ from unfoldr.mri.variation import varied
 from unfoldr.training.task import Batch
 
 _COILS = (1, 2, 4, 4, 4, 4, 5, 6, 6, 8, 8, 8, 8, 10, 12, 16)
-_MASKS = (
+_MASKS: tuple[tuple[str, float | str], ...] = (
     *(("line", rate) for rate in (2, 3, 3, 4, 4, 4, 4, 5, 6, 6, 6)),
     *(("grid", rate) for rate in ("2x2", "3x2", "3x3", "3x3", "3x3")),
     *(("random", 4), ("random", 6), ("equispaced", 4), ("equispaced", 7), ("poisson", 7)),
