@@ -1,6 +1,7 @@
 """Proximal gradient methods for ``½‖x − B h‖² + g(h)``, on real or complex tensors of any shape."""
 
 from collections.abc import Callable
+from functools import partial
 
 from torch import Tensor
 
@@ -45,36 +46,20 @@ def ista(
     iterations: int,
     step: float | None = None,
     start: Tensor | None = None,
+    momentum: bool = False,
 ) -> Tensor:
     """Alternate a gradient step and the `proximal` map, from `start` or from zero."""
-    code, step = _begin(operator, measurements, start, step)
-    for _ in range(iterations):
-        code = proximal(gradient_step(code, operator, measurements, step), step)
-    return code
-
-
-def fista(
-    operator: LinearOperator,
-    measurements: Tensor,
-    proximal: Proximal,
-    *,
-    iterations: int,
-    step: float | None = None,
-    start: Tensor | None = None,
-) -> Tensor:
-    """`ista` with the momentum of Beck and Teboulle (2009), so the cost falls as 1/k², not 1/k."""
-    code, step = _begin(operator, measurements, start, step)
+    code = operator.adjoint(0 * measurements) if start is None else start
+    step = safe_step(operator, code) if step is None else step
     ahead, t = code, 1.0
     for _ in range(iterations):
         last, last_t = code, t
-        code = proximal(gradient_step(ahead, operator, measurements, step), step)
-        t = (1 + (1 + 4 * t * t) ** 0.5) / 2
-        ahead = code + (last_t - 1) / t * (code - last)
+        ahead = code = proximal(gradient_step(ahead, operator, measurements, step), step)
+        if momentum:
+            t = (1 + (1 + 4 * t * t) ** 0.5) / 2
+            ahead = code + (last_t - 1) / t * (code - last)
     return code
 
 
-def _begin(
-    operator: LinearOperator, measurements: Tensor, start: Tensor | None, step: float | None
-) -> tuple[Tensor, float]:
-    code = operator.adjoint(0 * measurements) if start is None else start
-    return code, safe_step(operator, code) if step is None else step
+fista = partial(ista, momentum=True)
+"""`ista` with the momentum of Beck and Teboulle (2009), so the cost falls as 1/k², not 1/k."""
