@@ -101,7 +101,8 @@ class Interpolator(nn.Module):
                 nn.Conv2d(32 * channels, 8 * channels, 1, groups=channels, bias=False),
                 nn.ReLU(inplace=True),
                 nn.Conv2d(8 * channels, outputs, (2, 3), groups=channels, bias=False),
-            ).to(memory_format=torch.channels_last)
+            )
+        self.to(memory_format=torch.channels_last)  # type: ignore[call-overload]
 
     def forward(self, rows: Tensor) -> Tensor:
         """``(batch, coil, n, kx)`` to ``(batch, coil, n − 2, stride − 1, kx − 6)``."""

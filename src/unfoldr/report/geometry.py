@@ -25,7 +25,7 @@ def draw_basis(
 ) -> None:
     """The input, the output, the map's row and column; below, each ``b_i`` and ``b̃_i`` close up."""
     figure = Figure(figsize=(13, 6.4), layout="constrained")
-    top, bottom = figure.subfigures(2, height_ratios=(3, 2))
+    top, bottom = figure.subfigures(2, squeeze=False, height_ratios=(3, 2)).flat
     for number, (axes, (title, picture)) in enumerate(
         zip(top.subplots(1, len(pictures)), pictures.items(), strict=True)
     ):

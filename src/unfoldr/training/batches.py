@@ -47,5 +47,5 @@ class _Numbered(Dataset[_Item]):
             return error  # Raised in a worker, it would reach the user as a traceback.
 
 
-def _unchanged(item: _Item) -> _Item:
+def _unchanged(item: object) -> object:
     return item

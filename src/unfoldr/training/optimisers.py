@@ -12,7 +12,8 @@ _SMALLEST_MATRIX = 16
 
 def make_optimisers(model: nn.Module, settings: TrainSettings) -> list[torch.optim.Optimizer]:
     """Adam for every parameter, or Muon for the hidden layers' matrices and Adam for the rest."""
-    matrices, rest = [], []
+    matrices: list[Tensor] = []
+    rest: list[Tensor] = []
     for parameter in model.parameters():
         if not parameter.requires_grad:
             continue

@@ -98,7 +98,7 @@ def _history(facts: dict[str, Any]) -> History:
 
 def _differences(old: dict[str, Any], new: dict[str, Any], prefix: str = "") -> dict[str, str]:
     """The stored fields whose values changed. Fields added by a later release do not count."""
-    changes = {}
+    changes: dict[str, str] = {}
     for key, value in old.items():
         if isinstance(value, dict) and isinstance(new.get(key), dict):
             changes |= _differences(value, new[key], f"{prefix}{key}.")
