@@ -194,8 +194,10 @@ def _check_real(dtype: np.dtype[Any]) -> None:
 
 def _array_signals(array: NDArray[Any] | Mapped) -> Signals:
     layout = Layout(tuple(array.shape))
-    extremes = [read_span(array, span, layout.batched).aminmax() for span in layout.spans()]
-    low, high = min(pair.min for pair in extremes), max(pair.max for pair in extremes)
+    low, high = math.inf, -math.inf
+    for span in layout.spans():
+        values = read_span(array, span, layout.batched)
+        low, high = min(low, float(values.min())), max(high, float(values.max()))
     if low < -_ROUNDING or high > 1 + _ROUNDING:
         raise UnfoldrError(
             f"The values range from {low:.4g} to {high:.4g}, outside 0..1.",
