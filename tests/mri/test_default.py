@@ -71,6 +71,12 @@ def test_a_real_head_scores_above_tuned_bart(head8):
     assert psnr(picture_of(full.samples), result.magnitude()) > 46.4
 
 
+def test_a_pulsing_vessel_does_not_put_it_behind_grappa(auto, head8):
+    full = head8[0].samples
+    kspace = sampled(full, accel=2, acs=24)
+    assert gain(auto, full, kspace) > gain(choose("grappa"), full, kspace)
+
+
 def test_small_lesions_in_a_real_head_survive(auto, head8):
     full, kspace, result = head8
     reference = zero_filled(full).magnitude()

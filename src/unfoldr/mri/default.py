@@ -2,7 +2,10 @@
 
 from dataclasses import dataclass, replace
 
+from torch import Tensor
+
 from unfoldr.core.filters import blur, power
+from unfoldr.core.fourier import fft, ifft
 from unfoldr.mri.conditioning import whiten
 from unfoldr.mri.encoding import pose
 from unfoldr.mri.grappa import grappa_with_error
@@ -12,6 +15,8 @@ from unfoldr.mri.unfolded import Unfolded
 
 _QUIET = 0.004  # With more noise than this, the network's prior wins.
 _OPTIMISM = 4.0  # GRAPPA's true squared error over what its fit predicts, on real scans.
+_DENSE = 0.3  # Every third line, or more.
+_GROSS = 4 * _OPTIMISM  # Twice GRAPPA's true error, squared.
 
 
 @dataclass(frozen=True)
@@ -31,20 +36,42 @@ class Default:
     def _fill(self, white: KSpace) -> Reconstruction:
         problem, frame = pose(white)
         result = frame.outward(*self.network.to(white.samples.device)(problem, self.attention))
-        return _with_grappa(result, white) if problem.noise < _QUIET else result
+        quiet, dense = bool(problem.noise < _QUIET), _outer_density(white) > _DENSE
+        if not quiet and not dense:
+            return result
+        other, expected = grappa_with_error(white)
+        samples = white.completed(result.kspace)
+        if quiet:
+            samples = _merged(samples, other.kspace, expected)
+        if dense:
+            samples = _overruled(samples, other.kspace, expected)
+        return replace(result, kspace=samples)
 
 
-def _with_grappa(result: Reconstruction, white: KSpace) -> Reconstruction:
+def _outer_density(kspace: KSpace) -> float:
+    """The share of the samples outside the calibration region that were measured."""
+    measured = kspace.mask.sum() - kspace.mask[kspace.sampling.calibration].sum()
+    return float(measured / (measured + kspace.sampling.missing.sum()).clamp_min(1))
+
+
+def _merged(own: Tensor, other: Tensor, expected: Tensor) -> Tensor:
     """Where there is almost no noise, the limit is what two sets of maps can express.
 
     GRAPPA has no such limit. If the two estimates err independently, the square of their
     difference is the sum of their squared errors, and GRAPPA's own fit tells its part of that.
     """
-    other, expected = grappa_with_error(white)
-    own = white.completed(result.kspace)
-    disagreement = blur(power((other.kspace - own).detach()).sum(0), 6.0) + 1e-9
+    disagreement = blur(power((other - own).detach()).sum(0), 6.0) + 1e-9
     expected = _OPTIMISM * blur(expected, 6.0)
     # Its prediction is too rough to follow locally unless GRAPPA is also ahead on the whole.
     trust = ((1 - expected.sum() / disagreement.sum()) / 0.6).clamp(0, 1)
-    share = trust * (1 - expected / disagreement).clamp_min(0)
-    return replace(result, kspace=own + share * (other.kspace - own))
+    return own + trust * (1 - expected / disagreement).clamp_min(0) * (other - own)
+
+
+def _overruled(own: Tensor, other: Tensor, expected: Tensor) -> Tensor:
+    """At low rates GRAPPA makes no gross errors, so it wins wherever the pictures differ grossly.
+
+    That happens when a ghost in the calibration region gives two aliased places the same maps.
+    """
+    difference = ifft(other - own)
+    disagreement = blur(power(difference.detach()).sum(0), 2.0) + 1e-9
+    return own + fft(difference * (1 - _GROSS * expected.mean() / disagreement).clamp_min(0))
