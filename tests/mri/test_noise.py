@@ -35,7 +35,7 @@ def test_signal_is_not_taken_for_noise():
 def test_a_noise_scan_whitens_exactly():
     scan = sampled(noisy_head())
     forward = whiten(KSpace(scan.samples, scan.sampling, noise=MIXING @ MIXING.mH)).forward
-    white = forward @ MIXING
+    white = forward.to(MIXING) @ MIXING
     torch.testing.assert_close(white @ white.mH, torch.eye(4) + 0j, atol=1e-4, rtol=0)
 
 
