@@ -23,7 +23,8 @@ from unfoldr.core.filters import blur, power
 from unfoldr.mri.denoiser import Denoiser
 from unfoldr.mri.encoding import Fourier, Problem, Sensitivities
 
-_FOLDED = 0.005  # The second set goes through the denoiser if it holds this share of the energy.
+_FOLDED = 0.005  # The second set goes through the denoiser if it holds this share of the energy,
+_CAREFUL_ROUNDS = 3  # and only in this many last rounds: earlier ones would add under 0.2 dB.
 _FLIPS: tuple[list[int], ...] = ([], [-1], [-2], [-2, -1])
 _PACE = 8.0  # The few numbers that steer the rounds learn this much faster than the denoiser.
 _WIDTH = 24
@@ -70,7 +71,8 @@ class Unfolded(nn.Module):
             advice = self._advice(problem, index / len(levels), level, energies)
             on_noise, on_variance, on_signal, on_rest = advice[:, :4].exp().unbind(1)
             noise = (level * weights).clamp_min(0.004) * on_noise
-            z = self._denoise(noisy, noise, problem.shares, _FLIPS[index % 4]) * (weights > 0)
+            both = index >= len(levels) - _CAREFUL_ROUNDS and problem.shares.min() > _FOLDED
+            z = self._denoise(noisy, noise, 2 if both else 1, _FLIPS[index % 4]) * (weights > 0)
             rounds.append(z)
             logits.append(advice[:, 4] + _PACE * self.dials[index, 3] + 1.2 * index)
             fall = levels[min(index + 1, len(levels) - 1)] / level
@@ -115,11 +117,10 @@ class Unfolded(nn.Module):
         advice = (5 * (advice * _PACE / 5).tanh()).contiguous()
         return functional.interpolate(advice, values.shape[-2:], mode="bilinear")
 
-    def _denoise(self, noisy: Tensor, noise: Tensor, shares: Tensor, flips: list[int]) -> Tensor:
-        """Each round sees the image flipped another way. A faint set is merely shrunk."""
-        count = int((shares > _FOLDED).sum())
+    def _denoise(self, noisy: Tensor, noise: Tensor, count: int, flips: list[int]) -> Tensor:
+        """Denoise `count` sets, flipped another way in each round, and merely shrink the rest."""
         strong = self.denoiser(noisy[:count].flip(flips), noise[:count].flip(flips)).flip(flips)
-        if count == len(noisy):
+        if count >= len(noisy):
             return strong
         energy = blur(power(noisy[count:]), 2.0)
         return torch.cat([strong, noisy[count:] * (energy / (energy + 4 * noise[count:].square()))])

@@ -6,6 +6,7 @@ from pathlib import Path
 
 import torch
 
+from unfoldr.core.memory import keep_freed_memory
 from unfoldr.errors import UnfoldrError
 from unfoldr.mri import espirit, grappa, raki, sense
 from unfoldr.mri.conditioning import whiten
@@ -32,6 +33,7 @@ class Method:
         if not kspace.mask.any() or not kspace.sampling.missing.any():
             certain = kspace.samples.real.new_zeros(kspace.shape) if self.uncertainty else None
             return replace(zero_filled(kspace), uncertainty=certain)
+        keep_freed_memory()
         with torch.set_grad_enabled(kspace.samples.requires_grad):
             return self.fill(kspace)
 

@@ -12,6 +12,7 @@ from torch import Tensor
 
 from unfoldr import progress
 from unfoldr.atomic import protect_inputs
+from unfoldr.core.memory import keep_freed_memory
 from unfoldr.errors import UnfoldrError, about
 from unfoldr.io.measurements import (
     Measurements,
@@ -65,7 +66,7 @@ class Codec:
     @torch.no_grad()
     def recover(self, pieces: Iterable[Tensor], layout: Layout) -> Iterator[Tensor]:
         """The reverse of `measure`. Each channel of each sequence is a stream of its own."""
-        _keep_freed_memory()
+        keep_freed_memory()
         height, width = layout.size
         state = State()
         for (_, times), piece in zip(layout.spans(), pieces, strict=True):
@@ -170,12 +171,3 @@ def _protect(output: str | Path | None, source: Source, model: Model) -> None:
 
 def _tracked(pieces: Iterable[Tensor], label: str, layout: Layout) -> Iterator[Tensor]:
     return progress.track(pieces, label, len(layout.spans()))
-
-
-def _keep_freed_memory() -> None:
-    """Have glibc reuse the memory of one frame for the next, which saves a third of the time.
-
-    It returns memory to the system above a threshold, which rises to the largest block freed so
-    far, up to 32 MiB (see mallopt(3)). This block is never touched, so elsewhere it costs nothing.
-    """
-    torch.empty(31 * 2**20, dtype=torch.uint8)
