@@ -8,8 +8,7 @@ from cyclopts import Parameter
 
 import unfoldr
 from unfoldr import progress
-from unfoldr.cli.options import MaskOptions
-from unfoldr.cli.scans import Axes, Flag, Output, Variable
+from unfoldr.cli.options import Axes, Flag, MaskOptions, Output, Variable
 from unfoldr.errors import UnfoldrError
 
 Repeatable = Annotated[list[str] | None, Parameter(negative=())]

@@ -6,6 +6,7 @@ from typing import Annotated
 from cyclopts import Parameter
 
 import unfoldr
+from unfoldr.cli.options import Output
 
 
 def geometry(
@@ -13,7 +14,7 @@ def geometry(
     file: Path,
     /,
     *,
-    output: Annotated[Path, Parameter(alias="-o")],
+    output: Output,
     pixel: tuple[int, int] | None = None,
     plane: Annotated[int | None, Parameter(name="--slice")] = None,
     axes: str | None = None,

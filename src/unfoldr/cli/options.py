@@ -1,9 +1,21 @@
 """Options that several commands share."""
 
 from dataclasses import dataclass
-from typing import Any
+from pathlib import Path
+from typing import Annotated, Any
 
 from cyclopts import Parameter
+
+Flag = Annotated[bool, Parameter(negative=())]
+Output = Annotated[Path, Parameter(alias="-o")]
+Axes = Annotated[
+    str | None,
+    Parameter(help="The names of an array's axes, such as kx,ky,coil or echo,coil,ky,kx."),
+]
+Variable = Annotated[
+    str | None,
+    Parameter(help="Which MATLAB array, ISMRMRD group or twix measurement, if there are several."),
+]
 
 
 @Parameter(name="*", group="Mask")

@@ -3,23 +3,9 @@
 import json as json_format
 from dataclasses import asdict
 from pathlib import Path
-from typing import Annotated
-
-from cyclopts import Parameter
 
 import unfoldr
-from unfoldr.cli.options import MaskOptions
-
-Flag = Annotated[bool, Parameter(negative=())]
-Output = Annotated[Path, Parameter(alias="-o")]
-Axes = Annotated[
-    str | None,
-    Parameter(help="The names of an array's axes, such as kx,ky,coil or echo,coil,ky,kx."),
-]
-Variable = Annotated[
-    str | None,
-    Parameter(help="Which MATLAB array, ISMRMRD group or twix measurement, if there are several."),
-]
+from unfoldr.cli.options import Axes, Flag, MaskOptions, Output, Variable
 
 
 def info(

@@ -1,16 +1,12 @@
 """``unfoldr measure`` and ``unfoldr recover``."""
 
 from pathlib import Path
-from typing import Annotated
-
-from cyclopts import Parameter
 
 import unfoldr
+from unfoldr.cli.options import Output
 
 
-def measure(
-    signals: Path, /, *, output: Annotated[Path, Parameter(alias="-o")], model: str = "video"
-) -> None:
+def measure(signals: Path, /, *, output: Output, model: str = "video") -> None:
     """Take compressive measurements of a video.
 
     Args:
@@ -25,7 +21,7 @@ def recover(
     measurements: Path,
     /,
     *,
-    output: Annotated[Path, Parameter(alias="-o")],
+    output: Output,
     model: str | None = None,
 ) -> None:
     """Recover a video from its measurements.

@@ -7,11 +7,12 @@ from cyclopts import Parameter
 
 import unfoldr
 from unfoldr import progress
+from unfoldr.cli.options import Output
 
 
 def simulate(
     *images: Annotated[Path, Parameter(required=True)],
-    output: Annotated[Path, Parameter(alias="-o")],
+    output: Output,
     coils: int = 16,
     size: int = 192,
     slices: int | None = None,

@@ -7,6 +7,7 @@ from typing import Annotated, Any
 from cyclopts import Parameter
 
 import unfoldr
+from unfoldr.cli.options import Flag, Output
 from unfoldr.errors import UnfoldrError
 
 
@@ -15,13 +16,13 @@ def train(
     /,
     *,
     data: Annotated[list[Path], Parameter(consume_multiple=True, negative=())],
-    output: Annotated[Path, Parameter(alias="-o")],
+    output: Output,
     steps: int | None = None,
     seed: int | None = None,
-    resume: Annotated[bool, Parameter(negative=())] = False,
+    resume: Flag = False,
     devices: int = 1,
     workers: int = 0,
-    tensorboard: Annotated[bool, Parameter(negative=())] = False,
+    tensorboard: Flag = False,
     fields: Annotated[list[str] | None, Parameter(name="--set", negative=())] = None,
 ) -> None:
     """Train a model from a recipe.
