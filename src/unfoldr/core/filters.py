@@ -1,4 +1,4 @@
-"""Smoothing and resizing of real or complex pictures ``(..., y, x)``, as matrix products."""
+"""Smoothing of real pictures, and the power, phase and direction of complex ones."""
 
 from functools import lru_cache
 
@@ -10,7 +10,8 @@ from torch.nn import functional
 def blur(pictures: Tensor, width: float) -> Tensor:
     """A Gaussian mean with a standard deviation of `width` pixels. Borders are renormalised."""
     height, length = pictures.shape[-2:]
-    return _separable(pictures, _gaussian(height, width), _gaussian(length, width))
+    down, across = (_gaussian(size, width).to(pictures) for size in (height, length))
+    return down @ (pictures @ across.T)
 
 
 def box_mean(pictures: Tensor, width: int) -> Tensor:
@@ -25,6 +26,16 @@ def power(values: Tensor) -> Tensor:
     return values.real.square() + values.imag.square()
 
 
+def phase_of(values: Tensor) -> Tensor:
+    """``values / |values|``, and 1 where they are zero."""
+    return torch.where(values == 0, 1, values.sgn())
+
+
+def unit(vectors: Tensor) -> Tensor:
+    """``(coil, y, x)``, scaled to length 1 in each pixel that is not zero."""
+    return vectors * power(vectors).sum(-3).clamp_min(1e-30).rsqrt().to(vectors.dtype)
+
+
 @lru_cache(maxsize=32)
 def _gaussian(size: int, width: float) -> Tensor:
     with torch.inference_mode(False):
@@ -32,10 +43,3 @@ def _gaussian(size: int, width: float) -> Tensor:
         distance = (position[:, None] - position).abs() / width
         # Cutting the tails keeps subnormal numbers, which are slow, out of the products.
         return functional.normalize((-distance.square() / 2).exp() * (distance < 4), p=1)
-
-
-def _separable(pictures: Tensor, down: Tensor, across: Tensor) -> Tensor:
-    if pictures.is_complex():
-        parts = _separable(torch.stack([pictures.real, pictures.imag]), down, across)
-        return torch.complex(parts[0], parts[1])
-    return down.to(pictures) @ (pictures @ across.to(pictures).T)

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 import torch
 from torch import Tensor
 
-from unfoldr.core.filters import power
+from unfoldr.core.filters import phase_of, power, unit
 from unfoldr.core.fourier import ifft, resize
 from unfoldr.mri.calibration import at_most, patches
 from unfoldr.mri.conditioning import mix
@@ -47,8 +47,7 @@ def espirit(block: Tensor, shape: tuple[int, int], noise: float = 1.0) -> CoilMa
         vectors, values = _leading(_correlations(block, noise), shape)
     images = (vectors.conj() * smooth).sum(1, keepdim=True)
     energies = power(images).sum((1, 2, 3))
-    turn = torch.where(images == 0, 1, images.sgn())
-    return CoilMaps(vectors * turn, values, energies / energies.sum())
+    return CoilMaps(vectors * phase_of(images), values, energies / energies.sum())
 
 
 def combination_maps(samples: Tensor) -> Tensor:
@@ -65,7 +64,7 @@ def combination_maps(samples: Tensor) -> Tensor:
     flat = smooth.flatten(1)
     strongest = torch.linalg.eigh(flat @ flat.mH)[1][:, -1:]
     strongest = strongest * strongest[strongest.abs().argmax()].sgn().conj()
-    return _unit(smooth * mix(strongest.mH, smooth).sgn().conj())
+    return unit(smooth * mix(strongest.mH, smooth).sgn().conj())
 
 
 def _low_resolution(block: Tensor, shape: tuple[int, int]) -> Tensor:
@@ -140,13 +139,9 @@ def _times(matrices: Tensor, basis: Tensor, shift: float) -> Tensor:
     return result
 
 
-def _unit(vectors: Tensor) -> Tensor:
-    return vectors * power(vectors).sum(-3).clamp_min(1e-30).rsqrt().to(vectors.dtype)
-
-
 def _orthonormal(pair: Tensor) -> Tensor:
-    first = _unit(pair[0])
-    return torch.stack([first, _unit(pair[1] - first * (first.conj() * pair[1]).sum(0))])
+    first = unit(pair[0])
+    return torch.stack([first, unit(pair[1] - first * (first.conj() * pair[1]).sum(0))])
 
 
 def _ritz(pair: Tensor, product: Tensor) -> tuple[Tensor, Tensor]:

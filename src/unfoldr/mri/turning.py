@@ -5,7 +5,7 @@ from dataclasses import dataclass
 import torch
 from torch import Tensor
 
-from unfoldr.core.filters import power
+from unfoldr.core.filters import phase_of, unit
 
 
 def principal_axes(samples: Tensor) -> Tensor:
@@ -18,7 +18,7 @@ def principal_axes(samples: Tensor) -> Tensor:
     axes = torch.linalg.eigh(rows @ rows.mH).eigenvectors.flip(1).mH
     components = axes @ rows
     peaks = components.gather(1, components.abs().argmax(1, keepdim=True))
-    return (_phase(peaks).conj() * axes).to(samples.dtype)
+    return (phase_of(peaks).conj() * axes).to(samples.dtype)
 
 
 @dataclass(frozen=True)
@@ -36,10 +36,10 @@ class LocalTurn:
     @classmethod
     def towards(cls, images: Tensor) -> "LocalTurn":
         """Take ``s`` from blurred coil images ``(coil, y, x)``."""
-        phase = _phase(images[:1])
-        normal = _unit(images)
+        phase = phase_of(images[:1])
+        normal = unit(images)
         normal[:1] += phase
-        return cls(2**0.5 * _unit(normal), -phase)
+        return cls(2**0.5 * unit(normal), -phase)
 
     def forward(self, images: Tensor) -> Tensor:
         return self.phase.conj() * self._reflected(images)
@@ -49,11 +49,3 @@ class LocalTurn:
 
     def _reflected(self, images: Tensor) -> Tensor:
         return images - self.normal * (self.normal.conj() * images).sum(-3, keepdim=True)
-
-
-def _phase(values: Tensor) -> Tensor:
-    return torch.where(values == 0, 1, values.sgn())
-
-
-def _unit(vectors: Tensor) -> Tensor:
-    return vectors * power(vectors).sum(0).clamp_min(1e-30).rsqrt()

@@ -10,6 +10,7 @@ import numpy as np
 from torch import Tensor
 
 from unfoldr.core.filters import box_mean
+from unfoldr.report.page import picture_uri, write_page
 from unfoldr.report.tables import text_table
 
 ERROR_GAIN = 10
@@ -86,8 +87,6 @@ class Evaluation:
 
 def write_report(path: Path, evaluation: Evaluation, exhibits: list[Exhibit]) -> None:
     """The page, with enlargements and error maps as in figures 7 and 8 of the MRI paper."""
-    from unfoldr.report.page import write_page
-
     results = evaluation.results
     files = dict.fromkeys(result.file for result in results)
     by_file = {file: {r.method: asdict(r) for r in results if r.file == file} for file in files}
@@ -124,8 +123,6 @@ def _cells(
 
 
 def _section(exhibit: Exhibit, scores: dict[str, dict[str, Any]]) -> dict[str, Any]:
-    from unfoldr.report.page import picture_uri
-
     truth = exhibit.reference
     model = list(exhibit.pictures.values())[-1] if truth is None else truth
     white = float(np.percentile(model, 99.5))
