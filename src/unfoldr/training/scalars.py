@@ -14,9 +14,7 @@ class TensorBoard(ExitStack):
     def __init__(self, folder: Path) -> None:
         super().__init__()
         if find_spec("tensorboard") is None:
-            raise UnfoldrError(
-                "TensorBoard is not installed.", "Run pip install 'unfoldr[tensorboard]'."
-            )
+            raise UnfoldrError("TensorBoard is not installed.", "Run pip install tensorboard.")
         self.folder = folder
         self.logged = 0
 
