@@ -8,7 +8,7 @@ import torch
 from unfoldr.core.metrics import psnr
 from unfoldr.mri.kspace import KSpace
 from unfoldr.mri.masks import make_mask
-from unfoldr.mri.phantom import head_phantom
+from unfoldr.mri.phantom import grid, head_phantom
 from unfoldr.mri.simulation import Simulator
 
 
@@ -35,3 +35,26 @@ def gain(method, full, kspace):
     """The dB that a method adds to zero-filling."""
     truth = picture_of(full)
     return psnr(truth, method(kspace).magnitude()) - psnr(truth, picture_of(kspace.samples))
+
+
+@cache
+def beating(frames=12, coils=6, shape=(64, 48), noise=0.004):
+    """K-space ``(time, coil, ky, kx)`` of a head in which a bright disc swells and shrinks."""
+    rng = np.random.default_rng(5)
+    side = 2 * max(shape)
+    y, x = grid((side, side))
+    radii = 0.22 + 0.08 * torch.sin(torch.arange(frames) * 2 * np.pi / 12)[:, None, None]
+    pictures = torch.where(torch.hypot(y - 0.1, x + 0.15) < radii, 1.0, head_phantom(side, rng))
+    return torch.stack([sum(pair) for pair in Simulator(coils, shape, noise).parts(pictures, rng)])
+
+
+def interleaved(series, stride=4, acs=4):
+    masks = (
+        make_mask("interleaved", series.shape[-2:], stride, acs, frame=at)
+        for at in range(len(series))
+    )
+    return [KSpace.of(samples, mask) for samples, mask in zip(series, masks, strict=True)]
+
+
+def film(method, frames):
+    return torch.stack([result.magnitude() for result in method.series(frames)])

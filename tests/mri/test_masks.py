@@ -78,3 +78,30 @@ def test_a_rate_of_one_keeps_everything(kind):
 def test_impossible_masks_are_refused(kind, accel, acs, cause):
     with pytest.raises(UnfoldrError, match=cause):
         make_mask(kind, (128, 128), accel, acs)
+
+
+@given(st.integers(24, 99), st.integers(2, 12), st.integers(0, 40))
+def test_an_interleaved_mask_gives_every_line_one_turn(height, stride, first):
+    spec = MaskSpec("interleaved", stride, acs=0)
+    turns = sum(spec.make((height, 3), frame=first + at).int() for at in range(stride))
+    assert (turns == 1).all()
+
+
+@pytest.mark.parametrize(("shift", "step"), [(None, 3), (1, 1), (-2, -2)])
+def test_an_interleaved_mask_moves_by_its_shift_around_a_fixed_centre(shift, step):
+    line = np.arange(50) - 25
+    for frame in range(10):
+        wanted = ((line - step * frame) % 8 == 0) | np.isin(line, [-2, -1, 0, 1])
+        assert (
+            MaskSpec("interleaved", 8, shift=shift).make((50, 2), frame=frame)[:, 0].numpy()
+            == wanted
+        ).all()
+
+
+def test_a_random_kt_mask_has_its_rate_in_each_frame_and_other_lines_in_the_next():
+    masks = [MaskSpec("kt-random", 8).make((192, 2), "a", frame)[:, 0] for frame in range(60)]
+    assert {int(mask.sum()) for mask in masks} == {24}
+    assert len({tuple(mask.tolist()) for mask in masks}) == 60
+    often = np.mean(masks, 0)
+    assert (often[94:98] == 1).all()
+    assert often[70:90].mean() > 2 * often[:20].mean() > 0

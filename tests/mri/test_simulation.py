@@ -30,6 +30,7 @@ def test_the_scan_shows_the_picture_at_its_scale(count):
 
 def test_the_noise_has_its_level_and_is_correlated():
     rng = np.random.default_rng(0)
-    noise = Simulator(8, (96, 96), 0.02).parts(head_phantom(96, rng), rng)[1].flatten(1).numpy()
+    _, noise = next(Simulator(8, (96, 96), 0.02).parts(head_phantom(96, rng)[None], rng))
+    noise = noise.flatten(1).numpy()
     assert np.sqrt(np.mean(abs(noise) ** 2)) == pytest.approx(0.02, rel=0.02)
     assert abs(np.corrcoef(noise) - np.eye(8)).max() > 0.06

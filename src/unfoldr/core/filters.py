@@ -10,7 +10,7 @@ from torch.nn import functional
 def blur(pictures: Tensor, width: float) -> Tensor:
     """A Gaussian mean with a standard deviation of `width` pixels. Borders are renormalised."""
     height, length = pictures.shape[-2:]
-    down, across = (_gaussian(size, width).to(pictures) for size in (height, length))
+    down, across = (gaussian(size, width).to(pictures) for size in (height, length))
     return down @ (pictures @ across.T)
 
 
@@ -37,9 +37,11 @@ def unit(vectors: Tensor) -> Tensor:
 
 
 @lru_cache(maxsize=32)
-def _gaussian(size: int, width: float) -> Tensor:
+def gaussian(size: int, width: float, cyclic: bool = False) -> Tensor:
+    """The matrix that blurs along an axis, whose ends meet if it is `cyclic`."""
     with torch.inference_mode(False):
         position = torch.arange(size, dtype=torch.float32)
-        distance = (position[:, None] - position).abs() / width
+        distance = (position[:, None] - position).abs()
+        distance = (distance.minimum(size - distance) if cyclic else distance) / width
         # Cutting the tails keeps subnormal numbers, which are slow, out of the products.
         return functional.normalize((-distance.square() / 2).exp() * (distance < 4), p=1)

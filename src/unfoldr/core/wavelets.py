@@ -1,22 +1,25 @@
 """An orthogonal two-dimensional wavelet transform: Daubechies' four taps, with periodic borders."""
 
 import math
+from collections.abc import Sequence
+from dataclasses import dataclass
 
 import torch
 from torch import Tensor
+from torch.nn import functional
 
 _ROOT = math.sqrt(3)
 _LOW = [value / math.sqrt(32) for value in (1 + _ROOT, 3 + _ROOT, 3 - _ROOT, 1 - _ROOT)]
 
 
+@dataclass(frozen=True)
 class Wavelet:
     """A `LinearOperator` on ``(..., y, x)`` whose sides are multiples of ``2 ** levels``.
 
     The coefficients have the picture's shape, with the coarsest in the top left corner.
     """
 
-    def __init__(self, levels: int) -> None:
-        self.levels = levels
+    levels: int
 
     def forward(self, picture: Tensor) -> Tensor:
         result = picture.clone()
@@ -37,6 +40,24 @@ class Wavelet:
         """A view of the smooth part that is left after `level` levels."""
         height, width = coefficients.shape[-2:]
         return coefficients[..., : height >> level, : width >> level]
+
+
+@dataclass(frozen=True)
+class WaveletDictionary:
+    """A tight frame from coefficients to pictures of any `shape`, on a grid moved by `shift`."""
+
+    shape: Sequence[int]
+    shift: tuple[int, int] = (0, 0)
+    wavelet: Wavelet = Wavelet(3)
+
+    def forward(self, coefficients: Tensor) -> Tensor:
+        picture = self.wavelet.adjoint(coefficients).roll([-by for by in self.shift], (-2, -1))
+        return picture[..., : self.shape[0], : self.shape[1]]
+
+    def adjoint(self, picture: Tensor) -> Tensor:
+        below, beside = (-side % 2**self.wavelet.levels for side in self.shape)
+        padded = functional.pad(picture, (0, beside, 0, below))
+        return self.wavelet.forward(padded.roll(self.shift, (-2, -1)))
 
 
 def _split(values: Tensor, dim: int) -> Tensor:

@@ -29,6 +29,11 @@ class Whitened:
     backward: Tensor
     noise_power: float
 
+    @property
+    def deviation(self) -> float:
+        """The standard deviation of an original sample, in an average coil."""
+        return (self.noise_power / self.original.coils) ** 0.5
+
     def restore(self, result: Reconstruction) -> Reconstruction:
         """Go back to the scanner's coils, so that scale and shading stay as measured."""
         estimate = self.original.completed(mix(self.backward, result.kspace))

@@ -2,15 +2,16 @@
 
 from dataclasses import dataclass, replace
 
+import torch
 from torch import Tensor
 
 from unfoldr.core.filters import blur, power
 from unfoldr.core.fourier import fft, ifft
-from unfoldr.mri.conditioning import whiten
+from unfoldr.mri.conditioning import mix, whiten
 from unfoldr.mri.encoding import pose
 from unfoldr.mri.grappa import grappa_with_error
 from unfoldr.mri.kspace import KSpace, Reconstruction
-from unfoldr.mri.uncertainty import expected_error
+from unfoldr.mri.uncertainty import REPEATS, error_map, rescanned
 from unfoldr.mri.unfolded import Unfolded
 
 _QUIET = 0.004  # With more noise than this, the network's prior wins.
@@ -29,9 +30,19 @@ class Default:
 
     def __call__(self, kspace: KSpace) -> Reconstruction:
         white = whiten(kspace)
-        result = self._fill(white.kspace)
-        error = expected_error(self._fill, white, result) if self.uncertainty else None
-        return replace(white.restore(result), uncertainty=error)
+        filled = self._fill(white.kspace)
+        result = white.restore(filled)
+        if not self.uncertainty:
+            return result
+        unit = torch.eye(white.kspace.coils, device=kspace.samples.device)
+
+        def again(repeat: int) -> Reconstruction:
+            scan = rescanned(white.kspace, filled, repeat, unit)
+            return Reconstruction(mix(white.backward, scan.completed(self._fill(scan).kspace)))
+
+        first = Reconstruction(mix(white.backward, white.kspace.completed(filled.kspace)))
+        repeats, missing = map(again, range(REPEATS)), kspace.sampling.missing
+        return replace(result, uncertainty=error_map(first, repeats, white.deviation, missing))
 
     def _fill(self, white: KSpace) -> Reconstruction:
         problem, frame = pose(white)

@@ -1,6 +1,6 @@
 """The MRI encoding ``P V`` as linear operators, and a scan posed as an inverse problem in them."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import NamedTuple
 
 import torch
@@ -14,21 +14,28 @@ from unfoldr.mri.kspace import KSpace, Reconstruction
 
 
 class Fourier:
-    """``P``: from coil images to the measured samples, in an order of its own.
+    """``P``: from coil images to the measured samples alone, in an order of its own.
 
     It never shifts, since a mask commutes with that, and it leaves a fully sampled ``y`` alone.
+    It scales the few samples, since scaling inside the transform doubles its time.
     """
 
     def __init__(self, mask: Tensor) -> None:
-        self.dims = (-1,) if bool((mask == mask[:1]).all()) else (-2, -1)
-        self.mask = torch.fft.ifftshift(mask).to(torch.complex64)
+        lines = bool((mask == mask[:1]).all())
+        self.dims = (-1,) if lines else (-2, -1)
+        self._pattern = torch.fft.ifftshift(mask[0] if lines else mask)
+        self._places = self._pattern.flatten().nonzero()[:, 0]
+        self._scale = self._pattern.numel() ** -0.5
 
     def forward(self, images: Tensor) -> Tensor:
-        return torch.fft.fftn(images, dim=self.dims, norm="ortho") * self.mask
+        spectrum = torch.fft.fftn(images, dim=self.dims).flatten(self.dims[0])
+        return spectrum.gather(-1, self._places.expand(*spectrum.shape[:-1], -1)) * self._scale
 
     def adjoint(self, samples: Tensor) -> Tensor:
-        """For `samples` that are zero off the mask, as all that `forward` gives are."""
-        return torch.fft.ifftn(samples, dim=self.dims, norm="ortho")
+        spectrum = samples.new_zeros(*samples.shape[:-1], self._pattern.numel())
+        spectrum.scatter_(-1, self._places.expand_as(samples), samples * self._scale)
+        spectrum = spectrum.unflatten(-1, self._pattern.shape)
+        return torch.fft.ifftn(spectrum, dim=self.dims, norm="forward")
 
 
 class Sensitivities:
@@ -100,33 +107,42 @@ class Frame:
         """From the scan's k-space to the problem's coil images."""
         return ifft(self._turn(resize(samples, self.inner))).contiguous() / self.scale
 
+    def region(self, mask: Tensor) -> Tensor:
+        """From a mask of the scan's samples to one of the problem's."""
+        return self._turn(resize(mask, self.inner)).contiguous()
+
+    def kspace(self, images: Tensor) -> Tensor:
+        """The inverse of `inward`."""
+        return resize(self._turn(fft(images * self.scale)), self.shape)
+
     def outward(self, images: Tensor, floor: Tensor) -> Reconstruction:
         """From the problem's coil images and noise power to the scan's samples and floor."""
-        samples = resize(self._turn(fft(images)), self.shape)
         spread = functional.interpolate(self._turn(floor)[None, None], self.shape)[0, 0]
         spread = spread * floor.numel() / spread.numel()
-        return Reconstruction(samples * self.scale, spread.sqrt() * self.scale)
+        return Reconstruction(self.kspace(images), spread.sqrt() * self.scale)
 
     def _turn(self, values: Tensor) -> Tensor:
         return values.mT if self.turned else values
 
 
-def pose(kspace: KSpace) -> tuple[Problem, Frame]:
-    """Calibrate `kspace`, whose noise must be white with unit variance."""
+def pose(kspace: KSpace, pattern: Tensor | None = None) -> tuple[Problem, Frame]:
+    """Calibrate `kspace`, whose noise must be white with unit variance.
+
+    It is turned to suit the mask `pattern`, by default its own.
+    """
     block = kspace.calibration(SMALLEST_CENTRE)
     rows, columns = (
         min(size, max(2 * (size // 2 - part.start), 2 * (part.stop - size // 2) - 1))
         for part, size in zip(kspace.sampling.extent, kspace.shape, strict=True)
     )
-    mask, missing = (resize(m, (rows, columns)) for m in (kspace.mask, kspace.sampling.missing))
-    turned = bool((mask == mask[:, :1]).all())
-    if turned:
-        block, mask, missing = block.mT, mask.T.contiguous(), missing.T.contiguous()
-    images = Frame(kspace.shape, (rows, columns), turned, 1.0).inward(kspace.samples)
+    lines = resize(kspace.mask if pattern is None else pattern, (rows, columns))
+    frame = Frame(kspace.shape, (rows, columns), bool((lines == lines[:, :1]).all()), 1.0)
+    mask, missing = frame.region(kspace.mask), frame.region(kspace.sampling.missing)
+    block, images = block.mT if frame.turned else block, frame.inward(kspace.samples)
     brightness = power(images.detach()).sum(0).sqrt().flatten()
     scale = float(brightness.kthvalue(round(0.995 * len(brightness))).values)
     scale = max(scale, float(brightness.max()) / 20)
     maps = espirit(block, (mask.shape[0], mask.shape[1]))
     noise = brightness.new_tensor(1 / scale)
     problem = Problem(images / scale, mask, missing, maps.vectors, maps.values, maps.shares, noise)
-    return problem, Frame(kspace.shape, (rows, columns), turned, scale)
+    return problem, replace(frame, scale=scale)

@@ -1,12 +1,15 @@
 """Faster inference for any convolutional network, with the same result."""
 
 import copy
+import os
 from collections.abc import Callable
 from typing import TypeVar
 
 import torch
 from torch import Tensor, nn
 from torch.nn.utils.fusion import fuse_conv_bn_eval
+
+from unfoldr.errors import UnfoldrError
 
 M = TypeVar("M", bound=nn.Module)
 
@@ -26,7 +29,14 @@ def folded(network: M) -> M:
 
 
 def has_bfloat16(device: torch.device) -> bool:
-    """Whether the hardware computes in bfloat16. Emulating it is slower than float32."""
+    """Whether the hardware computes in bfloat16. Emulating it is slower than float32.
+
+    Set ``UNFOLDR_PRECISION`` to ``float32`` or ``bfloat16`` to overrule the answer.
+    """
+    if precision := os.environ.get("UNFOLDR_PRECISION", "").lower():
+        if precision not in ("float32", "bfloat16"):
+            raise UnfoldrError(f"UNFOLDR_PRECISION is {precision}.", "Use float32 or bfloat16.")
+        return precision == "bfloat16"
     if device.type == "cuda":
         return torch.cuda.is_bf16_supported(including_emulation=False)
     features = torch.cpu.get_capabilities()

@@ -18,6 +18,7 @@ Mask = NDArray[np.bool_]
 Rates = tuple[float, ...]
 
 _CENTRE = 24
+_CHANGING_CENTRE = 4
 _FASTMRI_CENTRE = 0.32  # Over the rate: 8% of the lines at 4×, and 4% at 8×.
 
 
@@ -26,26 +27,37 @@ class MaskSpec:
     """A way to undersample.
 
     Attributes:
-        kind: ``line``, ``grid``, ``random``, ``equispaced`` or ``poisson``. By default ``grid``
-            for a rate like ``3x3``, and otherwise ``line``.
-        accel: The stride of a line or grid mask; the net rate of the others.
-        acs: The width of the fully sampled centre. By default 24, or fastMRI's share of the lines.
+        kind: ``line``, ``grid``, ``random``, ``equispaced`` or ``poisson``; or ``interleaved`` or
+            ``kt-random``, which change from frame to frame. By default ``grid`` for a rate like
+            ``3x3``, and otherwise ``line``.
+        accel: The stride of a line, grid or interleaved mask; the net rate of the others.
+        acs: The width of the fully sampled centre. By default 24, fastMRI's share of the lines for
+            its two masks, and 4 for those that change.
         seed: With the file's name, fixes the random masks.
+        shift: The lines by which an interleaved mask moves in each frame. By default about 3/8 of
+            the stride, such that every line gets its turn.
     """
 
     kind: str | None = None
     accel: float | str = 4
     acs: int | None = None
     seed: int = 0
+    shift: int | None = None
 
-    def make(self, shape: tuple[int, int], name: str = "") -> Tensor:
-        """The ``(ky, kx)`` mask for the file called `name`."""
+    @property
+    def changes(self) -> bool:
+        """Whether each frame of a series gets a mask of its own."""
+        return _kind(self.kind, _rates(self.accel)) in _CHANGING_KINDS
+
+    def make(self, shape: tuple[int, int], name: str = "", frame: int = 0) -> Tensor:
+        """The ``(ky, kx)`` mask for a `frame` of the file called `name`."""
         seed = zlib.crc32(name.encode(errors="replace")) + self.seed
-        return make_mask(self.kind, shape, self.accel, self.acs, seed)
+        return make_mask(self.kind, shape, self.accel, self.acs, seed, frame, self.shift)
 
     def __str__(self) -> str:
         centre = "" if self.acs is None else f", centre {self.acs}"
-        return f"{_kind(self.kind, _rates(self.accel))} {self.accel}{centre}"
+        shift = "" if self.shift is None else f", shift {self.shift}"
+        return f"{_kind(self.kind, _rates(self.accel))} {self.accel}{centre}{shift}"
 
 
 def make_mask(
@@ -54,15 +66,23 @@ def make_mask(
     accel: float | str,
     acs: int | None = None,
     seed: int = 0,
+    frame: int = 0,
+    shift: int | None = None,
 ) -> Tensor:
     """A boolean ``(ky, kx)`` mask; `MaskSpec` explains the arguments."""
     rates = _rates(accel)
     kind = _kind(kind, rates)
     if (acs or 0) < 0 or seed < 0:
         raise UnfoldrError("The centre's width or the seed is negative.", "Give 0 or more.")
+    if shift is not None and kind != "interleaved":
+        raise UnfoldrError(f"A {kind} mask has no shift.", "Add --mask interleaved.")
     if max(rates) == 1:
         return torch.ones(shape, dtype=torch.bool)
-    mask = _KINDS[kind]((shape[0], shape[1]), rates, acs, seed)
+    if kind in _CHANGING_KINDS:
+        centre = _centre(shape[0], _CHANGING_CENTRE if acs is None else acs)
+        mask = _CHANGING_KINDS[kind](centre, rates[0], seed, frame, shift)[:, None]
+    else:
+        mask = _KINDS[kind]((shape[0], shape[1]), rates, acs, seed)
     return torch.from_numpy(np.broadcast_to(mask, shape).copy())
 
 
@@ -78,8 +98,8 @@ def _rates(accel: float | str) -> Rates:
 
 def _kind(kind: str | None, rates: Rates) -> str:
     kind = (kind or ("grid" if len(rates) == 2 else "line")).lower()
-    if kind not in _KINDS:
-        raise UnfoldrError(f"There is no mask {kind!r}.", f"Use one of: {', '.join(_KINDS)}.")
+    if kind not in (known := [*_KINDS, *_CHANGING_KINDS]):
+        raise UnfoldrError(f"There is no mask {kind!r}.", f"Use one of: {', '.join(known)}.")
     if len(rates) == 2 and kind != "grid":
         raise UnfoldrError(f"A {kind} mask takes one rate.", "Give one number, or use a grid mask.")
     return kind
@@ -176,6 +196,25 @@ def _darts(radii: NDArray[np.float64], order: list[int]) -> Mask:
     return kept
 
 
+def _interleaved(centre: Mask, rate: float, seed: int, frame: int, shift: int | None) -> Mask:
+    lattice, stride = _lattice(len(centre) + int(rate), rate), int(rate)
+    if shift is None:
+        turns = (step for step in range(1, stride) if math.gcd(step, stride) == 1)
+        shift = min(turns, key=lambda step: abs(step - 3 * stride / 8))
+    first = (len(lattice) // 2 - len(centre) // 2 - shift * frame) % stride
+    return centre | lattice[first : first + len(centre)]
+
+
+def _kt_random(centre: Mask, rate: float, seed: int, frame: int, shift: int | None) -> Mask:
+    """The same number of lines in each frame, drawn more often near the centre."""
+    _check_budget(int(centre.sum()), len(centre) / rate, "lines")
+    odds = ~centre / (1 + 4 * np.abs(np.linspace(-1, 1, len(centre))))
+    count = max(1, round(len(centre) / rate) - int(centre.sum()))
+    drawn = np.random.default_rng([seed, frame]).choice(len(odds), count, False, odds / odds.sum())
+    return centre | np.isin(np.arange(len(centre)), drawn)
+
+
+_CHANGING_KINDS = {"interleaved": _interleaved, "kt-random": _kt_random}
 _KINDS: dict[str, Callable[[tuple[int, int], Rates, int | None, int], Mask]] = {
     "line": _line,
     "grid": _grid,

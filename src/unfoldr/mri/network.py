@@ -137,7 +137,6 @@ class Network(nn.Module):
         device = torch.device("cuda" if torch.cuda.is_available() else "cpu")
         network, ratio = folded(self).to(device), float(self.error_ratio)
 
-        @torch.no_grad()
         def reconstruct(kspace: KSpace) -> Reconstruction:
             self.check_coils(kspace.coils)
             if not (kspace.mask.any() and kspace.sampling.missing.any()):

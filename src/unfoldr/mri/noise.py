@@ -9,6 +9,7 @@ from unfoldr.mri.calibration import at_most, patches
 from unfoldr.mri.kspace import KSpace
 
 _QUIET_SHARE = 0.12
+_ENOUGH_PATCHES = 2000
 
 
 def estimate_noise(kspace: KSpace) -> Tensor:
@@ -76,16 +77,19 @@ def null_space_power(block: Tensor) -> float:
     side = 5 if len(block) <= 12 and min(block.shape[1:]) >= 12 else 4
     # What no kernel can predict grows with the signal, so faint patches count for more.
     weights = patches(blur(power(block).sum(0, keepdim=True), 2.0), (side, side)).mean(1)
-    weights = (weights + 1e-20).rsqrt()[:, None]
+    some = slice(None, None, max(1, len(weights) // _ENOUGH_PATCHES))
+    weights = (weights[some] + 1e-20).rsqrt()[:, None]
     generator = torch.Generator().manual_seed(0)
     unit = torch.randn(block.shape, dtype=block.dtype, generator=generator).to(block.device)
+    # Only the data's values span more than single precision can square.
     data, noise = (
-        _singular_values(weights * patches(values, (side, side))) for values in (block, unit)
+        _singular_values(weights * patches(values, (side, side))[some])
+        for values in (block.to(torch.complex128), unit)
     )
     lowest = max(1, round(0.3 * len(data)))
     return max(float(data[:lowest].mean() / noise[: int(1.5 * lowest)].mean()) ** 2, 1e-14)
 
 
 def _singular_values(matrix: Tensor) -> Tensor:
-    wide = min(matrix, matrix.mH, key=len).to(torch.complex128)
+    wide = min(matrix, matrix.mH, key=len)
     return torch.linalg.eigvalsh(wide @ wide.mH).clamp_min(0).sqrt()

@@ -17,12 +17,12 @@ def resampled(image: Tensor, shape: tuple[int, int]) -> Tensor:
 
 
 def object_phase(picture: Tensor, rng: np.random.Generator) -> Tensor:
-    """A phase map in radians, for a picture whose bright parts are near 1.
+    """A phase map in radians, for a picture or a series whose bright parts are near 1.
 
     Spin echoes leave a gentle phase. Gradient echoes add the field's smooth errors, sharp bends
     near air, and jumps between fat and water.
     """
-    shape = (picture.shape[0], picture.shape[1])
+    shape = (picture.shape[-2], picture.shape[-1])
     y, x = grid(shape)
     slope = rng.normal(0, 1.0, 2)
     phase = slope[0] * y + slope[1] * x + rng.uniform(0, 0.8) * smooth_field(shape, 4, rng)
@@ -32,8 +32,8 @@ def object_phase(picture: Tensor, rng: np.random.Generator) -> Tensor:
             distance = torch.hypot(y - row, x - column) / rng.uniform(0.04, 0.25)
             phase += rng.normal(0, 3) / (1 + distance**2) ** 1.5
     if rng.random() < 0.5:
-        phase += rng.normal(0, 0.3) * picture.clamp(0, 1)
+        phase = phase + rng.normal(0, 0.3) * picture.clamp(0, 1)
     if rng.random() < 0.3:
         fat = torch.sigmoid((picture - rng.uniform(0.3, 0.9)) * 20)
-        phase += rng.uniform(-3, 3) * fat * torch.sigmoid(4 * smooth_field(shape, 6, rng))
+        phase = phase + rng.uniform(-3, 3) * fat * torch.sigmoid(4 * smooth_field(shape, 6, rng))
     return phase

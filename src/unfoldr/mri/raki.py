@@ -5,6 +5,7 @@ Its inventors have filed for patents (US 16/603,336 and 16/858,922). No other me
 
 import cmath
 import copy
+import threading
 from collections.abc import Sequence
 from dataclasses import replace
 from itertools import pairwise
@@ -25,6 +26,7 @@ from unfoldr.mri.sampling import Sampling
 
 _REACH = 3  # How far along the readout the layers look, each way.
 _PEAK = 0.015
+_SEEDING = threading.Lock()  # Slices run side by side, and torch has one generator for them all.
 _WIDEST = 128
 _CHECK_EVERY = 25
 _PATIENCE = 3
@@ -93,7 +95,7 @@ class Interpolator(nn.Module):
         super().__init__()
         self.stride = stride
         channels, outputs = 2 * coils, 2 * coils * (stride - 1)
-        with torch.random.fork_rng(devices=[]):
+        with _SEEDING, torch.random.fork_rng(devices=[]):
             torch.manual_seed(0)
             self.layers = nn.Sequential(
                 nn.Conv2d(channels, 32 * channels, (2, 5), bias=False),

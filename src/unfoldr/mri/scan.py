@@ -91,9 +91,23 @@ class Scan:
         indices = np.unravel_index(range(len(self))[index], tuple(self.axes.values()))
         return dict(zip(self.axes, map(int, indices), strict=True))
 
-    def label(self, index: int) -> str:
-        """Such as "slice 3, echo 0", counted from zero."""
-        return ", ".join(f"{name} {at}" for name, at in self.position(index).items()) or "slice 0"
+    @property
+    def time_axis(self) -> str | None:
+        """The axis along which a series runs. Real-time scans count their frames as repetitions."""
+        return time_axis(self.axes)
+
+    def series(self) -> list[range]:
+        """For each slice, echo and so on, the flat indices of its planes along `time_axis`."""
+        sizes, axis = list(self.axes.values()), self.time_axis or ""
+        count = self.axes.get(axis, 1)
+        stride = math.prod(sizes[list(self.axes).index(axis) + 1 :]) if count > 1 else 1
+        firsts = (at for at in range(len(self)) if at // stride % count == 0)
+        return [range(first, first + count * stride, stride) for first in firsts]
+
+    def label(self, index: int, but: str | None = None) -> str:
+        """Such as "slice 3, echo 0", counted from zero, leaving out the axis `but`."""
+        parts = (f"{name} {at}" for name, at in self.position(index).items() if name != but)
+        return ", ".join(parts) or "slice 0"
 
     @property
     def subject(self) -> str | None:
@@ -117,6 +131,10 @@ class Scan:
         """The final form of a plane's ``(..., y, x)`` picture: cropped, in the file's own order."""
         rows, columns = map(self.order.index, self.plane_axes)
         return self.cropped(picture) if rows < columns else self.cropped(picture).mT
+
+
+def time_axis(sizes: Mapping[str, int]) -> str | None:
+    return next((name for name in ("time", "repetition") if sizes.get(name, 1) > 1), None)
 
 
 def sampling_within(mask: Tensor, declared: Box) -> Sampling:

@@ -3,17 +3,15 @@
 import itertools
 
 from torch import Tensor
-from torch.nn import functional
 
 from unfoldr.core.cg import conjugate_gradients
 from unfoldr.core.operators import Product
 from unfoldr.core.prox import soft_threshold
 from unfoldr.core.solvers import fista
-from unfoldr.core.wavelets import Wavelet
+from unfoldr.core.wavelets import WaveletDictionary
 from unfoldr.mri.encoding import Fourier, Problem, Sensitivities, pose
 from unfoldr.mri.kspace import KSpace, Reconstruction
 
-_LEVELS = 3
 _MISFIT = 0.002  # What the maps miss acts like noise of this level.
 
 
@@ -41,17 +39,16 @@ def l1_wavelet(kspace: KSpace) -> Reconstruction:
     plain, measured, weights = _encoding(problem)
     maps = Sensitivities(problem.vectors * weights[:, None])
     strength = 0.25 * (problem.noise**2 + _MISFIT**2).sqrt()
-    wavelet, rounds = Wavelet(_LEVELS), itertools.count()
-    height, width = problem.mask.shape
+    rounds = itertools.count()
 
     def shrink(images: Tensor, step: Tensor | float) -> Tensor:
         count = next(rounds)
         shift = (count * 3 % 8, (count * 5 + count // 8) % 8)
-        padded = functional.pad(images, (0, -width % 2**_LEVELS, 0, -height % 2**_LEVELS))
-        coefficients = wavelet.forward(padded.roll(shift, (-2, -1)))
+        dictionary = WaveletDictionary(problem.mask.shape, shift)
+        coefficients, wavelet = dictionary.adjoint(images), dictionary.wavelet
         sparse = soft_threshold(coefficients, step * strength)
-        wavelet.corner(sparse, _LEVELS).copy_(wavelet.corner(coefficients, _LEVELS))
-        return wavelet.adjoint(sparse).roll((-shift[0], -shift[1]), (-2, -1))[..., :height, :width]
+        wavelet.corner(sparse, wavelet.levels).copy_(wavelet.corner(coefficients, wavelet.levels))
+        return dictionary.forward(sparse)
 
     images = fista(Product(plain.outer, maps), measured, shrink, iterations=60, step=1.0)
     explained = maps.forward(images)

@@ -1,6 +1,7 @@
 """Multi-coil k-space from magnitude pictures."""
 
 import math
+from collections.abc import Iterator
 from dataclasses import dataclass
 
 import numpy as np
@@ -33,18 +34,20 @@ class Simulator:
 
     def __call__(self, picture: Tensor, rng: np.random.Generator) -> Tensor:
         """Noisy k-space ``(coil, ky, kx)``, with an array and a phase drawn for this slice."""
-        signal, noise = self.parts(picture, rng)
+        signal, noise = next(self.parts(picture[None], rng))
         return signal + noise
 
-    def parts(self, picture: Tensor, rng: np.random.Generator) -> tuple[Tensor, Tensor]:
-        """The signal and the noise, apart."""
-        fine = (picture.shape[0], picture.shape[1])
-        maps = coil_maps(self.coils, fine, _half_axes(picture), rng)
-        images = maps * torch.polar(picture, object_phase(picture, rng))
+    def parts(self, frames: Tensor, rng: np.random.Generator) -> Iterator[tuple[Tensor, Tensor]]:
+        """The signal and the noise of each of a slice's `frames`, which share array and phase."""
+        fine = (frames.shape[1], frames.shape[2])
+        maps = coil_maps(self.coils, fine, _half_axes(frames.amax(0)), rng)
+        phases = object_phase(frames, rng).expand_as(frames)
         gain = math.sqrt(math.prod(self.shape) / math.prod(fine))
         level = math.exp(rng.uniform(*np.log(NOISE_RANGE))) if self.noise is None else self.noise
-        noise = coil_noise(level * noise_mixing(maps, rng), self.shape, rng)
-        return resize(fft(images), self.shape) * gain, noise
+        mixing = level * noise_mixing(maps, rng)
+        for picture, phase in zip(frames, phases, strict=True):
+            signal = resize(fft(maps * torch.polar(picture, phase)), self.shape) * gain
+            yield signal, coil_noise(mixing, self.shape, rng)
 
 
 def matrix_for(shape: tuple[int, ...], size: int) -> tuple[int, int]:
@@ -58,6 +61,6 @@ def _half_axes(picture: Tensor) -> tuple[float, float]:
     inside = picture > 0.1
     y, x = (
         max(float((axis.abs() * inside).max()), 0.6 * float(axis.abs().max()))
-        for axis in grid((picture.shape[0], picture.shape[1]))
+        for axis in grid((picture.shape[-2], picture.shape[-1]))
     )
     return y, x

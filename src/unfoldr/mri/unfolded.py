@@ -13,6 +13,7 @@ output ``Σ w_n(z) z_n``, which is equation 44 of the MRI paper.
 """
 
 from collections.abc import Sequence
+from contextlib import nullcontext
 
 import torch
 from torch import Tensor, nn
@@ -22,9 +23,11 @@ from unfoldr.core.cg import conjugate_gradients
 from unfoldr.core.filters import blur, power
 from unfoldr.mri.denoiser import Denoiser
 from unfoldr.mri.encoding import Fourier, Problem, Sensitivities
+from unfoldr.mri.fastpath import has_bfloat16
 
-_FOLDED = 0.005  # The second set goes through the denoiser if it holds this share of the energy,
+FOLDED = 0.005  # The second set goes through the denoiser if it holds this share of the energy,
 _CAREFUL_ROUNDS = 3  # and only in this many last rounds: earlier ones would add under 0.2 dB.
+_EXACT_ROUNDS = 2  # Before these last ones, the denoiser may compute in bfloat16.
 _FLIPS: tuple[list[int], ...] = ([], [-1], [-2], [-2, -1])
 _PACE = 8.0  # The few numbers that steer the rounds learn this much faster than the denoiser.
 _WIDTH = 24
@@ -58,6 +61,7 @@ class Unfolded(nn.Module):
         z = weights * maps.adjoint(problem.images)
         dual, alpha, logits, rounds = torch.zeros_like(z), None, [], []
         variance, missed = 0.7 * weights.square(), 1e-4 * blur(power(z).sum(0), 4.0)
+        fast = not self.dials.requires_grad and has_bfloat16(z.device)
         for index, level in enumerate(levels):
             slack = (problem.noise**2 + (0.03 * level) ** 2) * dials[index, 1]
             covariance = _Covariance(fourier, maps, variance * level**2, missed, slack)
@@ -71,8 +75,10 @@ class Unfolded(nn.Module):
             advice = self._advice(problem, index / len(levels), level, energies)
             on_noise, on_variance, on_signal, on_rest = advice[:, :4].exp().unbind(1)
             noise = (level * weights).clamp_min(0.004) * on_noise
-            both = index >= len(levels) - _CAREFUL_ROUNDS and problem.shares.min() > _FOLDED
-            z = self._denoise(noisy, noise, 2 if both else 1, _FLIPS[index % 4]) * (weights > 0)
+            both = index >= len(levels) - _CAREFUL_ROUNDS and problem.shares.min() > FOLDED
+            rough = fast and index < len(levels) - _EXACT_ROUNDS
+            z = self._denoise(noisy, noise, 2 if both else 1, _FLIPS[index % 4], rough)
+            z = z * (weights > 0)
             rounds.append(z)
             logits.append(advice[:, 4] + _PACE * self.dials[index, 3] + 1.2 * index)
             fall = levels[min(index + 1, len(levels) - 1)] / level
@@ -117,9 +123,12 @@ class Unfolded(nn.Module):
         advice = (5 * (advice * _PACE / 5).tanh()).contiguous()
         return functional.interpolate(advice, values.shape[-2:], mode="bilinear")
 
-    def _denoise(self, noisy: Tensor, noise: Tensor, count: int, flips: list[int]) -> Tensor:
+    def _denoise(
+        self, noisy: Tensor, noise: Tensor, count: int, flips: list[int], rough: bool
+    ) -> Tensor:
         """Denoise `count` sets, flipped another way in each round, and merely shrink the rest."""
-        strong = self.denoiser(noisy[:count].flip(flips), noise[:count].flip(flips)).flip(flips)
+        with torch.autocast(noisy.device.type, torch.bfloat16) if rough else nullcontext():
+            strong = self.denoiser(noisy[:count].flip(flips), noise[:count].flip(flips)).flip(flips)
         if count >= len(noisy):
             return strong
         energy = blur(power(noisy[count:]), 2.0)

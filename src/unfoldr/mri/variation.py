@@ -24,7 +24,7 @@ def varied(full: KSpace, rng: np.random.Generator) -> KSpace:
         samples = resize(samples, [round(share * side) for side in samples.shape[1:]])
     if rng.random() < 0.5:
         height = samples.shape[1]
-        samples = _folded(samples, round(height * _share(_TIGHTEST_VIEW, height, rng)))
+        samples = folded(samples, round(height * _share(_TIGHTEST_VIEW, height, rng)))
     return KSpace.of(samples)
 
 
@@ -32,9 +32,9 @@ def _share(least: float, side: int, rng: np.random.Generator) -> float:
     return rng.uniform(min(1.0, max(least, _LEAST_SIDE / side)), 1)
 
 
-def _folded(samples: Tensor, height: int) -> Tensor:
+def folded(samples: Tensor, height: int) -> Tensor:
     """The scan with a field of view of `height` rows, into which the others fold over."""
-    coils, rows, columns = samples.shape
+    *leading, rows, columns = samples.shape
     places = (torch.arange(rows) - rows // 2 + height // 2) % height
-    view = samples.new_zeros(coils, height, columns)
-    return fft(view.index_add_(1, places, ifft(samples, [-2])), [-2])
+    view = samples.new_zeros(*leading, height, columns)
+    return fft(view.index_add_(-2, places, ifft(samples, [-2])), [-2])

@@ -1,6 +1,7 @@
-"""A 3-D scan as a stack of 2-D problems, one for each position along its readout."""
+"""Stacks of planes that may not fit in memory, such as the 2-D problems of a 3-D scan."""
 
-from collections.abc import Callable, Iterable
+import os
+from collections.abc import Callable, Hashable, Iterable
 from contextlib import ExitStack
 from tempfile import SpooledTemporaryFile
 
@@ -18,7 +19,7 @@ class Transposer:
     """
 
     def __init__(self, resources: ExitStack) -> None:
-        self._file = resources.enter_context(scratch_file())
+        self._file = resources.enter_context(SpooledTemporaryFile(_BYTES_IN_MEMORY))  # noqa: SIM115
         self._key: object = None
         self._shape: tuple[int, ...] = ()
 
@@ -45,6 +46,24 @@ class Transposer:
                 self._file.write(block.data)
 
 
-def scratch_file() -> SpooledTemporaryFile[bytes]:
-    """A nameless file that stays in memory while it is small."""
-    return SpooledTemporaryFile(_BYTES_IN_MEMORY)
+class Shelf(ExitStack):
+    """Complex planes by key. When they are many they wait in a temporary file, not in memory."""
+
+    def __init__(self) -> None:
+        super().__init__()
+        self._file = self.enter_context(SpooledTemporaryFile(_BYTES_IN_MEMORY))  # noqa: SIM115
+        self._places: dict[Hashable, tuple[int, torch.Size]] = {}
+
+    def __contains__(self, key: Hashable) -> bool:
+        return key in self._places
+
+    def __setitem__(self, key: Hashable, plane: Tensor) -> None:
+        self._places[key] = self._file.seek(0, os.SEEK_END), plane.shape
+        self._file.write(plane.contiguous().numpy(force=True).data)
+
+    def __getitem__(self, key: Hashable) -> Tensor:
+        offset, shape = self._places[key]
+        plane = np.empty(shape, np.complex64)
+        self._file.seek(offset)
+        self._file.readinto(plane.data)
+        return torch.from_numpy(plane)

@@ -17,7 +17,7 @@ from unfoldr.mri.encoding import Fourier, Problem
 from unfoldr.mri.unfolded import Unfolded
 from unfoldr.tasks.denoiser import DenoiserShape
 from unfoldr.tasks.family import Family, Job, Recipe
-from unfoldr.tasks.models import load_model
+from unfoldr.tasks.models import copy_weights, load_model
 from unfoldr.tasks.pictures import Pictures, load_pictures
 from unfoldr.tasks.practice import exercise, simulated_scan
 from unfoldr.tasks.slices import Slice, list_slices, split
@@ -112,14 +112,7 @@ def _prepare(recipe: DefaultRecipe, paths: Sequence[Path]) -> Job:
     network = _build(recipe)
     if recipe.start is not None:
         start = load_model(recipe.start)
-        part = network.denoiser if isinstance(start.network, Denoiser) else network
-        try:
-            part.load_state_dict(start.network.state_dict())
-        except RuntimeError as error:
-            raise UnfoldrError(
-                f"{recipe.start}, a model of the family {start.recipe.family}, does not fit.",
-                "Start from a denoiser or a default method with the recipe's widths and rounds.",
-            ) from error
+        copy_weights(start, network.denoiser if isinstance(start.network, Denoiser) else network)
     if recipe.data.source == "pictures":
         data = _Exercises(*load_pictures(paths, recipe.data.exclude), recipe)
     else:

@@ -27,6 +27,17 @@ class Model:
     path: Path
 
 
+def copy_weights(start: Model, network: nn.Module) -> None:
+    """Give `network` the weights of a model to go on from."""
+    try:
+        network.load_state_dict(start.network.state_dict())
+    except RuntimeError as error:
+        raise UnfoldrError(
+            f"{start.name}, a model of the family {start.recipe.family}, does not fit.",
+            "Start from a model with the same [model] table as the recipe.",
+        ) from error
+
+
 def load_model(source: str | Path) -> Model:
     """Load a ``.safetensors`` file, a run folder's best model, or a shipped model by name."""
     shipped = {path.stem: path for path in sorted(SHIPPED.glob("*.safetensors"))}

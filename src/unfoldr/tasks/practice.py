@@ -38,7 +38,8 @@ def simulated_scan(picture: Tensor, rng: np.random.Generator) -> tuple[Tensor, T
     levels = (1e-4, 3e-3) if rng.random() < 0.18 else (3e-3, 4e-2)
     noise = math.exp(rng.uniform(*np.log(levels)))
     scanner = Simulator(int(rng.choice(_COILS)), matrix_for(picture.shape, size), noise)
-    signal, added = varied(KSpace.of(torch.cat(scanner.parts(picture, rng))), rng).samples.chunk(2)
+    both = KSpace.of(torch.cat(next(scanner.parts(picture[None], rng))))
+    signal, added = varied(both, rng).samples.chunk(2)
     added = _filtered(added, rng) + _ghosts(signal, rng)
     return signal + added, added
 
@@ -46,7 +47,7 @@ def simulated_scan(picture: Tensor, rng: np.random.Generator) -> tuple[Tensor, T
 def exercise(full: Tensor, noise: Tensor, pixels: int, rng: np.random.Generator) -> Batch:
     """A `Problem` from about this many `pixels` of a scan, its answer, and the answer's `noise`."""
     kind, rate = _MASKS[rng.integers(len(_MASKS))]
-    full, noise = _strip(torch.stack([full, noise]), pixels, kind in ("grid", "poisson"), rng)
+    full, noise = strip(torch.stack([full, noise]), pixels, kind in ("grid", "poisson"), rng)
     scan = KSpace.of(full)
     height, width = scan.shape
     centre = 24 if rng.random() < 0.6 else int(rng.integers(12, 33))
@@ -91,7 +92,7 @@ def _ghosts(signal: Tensor, rng: np.random.Generator) -> Tensor:
     return ghosts
 
 
-def _strip(scans: Tensor, pixels: int, square: bool, rng: np.random.Generator) -> Tensor:
+def strip(scans: Tensor, pixels: int, square: bool, rng: np.random.Generator) -> Tensor:
     """A band along the phase axis, which keeps all of its aliasing, through some of the object."""
     if square:
         scans = resize(scans, (min(scans.shape[-2], int(rng.integers(96, 145))), scans.shape[-1]))
@@ -104,6 +105,11 @@ def _strip(scans: Tensor, pixels: int, square: bool, rng: np.random.Generator) -
     signal = lines[0].abs().sum((0, 1)).unfold(0, narrow, 1).sum(1).double().numpy() ** 2
     start = int(rng.choice(len(signal), p=signal / signal.sum()))
     full, noise = lines[..., start : start + narrow]
-    # Fading the cut edges keeps them from passing for fold-over.
-    fade = torch.linspace(0, narrow / 7, narrow).clamp_max(1) ** (2 * (rng.random() < 0.8))
-    return fft(torch.stack([(full - noise) * fade * fade.flip(0) + noise, noise]), [-1]) * ~empty
+    fade = edge_fade(narrow) if rng.random() < 0.8 else 1
+    return fft(torch.stack([(full - noise) * fade + noise, noise]), [-1]) * ~empty
+
+
+def edge_fade(width: int) -> Tensor:
+    """Fading the cut edges of a band keeps them from passing for fold-over."""
+    fade = torch.linspace(0, width / 7, width).clamp_max(1).square()
+    return fade * fade.flip(0)

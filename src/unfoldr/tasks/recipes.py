@@ -17,6 +17,7 @@ BUILT_IN = Path(__file__).parents[1] / "recipes"
 _FAMILIES = {
     "default": "unfoldr.tasks.default",
     "denoiser": "unfoldr.tasks.denoiser",
+    "dynamic": "unfoldr.tasks.dynamic",
     "mri": "unfoldr.tasks.mri",
     "sequence": "unfoldr.tasks.sequence",
 }

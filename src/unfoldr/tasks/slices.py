@@ -1,6 +1,6 @@
 """Fully sampled slices from the user's scans, split by subject."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -10,6 +10,7 @@ from unfoldr import progress
 from unfoldr.errors import UnfoldrError, about
 from unfoldr.io.scans import find_scans, open_scan
 from unfoldr.mri.kspace import KSpace
+from unfoldr.mri.scan import Scan
 
 _ELLIPTICAL = 1.3  # A scan that leaves out the corners of k-space still counts as full.
 
@@ -42,13 +43,30 @@ def is_full(kspace: KSpace) -> bool:
 
 def list_slices(paths: Sequence[Path], axes: str | None = None) -> list[Slice]:
     """Every plane of the scans in `paths`. A file that names no subject is its own subject."""
+    return [plane for _, planes in _listed(paths, axes) for plane in planes]
+
+
+def list_series(paths: Sequence[Path], axes: str | None = None) -> list[list[Slice]]:
+    """The frames of every time series of the scans in `paths`."""
+    found = [
+        [planes[at] for at in indices]
+        for scan, planes in _listed(paths, axes)
+        for indices in scan.series()
+        if len(indices) > 1
+    ]
+    if not found:
+        raise UnfoldrError(
+            "No scan has a time axis.", "Name it, as in --set data.axes=time,coil,ky,kx."
+        )
+    return found
+
+
+def _listed(paths: Sequence[Path], axes: str | None) -> Iterator[tuple[Scan, list[Slice]]]:
     files = {file.resolve(): file for path in paths for file in find_scans(path)}
-    slices = []
     for file in progress.track(list(files.values()), "Listing scans"):
         with open_scan(file, axes) as scan:
             subject = scan.subject or str(file)
-            slices += [Slice(file, index, scan.coils, subject, axes) for index in range(len(scan))]
-    return slices
+            yield scan, [Slice(file, at, scan.coils, subject, axes) for at in range(len(scan))]
 
 
 def split(slices: Sequence[Slice], share: float) -> tuple[list[Slice], list[Slice]]:

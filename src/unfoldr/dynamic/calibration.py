@@ -1,0 +1,83 @@
+"""One noise model and one set of coil maps for a whole series, from its time average."""
+
+from collections.abc import Iterable
+from dataclasses import dataclass, replace
+
+import torch
+from torch import Tensor
+
+from unfoldr.dynamic.operator import SeriesProblem, joined, parts
+from unfoldr.dynamic.series import History
+from unfoldr.mri.conditioning import Whitened, mix, whiten
+from unfoldr.mri.encoding import Frame, Problem, Sensitivities, pose
+from unfoldr.mri.kspace import KSpace, Reconstruction
+from unfoldr.mri.unfolded import FOLDED, Unfolded
+
+
+@dataclass(frozen=True)
+class Calibration:
+    """How the frames of a series become a `SeriesProblem`, and the way back.
+
+    Attributes:
+        still: The time average, posed as a scan of its own.
+        start: Its picture, as one frame.
+    """
+
+    history: History
+    white: Whitened
+    frame: Frame
+    still: Problem
+    maps: Sensitivities
+    start: Tensor
+
+    def problem(self, frames: Iterable[KSpace]) -> SeriesProblem:
+        seen, masks = zip(
+            *((self.combined(each.samples), self.frame.region(each.mask)) for each in frames),
+            strict=True,
+        )
+        vectors, noise = self.maps.vectors, self.still.noise
+        weights = self.still.weights()[: len(vectors), None]
+        return SeriesProblem(
+            torch.stack(seen), torch.stack(masks), vectors, weights, self.start, noise
+        )
+
+    def combined(self, samples: Tensor) -> Tensor:
+        """From the scanner's k-space to an image ``(set, 2, y, x)``."""
+        return parts(self.maps.adjoint(self.coil_images(samples)))
+
+    def spread(self, image: Tensor) -> Tensor:
+        """The inverse of `combined`."""
+        return mix(self.white.backward, self.frame.kspace(self.maps.forward(joined(image))))
+
+    def result(self, kspace: KSpace, image: Tensor) -> Reconstruction:
+        """The frame `kspace`, completed by its estimated `image`."""
+        kspace = self.history.within(kspace)
+        mask, missing = map(self.frame.region, (kspace.mask, kspace.sampling.missing))
+        own = self.still._replace(
+            images=self.coil_images(kspace.samples), mask=mask, missing=missing
+        )
+        explained = self.maps.forward(joined(image))
+        white = self.frame.outward(explained, own.floor(explained))
+        return replace(self.white, original=kspace).restore(white)
+
+    def coil_images(self, samples: Tensor) -> Tensor:
+        """From the scanner's k-space to the problem's virtual coils."""
+        return self.frame.inward(mix(self.white.forward, samples))
+
+
+@torch.no_grad()
+def calibrate(history: History, spatial: Unfolded | None) -> Calibration:
+    """The `spatial` network, if there is one, fills the samples that no frame has measured."""
+    white = whiten(history.latest)
+    average = replace(white.kspace, samples=mix(white.forward, history.average()))
+    still, frame = pose(average, history.mask)
+    maps = Sensitivities(still.vectors[: 2 if still.shares.min() > FOLDED else 1])
+    images = still.images
+    if spatial is not None and _has_gaps(still):
+        images, _ = spatial.to(images.device)(still)
+    return Calibration(history, white, frame, still, maps, parts(maps.adjoint(images))[None])
+
+
+def _has_gaps(still: Problem) -> bool:
+    """A few lines that a random mask never drew are left to the temporal network."""
+    return bool(still.missing.float().mean() > 0.2)

@@ -1,0 +1,44 @@
+"""The classical l1-l1 solver over the MRI operator, with a wavelet dictionary."""
+
+from collections.abc import Iterator, Sequence
+
+from torch import Tensor
+
+from unfoldr.core.operators import Product
+from unfoldr.core.wavelets import WaveletDictionary
+from unfoldr.dynamic.calibration import Calibration, calibrate
+from unfoldr.dynamic.operator import joined, parts
+from unfoldr.dynamic.series import History
+from unfoldr.mri.encoding import Fourier
+from unfoldr.mri.kspace import KSpace, Reconstruction
+from unfoldr.sequence.solvers import Solver
+
+_ITERATIONS = 20
+_SPARSITY, _CLOSENESS = 0.1, 0.3  # Times the noise.
+_LEAST_NOISE = 0.005
+
+
+def l1_l1(frames: Sequence[KSpace]) -> Iterator[Reconstruction]:
+    """Minimise ``½‖y_t − P_t V D h_t‖² + λ₁‖h_t‖₁ + λ₂‖h_t − h_{t−1}‖₁`` for frame after frame.
+
+    It runs forwards and then backwards, on two wavelet grids, and gives the mean of the two.
+    """
+    calibration = calibrate(History.of(frames), None)
+    forwards = list(_sweep(calibration, frames, joined(calibration.start[0]), 0))
+    backwards = list(_sweep(calibration, frames[::-1], forwards[-1], 3))
+    for frame, first, second in zip(frames, forwards, reversed(backwards), strict=True):
+        yield calibration.result(frame, parts((first + second) / 2))
+
+
+def _sweep(
+    calibration: Calibration, frames: Sequence[KSpace], start: Tensor, shift: int
+) -> Iterator[Tensor]:
+    noise = max(float(calibration.still.noise), _LEAST_NOISE)
+    solver = Solver("l1-l1", _ITERATIONS, _SPARSITY * noise, _CLOSENESS * noise, step=1.8)
+    dictionary = WaveletDictionary(start.shape[-2:], (shift, shift))
+    code = dictionary.adjoint(start)
+    for frame in frames:
+        fourier = Fourier(calibration.frame.region(frame.mask))
+        measured = fourier.forward(calibration.coil_images(frame.samples))
+        (code,) = solver.codes(measured[None], Product(fourier, calibration.maps), dictionary, code)
+        yield dictionary.forward(code)

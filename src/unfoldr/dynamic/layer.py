@@ -1,0 +1,167 @@
+"""One layer of the dynamic networks: the l1-l1 proximal map in a convolutional dictionary.
+
+For a frame x and the differences ``e_j`` from it to its neighbours in time::
+
+    u = W x                                     the code
+    v = u + G Σ g_j e_j + c                     the guess, from the temporal map G
+    h = argmin ½‖h − u‖² + γ₁‖h‖₁ + γ₂‖h − v‖₁
+    z = x + D (h − u)
+
+A guide network gives each pixel and atom its own γ₁, γ₂, gates g and correction c, in units of the
+local change. All of it works on cells of 2×2 pixels, laid out as ``(time, set, y, x, channel)``.
+"""
+
+from collections.abc import Callable
+from typing import NamedTuple
+
+import torch
+from torch import Tensor, nn
+from torch.nn import functional
+
+from unfoldr.core.filters import blur
+from unfoldr.core.prox import l1_l1
+from unfoldr.sequence.dictionaries import cosines
+
+Neighbours = Callable[[Tensor], tuple[Tensor, Tensor, Tensor]]
+"""From a value for each frame, to those of two other frames and the mean over time."""
+
+VARIANCES = 3
+
+_CELL = 8  # Numbers in a cell: 2×2 pixels of two parts.
+_ATOMS = 32
+_FACTS = 8
+_PACE = 8.0  # A layer's own few numbers learn this much faster than the shared weights.
+_GATES = (0.0, 0.35, 0.35, 0.15)
+
+
+class Estimate(NamedTuple):
+    """What a layer gives.
+
+    Attributes:
+        cells: The frames z.
+        memory: The guide's features, between −1 and 1, for the next layer.
+        variances: How far z is expected to be off, for the next step towards the measurements.
+        logit: The layer's claim on the attention.
+    """
+
+    cells: Tensor
+    memory: Tensor
+    variances: Tensor
+    logit: Tensor
+
+
+class Layer(nn.Module):
+    """All `count` layers share these weights, and differ by the guide's biases."""
+
+    def __init__(self, count: int, width: int, causal: bool) -> None:
+        super().__init__()
+        atoms = _tight_frame()
+        self.analysis, self.temporal = _Convolution(_CELL, _ATOMS), _Convolution(_CELL, _ATOMS)
+        self.dictionary = _Convolution(_ATOMS, _CELL)
+        self.analysis.weight.data.copy_(atoms)
+        self.temporal.weight.data.copy_(atoms)
+        self.dictionary.weight.data.copy_(atoms.transpose(0, 1).flip(2, 3))
+        self.guide = _Guide(width, causal)
+        self.codes = nn.Linear(width, 3 * _ATOMS)
+        self.advice = nn.Linear(width, len(_GATES) + VARIANCES + 1, bias=False)
+        for parameter in (*self.codes.parameters(), *self.advice.parameters()):
+            nn.init.zeros_(parameter)
+        self.biases = nn.Parameter(torch.zeros(count, width))
+        self.dials = nn.Parameter(torch.zeros(count, self.advice.out_features))
+
+    def forward(
+        self,
+        index: int,
+        cells: Tensor,
+        last: Estimate,
+        neighbours: Neighbours,
+        facts: Tensor,
+        noise: Tensor,
+    ) -> Estimate:
+        """`cells` is the `last` estimate, moved towards the measurements."""
+        differences = [other - cells for other in (last.cells, *neighbours(cells))]
+        stacked = torch.cat(differences, -1)
+        with torch.no_grad():
+            energies = stacked.square().unflatten(-1, (-1, _CELL)).mean(-1).movedim(-1, 0)
+            energies = blur(energies, 1.0).movedim(0, -1) + noise.square() / 4 + 1e-7
+            energy = energies.mean(-1, keepdim=True)
+            level, usual = energy.sqrt(), energy.mean(0, keepdim=True).expand_as(energy)
+            scales = torch.cat([energies, usual], -1).log() / 4 + 2
+        code = self.analysis(cells)
+        seen = [stacked / level, functional.softsign(code / (4 * level)), scales, facts]
+        features = self.guide(
+            torch.cat(seen, -1), last.memory + _PACE * self.biases[index], neighbours
+        )
+        sparsity, closeness, correction = self.codes(features).chunk(3, -1)
+        advice = self.advice(features) + _PACE * self.dials[index]
+        gates, variances, logit = advice.split([len(_GATES), VARIANCES, 1], -1)
+        gates = (gates + gates.new_tensor(_GATES)).split(1, -1)
+        pull = torch.stack([gate * e for gate, e in zip(gates, differences, strict=True)]).sum(0)
+        guess = torch.addcmul(code + self.temporal(pull), level, correction)
+        sparsity = 0.05 * level * (2 * sparsity).sigmoid()
+        closeness = 3 * level * (2 * closeness).sigmoid()
+        change = self.dictionary(l1_l1(code, sparsity, closeness, guess) - code)
+        variances = (energy + usual) * (6 * (variances / 3).tanh()).exp()
+        return Estimate(cells + change, features.tanh(), variances, logit + index)
+
+
+class _Guide(nn.Module):
+    """A U-Net of two levels. Unless it is causal, the coarse level also looks along time."""
+
+    def __init__(self, width: int, causal: bool) -> None:
+        super().__init__()
+        wide = width * 3 // 2
+        self.enter = nn.Linear(len(_GATES) * _CELL + _ATOMS + 5 + _FACTS, width)
+        self.first, self.last = _Convolution(width, width), _Convolution(width, width)
+        self.down, self.up = nn.Linear(4 * width, wide), nn.Linear(wide, 4 * width, bias=False)
+        self.across = None if causal else nn.Linear(3 * wide, wide, bias=False)
+        self.coarse = _Convolution(wide, wide)
+
+    def forward(self, inputs: Tensor, memory: Tensor, neighbours: Neighbours) -> Tensor:
+        fine = self.enter(inputs) + memory
+        fine = fine + self.first(fine.relu())
+        coarse = self.down(_gathered(fine.relu()))
+        if self.across:
+            coarse = coarse + self.across(torch.cat(neighbours(coarse.relu()), -1))
+        coarse = coarse + self.coarse(coarse.relu())
+        fine = fine + _scattered(self.up(coarse.relu()))
+        return fine + self.last(fine.relu())
+
+
+class _Convolution(nn.Conv2d):
+    def __init__(self, inputs: int, outputs: int) -> None:
+        super().__init__(inputs, outputs, 3, padding=1, bias=False)
+
+    def forward(self, input: Tensor) -> Tensor:
+        result = super().forward(input.flatten(0, 1).permute(0, 3, 1, 2))
+        return result.permute(0, 2, 3, 1).unflatten(0, input.shape[:2])
+
+
+def to_cells(images: Tensor) -> Tensor:
+    """From ``(time, set, channel, y, x)``, whose sides are padded to multiples of 4."""
+    height, width = images.shape[-2:]
+    if height % 4 or width % 4:
+        images = functional.pad(images, (0, -width % 4, 0, -height % 4, 0, 0), "replicate")
+    return _gathered(images.movedim(2, -1))
+
+
+def to_images(cells: Tensor, shape: torch.Size) -> Tensor:
+    """The inverse of `to_cells`, for images of this `shape`."""
+    split = cells.unflatten(-1, (2, 2, -1)).permute(0, 1, 6, 2, 4, 3, 5)
+    return split.flatten(5).flatten(3, 4)[..., : shape[-2], : shape[-1]]
+
+
+def _gathered(values: Tensor) -> Tensor:
+    """Each 2×2 block's channels, side by side."""
+    return values.unflatten(3, (-1, 2)).unflatten(2, (-1, 2)).transpose(3, 4).flatten(4)
+
+
+def _scattered(values: Tensor) -> Tensor:
+    return values.unflatten(-1, (2, 2, -1)).transpose(3, 4).flatten(4, 5).flatten(2, 3)
+
+
+def _tight_frame() -> Tensor:
+    """The 4×4 cosine transform at every other pixel, for each part: ``(atom, cell, 3, 3)``."""
+    waves = functional.pad(cosines(4, 4).T, (1, 1)).unflatten(1, (3, 2))
+    atoms = torch.einsum("ayi,bxj,pq->pabijqyx", waves, waves, torch.eye(2)) / 2
+    return atoms.reshape(_ATOMS, _CELL, 3, 3)

@@ -1,0 +1,76 @@
+"""The default method for a time series: the offline network, a window of frames at a time."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, replace
+from itertools import pairwise
+
+import torch
+from torch import Tensor
+
+from unfoldr.core.filters import power
+from unfoldr.dynamic.calibration import Calibration, calibrate
+from unfoldr.dynamic.network import Offline
+from unfoldr.dynamic.series import History, Lazy
+from unfoldr.mri.kspace import KSpace, Reconstruction
+from unfoldr.mri.uncertainty import REPEATS, error_map, rescanned
+from unfoldr.mri.unfolded import Unfolded
+
+_WINDOW_PIXELS = 2**21  # The network needs about 500 bytes for each.
+_LEAST_WINDOW = 16
+_OVERLAP = 4
+
+
+@dataclass(frozen=True)
+class OfflineMethod:
+    """A `SeriesReconstructor`. `spatial` is the default method's network for single slices."""
+
+    network: Offline
+    spatial: Unfolded
+    uncertainty: bool = False
+
+    def __call__(self, frames: Sequence[KSpace]) -> Iterator[Reconstruction]:
+        calibration = calibrate(History.of(frames), self.spatial)
+        results = self._solve(calibration, frames)
+        if not self.uncertainty:
+            yield from results
+            return
+        white, repeats = calibration.white, []
+        for repeat in range(REPEATS):
+
+            def again(at: int, repeat: int = repeat) -> KSpace:
+                frame = calibration.history.within(frames[at])
+                return rescanned(frame, results[at], repeat, white.backward, at)
+
+            scans = Lazy(again, range(len(frames)))
+            repeats.append(self._solve(calibrate(History.of(scans), self.spatial), scans))
+        for frame, result, *others in zip(frames, results, *repeats, strict=True):
+            missing = calibration.history.within(frame).sampling.missing
+            yield replace(result, uncertainty=error_map(result, others, white.deviation, missing))
+
+    def _solve(self, calibration: Calibration, frames: Sequence[KSpace]) -> Lazy[Reconstruction]:
+        count, cyclic = len(frames), _is_cyclic(frames)
+        window = max(_LEAST_WINDOW, 2 * _WINDOW_PIXELS // calibration.start.numel())
+        pieces = -(-count // window)
+        network, images = self.network.to(calibration.start.device), list[Tensor]()
+        for start, stop in pairwise(count * piece // pieces for piece in range(pieces + 1)):
+            reach = range(start - _OVERLAP, stop + _OVERLAP) if pieces > 1 else range(count)
+            times = [at for at in reach if cyclic or 0 <= at < count]
+            problem = calibration.problem(frames[at % count] for at in times)
+            solved = network(problem, cyclic and pieces == 1)
+            images += solved[start - times[0] : stop - times[0]].unbind()
+        return Lazy(lambda at: calibration.result(frames[at], images[at]), range(count))
+
+
+@torch.no_grad()
+def _is_cyclic(frames: Sequence[KSpace]) -> bool:
+    """Whether the last frame leads back to the first, as in a gated cine.
+
+    It does if the two differ no more than each does from its neighbour, in samples all four have.
+    """
+    if len(frames) < 6:
+        return False
+    ends = [frames[at] for at in (-2, -1, 0, 1)]
+    shared = torch.stack([frame.mask for frame in ends]).all(0)
+    samples = torch.stack([frame.samples[:, shared] for frame in ends]).to(torch.complex128)
+    before, across, after = power(samples.diff(dim=0)).sum((1, 2))
+    return bool(across < 1.5 * max(before, after))

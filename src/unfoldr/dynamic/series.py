@@ -1,0 +1,124 @@
+"""A series of frames, and what their time average says."""
+
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from dataclasses import dataclass, replace
+from typing import Any, Generic, Protocol, TypeVar
+
+import torch
+from torch import Tensor
+
+from unfoldr.errors import UnfoldrError
+from unfoldr.mri.calibration import at_most
+from unfoldr.mri.kspace import KSpace, Reconstruction
+from unfoldr.mri.sampling import Sampling
+
+T = TypeVar("T")
+
+_WIDEST_REFERENCE = 48
+
+
+class SeriesReconstructor(Protocol):
+    """Any method that takes the frames of one slice together."""
+
+    def __call__(self, frames: Sequence[KSpace], /) -> Iterable[Reconstruction]: ...
+
+
+@dataclass(frozen=True)
+class Lazy(Sequence[T], Generic[T]):
+    """``make(item)`` for each of `items`, made on demand: a long series never lies in memory."""
+
+    make: Callable[[Any], T]
+    items: Sequence[Any]
+
+    def __len__(self) -> int:
+        return len(self.items)
+
+    def __getitem__(self, index: Any) -> Any:
+        if isinstance(index, slice):
+            return Lazy(self.make, self.items[index])
+        return self.make(self.items[index])
+
+    def __iter__(self) -> Iterator[T]:
+        return map(self.make, self.items)
+
+
+@dataclass(frozen=True)
+class History:
+    """What the frames so far say about coils and noise. Its size does not grow with them.
+
+    Attributes:
+        latest: Each sample as it was last measured, so all have the same noise.
+        total, counts: The sum of each sample's measurements, and their number.
+        mask: That of the last frame.
+    """
+
+    latest: KSpace
+    total: Tensor
+    counts: Tensor
+    mask: Tensor
+
+    @classmethod
+    def of(cls, frames: Iterable[KSpace]) -> "History":
+        first = next(rest := iter(frames))
+        history = cls(first, first.samples, first.mask.float(), first.mask)
+        for frame in rest:
+            history = history.after(frame)
+        return history
+
+    def after(self, frame: KSpace, keep: float = 1.0) -> "History":
+        """With one more frame. The earlier ones fade by `keep`, but no sample is forgotten."""
+        if frame.samples.shape != self.total.shape:
+            raise UnfoldrError(
+                f"A frame has the shape {tuple(frame.samples.shape)}, "
+                f"and those before it {tuple(self.total.shape)}.",
+                "Give frames of one slice, with the same coils and matrix.",
+            )
+        samples = torch.where(frame.mask, frame.samples, self.latest.samples)
+        sampling = Sampling.of(frame.mask | self.latest.mask)
+        fade = torch.where(self.counts * keep >= 1, keep, 1.0)
+        return History(
+            replace(self.latest, samples=samples, sampling=sampling),
+            torch.addcmul(frame.samples, self.total, fade),
+            self.counts * fade + frame.mask,
+            frame.mask,
+        )
+
+    def average(self) -> Tensor:
+        return self.total / self.counts.clamp_min(1)
+
+    def within(self, frame: KSpace) -> KSpace:
+        """`frame` with the extent of the whole series, which its own few lines cannot tell."""
+        return replace(frame, sampling=Sampling(frame.mask, self.latest.sampling.extent))
+
+
+def interleaved(frames: Sequence[KSpace]) -> bool:
+    """Whether frames measure what their neighbours skip, judged in the middle of the series."""
+    if len(frames) < 2:
+        return False
+    first, second = (frames[len(frames) // 2 - back].mask for back in (1, 0))
+    return bool((first & ~second).any() and (second & ~first).any())
+
+
+def with_reference(frames: Sequence[KSpace]) -> Sequence[KSpace]:
+    """Let interleaved frames calibrate on their time average, as in TGRAPPA and TSENSE."""
+    if not interleaved(frames):
+        return frames
+    history = History.of(frames)
+    average = replace(history.latest, samples=history.average(), reference=None)
+    if min(average.calibration_shape) == 0:
+        return frames
+    block = at_most(average.calibration(1), _WIDEST_REFERENCE)
+
+    def lent(frame: KSpace) -> KSpace:
+        enough = min(frame.calibration_shape) >= min(block.shape[1:]) / 2
+        return history.within(frame if enough else replace(frame, reference=block))
+
+    return Lazy(lent, frames)
+
+
+def view_sharing(frames: Sequence[KSpace]) -> Iterator[Reconstruction]:
+    """The sliding window: each missing sample is taken from the last frame that measured it."""
+    samples = torch.zeros(())
+    for frame in frames:
+        samples = torch.where(frame.mask, frame.samples, samples)
+        yield Reconstruction(samples)

@@ -1,0 +1,68 @@
+"""Streaming: each frame is recovered when it arrives, from the past alone, in constant memory."""
+
+from collections.abc import Iterator, Sequence
+
+import torch
+from torch import Tensor
+
+from unfoldr.dynamic.calibration import Calibration, calibrate
+from unfoldr.dynamic.layer import to_cells, to_images
+from unfoldr.dynamic.network import Causal, Past
+from unfoldr.dynamic.series import History
+from unfoldr.mri.espirit import SMALLEST_CENTRE
+from unfoldr.mri.kspace import KSpace, Reconstruction
+from unfoldr.mri.unfolded import Unfolded
+
+_SETTLED = 8  # Up to this frame, new maps also mean a new start from the time average.
+_PERIOD = 32
+_KEEP = 1 - 1 / 64
+
+
+class Recurrence:
+    """The state of one stream. Call it with each frame in turn.
+
+    The coil maps come from the average of the frames so far: after 1, 2, 4, 8 and 16 frames, and
+    then after every 32. Until that average has a centre to calibrate on, views are merely shared.
+    """
+
+    def __init__(self, network: Causal, spatial: Unfolded) -> None:
+        self._network, self._spatial = network, spatial
+        self._history: History | None = None
+        self._calibration: Calibration | None = None
+        self._past: Past | None = None
+        self._count = 0
+
+    @torch.no_grad()
+    def __call__(self, frame: KSpace) -> Reconstruction:
+        if not frame.mask.any():
+            return Reconstruction(frame.samples)
+        history = self._history.after(frame, _KEEP) if self._history else History.of([frame])
+        self._history, self._count = history, self._count + 1
+        if min(history.latest.calibration_shape) < SMALLEST_CENTRE:
+            return Reconstruction(history.latest.samples)
+        if not self._calibration or self._count.bit_count() == 1 or self._count % _PERIOD == 0:
+            new = calibrate(history, self._spatial if self._count <= _SETTLED else None)
+            self._past, self._calibration = self._carried(new), new
+        network = self._network.to(frame.samples.device)
+        images, self._past = network(self._calibration.problem([frame]), self._past)
+        return self._calibration.result(frame, images[0])
+
+    def _carried(self, new: Calibration) -> Past | None:
+        """The past under the `new` maps, or None to start afresh."""
+        old = self._calibration
+        if not old or not self._past or self._count <= _SETTLED:
+            return None
+        if (old.start.shape, old.frame.turned) != (new.start.shape, new.frame.turned):
+            return None
+
+        def change(cells: Tensor) -> Tensor:
+            return to_cells(new.combined(old.spread(to_images(cells, old.start.shape)[0]))[None])
+
+        return self._past.mapped(change)
+
+
+def streamed(
+    network: Causal, spatial: Unfolded, frames: Sequence[KSpace]
+) -> Iterator[Reconstruction]:
+    """A stored series, as a stream would have shown it."""
+    return map(Recurrence(network, spatial), frames)

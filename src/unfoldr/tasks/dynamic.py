@@ -1,0 +1,122 @@
+"""Training the dynamic networks, on simulated series or on the user's own."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import cast
+
+import numpy as np
+import torch
+from pydantic import Field
+from torch import Tensor
+
+from unfoldr.dynamic.animation import clip
+from unfoldr.dynamic.network import Causal, Offline
+from unfoldr.dynamic.operator import Normal, SeriesProblem
+from unfoldr.mri.unfolded import Unfolded
+from unfoldr.tasks.default import PracticeSettings
+from unfoldr.tasks.family import Family, Job, Recipe
+from unfoldr.tasks.models import copy_weights, load_model
+from unfoldr.tasks.pictures import Pictures, load_pictures
+from unfoldr.tasks.practice import strip
+from unfoldr.tasks.series_practice import MARGIN, series_exercise, simulated_series
+from unfoldr.tasks.slices import Slice, list_series, split
+from unfoldr.training.settings import Section
+from unfoldr.training.task import Batch, Task
+
+_VALIDATION_SERIES = 16
+_USUAL_HEIGHT = 192
+
+
+class DynamicShape(Section):
+    causal: bool = False
+    """Whether it uses only the past, as a stream must."""
+    layers: int = Field(6, ge=2, le=64)
+    steps: int = Field(7, ge=1, le=100)
+    """Steps of conjugate gradients in a layer."""
+    width: int = Field(32, ge=4, le=1024)
+
+
+class DynamicRecipe(Recipe):
+    start: str | None = None
+    """A model to start from, such as the shipped ``cine``."""
+    model: DynamicShape = DynamicShape()
+    data: PracticeSettings = PracticeSettings(pixels=36000)
+
+
+class Following(Task):
+    """The logarithm of the error, with the measured samples put back: mostly the magnitude's."""
+
+    def __init__(self, model: Offline | Causal) -> None:
+        super().__init__()
+        self.model = model
+
+    def forward(self, *batch: Tensor) -> Tensor:
+        size = len(SeriesProblem._fields) + 1
+        series = (batch[start : start + size] for start in range(0, len(batch), size))
+        return torch.stack([self._loss(SeriesProblem(*s[:-1]), s[-1]) for s in series]).mean()
+
+    def _loss(self, problem: SeriesProblem, answer: Tensor) -> Tensor:
+        images = self.model(problem)[0] if isinstance(self.model, Causal) else self.model(problem)
+        images = images + problem.seen - Normal(problem.masks, problem.vectors)(images)
+        floor = problem.vectors.shape[1] * problem.noise**2 + 1e-8
+        picture, truth = ((each.square().sum((1, 2)) + floor).sqrt() for each in (images, answer))
+        error = (picture - truth).square().mean() + 0.3 * (images - answer).square().mean()
+        return (error + 0.4 * problem.noise**2 + 1e-5).log()
+
+
+@dataclass(frozen=True)
+class _Exercises:
+    training: Pictures | list[list[Slice]]
+    held_out: Pictures | list[list[Slice]]
+    recipe: DynamicRecipe
+    spatial: Unfolded
+
+    def batch(self, index: int, rng: np.random.Generator) -> Batch:
+        return sum((self._draw(self.training, rng) for _ in range(self.recipe.train.batch)), ())
+
+    def validation(self) -> Iterator[Batch]:
+        rng = np.random.default_rng(0)
+        return (self._draw(self.held_out, rng) for _ in range(_VALIDATION_SERIES))
+
+    def _draw(self, source: Pictures | list[list[Slice]], rng: np.random.Generator) -> Batch:
+        count, lead = int(rng.choice([5, 8, 8, 8, 9, 10, 11, 12, 13, 14, 16, 19])), None
+        if self.recipe.model.causal:
+            # A stream starts afresh after 1, 2, 4 and 8 frames.
+            lead = int(rng.choice([1, 2, 4])) if rng.random() < 0.15 else 8
+            count = 10 if lead == 8 else max(lead, 2)
+        total = count + (lead or 1) - 1
+        pixels = self.recipe.data.pixels // max(count, 8) + 2 * MARGIN * _USUAL_HEIGHT
+        if isinstance(source, Pictures):
+            full, noise = simulated_series(clip(source.draw(rng), total, pixels, rng), rng)
+        else:
+            series = source[rng.integers(len(source))]
+            first = int(rng.integers(max(1, len(series) - total + 1)))
+            whole = torch.stack([each.read().samples for each in series[first : first + total]])
+            pair = torch.stack([whole, torch.zeros_like(whole)]).flatten(1, 2)
+            full, noise = strip(pair, pixels, False, rng).unflatten(1, whole.shape[:2])
+            lead = lead and min(lead, len(full))
+        return series_exercise(full, noise, lead, self.spatial, rng)
+
+
+def _build(recipe: DynamicRecipe) -> Offline | Causal:
+    shape = recipe.model
+    return (Causal if shape.causal else Offline)(shape.layers, shape.steps, shape.width)
+
+
+def _prepare(recipe: DynamicRecipe, paths: Sequence[Path]) -> Job:
+    network, spatial = _build(recipe), cast(Unfolded, load_model("auto").network)
+    if recipe.start is not None:
+        copy_weights(load_model(recipe.start), network)
+    if recipe.data.source == "pictures":
+        data = _Exercises(*load_pictures(paths, recipe.data.exclude, moving=True), recipe, spatial)
+    else:
+        series = {frames[0]: frames for frames in list_series(paths, recipe.data.axes)}
+        training, held_out = (
+            [series[first] for first in part] for part in split(list(series), 0.15)
+        )
+        data = _Exercises(training, held_out, recipe, spatial)
+    return Job(recipe, Following(network), data)
+
+
+FAMILY = Family(DynamicRecipe, _build, _prepare)
