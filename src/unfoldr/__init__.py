@@ -13,6 +13,7 @@ _HOMES = {
     "MaskSpec": "mri.masks",
     "Reconstruction": "mri.kspace",
     "Scan": "mri.scan",
+    "Stream": "pipeline.streaming",
     "UnfoldrError": "errors",
     "choose": "pipeline.methods",
     "demo": "pipeline.demo",

@@ -1,6 +1,6 @@
 """``python -m unfoldr``, which is also how torchrun starts the command."""
 
-from unfoldr.cli.main import main
+from unfoldr.cli.main import command
 
 if __name__ == "__main__":
-    raise SystemExit(main())
+    raise SystemExit(command())

@@ -1,5 +1,6 @@
 """The ``unfoldr`` command."""
 
+import gc
 import sys
 from collections.abc import Callable, Sequence
 
@@ -29,6 +30,14 @@ _COMMANDS: list[Callable[..., None]] = [
 ]
 for _order, _command in enumerate(_COMMANDS):
     app.command(_command, sort_key=_order)
+
+
+def command() -> int:
+    """The program. Collecting garbage while torch is imported, and at exit, would cost a second."""
+    gc.set_threshold(50_000)
+    code = main()
+    gc.freeze()
+    return code
 
 
 def main(arguments: Sequence[str] | None = None) -> int:

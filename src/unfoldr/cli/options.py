@@ -24,19 +24,23 @@ class MaskOptions:
     """How to undersample.
 
     Args:
-        mask: line, grid, random, equispaced (fastMRI's two) or poisson. Default: line, or grid
-            for a rate like 3x3.
-        accel: The stride of a line or grid mask (4, 3x3), or the net rate of the others.
-        acs: The width of the fully sampled centre. Default: 24, or fastMRI's share of the lines.
+        mask: line, grid, random, equispaced (fastMRI's two) or poisson; for a time series also
+            interleaved or kt-random. Default: line, or grid for a rate like 3x3.
+        accel: The stride of a line, grid or interleaved mask (4, 3x3), or the others' net rate.
+        acs: The width of the fully sampled centre. Default: 24; for fastMRI's masks its share of
+            the lines; 4 for interleaved and kt-random.
+        shift: The lines by which an interleaved mask moves in each frame. Default: 3 for a stride
+            of 8, and likewise for others.
         seed: With the file's name, fixes the random masks.
     """
 
     mask: str | None = None
     accel: str = "4"
     acs: int | None = None
+    shift: int | None = None
     seed: int = 0
 
     def spec(self) -> Any:
         from unfoldr.mri.masks import MaskSpec
 
-        return MaskSpec(self.mask, self.accel, self.acs, self.seed)
+        return MaskSpec(self.mask, self.accel, self.acs, self.seed, self.shift)

@@ -42,8 +42,10 @@ def recon(
 
     Args:
         source: A Siemens twix, ISMRMRD, fastMRI, MATLAB, BART or NumPy file, or a folder of them.
-        output: The picture: .nii.gz, .nii, .dcm, .png, .npy, .cfl or .h5. For a folder, a folder.
-        method: auto (the default), zero-filled, grappa, raki, sense or l1-wavelet.
+        output: The picture: .nii.gz, .nii, .dcm, .png, .gif, .mp4, .npy, .cfl or .h5. For a
+            folder, a folder.
+        method: auto (the default), zero-filled, grappa, raki, sense or l1-wavelet; for a time
+            series also streaming, l1-l1 or view-sharing.
         model: A trained model's run folder or file, in place of a method.
         complex: Keep the phase, and its differences between echoes, repetitions and frames.
         uncertainty: Also write the expected error of each pixel here.

@@ -7,7 +7,7 @@ from cyclopts import Parameter
 
 import unfoldr
 from unfoldr import progress
-from unfoldr.cli.options import Output
+from unfoldr.cli.options import Flag, Output
 
 
 def simulate(
@@ -18,19 +18,21 @@ def simulate(
     slices: int | None = None,
     noise: float | None = None,
     seed: int = 0,
+    series: Flag = False,
 ) -> None:
     """Make fully sampled multi-coil scans from pictures, to train and test on.
 
     Args:
-        images: NIfTI volumes, image files, .npz or .npy stacks, or folders of them.
+        images: NIfTI volumes, image files, .npy stacks, .npz series, or folders of them.
         output: The folder for the scans, one .h5 in fastMRI's layout for each input.
         coils: The number of receive coils.
         size: The longer side of the matrix. Smaller pictures keep their size.
         slices: Take this many from each volume. Default: all that show something.
         noise: The noise's standard deviation, relative to bright tissue. Default: 0.003 to 0.03.
         seed: Fixes the coils, the phase and the noise.
+        series: Take every stack for the frames of one slice, as an .npz always is.
     """
     written = unfoldr.simulate(
-        images, output, coils=coils, size=size, slices=slices, noise=noise, seed=seed
+        images, output, coils=coils, size=size, slices=slices, noise=noise, seed=seed, series=series
     )
     progress.note(f"Wrote {len(written)} simulated scans to {output}")

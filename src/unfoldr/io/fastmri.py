@@ -113,6 +113,7 @@ def write_training_file(
     *,
     subject: str,
     spacing: tuple[float, float, float] | None = None,
+    axis: str = "slice",
 ) -> None:
     """Write simulated, fully sampled ``(coil, ky, kx)`` slices in the training layout.
 
@@ -121,6 +122,7 @@ def write_training_file(
         slices: One or more slices of one shape. Only one is held at a time.
         subject: Whose anatomy they show, so that validation can be split by subject.
         spacing: The voxel's size along x, y and z in millimetres, if known.
+        axis: ``time`` if they are the frames of one slice.
     """
     with h5py.File(path, "w") as file:
         peak = energy = 0.0
@@ -135,6 +137,7 @@ def write_training_file(
         file.attrs.update(
             acquisition="SIMULATED", max=peak, norm=energy**0.5, patient_id=subject, simulated=True
         )
+        file.attrs.update(software="unfoldr", axes=f"{axis},coil,kx,ky")
 
 
 def _opaque(identifier: object) -> str:

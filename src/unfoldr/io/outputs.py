@@ -16,6 +16,8 @@ _WRITERS = {
     ".nii": "nifti",
     ".dcm": "dicom",
     ".png": "png",
+    ".gif": "movie",
+    ".mp4": "movie",
     ".npy": "npy",
     ".cfl": "bart",
     ".h5": "fastmri",

@@ -82,10 +82,13 @@ def read_frames(path: Path, *, colour: bool = False) -> Iterator[Frame]:
         _check_ending(path, container, reached, read)
 
 
-def write_video(path: Path, frames: Iterable[Frame], rate: Fraction = USUAL_RATE) -> None:
+def write_video(
+    path: Path, frames: Iterable[Frame], rate: Fraction = USUAL_RATE, comment: str = ""
+) -> None:
     """Write grey or RGB frames in the format of the suffix. MKV and AVI lose nothing."""
     codec, options = ENCODERS[path.suffix.lower()]
     with av.open(str(path.absolute()), "w") as container:
+        container.metadata["comment"] = comment
         stream: Any = container.add_stream(codec, rate.limit_denominator(1001), dict(options))
         for number, pixels in enumerate(frames):
             if number == 0:

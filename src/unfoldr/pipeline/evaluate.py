@@ -64,7 +64,8 @@ def evaluate(
     for file in files:
         try:
             with open_scan(file, axes, variable) as scan, about(file):
-                scores, exhibit = score_scan(scan, file.name, contestants, spec, lesions)
+                wanted = report is not None and len(exhibits) < _MOST_EXHIBITS
+                scores, shown = score_scan(scan, file.name, contestants, spec, lesions, wanted)
         except UnfoldrError as error:
             if file == files[-1] and not results:
                 raise
@@ -72,7 +73,7 @@ def evaluate(
             failures[file.name] = f"{file.name}{error.cause.removeprefix(str(file))}"
         else:
             results += scores
-            exhibits = [*exhibits, exhibit][:_MOST_EXHIBITS]
+            exhibits += shown
     retrospective = any(result.psnr is not None for result in results)
     evaluation = Evaluation(str(spec) if retrospective else "as measured", results, failures)
     if report is not None:

@@ -1,7 +1,8 @@
 """Run a method over every plane of a scan, and gather the planes' pictures into an image."""
 
-from collections.abc import Callable, Iterator
-from contextlib import ExitStack
+import math
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import AbstractContextManager, nullcontext
 from dataclasses import replace
 
 import numpy as np
@@ -10,16 +11,21 @@ from numpy.typing import NDArray
 from torch import Tensor
 
 from unfoldr import progress
+from unfoldr.core.parallel import side_by_side
 from unfoldr.errors import UnfoldrError, about
 from unfoldr.mri.arrays import SERIES_AXES
+from unfoldr.mri.conditioning import MOST_COILS
 from unfoldr.mri.espirit import combination_maps
 from unfoldr.mri.export import Export
 from unfoldr.mri.image import Image
-from unfoldr.mri.kspace import Reconstruction
+from unfoldr.mri.kspace import KSpace, Reconstruction
 from unfoldr.mri.scan import Scan
-from unfoldr.mri.volumes import scratch_file
+from unfoldr.mri.volumes import Shelf
 from unfoldr.pipeline.files import SOFTWARE
 from unfoldr.pipeline.methods import Method
+from unfoldr.pipeline.planes import groups, is_interleaved, middle_series
+
+_SAMPLES_PER_THREAD = 2**21  # Larger planes share threads, so that memory stays under 1 GB a core.
 
 
 def make_image(
@@ -30,7 +36,7 @@ def make_image(
     uncertainty: bool = False,
     export: Callable[[Export], None] | None = None,
 ) -> Image:
-    """The image of a scan, made one plane at a time.
+    """The image of a scan, made one plane or one series at a time.
 
     Args:
         scan: What to reconstruct.
@@ -39,35 +45,33 @@ def make_image(
         uncertainty: Gather the uncertainty that the method gives.
         export: Takes the completed k-space as it is made.
     """
-    record = {**SOFTWARE, "method": method.name, "model": method.model or "none"}
+    model = method.for_series(middle_series(scan)).model
+    record = {**SOFTWARE, "method": method.name, "model": model or "none"}
     pixels = np.zeros((len(scan), *scan.picture_shape), np.complex64 if phase else np.float32)
     errors = np.zeros(pixels.shape, np.float32)
 
-    def planes(resources: ExitStack) -> Iterator[Tensor]:
-        combine = _Combiner(scan, resources)
-        for index, kspace in enumerate(progress.track(scan, "Reconstructing")):
-            if not kspace.mask.any():
-                yield kspace.samples
-                continue
-            with ExitStack() as context, torch.no_grad():
-                if len(scan) > 1:
-                    context.enter_context(about(scan.label(index)))
-                result = method(kspace)
-                picture = combine(index, result) if phase else result.magnitude()
-                if not picture.isfinite().all():
-                    raise UnfoldrError(
-                        "The picture overflows single precision.",
-                        "Scale the samples down, or if the file is damaged export it again.",
-                    )
-            pixels[index] = scan.cropped(picture).numpy(force=True)
+    def planes() -> Iterator[tuple[int, Tensor]]:
+        for index, result, picture in _pictures(scan, method, phase):
+            pixels[index] = picture.numpy(force=True)
             if uncertainty and result.uncertainty is not None:
                 errors[index] = scan.cropped(result.uncertainty).numpy(force=True)
-            yield result.kspace.cpu()
+            yield index, result.kspace.cpu()
 
-    with ExitStack() as resources:
-        (export or _discard)(Export(scan, planes(resources), record))
+    if export:
+        export(Export(scan, _in_order(planes()), record))
+    else:
+        for _ in planes():
+            pass
     spread = _image(scan, errors, {**record, "content": "uncertainty"}) if uncertainty else None
     return replace(_image(scan, pixels, record), uncertainty=spread)
+
+
+def traced_pixels(scan: Scan, method: Method, phase: bool) -> Tensor:
+    """The pixels of `make_image`, as a tensor through which gradients reach the scan's samples."""
+    pictures = {index: picture for index, _, picture in _pictures(scan, method, phase)}
+    stack = torch.stack([pictures[index] for index in range(len(scan))])
+    places = _image(scan, np.arange(stack.numel()), {}).pixels
+    return stack.flatten()[torch.from_numpy(places).to(stack.device)]
 
 
 def blank_image(scan: Scan) -> Image:
@@ -75,9 +79,55 @@ def blank_image(scan: Scan) -> Image:
     return _image(scan, np.broadcast_to(np.float32(0), (len(scan), *scan.picture_shape)), {})
 
 
-def _discard(export: Export) -> None:
-    for _ in export.planes:
-        pass
+def _pictures(
+    scan: Scan, method: Method, phase: bool
+) -> Iterator[tuple[int, Reconstruction, Tensor]]:
+    """Each plane's flat index, result and cropped picture, in the order in which they are made."""
+    with Shelf() as shelf:
+        combine = _Combiner(scan, shelf)
+        for index, result in progress.track(_results(scan, method), "Reconstructing", len(scan)):
+            with _naming(scan, index):
+                picture = combine(index, result) if phase else result.magnitude()
+                if not picture.isfinite().all():
+                    raise UnfoldrError(
+                        "The picture overflows single precision.",
+                        "Scale the samples down, or if the file is damaged export it again.",
+                    )
+            yield index, result, scan.cropped(picture)
+
+
+def _results(scan: Scan, method: Method) -> Iterator[tuple[int, Reconstruction]]:
+    def alone(job: tuple[int, KSpace]) -> tuple[int, Reconstruction]:
+        with _naming(scan, job[0]):
+            return job[0], method(job[1])
+
+    if not method.follow and not is_interleaved(scan):
+        load = math.prod(scan.shape) * max(scan.coils, MOST_COILS)
+        most = min(len(scan), torch.get_num_threads() * _SAMPLES_PER_THREAD // load)
+        yield from side_by_side(alone, enumerate(scan), most)
+        return
+    for indices, frames in groups(scan, together=True):
+        results = method.series(frames)
+        for index in indices:
+            with _naming(scan, index):
+                result = next(results)
+            yield index, result
+
+
+def _naming(scan: Scan, index: int) -> AbstractContextManager[None]:
+    return about(scan.label(index)) if len(scan) > 1 else nullcontext()
+
+
+def _in_order(planes: Iterable[tuple[int, Tensor]]) -> Iterator[Tensor]:
+    """By flat index. Those that come early wait on a shelf."""
+    with Shelf() as early:
+        due = 0
+        for index, samples in planes:
+            if index != due:
+                early[index] = samples
+            while index == due or due in early:
+                yield samples if index == due else early[due]
+                due += 1
 
 
 def _image(scan: Scan, pictures: NDArray[np.generic], record: dict[str, str]) -> Image:
@@ -94,23 +144,19 @@ class _Combiner:
     """``Σ conj(map) · image`` over the coils, with the maps of the first picture of each slice.
 
     A slice's echoes and frames share those maps, so the differences of their phases survive.
-    The maps wait in a scratch file, because they are as large as the k-space of a whole volume.
+    The maps wait on a shelf, because they are as large as the k-space of a whole volume.
     """
 
-    def __init__(self, scan: Scan, resources: ExitStack) -> None:
-        self._scan = scan
-        self._file = resources.enter_context(scratch_file())
-        self._slots: dict[tuple[int, ...], int] = {}
+    def __init__(self, scan: Scan, shelf: Shelf) -> None:
+        self._scan, self._shelf = scan, shelf
 
     def __call__(self, index: int, result: Reconstruction) -> Tensor:
-        position = self._scan.position(index)
+        position, samples = self._scan.position(index), result.kspace.detach()
         place = tuple(at for name, at in position.items() if name not in SERIES_AXES)
-        maps, new = np.empty(result.kspace.shape, np.complex64), place not in self._slots
-        self._file.seek(self._slots.setdefault(place, len(self._slots)) * maps.nbytes)
-        if not new:
-            self._file.readinto(maps.data)
+        if place in self._shelf:
+            maps = self._shelf[place].to(samples.device)
         else:
-            maps[:] = combination_maps(result.kspace).numpy(force=True)
-            if len(position) > len(place):
-                self._file.write(maps.data)
-        return (torch.from_numpy(maps).conj() * result.coil_images().cpu()).sum(0)
+            maps = combination_maps(samples)
+            if len(position) > len(place) and samples.any():
+                self._shelf[place] = maps
+        return (maps.conj() * result.coil_images()).sum(0)

@@ -6,6 +6,7 @@ from pathlib import Path
 
 import numpy as np
 
+from unfoldr.dynamic.series import with_reference
 from unfoldr.errors import about
 from unfoldr.io.scans import open_scan
 from unfoldr.mri.arrays import SERIES_AXES
@@ -13,6 +14,7 @@ from unfoldr.mri.kspace import KSpace
 from unfoldr.mri.sampling import box_shape
 from unfoldr.mri.scan import Scan
 from unfoldr.pipeline.methods import suitable
+from unfoldr.pipeline.planes import is_interleaved, middle_series
 
 _PLANES_EXAMINED = 5
 _LEAST_CALIBRATION = 4
@@ -34,6 +36,7 @@ class Info:
         acquired: The part of the matrix that the scan set out to cover.
         calibration: The size of the fully sampled centre, or of the separate reference scan.
         separate_calibration: Whether it is a separate scan.
+        interleaved: Whether the mask changes with time, so that the time average calibrates.
         voxel_mm: The voxel's size along the readout, the phase and the slice, if known.
         geometry: How much is known of the voxels' place.
         sequence: TR, TE and TI in milliseconds, flip angle in degrees and field in tesla.
@@ -53,6 +56,7 @@ class Info:
     acquired: tuple[int, ...]
     calibration: tuple[int, ...]
     separate_calibration: bool
+    interleaved: bool
     voxel_mm: tuple[float, ...] | None
     geometry: str
     sequence: dict[str, tuple[float, ...]]
@@ -69,6 +73,9 @@ class Info:
         if self.acquired != self.matrix:
             sampling += f" over {_size(self.acquired)}; the rest is padding or partial Fourier"
         source = "separate reference scan" if self.separate_calibration else "fully sampled centre"
+        if self.interleaved:
+            sampling += ", with other samples in each frame"
+            source = source if self.separate_calibration else "time-averaged centre"
         usable = min(self.calibration) >= _LEAST_CALIBRATION
         rows = {
             "Format": f"{self.format}, {len(self.axes)}-D" + ", simulated" * self.simulated,
@@ -95,6 +102,9 @@ def info(
     """Describe a scan. Its sampling is that of the most undersampled of a few planes."""
     with open_scan(path, axes, variable) as scan, about(path):
         kspace = max(_examined(scan), key=lambda k: (bool(k.mask.any()), k.sampling.acceleration))
+        rate, separate = kspace.sampling.acceleration, kspace.reference is not None
+        if shared := is_interleaved(scan):
+            kspace = with_reference(middle_series(scan))[0]
     header = scan.header
     names = tuple(name for name in scan.order if name in (*scan.plane_axes, "kx"))
 
@@ -110,15 +120,16 @@ def info(
         image=ordered(scan.picture_shape),
         slices=scan.axes.get("slice", 1) * (scan.picture_shape[1] if "x" in scan.axes else 1),
         series={name: size for name, size in scan.axes.items() if name in SERIES_AXES},
-        acceleration=round(kspace.sampling.acceleration, 4),
+        acceleration=round(rate, 4),
         acquired=ordered(box_shape(kspace.sampling.extent)),
         calibration=ordered(kspace.calibration_shape),
-        separate_calibration=kspace.reference is not None,
+        separate_calibration=separate,
+        interleaved=shared,
         voxel_mm=header.geometry.spacing,
         geometry=header.geometry.summary,
         sequence={name: v for name, v in header.sequence.items() if np.isfinite(v).all()},
         simulated=header.simulated,
-        methods=tuple(suitable(kspace)),
+        methods=tuple(suitable(kspace, bool(scan.time_axis))),
         notes=header.notes,
     )
 

@@ -1,12 +1,25 @@
 """The MRI methods by name, and trained models in the same guise."""
 
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
-from functools import partial
+from functools import cache, partial
 from pathlib import Path
+from typing import NamedTuple, cast
 
 import torch
 
 from unfoldr.core.memory import keep_freed_memory
+from unfoldr.dynamic import classical
+from unfoldr.dynamic.network import Causal, Offline
+from unfoldr.dynamic.offline import OfflineMethod
+from unfoldr.dynamic.series import (
+    Lazy,
+    SeriesReconstructor,
+    interleaved,
+    view_sharing,
+    with_reference,
+)
+from unfoldr.dynamic.stream import streamed
 from unfoldr.errors import UnfoldrError
 from unfoldr.mri import espirit, grappa, raki, sense
 from unfoldr.mri.conditioning import whiten
@@ -17,25 +30,63 @@ from unfoldr.mri.unfolded import Unfolded
 from unfoldr.tasks.models import load_model
 
 DEFAULT = "auto"
+STREAMING = "streaming"
 
 
 @dataclass(frozen=True)
 class Method:
-    """A `Reconstructor` with the name, and the model if any, that outputs record."""
+    """A way to reconstruct, with the name, and the model if any, that outputs record.
+
+    Attributes:
+        fill: Completes one slice. A method that needs a series has none.
+        follow: Completes the frames of a series together. A method for single slices has none.
+        partner: Loads the method that takes over for a series.
+    """
 
     name: str
-    fill: Reconstructor
+    fill: Reconstructor | None = None
     model: str | None = None
     uncertainty: bool = False
+    follow: SeriesReconstructor | None = None
+    partner: Callable[[], "Method"] | None = None
 
     def __call__(self, kspace: KSpace) -> Reconstruction:
         """Reconstruct. A slice that is empty or fully sampled comes out as its plain transform."""
-        if not kspace.mask.any() or not kspace.sampling.missing.any():
+        if not _has_gaps(kspace):
             certain = kspace.samples.real.new_zeros(kspace.shape) if self.uncertainty else None
             return replace(zero_filled(kspace), uncertainty=certain)
+        if self.fill is None:
+            raise UnfoldrError(
+                f"{self.name} is for time series, and this scan has no time axis.",
+                "Name it, as in --axes time,coil,ky,kx, or use the default method.",
+            )
         keep_freed_memory()
         with torch.set_grad_enabled(kspace.samples.requires_grad):
             return self.fill(kspace)
+
+    def series(self, frames: Sequence[KSpace]) -> Iterator[Reconstruction]:
+        """Reconstruct the frames of one slice, in order. An empty frame stays empty."""
+        method = self.for_series(frames)
+        if method.follow is None or len(frames) < 2:
+            yield from map(method, frames if self.fill is zero_filled else with_reference(frames))
+            return
+        keep_freed_memory()
+        states = [(bool(frame.mask.any()), _has_gaps(frame)) for frame in frames]
+        measured = [at for at, (some, _) in enumerate(states) if some]
+        if not any(gaps for _, gaps in states):
+            yield from map(method, frames)
+            return
+        results = iter(method.follow(Lazy(frames.__getitem__, measured)))
+        for at, (some, _) in enumerate(states):
+            yield next(results) if some else method(frames[at])
+
+    def for_series(self, frames: Sequence[KSpace]) -> "Method":
+        """The method that `series` uses for these frames."""
+        return self.partner() if self.partner and interleaved(frames) else self
+
+
+def _has_gaps(kspace: KSpace) -> bool:
+    return bool(kspace.mask.any() and kspace.sampling.missing.any())
 
 
 def _whitened(fill: Reconstructor, kspace: KSpace) -> Reconstruction:
@@ -44,15 +95,31 @@ def _whitened(fill: Reconstructor, kspace: KSpace) -> Reconstruction:
     return white.restore(fill(white.kspace))
 
 
-METHODS: dict[str, Reconstructor] = {
-    "zero-filled": zero_filled,
-    "grappa": partial(_whitened, grappa.grappa),
-    "raki": raki.raki,
-    "raki-paper": partial(raki.raki, paper=True),
-    "sense": partial(_whitened, sense.sense),
-    "l1-wavelet": partial(_whitened, sense.l1_wavelet),
+def _calibrates(least: int, coils: int, kspace: KSpace) -> bool:
+    return min(kspace.calibration_shape) >= least and kspace.coils >= coils
+
+
+class _Entry(NamedTuple):
+    fill: Reconstructor | None = None
+    suits: Callable[[KSpace], bool] = partial(_calibrates, espirit.SMALLEST_CENTRE, 1)
+    follow: SeriesReconstructor | None = None
+
+
+METHODS = {
+    "zero-filled": _Entry(zero_filled, partial(_calibrates, 0, 1)),
+    "grappa": _Entry(
+        partial(_whitened, grappa.grappa), partial(_calibrates, grappa.SMALLEST_CENTRE, 2)
+    ),
+    "raki": _Entry(raki.raki, lambda kspace: kspace.coils > 1 and raki.suits(kspace)),
+    "raki-paper": _Entry(partial(raki.raki, paper=True), lambda _: False),
+    "sense": _Entry(
+        partial(_whitened, sense.sense), partial(_calibrates, espirit.SMALLEST_CENTRE, 2)
+    ),
+    "l1-wavelet": _Entry(partial(_whitened, sense.l1_wavelet)),
+    "view-sharing": _Entry(follow=view_sharing, suits=partial(_calibrates, 0, 1)),
+    "l1-l1": _Entry(follow=classical.l1_l1),
 }
-"""The methods that need no weights."""
+"""The methods that need no weights, and the slices for which `info` suggests each."""
 
 
 def choose(
@@ -60,15 +127,17 @@ def choose(
 ) -> Method:
     """The named method, or a trained model, or by default ``auto``."""
     name = (method or DEFAULT).lower()
-    if name != DEFAULT and name not in METHODS:
-        known = ", ".join([DEFAULT, *METHODS])
-        raise UnfoldrError(f"There is no method {method!r}.", f"Use one of: {known}.")
+    if name not in (known := [DEFAULT, *METHODS, STREAMING]):
+        raise UnfoldrError(f"There is no method {method!r}.", f"Use one of: {', '.join(known)}.")
     if name != DEFAULT and model is not None:
         raise UnfoldrError(f"{name} takes no model.", "Give --method or --model, not both.")
-    if name == DEFAULT:
-        chosen = _trained(DEFAULT if model is None else model, uncertainty)
+    if name in METHODS:
+        chosen = Method(name, METHODS[name].fill, follow=METHODS[name].follow)
     else:
-        chosen = Method(name, METHODS[name])
+        chosen = _trained(name if model is None else model, uncertainty)
+    if name == DEFAULT and model is None:
+        partner = cache(lambda: replace(_trained("cine", uncertainty), name=DEFAULT))
+        chosen = replace(chosen, partner=partner)
     if uncertainty and not chosen.uncertainty:
         raise UnfoldrError(
             f"{chosen.name} gives no uncertainty map.",
@@ -77,31 +146,33 @@ def choose(
     return chosen
 
 
+def spatial_network() -> Unfolded:
+    """The default method's network for single slices, which gives a series its start."""
+    return cast(Unfolded, load_model(DEFAULT).network.requires_grad_(False))
+
+
 def _trained(source: str | Path, uncertainty: bool) -> Method:
     model = load_model(source)
-    network, identity = model.network, f"{model.name} {model.digest}"
+    network = model.network.requires_grad_(False)
+    method = Method(model.name, model=f"{model.name} {model.digest}")
     if isinstance(network, Unfolded):
-        fill = Default(network.requires_grad_(False), uncertainty)
-        return Method(model.name, fill, identity, uncertainty)
+        return replace(method, fill=Default(network, uncertainty), uncertainty=uncertainty)
+    if isinstance(network, Offline):
+        follow = OfflineMethod(network, spatial_network(), uncertainty)
+        return replace(method, follow=follow, uncertainty=uncertainty)
+    if isinstance(network, Causal):
+        return replace(method, follow=partial(streamed, network, spatial_network()))
     if isinstance(network, Network):
-        return Method(model.name, network.reconstructor(), identity)
+        return replace(method, fill=network.reconstructor())
     raise UnfoldrError(
         f"{source} is a {model.recipe.family} model, and a scan needs an MRI reconstruction model.",
         "Give one that was trained from a recipe such as image-iterative or auto-finetune.",
     )
 
 
-def suitable(kspace: KSpace) -> list[str]:
-    """The methods that can reconstruct this slice."""
-    centre, arrayed = min(kspace.calibration_shape), kspace.coils > 1
+def suitable(kspace: KSpace, timed: bool = False) -> list[str]:
+    """The methods that can reconstruct this slice, which is a frame of a series if `timed`."""
     if not kspace.sampling.missing.any():
         return [DEFAULT, "zero-filled"]
-    suits = {
-        DEFAULT: centre >= espirit.SMALLEST_CENTRE,
-        "zero-filled": True,
-        "grappa": arrayed and centre >= grappa.SMALLEST_CENTRE,
-        "raki": arrayed and raki.suits(kspace),
-        "sense": arrayed and centre >= espirit.SMALLEST_CENTRE,
-        "l1-wavelet": centre >= espirit.SMALLEST_CENTRE,
-    }
-    return [name for name, fits in suits.items() if fits]
+    entries = {DEFAULT: _Entry(zero_filled), **METHODS, STREAMING: _Entry()}
+    return [name for name, e in entries.items() if (e.fill or timed) and e.suits(kspace)]

@@ -1,5 +1,6 @@
 """``unfoldr recon``."""
 
+import math
 from collections.abc import Sequence
 from contextlib import ExitStack
 from dataclasses import replace
@@ -13,15 +14,17 @@ from numpy.typing import NDArray
 from torch import Tensor
 
 from unfoldr import progress
+from unfoldr.dynamic.series import Lazy, interleaved
 from unfoldr.errors import UnfoldrError, about
 from unfoldr.io.outputs import image_writer, kspace_writer, output_suffix, own_suffix
 from unfoldr.io.scans import open_scan
 from unfoldr.mri.arrays import array_scan, axis_names, usual_axes
 from unfoldr.mri.framing import looks_uncentred, recentred, with_field_of_view
 from unfoldr.mri.image import Image
+from unfoldr.mri.kspace import KSpace
 from unfoldr.mri.scan import Header, Scan
 from unfoldr.pipeline.files import dotted, for_each_scan, staged_outputs
-from unfoldr.pipeline.imaging import blank_image, make_image
+from unfoldr.pipeline.imaging import blank_image, make_image, traced_pixels
 from unfoldr.pipeline.methods import choose
 
 Name = str | Path
@@ -62,7 +65,8 @@ def reconstruct(
 
     Returns:
         For a file, an `Image`. For an array or tensor, the picture in kind, or with
-        ``uncertainty=True`` a pair of picture and uncertainty. For a folder, None.
+        ``uncertainty=True`` a pair of picture and uncertainty. For a folder, None. Gradients flow
+        from the picture to a tensor that requires them.
     """
     chosen = choose(method, model, bool(uncertainty))
 
@@ -79,6 +83,11 @@ def reconstruct(
             scan = recentred(scan) if recentre else scan
             if not keep_patient:
                 scan = replace(scan, header=replace(scan.header, patient={}))
+            if _frames_named_slices(scan):
+                progress.note(
+                    "The slices have interleaved masks. If they are frames, recover them together "
+                    "with --axes time,coil,ky,kx."
+                )
             blank = blank_image(scan)
             writers = {file: image_writer(file, blank) for file in files[:2] if file}
             image = make_image(
@@ -96,6 +105,14 @@ def reconstruct(
         return image
 
     files = [Path(n) if isinstance(n, Name) else None for n in (output, uncertainty, kspace)]
+    if isinstance(source, Tensor) and source.requires_grad and torch.is_grad_enabled():
+        if any(files) or uncertainty:
+            raise UnfoldrError(
+                "A tensor that needs gradients gives a picture alone.",
+                "Detach it to write files or to get the uncertainty.",
+            )
+        scan = _traced(source, axes)
+        return traced_pixels(recentred(scan) if recentre else scan, chosen, complex)
     if not isinstance(source, Name):
         return _in_kind(one(_array(source), *files), source, uncertainty is True)
     suffix = format and dotted(format)
@@ -116,6 +133,27 @@ def _open(
         return resources.enter_context(open_scan(source, axes, variable))
     names = axis_names(axes, source.shape) if axes else usual_axes(source)
     return array_scan(source, names, Header("npy"), resources)
+
+
+def _frames_named_slices(scan: Scan) -> bool:
+    unnamed = scan.header.format == "npy" and list(scan.axes) == ["slice"]
+    return unnamed and interleaved(Lazy(scan.__getitem__, range(len(scan))))
+
+
+def _traced(source: Tensor, axes: str | Sequence[str] | None) -> Scan:
+    """The scan in a tensor, whose planes stay attached to it."""
+    with ExitStack() as resources:
+        scan = _open(_array(source), axes, None, resources)
+    sizes = {**scan.axes, "coil": scan.coils, **dict(zip(("ky", "kx"), scan.shape, strict=True))}
+    if "x" in sizes or source.numel() != math.prod(sizes.values()):
+        raise UnfoldrError(
+            "Gradients do not flow through 3-D scans or averages.", "Give slices, or detach it."
+        )
+    names = [*scan.order, *(name for name in sizes if name not in scan.order)]
+    planes = source.reshape([sizes.get(name, 1) for name in names])
+    planes = planes.movedim([names.index(name) for name in sizes], list(range(len(sizes))))
+    planes = planes.reshape(list(sizes.values()))
+    return replace(scan, read=lambda position: KSpace.of(planes[tuple(position.values())]))
 
 
 def _array(source: NDArray[Any] | Tensor) -> NDArray[Any]:

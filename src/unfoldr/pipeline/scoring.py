@@ -1,7 +1,7 @@
-"""Scoring MRI methods on one scan, slice by slice."""
+"""Scoring MRI methods on one scan, a slice or a series at a time."""
 
 import time
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from statistics import fmean
 
@@ -10,19 +10,23 @@ from torch import Tensor
 
 from unfoldr import progress
 from unfoldr.core.metrics import Score
+from unfoldr.dynamic.series import Lazy
 from unfoldr.errors import UnfoldrError, about
 from unfoldr.mri.kspace import KSpace, Reconstruction, zero_filled
 from unfoldr.mri.masks import MaskSpec
 from unfoldr.mri.scan import Scan
 from unfoldr.mri.trust import add_lesions, held_out
 from unfoldr.pipeline.methods import Method
+from unfoldr.pipeline.planes import check_frames, groups, is_interleaved
 from unfoldr.report.comparison import Exhibit, Result
 from unfoldr.tasks.slices import is_full
+
+_MOST_FRAMES_SHOWN = 100
 
 
 @dataclass
 class _Tally:
-    """One method's sums over the slices so far."""
+    """One method's sums over the planes so far."""
 
     name: str
     method: Method
@@ -30,49 +34,79 @@ class _Tally:
     seconds: list[float] = field(default_factory=list)
     contrasts: list[float] = field(default_factory=list)
 
-    def timed(self, kspace: KSpace) -> Reconstruction:
-        start = time.perf_counter()
-        with about(self.name):
-            result = self.method(kspace)
-        self.seconds.append(time.perf_counter() - start)
-        return result
+    def timed(self, frames: Sequence[KSpace]) -> Iterator[Reconstruction]:
+        results = self.method.series(frames)
+        for _ in range(len(frames)):
+            start = time.perf_counter()
+            with about(self.name):
+                result = next(results)
+            self.seconds.append(time.perf_counter() - start)
+            yield result
+
+    def pictures(self, frames: Sequence[KSpace]) -> Tensor:
+        """Without counting the time."""
+        return torch.stack([result.magnitude() for result in self.method.series(frames)])
 
 
 def score_scan(
-    scan: Scan, name: str, methods: Mapping[str, Method], spec: MaskSpec, lesions: bool
-) -> tuple[list[Result], Exhibit]:
-    """Score against the scan itself if it is fully sampled, or else on held-out samples."""
+    scan: Scan,
+    name: str,
+    methods: Mapping[str, Method],
+    spec: MaskSpec,
+    lesions: bool,
+    exhibit: bool,
+) -> tuple[list[Result], list[Exhibit]]:
+    """Score against the scan itself if it is fully sampled, or else on held-out samples.
+
+    With `exhibit`, also give the pictures of the slice with signal that is nearest the middle.
+    """
+    peaks, full = _survey(scan)
+    if lesions and not full:
+        raise UnfoldrError("The lesion test needs a fully sampled scan.", "Leave out --lesions.")
+    if full:
+        check_frames(scan, spec)
+    tallies = [_Tally(label, method, Score(max(peaks))) for label, method in methods.items()]
+    follows = any(method.follow for method in methods.values())
+    together = (
+        scan.time_axis == "time" or follows or (spec.changes if full else is_interleaved(scan))
+    )
+    shown = min(range(len(scan)), key=lambda at: (not peaks[at], abs(at - len(scan) // 2)))
+    count, exhibits = len(scan.series()) if together else len(scan), []
+    for indices, planes in progress.track(groups(scan, together), name, count):
+        seeds = [spec.seed + index for index in indices]
+        frames, reference, pictures = planes, None, {}
+        if full:
+            masks = [spec.make(scan.shape, name, time) for time in range(len(planes))]
+            frames = _masked(planes, masks)
+            reference = torch.stack([zero_filled(plane).magnitude() for plane in planes])
+            pictures = {
+                tally.name: _score_full(scan, reference, frames, tally) for tally in tallies
+            }
+            if lesions:
+                _score_lesions(scan, planes, masks, reference, pictures, tallies, seeds)
+        else:
+            _score_held_out(planes, tallies, seeds)
+        if shown in indices:
+            rate = frames[indices.index(shown)].sampling.acceleration
+            if exhibit:
+                pictures = pictures or {tally.name: tally.pictures(planes) for tally in tallies}
+                exhibits = [_exhibit(scan, name, indices, reference, pictures)]
+    return [_result(name, rate, tally, full) for tally in tallies], exhibits
+
+
+def _survey(scan: Scan) -> tuple[list[float], bool]:
+    """Each plane's peak, and whether all are fully sampled."""
     peaks, full = [], True
     for plane in scan:
         peaks.append(float(_scored(scan, zero_filled(plane).magnitude()).max()))
         full = full and is_full(plane)
     if not any(peaks):
         raise UnfoldrError("The scan holds only zeros.", "Score a scan with signal.")
-    if lesions and not full:
-        raise UnfoldrError("The lesion test needs a fully sampled scan.", "Leave out --lesions.")
-    tallies = [_Tally(label, method, Score(max(peaks))) for label, method in methods.items()]
-    mask = spec.make(scan.shape, name) if full else None
-    # The slice to show is the nearest to the middle that has signal.
-    shown = min(range(len(scan)), key=lambda at: (not peaks[at], abs(at - len(scan) // 2)))
-    for index, plane in enumerate(progress.track(scan, name)):
-        if mask is None:
-            _score_held_out(plane, tallies, spec.seed + index)
-        else:
-            pictures = _score_full(
-                scan, plane, mask, tallies, spec.seed + index if lesions else None
-            )
-        if index == shown:
-            if mask is None:
-                pictures = {tally.name: tally.method(plane).magnitude() for tally in tallies}
-            rate = (plane if mask is None else plane.undersampled(mask)).sampling.acceleration
-            exhibit = Exhibit(
-                name,
-                scan.label(index),
-                scan.header.simulated,
-                scan.picture(zero_filled(plane).magnitude()) if full else None,
-                {label: scan.picture(picture) for label, picture in pictures.items()},
-            )
-    return [_result(name, rate, tally, full) for tally in tallies], exhibit
+    return peaks, full
+
+
+def _masked(planes: Sequence[KSpace], masks: Sequence[Tensor]) -> Sequence[KSpace]:
+    return Lazy(lambda at: planes[at].undersampled(masks[at]), range(len(planes)))
 
 
 def _scored(scan: Scan, picture: Tensor) -> Tensor:
@@ -84,31 +118,58 @@ def _scored(scan: Scan, picture: Tensor) -> Tensor:
     return picture
 
 
-def _score_full(
-    scan: Scan, plane: KSpace, mask: Tensor, tallies: list[_Tally], lesion_seed: int | None
-) -> dict[str, Tensor]:
-    reference = zero_filled(plane).magnitude()
-    pictures = {tally.name: tally.timed(plane.undersampled(mask)).magnitude() for tally in tallies}
-    for tally in tallies:
-        pair = (_scored(scan, picture) for picture in (reference, pictures[tally.name]))
-        tally.score += Score.of(next(pair), next(pair), tally.score.peak)
-    if lesion_seed is not None:
-        visible = torch.zeros(scan.shape, dtype=torch.bool)
-        scan.cropped(visible).fill_(True)
-        lesions = add_lesions(plane, reference, visible, lesion_seed)
-        change = zero_filled(lesions.kspace).magnitude() - reference
-        for tally in tallies:
-            seen = tally.method(lesions.kspace.undersampled(mask)).magnitude()
-            tally.contrasts += lesions.kept(change, seen - pictures[tally.name])
+def _score_full(scan: Scan, reference: Tensor, frames: Sequence[KSpace], tally: _Tally) -> Tensor:
+    pictures = torch.stack([result.magnitude() for result in tally.timed(frames)])
+    for truth, picture in zip(reference, pictures, strict=True):
+        tally.score += Score.of(_scored(scan, truth), _scored(scan, picture), tally.score.peak)
     return pictures
 
 
-def _score_held_out(plane: KSpace, tallies: list[_Tally], seed: int) -> None:
-    hidden = held_out(plane, seed)
-    truth = torch.view_as_real(plane.samples[:, hidden])
+def _score_lesions(
+    scan: Scan,
+    planes: Sequence[KSpace],
+    masks: list[Tensor],
+    reference: Tensor,
+    pictures: dict[str, Tensor],
+    tallies: list[_Tally],
+    seeds: list[int],
+) -> None:
+    """Each frame of a series gets spots of its own, so they last for one frame."""
+    visible = torch.zeros(scan.shape, dtype=torch.bool)
+    scan.cropped(visible).fill_(True)
+    spotted = Lazy(
+        lambda at: add_lesions(planes[at], reference[at], visible, seeds[at]), range(len(planes))
+    )
+    frames = _masked(Lazy(lambda lesions: lesions.kspace, spotted), masks)
+    changes = [tally.pictures(frames) - pictures[tally.name] for tally in tallies]
+    for at, lesions in enumerate(spotted):
+        true_change = zero_filled(lesions.kspace).magnitude() - reference[at]
+        for tally, change in zip(tallies, changes, strict=True):
+            tally.contrasts += lesions.kept(true_change, change[at])
+
+
+def _score_held_out(planes: Sequence[KSpace], tallies: list[_Tally], seeds: list[int]) -> None:
+    hidden = [held_out(plane, seed) for plane, seed in zip(planes, seeds, strict=True)]
+    frames = _masked(planes, [~mask for mask in hidden])
     for tally in tallies:
-        guess = torch.view_as_real(tally.timed(plane.undersampled(~hidden)).kspace[:, hidden])
-        tally.score += Score.of(truth, guess, tally.score.peak, structure=False)
+        for plane, mask, result in zip(planes, hidden, tally.timed(frames), strict=True):
+            truth, guess = (torch.view_as_real(k[:, mask]) for k in (plane.samples, result.kspace))
+            tally.score += Score.of(truth, guess, tally.score.peak, structure=False)
+
+
+def _exhibit(
+    scan: Scan, name: str, indices: range, reference: Tensor | None, pictures: dict[str, Tensor]
+) -> Exhibit:
+    def shown(stack: Tensor) -> Tensor:
+        return scan.picture(stack[:_MOST_FRAMES_SHOWN])
+
+    return Exhibit(
+        name,
+        scan.label(indices[0], but=scan.time_axis if len(indices) > 1 else None),
+        scan.header.simulated,
+        None if reference is None else shown(reference),
+        {label: shown(stack) for label, stack in pictures.items()},
+    )
 
 
 def _result(file: str, rate: float, tally: _Tally, full: bool) -> Result:

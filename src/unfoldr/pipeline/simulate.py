@@ -28,17 +28,19 @@ def simulate(
     slices: int | None = None,
     noise: float | None = None,
     seed: int = 0,
+    series: bool = False,
 ) -> list[Path]:
     """Write a fully sampled scan in fastMRI's layout for each picture file, and list them.
 
     Args:
-        images: NIfTI volumes, image files, ``.npz`` or ``.npy`` stacks, or folders of them.
+        images: NIfTI volumes, image files, ``.npy`` stacks, ``.npz`` series, or folders of them.
         output: The folder to write into.
         coils: The number of receive coils.
         size: The longer side of the matrix. Smaller pictures keep their size.
         slices: Take this many from each volume, evenly spread; by default all with anatomy.
         noise: The noise's standard deviation relative to bright tissue; by default it varies.
         seed: Fixes the coils, the phase and the noise.
+        series: Take every stack for the frames of one slice, as an ``.npz`` always is.
     """
     _check(coils, size, slices, noise, seed)
     paths = [images] if isinstance(images, str | Path) else images
@@ -50,11 +52,16 @@ def simulate(
     protect_inputs(targets, files)
     with staged_folder(Path(output)) as stage:
         for file, (name, subject) in zip(progress.track(files, "Simulating"), names, strict=True):
-            pictures = _pictures(file, slices)
+            timed = series or picture_suffix(file) == ".npz"
+            pictures = _pictures(file, slices, timed)
             scanner = Simulator(coils, matrix_for(pictures.shape, size), noise)
             rng = np.random.default_rng([seed, zlib.crc32(name.encode(errors="replace"))])
-            scanned = (scanner(picture, rng) for picture in pictures)
-            write_training_file(stage / f"{name}.h5", scanned, subject=subject)
+            stacks = [pictures] if timed else pictures[:, None]
+            scanned = (
+                signal + added for each in stacks for signal, added in scanner.parts(each, rng)
+            )
+            axis = "time" if timed else "slice"
+            write_training_file(stage / f"{name}.h5", scanned, subject=subject, axis=axis)
     return targets
 
 
@@ -92,10 +99,11 @@ def _names(files: list[Path]) -> list[tuple[str, str]]:
     return names
 
 
-def _pictures(file: Path, count: int | None) -> torch.Tensor:
-    """The slices that show something, each with its bright parts near 1."""
+def _pictures(file: Path, count: int | None, timed: bool) -> torch.Tensor:
+    """The slices that show something, each with its bright parts near 1. Frames share a scale."""
     pictures = read_pictures(file)
     levels = np.maximum(np.percentile(pictures, 99.5, axis=(1, 2)), pictures.max((1, 2)) / 10)
+    levels = np.full_like(levels, levels.max()) if timed else levels
     kept = np.flatnonzero(levels > 0.15 * levels.max())
     if not len(kept):
         raise UnfoldrError(f"{file} is black.", "Give pictures that show something.")

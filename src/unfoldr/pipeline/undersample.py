@@ -8,8 +8,10 @@ from unfoldr.errors import about
 from unfoldr.io.outputs import kspace_writer, own_suffix
 from unfoldr.io.scans import open_scan
 from unfoldr.mri.export import Export
+from unfoldr.mri.kspace import KSpace
 from unfoldr.mri.masks import MaskSpec
 from unfoldr.pipeline.files import SOFTWARE, dotted, for_each_scan, staged_outputs
+from unfoldr.pipeline.planes import check_frames
 
 
 def undersample(
@@ -26,7 +28,7 @@ def undersample(
     Args:
         source: A file or a folder.
         output: A ``.npy``, ``.cfl`` or ``.h5`` file; for a folder, a folder.
-        mask: By default every 4th line and 24 centre lines. All of a scan's planes get the same.
+        mask: By default every 4th line and 24 centre lines. All of a scan's slices get the same.
         axes: The names of an array's axes.
         variable: Which array, group or measurement of the file to read.
         format: The suffix of a folder's outputs. By default each keeps its own, or gets ``.npy``.
@@ -40,11 +42,16 @@ def undersample(
             staged_outputs([output], [source]) as stages,
             about(source),
         ):
-            kept = spec.make(scan.shape, source.name)
-            planes = (plane.samples * kept for plane in progress.track(scan, "Undersampling"))
+            check_frames(scan, spec)
+
+            def kept(index: int) -> KSpace:
+                frame = scan.position(index).get(scan.time_axis or "", 0)
+                return scan[index].undersampled(spec.make(scan.shape, source.name, frame))
+
+            planes = (kept(at).samples for at in progress.track(range(len(scan)), "Undersampling"))
             record = {**SOFTWARE, "method": f"undersample: {spec}, seed {spec.seed}"}
             write(stages[output], Export(scan, planes, record))
-            rate = scan[len(scan) - 1].undersampled(kept).sampling.acceleration
+            rate = kept(len(scan) - 1).sampling.acceleration
         progress.note(f"Wrote {output}, with a net acceleration of {rate:.2f}×.")
 
     if not Path(source).is_dir():

@@ -42,7 +42,7 @@ class Result:
 
 @dataclass(frozen=True)
 class Exhibit:
-    """One slice of a file as each method sees it, and as it is if that is known."""
+    """One slice ``(time, y, x)`` as each method sees it, and as it is if that is known."""
 
     file: str
     place: str
@@ -126,7 +126,9 @@ def _section(exhibit: Exhibit, scores: dict[str, dict[str, Any]]) -> dict[str, A
     truth = exhibit.reference
     model = list(exhibit.pictures.values())[-1] if truth is None else truth
     white = float(np.percentile(model, 99.5))
-    zoom = _busiest(model)
+    moving = len(model) > 1
+    rows, columns = zoom = _busiest(model.var(0) if moving else _edges(model[0]), moving)
+    column = (columns.start + columns.stop) // 2
     panels = []
     shown = [] if truth is None else [("Reference", truth)]
     for name, picture in [*shown, *exhibit.pictures.items()]:
@@ -136,25 +138,35 @@ def _section(exhibit: Exhibit, scores: dict[str, dict[str, Any]]) -> dict[str, A
                 "name": name,
                 "scores": None if picture is truth else scores[name],
                 "picture": picture_uri(picture, white),
-                "zoom": picture_uri(picture[zoom], white),
+                "zoom": picture_uri(picture[:, rows, columns], white),
+                "profile": moving and picture_uri(picture[:, rows, column].T, white),
                 "error": error is not None and picture_uri(error, white / ERROR_GAIN, "inferno"),
             }
         )
     box = [
         100 * value / size
-        for part, size in zip(zoom, model.shape, strict=True)
+        for part, size in zip(zoom, model.shape[1:], strict=True)
         for value in (part.start, part.stop - part.start)
     ]
     rate = next(iter(scores.values()))["acceleration"]
-    return {"exhibit": exhibit, "panels": panels, "box": box, "acceleration": rate}
+    return {
+        "exhibit": exhibit,
+        "panels": panels,
+        "box": box,
+        "acceleration": rate,
+        "frames": len(model),
+    }
 
 
-def _busiest(picture: Tensor) -> tuple[slice, slice]:
-    """The square with the most edges near the middle of the picture."""
-    side = min(picture.shape) // 8 * 2 + 1
-    edges = picture.diff(dim=0)[:, 1:].abs() + picture.diff(dim=1)[1:].abs()
-    top, left = (size * 3 // 8 for size in edges.shape)
-    middle = box_mean(edges.sqrt(), side)[top : -top or None, left : -left or None]
+def _edges(picture: Tensor) -> Tensor:
+    return (picture.diff(dim=0)[:, 1:].abs() + picture.diff(dim=1)[1:].abs()).sqrt()
+
+
+def _busiest(interest: Tensor, anywhere: bool) -> tuple[slice, slice]:
+    """The square of the greatest `interest`, near the middle of the picture or `anywhere`."""
+    side = min(interest.shape) // (6 if anywhere else 8) * 2 + 1
+    top, left = (side // 2 if anywhere else size * 3 // 8 for size in interest.shape)
+    middle = box_mean(interest, side)[top : -top or None, left : -left or None]
     row, column = divmod(int(middle.argmax()), middle.shape[1])
     row, column = top + row - side // 2, left + column - side // 2
     return slice(row, row + side), slice(column, column + side)

@@ -27,12 +27,25 @@ def write_page(path: Path, template: str, **values: Any) -> None:
 
 
 def picture_uri(picture: ArrayLike, peak: float, colours: str | None = None) -> str:
-    """A picture from 0 to `peak`, grey or in a colour map of matplotlib's, for ``<img src>``."""
+    """A picture from 0 to `peak`, grey or in a colour map of matplotlib's, for ``<img src>``.
+
+    Several frames ``(time, y, x)`` make an animation.
+    """
     levels = np.clip(np.asarray(picture) / (peak or 1), 0, 1)
-    pixels = colormaps[colours](levels)[..., :3] if colours else levels
+    first, *rest = (
+        Image.fromarray(
+            np.round(255 * (colormaps[colours](frame)[..., :3] if colours else frame)).astype(
+                np.uint8
+            )
+        )
+        for frame in levels.reshape(-1, *levels.shape[-2:])
+    )
     buffer = io.BytesIO()
-    Image.fromarray(np.round(255 * pixels).astype(np.uint8)).save(buffer, "png")
-    return _uri(buffer)
+    if rest:
+        first.save(buffer, "webp", save_all=True, append_images=rest, duration=80, quality=92)
+    else:
+        first.save(buffer, "png")
+    return _uri(buffer, "webp" if rest else "png")
 
 
 def figure_uri(figure: Figure) -> str:
@@ -42,5 +55,5 @@ def figure_uri(figure: Figure) -> str:
     return _uri(buffer)
 
 
-def _uri(png: io.BytesIO) -> str:
-    return "data:image/png;base64," + base64.b64encode(png.getvalue()).decode()
+def _uri(content: io.BytesIO, kind: str = "png") -> str:
+    return f"data:image/{kind};base64," + base64.b64encode(content.getvalue()).decode()

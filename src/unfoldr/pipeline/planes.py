@@ -1,0 +1,58 @@
+"""The planes of a scan in the groups that methods take: alone, or as the frames of one slice."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
+
+from unfoldr.dynamic.series import Lazy, interleaved
+from unfoldr.errors import UnfoldrError
+from unfoldr.mri.kspace import KSpace
+from unfoldr.mri.masks import MaskSpec
+from unfoldr.mri.scan import Scan
+from unfoldr.mri.volumes import Shelf
+
+_SAMPLES_IN_MEMORY = 2**25
+
+
+def middle_series(scan: Scan) -> Sequence[KSpace]:
+    """The frames of a slice in the middle of the scan. Without a time axis, that is one."""
+    series = scan.series()
+    return Lazy(scan.__getitem__, series[len(series) // 2])
+
+
+def is_interleaved(scan: Scan) -> bool:
+    return interleaved(middle_series(scan))
+
+
+def check_frames(scan: Scan, mask: MaskSpec) -> None:
+    if mask.changes and not scan.time_axis:
+        raise UnfoldrError(
+            f"The mask {mask.kind} changes with time, and this scan has no time axis.",
+            "Name it, as in --axes time,coil,ky,kx, or use another mask.",
+        )
+
+
+def groups(scan: Scan, together: bool) -> Iterator[tuple[range, Sequence[KSpace]]]:
+    """The flat indices and the planes of each series if `together`, or else of each plane."""
+    if not together:
+        yield from ((range(at, at + 1), [plane]) for at, plane in enumerate(scan))
+        return
+    with Shelf() as shelf:
+        # A 3-D scan is read a volume at a time, and each of its series crosses all the volumes.
+        hollow = (
+            [_shelved(plane, at, shelf) for at, plane in enumerate(scan)]
+            if "x" in scan.axes
+            else []
+        )
+
+        def read(at: int) -> KSpace:
+            return replace(hollow[at], samples=shelf[at]) if hollow else scan[at]
+
+        for indices in scan.series():
+            frames = Lazy(read, indices)
+            small = len(indices) * scan.coils * scan.shape[0] * scan.shape[1] <= _SAMPLES_IN_MEMORY
+            yield indices, list(frames) if small else frames
+
+
+def _shelved(plane: KSpace, at: int, shelf: Shelf) -> KSpace:
+    shelf[at] = plane.samples
+    return replace(plane, samples=plane.samples.new_empty(0))
