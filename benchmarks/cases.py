@@ -9,10 +9,10 @@ import torch
 from torch import Tensor
 
 from benchmarks.common import DATA
-from unfoldr.core.fourier import fft, ifft
 from unfoldr.io.scans import open_scan
 from unfoldr.mri.kspace import KSpace, zero_filled
 from unfoldr.mri.masks import MaskSpec
+from unfoldr.mri.variation import folded
 
 SCANS = ("brain16", "head8", "heart10")
 MASKS = {
@@ -65,17 +65,11 @@ def _merged(samples: Tensor, coils: int) -> Tensor:
     return samples.unflatten(0, (coils, -1)).sum(1)
 
 
-def _folded(samples: Tensor, rows: int) -> Tensor:
-    images = ifft(samples)
-    places = (torch.arange(images.shape[1]) - images.shape[1] // 2 + rows // 2) % rows
-    return fft(torch.zeros_like(images[:, :rows]).index_add_(1, places, images))
-
-
 _OTHERS: dict[str, Callable[[], Tensor]] = {
     "bottle4": lambda: _raw("vb19_pulseq_4ch.dat"),
     "sphere16": lambda: _raw("xa61_pulseq_16ch.dat"),
     "head4": lambda: _merged(_scan("head8"), 4),
-    "head8-folded": lambda: _folded(_scan("head8").mT, 192),
+    "head8-folded": lambda: folded(_scan("head8").mT, 192),
     "brain4": lambda: _merged(_scan("brain16"), 4).mT,
     "heart5": lambda: _merged(_scan("heart10"), 5).mT,
 }

@@ -62,10 +62,32 @@ def bart_trials(
             calibrating = _bart(folder, f"ecalib -m{count} -r24 k maps")
             for weight in weights:
                 solving = _bart(folder, f"pics -e -S -l1 -i100 -r{weight} k maps image")
-                images = (_read(folder / "maps") * _read(folder / "image")).sum(-1)[:, :, 0]
+                images = (_read(folder / "maps") * _read(folder / "image")).sum((-2, -1))[:, :, 0]
                 filled = fft(torch.from_numpy(images.transpose(2, 1, 0).copy())) * scale
                 for samples in (filled, kspace.completed(filled)):
                     yield Trial(Reconstruction(samples), calibrating + solving)
+
+
+def bart_temporal_tv(samples: Tensor, temporal: float, spatial: float) -> tuple[Tensor, float]:
+    """``pics -R T:1024:0:λ -R T:3:0:μ`` on ``(time, coil, ky, kx)``, with the samples put back.
+
+    The maps come from ``ecalib -r24`` on the time average. Also gives the wall time of both.
+    With its default ρ of 0.5 in place of 0.05, BART is about 3 dB worse after its 100 steps.
+    """
+    measured = (samples != 0).any(1, keepdim=True)
+    average = samples.sum(0) / measured.sum(0).clamp_min(1)
+    with tempfile.TemporaryDirectory() as name:
+        folder = Path(name)
+        _write(folder / "average", average.numpy().T[:, :, None])
+        _write(folder / "k", np.expand_dims(samples.numpy().T, (2, 4, 5, 6, 7, 8, 9)))
+        penalties = f"-R T:1024:0:{temporal} -R T:3:0:{spatial}"
+        seconds = _bart(folder, "ecalib -m1 -r24 average maps")
+        seconds += _bart(folder, f"pics -S -i100 -u0.05 {penalties} k maps image")
+        maps, images = (
+            torch.from_numpy(_read(folder / stem).T[:, :, :, 0].copy())
+            for stem in ("maps", "image")
+        )
+    return torch.where(measured, samples, fft((maps * images).sum(1))), seconds
 
 
 def _bart(folder: Path, command: str) -> float:
@@ -80,5 +102,7 @@ def _write(stem: Path, array: NDArray[Any]) -> None:
 
 
 def _read(stem: Path) -> NDArray[np.complex64]:
+    """BART's first five axes, and time."""
     shape = [int(size) for size in stem.with_suffix(".hdr").read_text().splitlines()[1].split()]
-    return np.fromfile(stem.with_suffix(".cfl"), np.complex64).reshape(shape[:5], order="F")
+    values = np.fromfile(stem.with_suffix(".cfl"), np.complex64)
+    return values.reshape((*shape[:5], -1), order="F")

@@ -1,38 +1,32 @@
 """How fast `recover` runs on 320×240 grey video, against the dense form, and in how much memory."""
 
-import os
-import subprocess
 import tempfile
 import time
 from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
+import torch
 
 import unfoldr
-from benchmarks.common import UNFOLDR
+from benchmarks.common import UNFOLDR, measured
+from benchmarks.dense_form import DenseForm
+from unfoldr.sequence.synthetic import moving_scene
+from unfoldr.tasks.recipes import read_recipe
+from unfoldr.tasks.sequence import build
 
 SIZE = (240, 320)
 FRAMES = 100
 
 
-def command(*arguments: object) -> tuple[float, float]:
-    """The seconds and the peak megabytes of one command."""
-    began = time.perf_counter()
-    with subprocess.Popen([*UNFOLDR, *map(str, arguments)]) as process:
-        _, status, usage = os.wait4(process.pid, 0)
-    if status:
-        raise SystemExit(f"unfoldr {arguments[0]} failed.")
-    return time.perf_counter() - began, usage.ru_maxrss * 1024 / 1e6
-
-
 def whole_commands(folder: Path) -> None:
-    """Runs before torch is imported here, since a child's peak memory starts from its parent's."""
     frame = np.random.default_rng(0).random(SIZE, np.float32)
     for length in (FRAMES, 10 * FRAMES):
         np.save(folder / "clip.npy", np.broadcast_to(frame, (length, *SIZE)))
-        _, measuring = command("measure", folder / "clip.npy", "-o", folder / "x.npz")
-        seconds, recovering = command("recover", folder / "x.npz", "-o", folder / "out.npy")
+        _, measuring = measured([*UNFOLDR, "measure", folder / "clip.npy", "-o", folder / "x.npz"])
+        seconds, recovering = measured(
+            [*UNFOLDR, "recover", folder / "x.npz", "-o", folder / "out.npy"]
+        )
         print(
             f"{length} frames: measure takes {measuring:.0f} MB; recover takes {recovering:.0f} MB "
             f"and {seconds:.1f} s with start-up, {length / seconds:.0f} frames/s"
@@ -40,13 +34,6 @@ def whole_commands(folder: Path) -> None:
 
 
 def forms() -> None:
-    import torch
-
-    from benchmarks.dense_form import DenseForm
-    from unfoldr.sequence.synthetic import moving_scene
-    from unfoldr.tasks.recipes import read_recipe
-    from unfoldr.tasks.sequence import build
-
     clip, recipe = moving_scene(18, *SIZE), read_recipe("l1l1-rnn")
     models = {name: unfoldr.load_model(name) for name in ("video", "digits")}
     models["l1l1-rnn"] = replace(models["digits"], network=build(recipe), recipe=recipe)
