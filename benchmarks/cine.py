@@ -58,10 +58,8 @@ def quality(names: Sequence[str], folder: Path) -> None:
         rows[case.name] = [
             *(psnr(case.reference, _film(name, case.frames())) for name in others),
             psnr(case.reference, torch.stack([result.magnitude() for result in results])),
-            *(
-                max(psnr(case.reference, each) for each in set_)
-                for set_ in (theirs, theirs + floored)
-            ),
+            max(psnr(case.reference, picture) for picture in theirs),
+            max(psnr(case.reference, picture) for picture in theirs + floored),
         ]
     _print([*others, "auto", "BART", "BART + floor"], rows)
 

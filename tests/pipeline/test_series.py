@@ -141,7 +141,7 @@ def test_info_tells_of_the_time_average(run, scan):
     found = json.loads(run("info", scan, *AXES, "--json").out)
     assert (found["interleaved"], found["calibration"], found["series"]) == (
         True,
-        [32, 32],
+        [24, 24],
         {"time": 6},
     )
     assert {"auto", "streaming", "grappa"} <= set(found["methods"])

@@ -7,9 +7,11 @@ import torch
 from torch import Tensor
 
 from unfoldr.dynamic.operator import SeriesProblem, joined, parts
-from unfoldr.dynamic.series import History
+from unfoldr.dynamic.series import WIDEST_CENTRE, History
+from unfoldr.mri.calibration import at_most
 from unfoldr.mri.conditioning import Whitened, mix, whiten
 from unfoldr.mri.encoding import Frame, Problem, Sensitivities, pose
+from unfoldr.mri.espirit import SMALLEST_CENTRE
 from unfoldr.mri.kspace import KSpace, Reconstruction
 from unfoldr.mri.unfolded import FOLDED, Unfolded
 
@@ -70,7 +72,8 @@ def calibrate(history: History, spatial: Unfolded | None) -> Calibration:
     """The `spatial` network, if there is one, fills the samples that no frame has measured."""
     white = whiten(history.latest)
     average = replace(white.kspace, samples=mix(white.forward, history.average()))
-    still, frame = pose(average, history.mask)
+    block = at_most(average.calibration(SMALLEST_CENTRE), WIDEST_CENTRE)
+    still, frame = pose(replace(average, reference=block), history.mask)
     maps = Sensitivities(still.vectors[: 2 if still.shares.min() > FOLDED else 1])
     images = still.images
     if spatial is not None and _has_gaps(still):

@@ -39,6 +39,7 @@ class _Unfolded(nn.Module):
         estimate: Estimate,
         neighbours: Neighbours,
         smoothers: Sequence[_Smoother],
+        steps: int,
         plain: int = 0,
     ) -> Estimate:
         """Run the layers and merge them. The first `plain` ones take the paper's step."""
@@ -49,7 +50,7 @@ class _Unfolded(nn.Module):
             if index >= plain:
                 covariance = _covariance(estimate.variances, problem.weights, smoothers)
                 slack, coupled = problem.noise.square() + 1e-6, (0, 1, 2, *normal.coupled)
-                change = posterior_mean(normal, covariance, slack, change, self.steps, coupled)
+                change = posterior_mean(normal, covariance, slack, change, steps, coupled)
             cells = estimate.cells + to_cells(change)
             estimate = self.layer(index, cells, estimate, neighbours, facts, problem.noise)
             outputs.append(estimate)
@@ -81,9 +82,10 @@ class Offline(_Unfolded):
             return values.index_select(0, before), values.index_select(0, after), mean
 
         start = self._blank(to_cells(problem.start).expand(count, -1, -1, -1, -1))
-        return to_images(
-            self._solve(problem, start, neighbours, smoothers, plain=1).cells, problem.seen.shape
-        )
+        # Whole series are longer than the clips that it learns from, and converge more slowly.
+        steps = self.steps * (1 if self.training else 2)
+        solved = self._solve(problem, start, neighbours, smoothers, steps, plain=1)
+        return to_images(solved.cells, problem.seen.shape)
 
 
 @dataclass(frozen=True)
@@ -119,7 +121,7 @@ class Causal(_Unfolded):
         frames = []
         for seen, mask in zip(problem.seen.split(1), problem.masks.split(1), strict=True):
             one = problem._replace(seen=seen, masks=mask)
-            now = self._solve(one, past.last, past.neighbours, smoothers)
+            now = self._solve(one, past.last, past.neighbours, smoothers, self.steps)
             past = Past(now, past.last.cells, past.mean.lerp(now.cells, _FADE))
             frames.append(now.cells)
         return to_images(torch.cat(frames), problem.seen.shape), past

@@ -11,13 +11,17 @@ from unfoldr.core.filters import power
 from unfoldr.dynamic.calibration import Calibration, calibrate
 from unfoldr.dynamic.network import Offline
 from unfoldr.dynamic.series import History, Lazy
+from unfoldr.mri.calibration import at_most
 from unfoldr.mri.kspace import KSpace, Reconstruction
+from unfoldr.mri.sampling import Sampling
 from unfoldr.mri.uncertainty import REPEATS, error_map, rescanned
 from unfoldr.mri.unfolded import Unfolded
 
 _WINDOW_PIXELS = 2**21  # The network needs about 500 bytes for each.
 _LEAST_WINDOW = 16
 _OVERLAP = 4
+_CENTRE = 56
+_CALIBRATION_PASSES = 2
 
 
 @dataclass(frozen=True)
@@ -29,7 +33,7 @@ class OfflineMethod:
     uncertainty: bool = False
 
     def __call__(self, frames: Sequence[KSpace]) -> Iterator[Reconstruction]:
-        calibration = calibrate(History.of(frames), self.spatial)
+        calibration = self._calibrate(frames)
         results = self._solve(calibration, frames)
         if not self.uncertainty:
             yield from results
@@ -42,10 +46,24 @@ class OfflineMethod:
                 return rescanned(frame, results[at], repeat, white.backward, at)
 
             scans = Lazy(again, range(len(frames)))
-            repeats.append(self._solve(calibrate(History.of(scans), self.spatial), scans))
+            repeats.append(self._solve(self._calibrate(scans), scans))
         for frame, result, *others in zip(frames, results, *repeats, strict=True):
             missing = calibration.history.within(frame).sampling.missing
             yield replace(result, uncertainty=error_map(result, others, white.deviation, missing))
+
+    @torch.no_grad()
+    def _calibrate(self, frames: Sequence[KSpace]) -> Calibration:
+        """Lines from different moments leave ghosts in the time average, and those spoil the maps.
+
+        So the centre of k-space is recovered first, which is quick, and its frames are averaged.
+        """
+        history, centres = History.of(frames), list(map(_centre, frames))
+        small = History.of(centres)
+        for _ in range(_CALIBRATION_PASSES):
+            results = self._solve(calibrate(small, None), centres)
+            average = torch.stack([result.kspace for result in results]).mean(0)
+            small = small.with_centre(average)
+        return calibrate(history.with_centre(average), self.spatial)
 
     def _solve(self, calibration: Calibration, frames: Sequence[KSpace]) -> Lazy[Reconstruction]:
         count, cyclic = len(frames), _is_cyclic(frames)
@@ -59,6 +77,11 @@ class OfflineMethod:
             solved = network(problem, cyclic and pieces == 1)
             images += solved[start - times[0] : stop - times[0]].unbind()
         return Lazy(lambda at: calibration.result(frames[at], images[at]), range(count))
+
+
+def _centre(frame: KSpace) -> KSpace:
+    samples, mask = (at_most(each, _CENTRE) for each in (frame.samples, frame.mask))
+    return replace(frame, samples=samples, sampling=Sampling.of(mask))
 
 
 @torch.no_grad()

@@ -7,6 +7,7 @@ from typing import Any, Generic, Protocol, TypeVar
 import torch
 from torch import Tensor
 
+from unfoldr.core.fourier import resize
 from unfoldr.errors import UnfoldrError
 from unfoldr.mri.calibration import at_most
 from unfoldr.mri.kspace import KSpace, Reconstruction
@@ -14,7 +15,7 @@ from unfoldr.mri.sampling import Sampling
 
 T = TypeVar("T")
 
-_WIDEST_REFERENCE = 48
+WIDEST_CENTRE = 24  # In a wider one, the ghosts of the average pass for a second set of maps.
 
 
 class SeriesReconstructor(Protocol):
@@ -86,6 +87,14 @@ class History:
     def average(self) -> Tensor:
         return self.total / self.counts.clamp_min(1)
 
+    def with_centre(self, average: Tensor) -> "History":
+        """With a better `average` for the central samples."""
+        shape = self.latest.shape
+        inside = resize(torch.ones_like(average[0], dtype=torch.bool), shape)
+        return replace(
+            self, total=torch.where(inside, resize(average, shape) * self.counts, self.total)
+        )
+
     def within(self, frame: KSpace) -> KSpace:
         """`frame` with the extent of the whole series, which its own few lines cannot tell."""
         return replace(frame, sampling=Sampling(frame.mask, self.latest.sampling.extent))
@@ -107,7 +116,7 @@ def with_reference(frames: Sequence[KSpace]) -> Sequence[KSpace]:
     average = replace(history.latest, samples=history.average(), reference=None)
     if min(average.calibration_shape) == 0:
         return frames
-    block = at_most(average.calibration(1), _WIDEST_REFERENCE)
+    block = at_most(average.calibration(1), WIDEST_CENTRE)
 
     def lent(frame: KSpace) -> KSpace:
         enough = min(frame.calibration_shape) >= min(block.shape[1:]) / 2
