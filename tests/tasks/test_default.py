@@ -11,11 +11,7 @@ from unfoldr.tasks.pictures import load_pictures
 
 TINY = {"model.widths": [8, 16]}
 
-
-@pytest.fixture(autouse=True)
-def little_data(monkeypatch):
-    monkeypatch.setattr("unfoldr.tasks.default._VALIDATION_SCANS", 2)
-    monkeypatch.setattr("unfoldr.tasks.pictures._DRAWN_SHAPES", 10)
+pytestmark = pytest.mark.usefixtures("little_data")
 
 
 @pytest.fixture

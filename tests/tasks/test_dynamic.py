@@ -8,11 +8,7 @@ from unfoldr.tasks.recipes import read_recipe
 
 TINY = {"model.layers": 2, "model.steps": 2, "model.width": 8, "data.pixels": 1024}
 
-
-@pytest.fixture(autouse=True)
-def little_data(monkeypatch):
-    monkeypatch.setattr("unfoldr.tasks.dynamic._VALIDATION_SERIES", 1)
-    monkeypatch.setattr("unfoldr.tasks.pictures._DRAWN_SHAPES", 10)
+pytestmark = pytest.mark.usefixtures("little_data")
 
 
 def score(method):

@@ -1,0 +1,35 @@
+import shutil
+from pathlib import Path
+
+import numpy as np
+import pytest
+
+import unfoldr
+from tests.stored import RUNS, material
+
+STORED = Path(__file__).parent / "version1"
+DIGESTS = {
+    "image-iterative": "20fa2715ffb5ebf6",
+    "denoiser": "df4633b1214c04c2",
+    "auto-finetune": "fe8130839ac1ec23",
+    "l1l1-rnn": "5645d0bb2b8d1570",
+    "cine": "831498b2f4f5a8f9",
+}
+
+
+@pytest.mark.parametrize("recipe", RUNS)
+@pytest.mark.usefixtures("little_data")
+def test_a_stored_run_opens_and_goes_on(tmp_path, recipe):
+    run = shutil.copytree(STORED / recipe, tmp_path / "run")
+    assert unfoldr.load_model(run).digest == DIGESTS[recipe]
+    overrides = RUNS[recipe] | {"train.steps": 2}
+    history = unfoldr.train(
+        recipe, material(tmp_path, recipe), run, overrides=overrides, resume=True
+    )
+    assert [step for step, _ in history.validations] == [1, 2]
+
+
+@pytest.mark.parametrize("model", ["video", "digits"])
+def test_stored_measurements_give_the_frames_that_they_gave(model):
+    wanted = np.load(STORED / f"{model}-recovered.npy")
+    np.testing.assert_allclose(unfoldr.recover(STORED / f"{model}.npz"), wanted, atol=1e-3)
