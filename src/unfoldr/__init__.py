@@ -37,6 +37,8 @@ __version__ = version("unfoldr")
 
 
 def __getattr__(name: str) -> Any:
+    if name == "progress":
+        return import_module("unfoldr.progress")
     if name not in _HOMES:
         raise AttributeError(f"module 'unfoldr' has no attribute {name!r}")
     return getattr(import_module(f"unfoldr.{_HOMES[name]}"), name)

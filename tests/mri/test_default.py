@@ -83,3 +83,11 @@ def test_small_lesions_in_a_real_head_survive(auto, head8):
     lesions = add_lesions(full, reference, torch.ones_like(full.mask))
     seen = auto(lesions.kspace.undersampled(kspace.mask)).magnitude() - result.magnitude()
     assert np.mean(lesions.kept(zero_filled(lesions.kspace).magnitude() - reference, seen)) > 0.75
+
+
+def test_bfloat16_changes_the_picture_but_not_its_score(monkeypatch):
+    full, scores = head(4, (32, 32)), {}
+    for precision in ("float32", "bfloat16"):
+        monkeypatch.setenv("UNFOLDR_PRECISION", precision)
+        scores[precision] = gain(choose(), full, sampled(full, acs=10))
+    assert 0 < abs(scores["float32"] - scores["bfloat16"]) < 0.05

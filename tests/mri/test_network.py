@@ -158,3 +158,11 @@ def test_varied_scans_are_full_and_keep_the_centre_sample():
         ]
         assert close(*(centre / centre.norm() for centre in centres))
     assert len(shapes) > 6
+
+
+def test_gradients_flow_through_a_trained_network():
+    samples = full_scan().clone().requires_grad_()
+    kspace = undersampled(samples)
+    filled = network().reconstructor()(kspace).kspace[:, ~kspace.mask]
+    filled.abs().sum().backward()
+    assert samples.grad[:, kspace.mask].abs().min() > 0

@@ -152,3 +152,13 @@ def test_a_3d_scan_of_64_coils_waits_on_disk_and_is_read_once(monkeypatch):
         image = make_image(scan, choose("zero-filled"), phase=True)
     assert error(abs(image.pixels), combined(kspace, (-3, -2, -1))) < 0.05
     assert Counted.reads == 6
+
+
+@pytest.mark.parametrize("axes", ["slice,coil,ky,kx", "kx,slice,ky,coil"])
+def test_gradients_flow_from_the_picture_to_a_tensor(axes):
+    order = [["slice", "coil", "ky", "kx"].index(name) for name in axes.split(",")]
+    samples = torch.randn(2, 3, 8, 10, dtype=torch.cfloat).permute(order).requires_grad_()
+    picture = unfoldr.reconstruct(samples, axes=axes)
+    assert picture.equal(unfoldr.reconstruct(samples.detach(), axes=axes))
+    picture.square().sum().backward()
+    torch.testing.assert_close(samples.grad, 2 * samples.detach())  # By Parseval's theorem.

@@ -1,8 +1,6 @@
 """Magnitude pictures to simulate scans from: NIfTI volumes, image files and cine series."""
 
 import math
-import zipfile
-import zlib
 from collections.abc import Callable, Iterable
 from pathlib import Path
 from typing import Any
@@ -11,6 +9,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from unfoldr.errors import UnfoldrError, about
+from unfoldr.io.reading import parsing
 
 MOST_PIXELS = 2**30
 
@@ -18,10 +17,7 @@ MOST_PIXELS = 2**30
 def _nifti(path: Path) -> NDArray[Any]:
     import nibabel
 
-    try:
-        volume: Any = nibabel.load(path)
-    except (nibabel.filebasedimages.ImageFileError, nibabel.spatialimages.HeaderDataError) as error:
-        raise ValueError(error) from error
+    volume: Any = nibabel.load(path)
     _check_size(volume.shape)
     values = np.asanyarray(volume.dataobj)
     if values.ndim < 3:
@@ -37,12 +33,9 @@ def _nifti(path: Path) -> NDArray[Any]:
 def _image(path: Path) -> NDArray[Any]:
     from PIL import Image, ImageOps, ImageSequence
 
-    try:
-        with Image.open(path) as image:
-            pages = map(ImageOps.exif_transpose, ImageSequence.Iterator(image))
-            return np.stack([np.asarray(page.convert("F")) for page in pages])
-    except Image.DecompressionBombError as error:
-        raise ValueError(error) from error
+    with Image.open(path) as image:
+        pages = map(ImageOps.exif_transpose, ImageSequence.Iterator(image))
+        return np.stack([np.asarray(page.convert("F")) for page in pages])
 
 
 def _array(path: Path) -> NDArray[Any]:
@@ -89,12 +82,8 @@ def read_pictures(path: Path) -> NDArray[np.float32]:
         suffix = picture_suffix(path)
         if suffix is None:
             raise UnfoldrError("It is not a picture file.", f"Give one of {', '.join(_READERS)}.")
-        try:
+        with parsing():
             values = _READERS[suffix](path)
-        except (OSError, EOFError, ValueError, zlib.error, zipfile.BadZipFile) as error:
-            raise UnfoldrError(
-                f"It is cut off, damaged or not a {suffix} file.", "Copy or export it again."
-            ) from error
         _check_size(values.shape)
         if (
             values.ndim not in (2, 3)

@@ -108,12 +108,12 @@ class Network(nn.Module):
         """Bring a slice that is not empty into the form that the network takes."""
         self.check_coils(kspace.coils)
         samples = kspace.samples
-        picture = root_sum_of_squares(ifft(samples)).double()
+        picture = root_sum_of_squares(ifft(samples.detach())).double()
         scale = max(float(picture.std(correction=0)), 1e-3 * float(picture.max()))
         if self.turn == "none":
             axes = torch.eye(kspace.coils, dtype=samples.dtype, device=samples.device)
         else:
-            axes = principal_axes(samples)
+            axes = principal_axes(samples.detach())
         padding = axes.new_zeros(self.components, kspace.coils)
         basis = Basis(torch.cat([axes, padding])[: self.components], scale)
         block = _tapered_centre(kspace) if self.turn == "local" else samples[:, :0, :0]

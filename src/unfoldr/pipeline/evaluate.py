@@ -17,6 +17,7 @@ from unfoldr.pipeline.evaluate_sequences import SequenceEvaluation, evaluate_seq
 from unfoldr.pipeline.methods import Method, choose
 from unfoldr.pipeline.scoring import score_scan
 from unfoldr.report.comparison import Evaluation, Exhibit, Result, write_report
+from unfoldr.tasks.models import ModelSource
 
 Name = str | Path
 
@@ -27,7 +28,7 @@ _MOST_EXHIBITS = 12
 def evaluate(
     source: Name,
     methods: str | Sequence[str] = (),
-    models: Name | Sequence[Name] = (),
+    models: ModelSource | Sequence[ModelSource] = (),
     *,
     mask: MaskSpec | None = None,
     lesions: bool = False,
@@ -43,7 +44,7 @@ def evaluate(
     Args:
         source: A file or a folder. In a folder, a bad file is listed and the rest are scored.
         methods: By default zero-filled, and if no model is given, grappa and auto.
-        models: Run folders or model files.
+        models: Run folders, model files, or what `load_model` gave.
         mask: By default every 4th line and 24 centre lines.
         lesions: Also put small spots into the reference, and measure how much of them is kept.
         report: An HTML page to write, with pictures and error maps.
@@ -51,7 +52,7 @@ def evaluate(
         variable: Which array, group or measurement of the file to read.
     """
     names = [methods] if isinstance(methods, str) else list(methods)
-    trained = [models] if isinstance(models, Name) else list(models)
+    trained = [models] if isinstance(models, ModelSource) else list(models)
     if not names and not axes and _holds_sequences(Path(source)):
         return evaluate_sequences(source, trained, report=report)
     files, spec = find_scans(source), mask or MaskSpec()
@@ -82,10 +83,10 @@ def evaluate(
     return evaluation
 
 
-def _contestants(names: Sequence[str], models: Sequence[Name]) -> dict[str, Method]:
+def _contestants(names: Sequence[str], models: Sequence[ModelSource]) -> dict[str, Method]:
     """Each under its name, or under its path where models share a name."""
     contestants = {method.name: method for method in map(choose, names)}
-    trained = {str(model): choose(model=model) for model in models}
+    trained = {str(getattr(model, "path", model)): choose(model=model) for model in models}
     taken = [method.name for method in (*contestants.values(), *trained.values())]
     for path, method in trained.items():
         label = method.name if taken.count(method.name) == 1 else f"model {path}"

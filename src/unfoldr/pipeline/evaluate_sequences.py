@@ -14,12 +14,12 @@ from unfoldr import progress
 from unfoldr.atomic import protect_inputs
 from unfoldr.core.metrics import ssim
 from unfoldr.io.signals import Layout, Signals, open_signals
-from unfoldr.pipeline.sequences import DEFAULT_MODEL, Codec, ModelSource, Source, as_model
+from unfoldr.pipeline.sequences import DEFAULT_MODEL, Codec, Source
 from unfoldr.report.sequences import ClipScores, Outcome, score_table, write_report
 from unfoldr.sequence.blocks import cycling_dct
 from unfoldr.sequence.digits import moving_digits
 from unfoldr.sequence.model import LeastNorm
-from unfoldr.tasks.models import Model
+from unfoldr.tasks.models import Model, ModelSource, as_model
 from unfoldr.tasks.sequence_data import find_material, read_digits
 
 _TEST_SEQUENCES = 500

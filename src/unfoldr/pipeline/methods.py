@@ -3,7 +3,6 @@
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import cache, partial
-from pathlib import Path
 from typing import NamedTuple, cast
 
 import torch
@@ -24,10 +23,11 @@ from unfoldr.errors import UnfoldrError
 from unfoldr.mri import espirit, grappa, raki, sense
 from unfoldr.mri.conditioning import whiten
 from unfoldr.mri.default import Default
+from unfoldr.mri.fastpath import folded
 from unfoldr.mri.kspace import KSpace, Reconstruction, Reconstructor, zero_filled
 from unfoldr.mri.network import Network
 from unfoldr.mri.unfolded import Unfolded
-from unfoldr.tasks.models import load_model
+from unfoldr.tasks.models import ModelSource, as_model, load_model
 
 DEFAULT = "auto"
 STREAMING = "streaming"
@@ -123,7 +123,7 @@ METHODS = {
 
 
 def choose(
-    method: str | None = None, model: str | Path | None = None, uncertainty: bool = False
+    method: str | None = None, model: ModelSource | None = None, uncertainty: bool = False
 ) -> Method:
     """The named method, or a trained model, or by default ``auto``."""
     name = (method or DEFAULT).lower()
@@ -151,10 +151,12 @@ def spatial_network() -> Unfolded:
     return cast(Unfolded, load_model(DEFAULT).network.requires_grad_(False))
 
 
-def _trained(source: str | Path, uncertainty: bool) -> Method:
-    model = load_model(source)
-    network = model.network.requires_grad_(False)
+def _trained(source: ModelSource, uncertainty: bool) -> Method:
+    model = as_model(source)
     method = Method(model.name, model=f"{model.name} {model.digest}")
+    if isinstance(model.network, Network):
+        return replace(method, fill=model.network.reconstructor())
+    network = folded(model.network)
     if isinstance(network, Unfolded):
         return replace(method, fill=Default(network, uncertainty), uncertainty=uncertainty)
     if isinstance(network, Offline):
@@ -162,10 +164,8 @@ def _trained(source: str | Path, uncertainty: bool) -> Method:
         return replace(method, follow=follow, uncertainty=uncertainty)
     if isinstance(network, Causal):
         return replace(method, follow=partial(streamed, network, spatial_network()))
-    if isinstance(network, Network):
-        return replace(method, fill=network.reconstructor())
     raise UnfoldrError(
-        f"{source} is a {model.recipe.family} model, and a scan needs an MRI reconstruction model.",
+        f"{model.name} is a {model.recipe.family} model, and a scan needs an MRI one.",
         "Give one that was trained from a recipe such as image-iterative or auto-finetune.",
     )
 

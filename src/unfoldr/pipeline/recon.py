@@ -26,6 +26,7 @@ from unfoldr.mri.scan import Header, Scan
 from unfoldr.pipeline.files import dotted, for_each_scan, staged_outputs
 from unfoldr.pipeline.imaging import blank_image, make_image, traced_pixels
 from unfoldr.pipeline.methods import choose
+from unfoldr.tasks.models import ModelSource
 
 Name = str | Path
 
@@ -35,7 +36,7 @@ def reconstruct(
     output: Name | None = None,
     *,
     method: str | None = None,
-    model: Name | None = None,
+    model: ModelSource | None = None,
     axes: str | Sequence[str] | None = None,
     variable: str | None = None,
     complex: bool = False,
@@ -52,7 +53,7 @@ def reconstruct(
         source: An array or tensor of centred k-space, a file or a folder.
         output: The picture's file, whose suffix picks the format. For a folder, a folder.
         method: Such as ``"grappa"``. By default ``"auto"``.
-        model: A trained model's run folder or file, in place of a method.
+        model: In place of a method: a run folder, a model file, or what `load_model` gave.
         axes: The names of an array's axes, such as ``"kx,ky,coil"``.
         variable: Which array, group or measurement of the file to read.
         complex: Keep the phase, and its differences between echoes, repetitions and frames.

@@ -25,12 +25,11 @@ from unfoldr.io.signals import Layout, Signals, as_array, gather, open_signals, 
 from unfoldr.sequence.blocks import from_blocks, to_blocks
 from unfoldr.sequence.dictionaries import Block
 from unfoldr.sequence.model import SequenceModel, State
-from unfoldr.tasks.models import SHIPPED, Model, load_model
+from unfoldr.tasks.models import SHIPPED, Model, ModelSource, as_model
 from unfoldr.tasks.sequence_recipe import SequenceRecipe
 
 Array = NDArray[Any] | Tensor
 Source = str | Path | Array
-ModelSource = str | Path | Model
 
 DEFAULT_MODEL = "video"
 
@@ -134,10 +133,6 @@ def recover(
             return in_kind(gather(signals), measurements)
         write_signals(Path(output), signals)
         return None
-
-
-def as_model(model: ModelSource) -> Model:
-    return model if isinstance(model, Model) else load_model(model)
 
 
 def in_kind(result: Tensor, given: object) -> Array:

@@ -16,6 +16,7 @@ from unfoldr.atomic import staged_folder
 from unfoldr.errors import UnfoldrError
 from unfoldr.report.curves import draw_losses
 from unfoldr.tasks.family import Recipe
+from unfoldr.tasks.models import Backbone, swap_backbone
 from unfoldr.tasks.recipes import family_of, read_recipe
 from unfoldr.training.loop import Watcher, fit
 from unfoldr.training.run import MODEL_FILE, History, Run
@@ -38,6 +39,7 @@ def train(
     devices: int = 1,
     workers: int = 0,
     tensorboard: bool = False,
+    backbone: Backbone | None = None,
 ) -> History:
     """Train a built-in or TOML `recipe` on `data`, into the run folder `output`.
 
@@ -47,6 +49,7 @@ def train(
         devices: How many processes to start on this machine. Under torchrun, leave it at 1.
         workers: How many processes prepare batches for each device.
         tensorboard: Log the losses in the run's ``tensorboard`` folder too.
+        backbone: Makes your own network from its number of channels, in place of the U-Net.
     """
     paths = [Path(path) for path in ([data] if isinstance(data, str | Path) else data)]
     for path in paths:
@@ -57,7 +60,13 @@ def train(
     run = Run(Path(output), {}, _ADJUSTABLE.intersection(overrides or {}))
     _check_folder(run, resume)
     order = _Order(
-        read_recipe(recipe, overrides), paths, run, workers, tensorboard, progress.is_shown()
+        read_recipe(recipe, overrides),
+        paths,
+        run,
+        workers,
+        tensorboard,
+        progress.is_shown(),
+        backbone,
     )
     try:
         return _start(order, devices)
@@ -105,6 +114,7 @@ class _Order:
     workers: int
     tensorboard: bool
     shown: bool
+    backbone: Backbone | None
 
     def join(self) -> History:
         """Carry it out as one of a team, in which only rank 0 shows progress."""
@@ -121,7 +131,9 @@ class _Order:
                 watchers.append(logs.enter_context(TensorBoard(folder / "tensorboard")))
             torch.manual_seed(self.recipe.train.seed)
             job = family_of(self.recipe.family).prepare(self.recipe, self.paths)
+            swap_backbone(job.task.model, self.backbone)
             run = replace(self.run, recipe=job.recipe.model_dump(mode="json"))
             history = fit(job.task, job.data, job.recipe.train, run, self.workers, watchers)
-        progress.note(f"Done. Use the model with --model {folder}")
+        use = "load_model and your backbone" if self.backbone else f"--model {folder}"
+        progress.note(f"Done. Use the model with {use}")
         return history

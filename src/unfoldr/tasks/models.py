@@ -1,6 +1,7 @@
 """Loading trained models."""
 
 import hashlib
+from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -8,6 +9,7 @@ import torch
 from torch import nn
 
 from unfoldr.errors import UnfoldrError, about
+from unfoldr.mri.network import Network
 from unfoldr.tasks.family import Recipe
 from unfoldr.tasks.recipes import family_of, parse_recipe
 from unfoldr.training.run import MODEL_FILE
@@ -27,6 +29,11 @@ class Model:
     path: Path
 
 
+ModelSource = str | Path | Model
+Backbone = Callable[[int], nn.Module]
+"""Makes a module that maps ``(batch, channels, y, x)`` to the same shape, from the channels."""
+
+
 def copy_weights(start: Model, network: nn.Module) -> None:
     """Give `network` the weights of a model to go on from."""
     try:
@@ -38,8 +45,26 @@ def copy_weights(start: Model, network: nn.Module) -> None:
         ) from error
 
 
-def load_model(source: str | Path) -> Model:
-    """Load a ``.safetensors`` file, a run folder's best model, or a shipped model by name."""
+def swap_backbone(network: nn.Module, backbone: Backbone | None) -> None:
+    """Put the user's own network, if there is one, in the place of a scheme's U-Net."""
+    if backbone is None:
+        return
+    if not isinstance(network, Network):
+        raise UnfoldrError(
+            "Only the MRI paper's schemes take a backbone.", "Use a recipe such as image-iterative."
+        )
+    network.scheme.backbone = backbone(2 * network.components)
+
+
+def as_model(model: ModelSource) -> Model:
+    return model if isinstance(model, Model) else load_model(model)
+
+
+def load_model(source: str | Path, backbone: Backbone | None = None) -> Model:
+    """Load a ``.safetensors`` file, a run folder's best model, or a shipped model by name.
+
+    A file holds no code, so a model that was trained with a `backbone` needs it again.
+    """
     shipped = {path.stem: path for path in sorted(SHIPPED.glob("*.safetensors"))}
     path = shipped.get(str(source), Path(source))
     if path.is_dir():
@@ -53,11 +78,13 @@ def load_model(source: str | Path) -> Model:
     with about(path), torch.random.fork_rng(devices=[]):
         recipe = parse_recipe(facts.get("recipe", {}))
         network = family_of(recipe.family).build(recipe)
+        swap_backbone(network, backbone)
         try:
             network.load_state_dict(tensors)
         except RuntimeError as error:
             raise UnfoldrError(
-                "The weights do not fit the recipe stored with them.", "Copy or train it again."
+                "The weights do not fit the recipe stored with them.",
+                "Copy it again; or if it has a backbone of your own, give that to load_model.",
             ) from error
     digest = hashlib.sha256()
     for key in sorted(tensors):
