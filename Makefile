@@ -1,7 +1,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: demo test lint install
+.PHONY: demo test lint wheel install
 
 demo: install
 	$(BIN)/unfoldr demo -o demo
@@ -14,6 +14,9 @@ lint: install
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
 	$(BIN)/lint-imports
+
+wheel: install
+	PYTHON=$(BIN)/python .ci/wheel
 
 install: .venv/installed
 
