@@ -25,7 +25,10 @@ from unfoldr.mri.kspace import KSpace, root_sum_of_squares
 from unfoldr.report.tables import text_table
 
 _SUITES = {"held-out": HELD_OUT, "short": SHORT, "other": OTHER}
-_BART_WEIGHTS = ((0.002, 0.0005), (0.005, 0.0005), (0.005, 0.002), (0.012, 0.002))
+_BART_WEIGHTS = (
+    *((0.002, 0.0005), (0.005, 0.0005), (0.005, 0.002), (0.012, 0.002)),
+    *((0.03, 0.005), (0.07, 0.012), (0.15, 0.03)),
+)
 _WARM = 7  # From this frame on, every line has been measured.
 
 
@@ -40,12 +43,20 @@ def _print(header: list[str], rows: dict[str, list[float]]) -> None:
 
 
 def bart_pictures(case: CineCase, folder: Path) -> list[Tensor]:
-    files = [folder / f"{case.name} {weights}.npy" for weights in _BART_WEIGHTS]
-    for file, weights in zip(files, _BART_WEIGHTS, strict=True):
-        if not file.exists():
+    """Those of a climb along `_BART_WEIGHTS`, which ends where both neighbours score less."""
+
+    def picture(weights: tuple[float, float]) -> Tensor:
+        if not (file := folder / f"{case.name} {weights}.npy").exists():
             samples, _ = bart_temporal_tv(case.full * case.masks, *weights)
             np.save(file, root_sum_of_squares(ifft(samples)))
-    return [torch.from_numpy(np.load(file)) for file in files]
+        return torch.from_numpy(np.load(file))
+
+    tried: dict[int, Tensor] = {}
+    best = len(_BART_WEIGHTS) // 2
+    while untried := {best - 1, best, best + 1} & set(range(len(_BART_WEIGHTS))) - set(tried):
+        tried |= {at: picture(_BART_WEIGHTS[at]) for at in untried}
+        best = max(tried, key=lambda at: psnr(case.reference, tried[at]))
+    return list(tried.values())
 
 
 def quality(names: Sequence[str], folder: Path) -> None:
@@ -100,7 +111,7 @@ def speed() -> None:
         np.save(scan := Path(folder, "scan.npy"), samples)
         recon = ["recon", scan, "-o", Path(folder, "out.npy"), "--axes", "time,coil,ky,kx"]
         print(f"unfoldr recon on {case.name}: {measured([*UNFOLDR, *recon])}")
-    print(f"BART: {bart_temporal_tv(samples, *_BART_WEIGHTS[1])[1]:.1f} s")
+    print(f"BART: {bart_temporal_tv(samples, *_BART_WEIGHTS[3])[1]:.1f} s")
     frames, follow, seconds = resize(samples, (192, 192))[:24].numpy(), Stream(), []
     for at in range(192):
         start = time.perf_counter()

@@ -8,6 +8,7 @@ from tests.simulated import beating, film, interleaved, picture_of
 from unfoldr import KSpace, MaskSpec, UnfoldrError, choose
 from unfoldr.core.fourier import fft, ifft, resize
 from unfoldr.core.metrics import psnr
+from unfoldr.dynamic.series import interleaved as is_interleaved
 from unfoldr.mri.orientation import transposed
 from unfoldr.mri.variation import folded
 
@@ -110,6 +111,28 @@ def test_a_spot_in_a_single_frame_keeps_half_its_contrast_and_stays_in_its_frame
     kept = seen[:, 44:48, 28:32].sum((1, 2)) / true[6, 44:48, 28:32].sum()
     assert kept[6] > 0.5
     assert kept[[5, 7]].abs().max() < 0.2
+
+
+def test_what_the_coil_maps_miss_is_kept(method):
+    """One coil alone sees a small, still object, which no smooth map can express."""
+    images = ifft(beating(20, 4, (48, 32)))
+    images[:, 0, 4:6, 3:5] += 0.5
+    *_, last = method.series(interleaved(fft(images)))
+    assert last.coil_images()[0, 4:6, 3:5].real.mean() == pytest.approx(0.5, abs=0.1)
+
+
+def test_frames_that_could_stand_alone_are_no_worse_for_their_company():
+    truth, frames = picture_of(beating(4)), interleaved(beating(4), 3, 16)
+    alone = torch.stack([choose()(frame).magnitude() for frame in frames])
+    assert psnr(truth, film(choose(), frames)) > psnr(truth, alone)
+
+
+def test_stray_zeros_and_an_empty_frame_do_not_confuse_the_kind_of_series():
+    torch.manual_seed(0)
+    assert not is_interleaved([KSpace.of(each, torch.rand(64, 48) > 0.01) for each in beating()])
+    frames = interleaved(beating())
+    frames[6] = KSpace.of(0 * frames[6].samples)
+    assert is_interleaved(frames)
 
 
 def test_a_long_series_is_solved_in_windows_that_leave_no_seam(monkeypatch):

@@ -1,13 +1,14 @@
 """One noise model and one set of coil maps for a whole series, from its time average."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
 
 import torch
 from torch import Tensor
 
+from unfoldr.core.filters import blur, power
 from unfoldr.dynamic.operator import SeriesProblem, joined, parts
-from unfoldr.dynamic.series import WIDEST_CENTRE, History
+from unfoldr.dynamic.series import WIDEST_CENTRE, History, Lazy
 from unfoldr.mri.calibration import at_most
 from unfoldr.mri.conditioning import Whitened, mix, whiten
 from unfoldr.mri.encoding import Frame, Problem, Sensitivities, pose
@@ -51,7 +52,19 @@ class Calibration:
         """The inverse of `combined`."""
         return mix(self.white.backward, self.frame.kspace(self.maps.forward(joined(image))))
 
-    def result(self, kspace: KSpace, image: Tensor) -> Reconstruction:
+    def misfit(self, kspace: KSpace, image: Tensor) -> KSpace:
+        """What `image` leaves unexplained of its frame's samples."""
+        return replace(kspace, samples=(kspace.samples - self.spread(image)) * kspace.mask)
+
+    def remainder(self, misfits: History) -> Tensor:
+        """What the maps miss in all frames alike: the mean misfit, if it is above the noise."""
+        mean = misfits.average()
+        noises = blur(power(mix(self.white.forward, mean.detach())).mean(0) * misfits.counts, 2.0)
+        return mean * (1 - 1 / noises.clamp_min(1))
+
+    def result(
+        self, kspace: KSpace, image: Tensor, remainder: Tensor | float = 0.0
+    ) -> Reconstruction:
         """The frame `kspace`, completed by its estimated `image`."""
         kspace = self.history.within(kspace)
         mask, missing = map(self.frame.region, (kspace.mask, kspace.sampling.missing))
@@ -60,7 +73,13 @@ class Calibration:
         )
         explained = self.maps.forward(joined(image))
         white = self.frame.outward(explained, own.floor(explained))
-        return replace(self.white, original=kspace).restore(white)
+        result = replace(self.white, original=kspace).restore(white)
+        return replace(result, kspace=result.kspace + remainder * kspace.sampling.missing)
+
+    def results(self, frames: Sequence[KSpace], images: Sequence[Tensor]) -> Lazy[Reconstruction]:
+        """Those of a whole series."""
+        remainder = self.remainder(History.of(map(self.misfit, frames, images)))
+        return Lazy(lambda at: self.result(frames[at], images[at], remainder), range(len(frames)))
 
     def coil_images(self, samples: Tensor) -> Tensor:
         """From the scanner's k-space to the problem's virtual coils."""

@@ -18,7 +18,7 @@ _SPARSITY, _CLOSENESS = 0.1, 0.3  # Times the noise.
 _LEAST_NOISE = 0.005
 
 
-def l1_l1(frames: Sequence[KSpace]) -> Iterator[Reconstruction]:
+def l1_l1(frames: Sequence[KSpace]) -> Sequence[Reconstruction]:
     """Minimise ``½‖y_t − P_t V D h_t‖² + λ₁‖h_t‖₁ + λ₂‖h_t − h_{t−1}‖₁`` for frame after frame.
 
     It runs forwards and then backwards, on two wavelet grids, and gives the mean of the two.
@@ -26,8 +26,8 @@ def l1_l1(frames: Sequence[KSpace]) -> Iterator[Reconstruction]:
     calibration = calibrate(History.of(frames), None)
     forwards = list(_sweep(calibration, frames, joined(calibration.start[0]), 0))
     backwards = list(_sweep(calibration, frames[::-1], forwards[-1], 3))
-    for frame, first, second in zip(frames, forwards, reversed(backwards), strict=True):
-        yield calibration.result(frame, parts((first + second) / 2))
+    pairs = zip(forwards, reversed(backwards), strict=True)
+    return calibration.results(frames, [parts((first + second) / 2) for first, second in pairs])
 
 
 def _sweep(

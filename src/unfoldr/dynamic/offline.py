@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
+from functools import reduce
 from itertools import pairwise
 
 import torch
@@ -12,14 +13,16 @@ from unfoldr.dynamic.calibration import Calibration, calibrate
 from unfoldr.dynamic.network import Offline
 from unfoldr.dynamic.series import History, Lazy
 from unfoldr.mri.calibration import at_most
+from unfoldr.mri.default import Default
 from unfoldr.mri.kspace import KSpace, Reconstruction
 from unfoldr.mri.sampling import Sampling
 from unfoldr.mri.uncertainty import REPEATS, error_map, rescanned
 from unfoldr.mri.unfolded import Unfolded
 
 _WINDOW_PIXELS = 2**21  # The network needs about 500 bytes for each.
-_LEAST_WINDOW = 16
+_LEAST_WINDOW, _LONGEST_WINDOW = 16, 40
 _OVERLAP = 4
+_OWN_CENTRE, _MODEST_RATE = 12, 5
 _CENTRE = 56
 _CALIBRATION_PASSES = 2
 
@@ -34,7 +37,7 @@ class OfflineMethod:
 
     def __call__(self, frames: Sequence[KSpace]) -> Iterator[Reconstruction]:
         calibration = self._calibrate(frames)
-        results = self._solve(calibration, frames)
+        results = calibration.results(frames, self._images(calibration, frames))
         if not self.uncertainty:
             yield from results
             return
@@ -46,7 +49,8 @@ class OfflineMethod:
                 return rescanned(frame, results[at], repeat, white.backward, at)
 
             scans = Lazy(again, range(len(frames)))
-            repeats.append(self._solve(self._calibrate(scans), scans))
+            other = self._calibrate(scans)
+            repeats.append(other.results(scans, self._images(other, scans)))
         for frame, result, *others in zip(frames, results, *repeats, strict=True):
             missing = calibration.history.within(frame).sampling.missing
             yield replace(result, uncertainty=error_map(result, others, white.deviation, missing))
@@ -60,15 +64,24 @@ class OfflineMethod:
         history, centres = History.of(frames), list(map(_centre, frames))
         small = History.of(centres)
         for _ in range(_CALIBRATION_PASSES):
-            results = self._solve(calibrate(small, None), centres)
-            average = torch.stack([result.kspace for result in results]).mean(0)
+            rough = calibrate(small, None)
+            results = rough.results(centres, self._temporal(rough, centres))
+            average = reduce(torch.add, (result.kspace for result in results)) / len(results)
             small = small.with_centre(average)
         return calibrate(history.with_centre(average), self.spatial)
 
-    def _solve(self, calibration: Calibration, frames: Sequence[KSpace]) -> Lazy[Reconstruction]:
+    def _images(self, calibration: Calibration, frames: Sequence[KSpace]) -> list[Tensor]:
+        """A frame that could stand alone is also recovered so: the two networks err apart."""
+        images, alone = self._temporal(calibration, frames), Default(self.spatial)
+        for at, frame in enumerate(map(calibration.history.within, frames)):
+            if _stands_alone(frame):
+                images[at] = (images[at] + calibration.combined(alone(frame).kspace)) / 2
+        return images
+
+    def _temporal(self, calibration: Calibration, frames: Sequence[KSpace]) -> list[Tensor]:
         count, cyclic = len(frames), _is_cyclic(frames)
-        window = max(_LEAST_WINDOW, 2 * _WINDOW_PIXELS // calibration.start.numel())
-        pieces = -(-count // window)
+        window = 2 * _WINDOW_PIXELS // calibration.start.numel()
+        pieces = -(-count // min(max(window, _LEAST_WINDOW), _LONGEST_WINDOW))
         network, images = self.network.to(calibration.start.device), list[Tensor]()
         for start, stop in pairwise(count * piece // pieces for piece in range(pieces + 1)):
             reach = range(start - _OVERLAP, stop + _OVERLAP) if pieces > 1 else range(count)
@@ -76,7 +89,12 @@ class OfflineMethod:
             problem = calibration.problem(frames[at % count] for at in times)
             solved = network(problem, cyclic and pieces == 1)
             images += solved[start - times[0] : stop - times[0]].unbind()
-        return Lazy(lambda at: calibration.result(frames[at], images[at]), range(count))
+        return images
+
+
+def _stands_alone(frame: KSpace) -> bool:
+    rate = frame.sampling.acceleration
+    return min(frame.calibration_shape) >= _OWN_CENTRE and 1 < rate <= _MODEST_RATE
 
 
 def _centre(frame: KSpace) -> KSpace:

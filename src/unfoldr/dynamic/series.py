@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
+from itertools import combinations
 from typing import Any, Generic, Protocol, TypeVar
 
 import torch
@@ -15,6 +16,7 @@ from unfoldr.mri.sampling import Sampling
 
 T = TypeVar("T")
 
+_STRAY = 0.03  # This share of the samples may be exactly zero by chance.
 WIDEST_CENTRE = 24  # In a wider one, the ghosts of the average pass for a second set of maps.
 
 
@@ -104,8 +106,11 @@ def interleaved(frames: Sequence[KSpace]) -> bool:
     """Whether frames measure what their neighbours skip, judged in the middle of the series."""
     if len(frames) < 2:
         return False
-    first, second = (frames[len(frames) // 2 - back].mask for back in (1, 0))
-    return bool((first & ~second).any() and (second & ~first).any())
+    masks = [frame.mask for frame in frames[max(0, len(frames) // 2 - 2) :][:4]]
+    return any(
+        min((first & ~second).sum(), (second & ~first).sum()) > _STRAY * (first | second).sum()
+        for first, second in combinations(masks, 2)
+    )
 
 
 def with_reference(frames: Sequence[KSpace]) -> Sequence[KSpace]:

@@ -28,6 +28,7 @@ class Recurrence:
     def __init__(self, network: Causal, spatial: Unfolded) -> None:
         self._network, self._spatial = network, spatial
         self._history: History | None = None
+        self._misfits: History | None = None
         self._calibration: Calibration | None = None
         self._past: Past | None = None
         self._count = 0
@@ -36,7 +37,7 @@ class Recurrence:
     def __call__(self, frame: KSpace) -> Reconstruction:
         if not frame.mask.any():
             return Reconstruction(frame.samples)
-        history = self._history.after(frame, _KEEP) if self._history else History.of([frame])
+        history = _after(self._history, frame)
         self._history, self._count = history, self._count + 1
         if min(history.latest.calibration_shape) < SMALLEST_CENTRE:
             return Reconstruction(history.latest.samples)
@@ -45,7 +46,11 @@ class Recurrence:
             self._past, self._calibration = self._carried(new), new
         network = self._network.to(frame.samples.device)
         images, self._past = network(self._calibration.problem([frame]), self._past)
-        return self._calibration.result(frame, images[0])
+        misfit = self._calibration.misfit(frame, images[0])
+        self._misfits = _after(self._misfits if self._count > _SETTLED else None, misfit)
+        return self._calibration.result(
+            frame, images[0], self._calibration.remainder(self._misfits)
+        )
 
     def _carried(self, new: Calibration) -> Past | None:
         """The past under the `new` maps, or None to start afresh."""
@@ -59,6 +64,10 @@ class Recurrence:
             return to_cells(new.combined(old.spread(to_images(cells, old.start.shape)[0]))[None])
 
         return self._past.mapped(change)
+
+
+def _after(history: History | None, frame: KSpace) -> History:
+    return history.after(frame, _KEEP) if history else History.of([frame])
 
 
 def streamed(

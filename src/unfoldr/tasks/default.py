@@ -22,7 +22,7 @@ from unfoldr.tasks.pictures import Pictures, load_pictures
 from unfoldr.tasks.practice import exercise, simulated_scan
 from unfoldr.tasks.slices import Slice, list_slices, split
 from unfoldr.training.settings import Section
-from unfoldr.training.task import Batch, Task
+from unfoldr.training.task import Batch, Task, examples
 
 _VALIDATION_SCANS = 24
 
@@ -58,8 +58,7 @@ class Unfolding(Task):
         self.model = model
 
     def forward(self, *batch: Tensor) -> Tensor:
-        size = len(Problem._fields) + 2
-        scans = (batch[start : start + size] for start in range(0, len(batch), size))
+        scans = examples(batch, len(Problem._fields) + 2)
         return torch.stack([self._loss(Problem(*s[:-2]), *s[-2:]) for s in scans]).mean()
 
     def _loss(self, problem: Problem, answer: Tensor, noise: Tensor) -> Tensor:

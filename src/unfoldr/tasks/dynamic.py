@@ -22,7 +22,7 @@ from unfoldr.tasks.practice import strip
 from unfoldr.tasks.series_practice import MARGIN, series_exercise, simulated_series
 from unfoldr.tasks.slices import Slice, list_series, split
 from unfoldr.training.settings import Section
-from unfoldr.training.task import Batch, Task
+from unfoldr.training.task import Batch, Task, examples
 
 _VALIDATION_SERIES = 16
 _USUAL_HEIGHT = 192
@@ -52,8 +52,7 @@ class Following(Task):
         self.model = model
 
     def forward(self, *batch: Tensor) -> Tensor:
-        size = len(SeriesProblem._fields) + 1
-        series = (batch[start : start + size] for start in range(0, len(batch), size))
+        series = examples(batch, len(SeriesProblem._fields) + 1)
         return torch.stack([self._loss(SeriesProblem(*s[:-1]), s[-1]) for s in series]).mean()
 
     def _loss(self, problem: SeriesProblem, answer: Tensor) -> Tensor:

@@ -28,7 +28,7 @@ from unfoldr.mri.variation import varied
 from unfoldr.tasks.family import Family, Job, Recipe
 from unfoldr.tasks.slices import Slice, list_slices, split
 from unfoldr.training.settings import Section
-from unfoldr.training.task import Batch, Task
+from unfoldr.training.task import Batch, Task, examples
 from unfoldr.training.team import Team
 
 Coils = Annotated[int, Field(ge=1, le=MAX_COILS)]
@@ -133,10 +133,8 @@ class MriTask(Task):
         self.relative = relative
 
     def forward(self, *batch: Tensor) -> Tensor:
-        size = len(Problem._fields) + 1
         losses = []
-        for start in range(0, len(batch), size):
-            *parts, answer = batch[start : start + size]
+        for *parts, answer in examples(batch, len(Problem._fields) + 1):
             problem = Problem(*parts)
             # The transform and the turns are unitary: the error is the same in either domain.
             estimate = self.model(problem)

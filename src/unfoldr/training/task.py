@@ -1,12 +1,17 @@
 """All that the training loop sees of a problem."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from typing import Protocol
 
 import numpy as np
 from torch import Tensor, nn
 
 Batch = tuple[Tensor, ...]
+
+
+def examples(batch: Batch, size: int) -> Iterator[Batch]:
+    """Split a batch that holds `size` tensors for each example in turn, since shapes may differ."""
+    return (batch[start : start + size] for start in range(0, len(batch), size))
 
 
 class Task(nn.Module):
