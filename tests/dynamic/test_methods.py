@@ -60,7 +60,7 @@ def test_lines_may_be_skipped_along_either_axis(method):
     frames = interleaved(beating())
     truth, turned = picture_of(beating()), film(method, list(map(transposed, frames))).mT
     scores = [psnr(truth[4:], each[4:]) for each in (turned, film(method, frames))]
-    assert scores[0] == pytest.approx(scores[1], abs=0.5)
+    assert scores[0] == pytest.approx(scores[1], abs=1)  # The noise estimates differ.
 
 
 @pytest.mark.parametrize("scale", [1e-12, 1e9])
