@@ -76,12 +76,12 @@ def quality(names: Sequence[str], folder: Path) -> None:
 
 
 def stream() -> None:
-    rows = {}
+    names, rows = ("view-sharing", "streaming"), {}
     for case in map(CineCase, HELD_OUT + OTHER):
-        films = [_film(name, case.frames()) for name in ("view-sharing", "streaming")]
+        films = [_film(name, case.frames()) for name in names]
         truth, peak = case.reference, float(case.reference.max())
         rows[case.name] = [psnr(truth[at:], film[at:], peak) for at in (0, _WARM) for film in films]
-    _print(["view-sharing", "streaming", f"The same from frame {_WARM}", ""], rows)
+    _print([*names, *(f"{name}, from frame {_WARM}" for name in names)], rows)
 
 
 def spots() -> None:

@@ -72,7 +72,7 @@ def bart_temporal_tv(samples: Tensor, temporal: float, spatial: float) -> tuple[
     """``pics -R T:1024:0:λ -R T:3:0:μ`` on ``(time, coil, ky, kx)``, with the samples put back.
 
     The maps come from ``ecalib -r24`` on the time average. Also gives the wall time of both.
-    With its default ρ of 0.5 in place of 0.05, BART is about 3 dB worse after its 100 steps.
+    With its default ρ of 0.5 in place of 0.05, BART was 3 dB worse on the one series tried.
     """
     measured = (samples != 0).any(1, keepdim=True)
     average = samples.sum(0) / measured.sum(0).clamp_min(1)

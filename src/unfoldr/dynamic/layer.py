@@ -88,10 +88,11 @@ class Layer(nn.Module):
             level, usual = energy.sqrt(), energy.mean(0, keepdim=True).expand_as(energy)
             scales = torch.cat([energies, usual], -1).log() / 4 + 2
         code = self.analysis(cells)
-        seen = [stacked / level, functional.softsign(code / (4 * level)), scales, facts]
-        features = self.guide(
-            torch.cat(seen, -1), last.memory + _PACE * self.biases[index], neighbours
+        seen = torch.cat(
+            [stacked / level, functional.softsign(code / (4 * level)), scales, facts], -1
         )
+        features = self.guide(seen, last.memory + _PACE * self.biases[index], neighbours)
+        del stacked, seen  # Each holds many times a whole series.
         sparsity, closeness, correction = self.codes(features).chunk(3, -1)
         advice = self.advice(features) + _PACE * self.dials[index]
         gates, variances, logit = advice.split([len(_GATES), VARIANCES, 1], -1)
@@ -100,6 +101,7 @@ class Layer(nn.Module):
         guess = torch.addcmul(code + self.temporal(pull), level, correction)
         sparsity = 0.05 * level * (2 * sparsity).sigmoid()
         closeness = 3 * level * (2 * closeness).sigmoid()
+        del differences, correction
         change = self.dictionary(l1_l1(code, sparsity, closeness, guess) - code)
         variances = (energy + usual) * (6 * (variances / 3).tanh()).exp()
         return Estimate(cells + change, features.tanh(), variances, logit + index)

@@ -44,7 +44,7 @@ class _Unfolded(nn.Module):
     ) -> Estimate:
         """Run the layers and merge them. The first `plain` ones take the paper's step."""
         normal, shape = Normal(problem.masks, problem.vectors), problem.seen.shape
-        facts, outputs = _facts(problem), []
+        facts, logits, outputs = _facts(problem), [], []
         for index in range(self.layers):
             change = problem.seen - normal(to_images(estimate.cells, shape))
             if index >= plain:
@@ -53,9 +53,11 @@ class _Unfolded(nn.Module):
                 change = posterior_mean(normal, covariance, slack, change, steps, coupled)
             cells = estimate.cells + to_cells(change)
             estimate = self.layer(index, cells, estimate, neighbours, facts, problem.noise)
-            outputs.append(estimate)
-        shares = torch.stack([each.logit for each in outputs]).softmax(0)
-        return estimate._replace(cells=(shares * torch.stack([e.cells for e in outputs])).sum(0))
+            logits.append(estimate.logit)
+            outputs.append(estimate.cells)
+        return estimate._replace(
+            cells=(torch.stack(logits).softmax(0) * torch.stack(outputs)).sum(0)
+        )
 
 
 class Offline(_Unfolded):

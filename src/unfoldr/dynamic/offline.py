@@ -19,8 +19,8 @@ from unfoldr.mri.sampling import Sampling
 from unfoldr.mri.uncertainty import REPEATS, error_map, rescanned
 from unfoldr.mri.unfolded import Unfolded
 
-_WINDOW_PIXELS = 2**21  # The network needs about 500 bytes for each.
-_LEAST_WINDOW, _LONGEST_WINDOW = 16, 40
+_WINDOW_PIXELS = 1_700_000  # The network needs about 900 bytes for each.
+_LEAST_WINDOW, _LONGEST_WINDOW = 8, 40
 _OVERLAP = 4
 _OWN_CENTRE, _MODEST_RATE = 12, 5
 _CENTRE = 56
