@@ -5,6 +5,7 @@ from safetensors.torch import save_file
 
 from tests.tiny import SMALL, full_scan, network, undersampled
 from unfoldr.errors import UnfoldrError
+from unfoldr.pipeline.methods import choose
 from unfoldr.tasks.models import load_model
 from unfoldr.tasks.recipes import family_of, read_recipe
 from unfoldr.training.store import write_tensors
@@ -64,3 +65,13 @@ def test_a_model_of_another_kind_is_refused_with_both_kinds(refused, tmp_path, c
     message = refused(command, *inputs, "-o", tmp_path / "out.npy")
     assert recipe.family in message
     assert "MRI" in message
+
+
+def test_a_users_run_wins_over_a_shipped_name_but_never_changes_the_default(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    default = choose().model
+    for name in ("auto", "cine", "streaming"):
+        (tmp_path / name).mkdir()
+    write(tmp_path / "auto"), write(tmp_path / "cine")
+    assert [load_model(name).recipe.family for name in ("cine", "streaming")] == ["mri", "dynamic"]
+    assert choose().model == default

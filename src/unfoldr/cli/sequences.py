@@ -6,13 +6,13 @@ import unfoldr
 from unfoldr.cli.options import Output
 
 
-def measure(signals: Path, /, *, output: Output, model: str = "video") -> None:
+def measure(signals: Path, /, *, output: Output, model: str | None = None) -> None:
     """Take compressive measurements of a video.
 
     Args:
         signals: A video file, or a .npy of (time, y, x) or (sequence, time, y, x) in 0..1.
         output: The .npz file of measurements.
-        model: Whose sensing to apply: video, digits, a run folder or a .safetensors file.
+        model: Whose sensing to apply: video (the default), digits, a run or a .safetensors file.
     """
     unfoldr.measure(signals, output, model=model)
 

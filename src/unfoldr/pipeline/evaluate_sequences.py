@@ -19,7 +19,7 @@ from unfoldr.report.sequences import ClipScores, Outcome, score_table, write_rep
 from unfoldr.sequence.blocks import cycling_dct
 from unfoldr.sequence.digits import moving_digits
 from unfoldr.sequence.model import LeastNorm
-from unfoldr.tasks.models import Model, ModelSource, as_model
+from unfoldr.tasks.models import Model, ModelSource, as_model, shipped
 from unfoldr.tasks.sequence_data import find_material, read_digits
 
 _TEST_SEQUENCES = 500
@@ -58,7 +58,7 @@ def evaluate_sequences(
         given = [Path(source)] if isinstance(source, str | Path) else []
         protect_inputs([Path(report)], given + [model.path for model in loaded])
     clips = [
-        _score_clip(label, signals, loaded or [as_model(default)])
+        _score_clip(label, signals, loaded or [as_model(shipped(default))])
         for label, signals, default in _clips(source, name)
     ]
     if report is not None:

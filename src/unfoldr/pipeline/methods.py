@@ -27,7 +27,7 @@ from unfoldr.mri.fastpath import folded
 from unfoldr.mri.kspace import KSpace, Reconstruction, Reconstructor, zero_filled
 from unfoldr.mri.network import Network
 from unfoldr.mri.unfolded import Unfolded
-from unfoldr.tasks.models import ModelSource, as_model, load_model
+from unfoldr.tasks.models import ModelSource, as_model, load_model, shipped
 
 DEFAULT = "auto"
 STREAMING = "streaming"
@@ -134,9 +134,9 @@ def choose(
     if name in METHODS:
         chosen = Method(name, METHODS[name].fill, follow=METHODS[name].follow)
     else:
-        chosen = _trained(name if model is None else model, uncertainty)
+        chosen = _trained(shipped(name) if model is None else model, uncertainty)
     if name == DEFAULT and model is None:
-        partner = cache(lambda: replace(_trained("cine", uncertainty), name=DEFAULT))
+        partner = cache(lambda: replace(_trained(shipped("cine"), uncertainty), name=DEFAULT))
         chosen = replace(chosen, partner=partner)
     if uncertainty and not chosen.uncertainty:
         raise UnfoldrError(
@@ -148,7 +148,7 @@ def choose(
 
 def spatial_network() -> Unfolded:
     """The default method's network for single slices, which gives a series its start."""
-    return cast(Unfolded, load_model(DEFAULT).network.requires_grad_(False))
+    return cast(Unfolded, load_model(shipped(DEFAULT)).network.requires_grad_(False))
 
 
 def _trained(source: ModelSource, uncertainty: bool) -> Method:

@@ -25,7 +25,7 @@ from unfoldr.io.signals import Layout, Signals, as_array, gather, open_signals, 
 from unfoldr.sequence.blocks import from_blocks, to_blocks
 from unfoldr.sequence.dictionaries import Block
 from unfoldr.sequence.model import SequenceModel, State
-from unfoldr.tasks.models import SHIPPED, Model, ModelSource, as_model
+from unfoldr.tasks.models import SHIPPED, Model, ModelSource, as_model, shipped
 from unfoldr.tasks.sequence_recipe import SequenceRecipe
 
 Array = NDArray[Any] | Tensor
@@ -86,13 +86,13 @@ class Codec:
 
 
 def measure(
-    signals: Source, output: str | Path | None = None, *, model: ModelSource = DEFAULT_MODEL
+    signals: Source, output: str | Path | None = None, *, model: ModelSource | None = None
 ) -> Array | None:
     """Apply the model's sensing matrices to a video, or to frames in 0..1.
 
     The measurements go to the ``.npz`` file `output`. Without one, they are returned.
     """
-    loaded = as_model(model)
+    loaded = as_model(model or shipped(DEFAULT_MODEL))
     codec = Codec.of(loaded)
     _protect(output, signals, loaded)
     opened = open_signals(signals)
@@ -148,8 +148,8 @@ def _model_for(origin: Origin | None, asked: ModelSource | None) -> Model:
                 "A bare array does not say how it was measured.", "Name its model with --model."
             )
         return as_model(asked)
-    shipped = origin.model in (path.stem for path in SHIPPED.glob("*.safetensors"))
-    model = as_model(asked or (origin.model if shipped else DEFAULT_MODEL))
+    ours = origin.model in (path.stem for path in SHIPPED.glob("*.safetensors"))
+    model = as_model(asked or shipped(origin.model if ours else DEFAULT_MODEL))
     if model.digest != origin.digest:
         raise UnfoldrError(
             f"It was measured with another model: {origin.model!r} ({origin.digest[:8]}), "

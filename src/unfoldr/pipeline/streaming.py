@@ -13,7 +13,7 @@ from unfoldr.dynamic.stream import Recurrence
 from unfoldr.errors import UnfoldrError
 from unfoldr.mri.kspace import KSpace
 from unfoldr.pipeline.methods import STREAMING, spatial_network
-from unfoldr.tasks.models import load_model
+from unfoldr.tasks.models import load_model, shipped
 
 
 class Stream:
@@ -26,9 +26,9 @@ class Stream:
     """
 
     def __init__(
-        self, model: str | Path = STREAMING, reference: NDArray[Any] | Tensor | None = None
+        self, model: str | Path | None = None, reference: NDArray[Any] | Tensor | None = None
     ) -> None:
-        network = load_model(model).network
+        network = load_model(model or shipped(STREAMING)).network
         if not isinstance(network, Causal):
             raise UnfoldrError(
                 f"{model} is not a model for streams.", "Give one of the recipe streaming."

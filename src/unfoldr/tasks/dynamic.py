@@ -16,7 +16,7 @@ from unfoldr.dynamic.operator import Normal, SeriesProblem
 from unfoldr.mri.unfolded import Unfolded
 from unfoldr.tasks.default import PracticeSettings
 from unfoldr.tasks.family import Family, Job, Recipe
-from unfoldr.tasks.models import copy_weights, load_model
+from unfoldr.tasks.models import copy_weights, load_model, shipped
 from unfoldr.tasks.pictures import Pictures, load_pictures
 from unfoldr.tasks.practice import strip
 from unfoldr.tasks.series_practice import MARGIN, series_exercise, simulated_series
@@ -104,7 +104,7 @@ def _build(recipe: DynamicRecipe) -> Offline | Causal:
 
 
 def _prepare(recipe: DynamicRecipe, paths: Sequence[Path]) -> Job:
-    network, spatial = _build(recipe), cast(Unfolded, load_model("auto").network)
+    network, spatial = _build(recipe), cast(Unfolded, load_model(shipped("auto")).network)
     if recipe.start is not None:
         copy_weights(load_model(recipe.start), network)
     if recipe.data.source == "pictures":

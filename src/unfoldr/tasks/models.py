@@ -56,6 +56,11 @@ def swap_backbone(network: nn.Module, backbone: Backbone | None) -> None:
     network.scheme.backbone = backbone(2 * network.components)
 
 
+def shipped(name: str) -> Path:
+    """The file of a shipped model. Its name alone would give way to a user's run of that name."""
+    return SHIPPED / f"{name}.safetensors"
+
+
 def as_model(model: ModelSource) -> Model:
     return model if isinstance(model, Model) else load_model(model)
 
@@ -65,14 +70,15 @@ def load_model(source: str | Path, backbone: Backbone | None = None) -> Model:
 
     A file holds no code, so a model that was trained with a `backbone` needs it again.
     """
-    shipped = {path.stem: path for path in sorted(SHIPPED.glob("*.safetensors"))}
-    path = shipped.get(str(source), Path(source))
+    names, path = sorted(path.stem for path in SHIPPED.glob("*.safetensors")), Path(source)
+    if str(source) in names and not (path / MODEL_FILE).is_file():
+        path = shipped(str(source))
     if path.is_dir():
         path = path / MODEL_FILE
     if not path.is_file():
         raise UnfoldrError(
             f"There is no model at {path}.",
-            f"Give a run folder, a .safetensors file or one of: {', '.join(shipped)}.",
+            f"Give a run folder, a .safetensors file or one of: {', '.join(names)}.",
         )
     tensors, facts = read_tensors(path, "model")
     with about(path), torch.random.fork_rng(devices=[]):
