@@ -10,6 +10,7 @@ from unfoldr.cli.main import main
 
 torch.set_num_threads(1)  # The tests run in parallel, a process per core.
 os.environ["OMP_NUM_THREADS"] = "1"
+os.environ["UNFOLDR_PRECISION"] = "float32"  # Tolerances must not depend on the processor.
 settings.register_profile("quick", max_examples=25, deadline=None, derandomize=True, database=None)
 settings.load_profile("quick")
 
