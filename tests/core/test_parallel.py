@@ -1,11 +1,13 @@
 import threading
 
+import numpy as np
 import pytest
 import torch
 
 from tests.simulated import head, sampled
-from unfoldr import reconstruct
+from unfoldr import choose, open_scan, reconstruct
 from unfoldr.core.parallel import side_by_side
+from unfoldr.pipeline.imaging import make_image
 
 
 @pytest.fixture(autouse=True)
@@ -31,6 +33,18 @@ def test_a_failure_stops_the_drawing_of_jobs():
     with pytest.raises(ZeroDivisionError):
         list(side_by_side(lambda job: 1 / (job - 3), jobs, 2))
     assert next(jobs) < 8
+
+
+def test_a_failed_export_gives_the_threads_back(tmp_path):
+    def export(planes):
+        next(iter(planes.planes))
+        raise OSError("full disk")
+
+    np.save(tmp_path / "scan.npy", torch.stack([head(4, (32, 32))] * 8))
+    with open_scan(tmp_path / "scan.npy") as scan, pytest.raises(OSError, match="full") as failure:
+        make_image(scan, choose("zero-filled"), export=export)
+    assert failure.tb  # It is still held, as in a folder's list of failures.
+    assert torch.get_num_threads() == 4
 
 
 @pytest.mark.parametrize("method", ["auto", "raki"])

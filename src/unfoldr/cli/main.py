@@ -33,7 +33,7 @@ for _order, _command in enumerate(_COMMANDS):
 
 
 def command() -> int:
-    """The program. Collecting garbage while torch is imported, and at exit, would cost a second."""
+    """The program. Collecting garbage while torch is imported, and at exit, would only slow it."""
     gc.set_threshold(50_000)
     code = main()
     gc.freeze()

@@ -115,8 +115,6 @@ def interleaved(frames: Sequence[KSpace]) -> bool:
 
 def with_reference(frames: Sequence[KSpace]) -> Sequence[KSpace]:
     """Let interleaved frames calibrate on their time average, as in TGRAPPA and TSENSE."""
-    if not interleaved(frames):
-        return frames
     history = History.of(frames)
     average = replace(history.latest, samples=history.average(), reference=None)
     if min(average.calibration_shape) == 0:

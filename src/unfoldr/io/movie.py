@@ -6,7 +6,7 @@ from pathlib import Path
 
 import numpy as np
 
-from unfoldr.io.png import shown, side_by_side
+from unfoldr.io.png import shown, tiled
 from unfoldr.io.video import write_video
 from unfoldr.mri.image import Image
 from unfoldr.mri.scan import time_axis
@@ -21,7 +21,7 @@ def write_image(path: Path, image: Image) -> None:
     sizes = {name: image.pixels.shape[image.axes.index(name)] for name in image.series}
     if axis := time_axis(sizes):
         places = np.moveaxis(places.reshape(*sizes.values(), -1), list(sizes).index(axis), 0)
-    frames = (side_by_side([pictures[at] for at in np.ravel(now)]) for now in places)
+    frames = (tiled([pictures[at] for at in np.ravel(now)]) for now in places)
     # Players differ on odd sizes.
     even = (np.pad(frame, [(0, side % 2) for side in frame.shape]) for frame in frames)
     write_video(

@@ -21,7 +21,7 @@ def write_image(path: Path, image: Image) -> None:
     text = PngInfo()
     for key, value in image.record().items():
         text.add_text(key.capitalize(), value)
-    PIL.Image.fromarray(side_by_side(list(shown(image)))).save(path, "PNG", pnginfo=text)
+    PIL.Image.fromarray(tiled(list(shown(image)))).save(path, "PNG", pnginfo=text)
 
 
 def shown(image: Image) -> Iterator[Grey]:
@@ -37,7 +37,7 @@ def shown(image: Image) -> Iterator[Grey]:
         yield np.rint(255 * np.minimum(abs(picture) / white, 1)).astype(np.uint8)
 
 
-def side_by_side(pictures: Sequence[Grey]) -> Grey:
+def tiled(pictures: Sequence[Grey]) -> Grey:
     height, width = np.max([picture.shape for picture in pictures], 0).tolist()
     across = math.ceil(math.sqrt(len(pictures)))
     sheet = np.zeros((math.ceil(len(pictures) / across) * height, across * width), np.uint8)

@@ -1,8 +1,8 @@
 """Run a method over every plane of a scan, and gather the planes' pictures into an image."""
 
 import math
-from collections.abc import Callable, Iterable, Iterator
-from contextlib import AbstractContextManager, nullcontext
+from collections.abc import Callable, Generator, Iterable, Iterator
+from contextlib import AbstractContextManager, closing, nullcontext
 from dataclasses import replace
 
 import numpy as np
@@ -23,7 +23,7 @@ from unfoldr.mri.scan import Scan
 from unfoldr.mri.volumes import Shelf
 from unfoldr.pipeline.files import SOFTWARE
 from unfoldr.pipeline.methods import Method
-from unfoldr.pipeline.planes import groups, is_interleaved, middle_series
+from unfoldr.pipeline.planes import groups, is_interleaved
 
 _SAMPLES_PER_THREAD = 2**21  # Larger planes share threads, so that memory stays under 1 GB a core.
 
@@ -45,30 +45,34 @@ def make_image(
         uncertainty: Gather the uncertainty that the method gives.
         export: Takes the completed k-space as it is made.
     """
-    model = method.for_series(middle_series(scan)).model
+    mixed = is_interleaved(scan)
+    model = method.for_series(mixed).model
     record = {**SOFTWARE, "method": method.name, "model": model or "none"}
     pixels = np.zeros((len(scan), *scan.picture_shape), np.complex64 if phase else np.float32)
     errors = np.zeros(pixels.shape, np.float32)
 
-    def planes() -> Iterator[tuple[int, Tensor]]:
-        for index, result, picture in _pictures(scan, method, phase):
+    def planes() -> Generator[tuple[int, Tensor], None, None]:
+        for index, result, picture in _pictures(scan, method, phase, mixed):
             pixels[index] = picture.numpy(force=True)
             if uncertainty and result.uncertainty is not None:
                 errors[index] = scan.cropped(result.uncertainty).numpy(force=True)
             yield index, result.kspace.cpu()
 
-    if export:
-        export(Export(scan, _in_order(planes()), record))
-    else:
-        for _ in planes():
-            pass
+    # If the export fails, closing stops the workers and gives torch its threads back.
+    with closing(planes()) as made:
+        if export:
+            export(Export(scan, _in_order(made), record))
+        else:
+            for _ in made:
+                pass
     spread = _image(scan, errors, {**record, "content": "uncertainty"}) if uncertainty else None
     return replace(_image(scan, pixels, record), uncertainty=spread)
 
 
 def traced_pixels(scan: Scan, method: Method, phase: bool) -> Tensor:
     """The pixels of `make_image`, as a tensor through which gradients reach the scan's samples."""
-    pictures = {index: picture for index, _, picture in _pictures(scan, method, phase)}
+    made = _pictures(scan, method, phase, is_interleaved(scan))
+    pictures = {index: picture for index, _, picture in made}
     stack = torch.stack([pictures[index] for index in range(len(scan))])
     places = _image(scan, np.arange(stack.numel()), {}).pixels
     return stack.flatten()[torch.from_numpy(places).to(stack.device)]
@@ -80,12 +84,14 @@ def blank_image(scan: Scan) -> Image:
 
 
 def _pictures(
-    scan: Scan, method: Method, phase: bool
+    scan: Scan, method: Method, phase: bool, mixed: bool
 ) -> Iterator[tuple[int, Reconstruction, Tensor]]:
     """Each plane's flat index, result and cropped picture, in the order in which they are made."""
     with Shelf() as shelf:
         combine = _Combiner(scan, shelf)
-        for index, result in progress.track(_results(scan, method), "Reconstructing", len(scan)):
+        for index, result in progress.track(
+            _results(scan, method, mixed), "Reconstructing", len(scan)
+        ):
             with _naming(scan, index):
                 picture = combine(index, result) if phase else result.magnitude()
                 if not picture.isfinite().all():
@@ -96,12 +102,12 @@ def _pictures(
             yield index, result, scan.cropped(picture)
 
 
-def _results(scan: Scan, method: Method) -> Iterator[tuple[int, Reconstruction]]:
+def _results(scan: Scan, method: Method, mixed: bool) -> Iterator[tuple[int, Reconstruction]]:
     def alone(job: tuple[int, KSpace]) -> tuple[int, Reconstruction]:
         with _naming(scan, job[0]):
             return job[0], method(job[1])
 
-    if not method.follow and not is_interleaved(scan):
+    if not method.follow and not mixed:
         load = math.prod(scan.shape) * max(scan.coils, MOST_COILS)
         most = min(len(scan), torch.get_num_threads() * _SAMPLES_PER_THREAD // load)
         yield from side_by_side(alone, enumerate(scan), most)

@@ -66,9 +66,10 @@ class Method:
 
     def series(self, frames: Sequence[KSpace]) -> Iterator[Reconstruction]:
         """Reconstruct the frames of one slice, in order. An empty frame stays empty."""
-        method = self.for_series(frames)
+        method = self.for_series(mixed := interleaved(frames))
         if method.follow is None or len(frames) < 2:
-            yield from map(method, frames if self.fill is zero_filled else with_reference(frames))
+            lend = mixed and self.fill is not zero_filled
+            yield from map(method, with_reference(frames) if lend else frames)
             return
         keep_freed_memory()
         states = [(bool(frame.mask.any()), _has_gaps(frame)) for frame in frames]
@@ -80,9 +81,9 @@ class Method:
         for at, (some, _) in enumerate(states):
             yield next(results) if some else method(frames[at])
 
-    def for_series(self, frames: Sequence[KSpace]) -> "Method":
-        """The method that `series` uses for these frames."""
-        return self.partner() if self.partner and interleaved(frames) else self
+    def for_series(self, mixed: bool) -> "Method":
+        """The method that `series` uses, if the frames' masks are interleaved (`mixed`) or not."""
+        return self.partner() if self.partner and mixed else self
 
 
 def _has_gaps(kspace: KSpace) -> bool:
