@@ -10,9 +10,9 @@ from torch import Tensor
 
 from benchmarks.common import DATA
 from unfoldr.io.scans import open_scan
-from unfoldr.mri.kspace import KSpace, zero_filled
-from unfoldr.mri.masks import MaskSpec
-from unfoldr.mri.variation import folded
+from unfoldr.mri.data.kspace import KSpace, zero_filled
+from unfoldr.mri.data.masks import MaskSpec
+from unfoldr.mri.simulation.variation import folded_over
 
 SCANS = ("brain16", "head8", "heart10")
 MASKS = {
@@ -69,7 +69,7 @@ _OTHERS: dict[str, Callable[[], Tensor]] = {
     "bottle4": lambda: _raw("vb19_pulseq_4ch.dat"),
     "sphere16": lambda: _raw("xa61_pulseq_16ch.dat"),
     "head4": lambda: _merged(_scan("head8"), 4),
-    "head8-folded": lambda: folded(_scan("head8").mT, 192),
+    "head8-folded": lambda: folded_over(_scan("head8").mT, 192),
     "brain4": lambda: _merged(_scan("brain16"), 4).mT,
     "heart5": lambda: _merged(_scan("heart10"), 5).mT,
 }

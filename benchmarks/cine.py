@@ -21,7 +21,7 @@ from benchmarks.peers import bart_temporal_tv
 from unfoldr import Stream, choose
 from unfoldr.core.fourier import fft, ifft, resize
 from unfoldr.core.metrics import psnr
-from unfoldr.mri.kspace import KSpace, root_sum_of_squares
+from unfoldr.mri.data.kspace import KSpace, root_sum_of_squares
 from unfoldr.report.tables import text_table
 
 _SUITES = {"held-out": HELD_OUT, "short": SHORT, "other": OTHER}

@@ -15,8 +15,8 @@ from torch import Tensor
 from benchmarks.common import DATA
 from unfoldr.core.fourier import fft, ifft
 from unfoldr.io.pictures import read_pictures
-from unfoldr.io.video import read_frames
-from unfoldr.mri.kspace import KSpace, root_sum_of_squares
+from unfoldr.io.sequences.video import read_frames
+from unfoldr.mri.data.kspace import KSpace, root_sum_of_squares
 
 NOISE = 0.003
 _FRAMES = 24

@@ -17,15 +17,15 @@ from torch import nn
 
 import unfoldr
 from benchmarks.studies import SCHEMES
-from unfoldr.io.fastmri import write_training_file
-from unfoldr.mri.kspace import KSpace
-from unfoldr.mri.masks import make_mask
-from unfoldr.mri.network import Network
-from unfoldr.mri.phantom import head_phantom
-from unfoldr.mri.simulation import Simulator
+from unfoldr.io.arrays.fastmri import write_training_file
+from unfoldr.models.mri import MriRecipe, build_network
+from unfoldr.models.recipes import read_recipe
+from unfoldr.mri.data.kspace import KSpace
+from unfoldr.mri.data.masks import make_mask
+from unfoldr.mri.network.model import Network
+from unfoldr.mri.simulation.phantom import head_phantom
+from unfoldr.mri.simulation.simulator import Simulator
 from unfoldr.report.tables import text_table
-from unfoldr.tasks.mri import MriRecipe, build
-from unfoldr.tasks.recipes import read_recipe
 
 PUBLISHED = {"standard": 0.37, "bootstrap": 0.45, "residual": 0.39, "iterative": 0.47}
 RNG = np.random.default_rng(0)
@@ -34,7 +34,7 @@ RNG = np.random.default_rng(0)
 def _network(preset: str, coils: int, scheme: str) -> Network:
     recipe = read_recipe(preset, {"model.coils": (coils, coils), "model.scheme": scheme})
     assert isinstance(recipe, MriRecipe)
-    return build(recipe).eval()
+    return build_network(recipe).eval()
 
 
 def _seconds(call: Callable[[], object]) -> float:

@@ -15,7 +15,7 @@ from torch import Tensor
 
 from unfoldr.core.fourier import fft
 from unfoldr.core.metrics import psnr
-from unfoldr.mri.kspace import KSpace, Reconstruction
+from unfoldr.mri.data.kspace import KSpace, Reconstruction
 
 
 @dataclass(frozen=True)

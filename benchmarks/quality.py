@@ -13,11 +13,11 @@ from statistics import fmean
 from benchmarks.cases import SUITES, Case
 from benchmarks.peers import Trial, bart_trials, best, pygrappa_trials
 from unfoldr.core.metrics import psnr, ssim
-from unfoldr.mri.default import Default
-from unfoldr.mri.kspace import KSpace, Reconstructor
+from unfoldr.models.loading import load_model
+from unfoldr.mri.auto.method import Auto
+from unfoldr.mri.data.kspace import KSpace, Reconstructor
 from unfoldr.pipeline.methods import choose
 from unfoldr.report.tables import text_table
-from unfoldr.tasks.models import load_model
 
 
 def _timed(method: Reconstructor, kspace: KSpace) -> Trial:
@@ -51,7 +51,7 @@ def main() -> None:
         name: choose(name) for name in ("zero-filled", "sense", "grappa", "l1-wavelet")
     }
     network = load_model(options.model).network.requires_grad_(False)
-    ours |= {"auto, no attention": Default(network, attention=False), "auto": Default(network)}
+    ours |= {"auto, no attention": Auto(network, attention=False), "auto": Auto(network)}
     rows, columns = [], {}
     for case in SUITES[options.suite]:
         rows.append([str(case)])

@@ -12,8 +12,8 @@ import numpy as np
 from benchmarks.common import DATA
 from benchmarks.peers import best, pygrappa_trials
 from unfoldr.core.metrics import psnr
-from unfoldr.mri.kspace import KSpace, Reconstructor, zero_filled
-from unfoldr.mri.masks import make_mask
+from unfoldr.mri.data.kspace import KSpace, Reconstructor, zero_filled
+from unfoldr.mri.data.masks import make_mask
 from unfoldr.mri.raki import raki
 from unfoldr.pipeline.methods import choose
 from unfoldr.report.tables import text_table

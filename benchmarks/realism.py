@@ -13,8 +13,8 @@ from benchmarks.cases import SCANS, Case
 from benchmarks.common import DATA
 from unfoldr.core.fourier import ifft
 from unfoldr.io.pictures import read_pictures
-from unfoldr.mri.kspace import root_sum_of_squares
-from unfoldr.mri.simulation import Simulator, matrix_for
+from unfoldr.mri.data.kspace import root_sum_of_squares
+from unfoldr.mri.simulation.simulator import Simulator, matrix_for
 
 _SOURCES = (
     ("anatomy/patient20/study2_FLAIR.nii.gz", 16, 128),

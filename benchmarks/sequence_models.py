@@ -23,7 +23,7 @@ from benchmarks.common import DATA
 from unfoldr.core.metrics import psnr
 from unfoldr.report.tables import text_table
 from unfoldr.sequence.digits import moving_digits
-from unfoldr.tasks.sequence_data import read_digits
+from unfoldr.tasks.data.sequences import read_digits
 
 MNIST = DATA / "sequences" / "t10k-images-idx3-ubyte.gz"
 MODELS = ("l1l1-rnn-plus", "l1l1-rnn", "sista-rnn", "lista", "rnn", "lstm", "gru")

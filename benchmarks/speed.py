@@ -20,11 +20,11 @@ from benchmarks.cases import MASKS, Case
 from benchmarks.common import UNFOLDR, measured
 from benchmarks.peers import bart_trials, pygrappa_trials
 from unfoldr import KSpace, choose
+from unfoldr.core.fastpath import has_bfloat16
 from unfoldr.core.fourier import fft, ifft
 from unfoldr.core.metrics import psnr
-from unfoldr.mri.fastpath import has_bfloat16
-from unfoldr.mri.kspace import root_sum_of_squares
-from unfoldr.mri.simulation import Simulator
+from unfoldr.mri.data.kspace import root_sum_of_squares
+from unfoldr.mri.simulation.simulator import Simulator
 from unfoldr.report.tables import text_table
 
 _HEAD = Case("head8", "line4")

@@ -15,16 +15,16 @@ from unfoldr.atomic import staged, staged_folder
 from unfoldr.core.fourier import fft, ifft, resize
 from unfoldr.core.metrics import psnr, ssim
 from unfoldr.geometry.survey import count_regions
-from unfoldr.io.fastmri import write_training_file
+from unfoldr.io.arrays.fastmri import write_training_file
 from unfoldr.io.pictures import find_pictures, read_pictures
 from unfoldr.io.scans import open_scan
-from unfoldr.mri.coils import coil_maps, coil_noise
-from unfoldr.mri.kspace import KSpace, Reconstructor, zero_filled
-from unfoldr.mri.masks import MaskSpec
-from unfoldr.mri.simulation import matrix_for
+from unfoldr.models.mri import MriRecipe, build_network
+from unfoldr.models.recipes import read_recipe
+from unfoldr.mri.data.kspace import KSpace, Reconstructor, zero_filled
+from unfoldr.mri.data.masks import MaskSpec
+from unfoldr.mri.simulation.coils import coil_maps, coil_noise
+from unfoldr.mri.simulation.simulator import matrix_for
 from unfoldr.pipeline.methods import choose
-from unfoldr.tasks.mri import MriRecipe, build
-from unfoldr.tasks.recipes import read_recipe
 
 Result = dict[str, float]
 
@@ -86,7 +86,7 @@ class Bench:
     def parameters(self, **fields: Any) -> int:
         coils = self.sample().coils
         with torch.device("meta"):
-            network = build(self.recipe(coils=(coils, coils), **fields))
+            network = build_network(self.recipe(coils=(coils, coils), **fields))
         return sum(parameter.numel() for parameter in network.parameters())
 
     @property

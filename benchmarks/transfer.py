@@ -15,9 +15,9 @@ import torch
 import unfoldr
 from benchmarks.common import DATA
 from benchmarks.study_bench import score
-from unfoldr.mri.kspace import zero_filled
-from unfoldr.mri.masks import MaskSpec
-from unfoldr.mri.turning import principal_axes
+from unfoldr.mri.data.kspace import zero_filled
+from unfoldr.mri.data.masks import MaskSpec
+from unfoldr.mri.network.rotation import principal_axes
 from unfoldr.pipeline.methods import choose
 from unfoldr.report.tables import text_table
 

@@ -14,7 +14,7 @@ import torch
 from scipy import ndimage, stats
 
 from benchmarks.cases import SCANS, SUITES, Case
-from unfoldr.mri.kspace import zero_filled
+from unfoldr.mri.data.kspace import zero_filled
 from unfoldr.mri.trust import add_lesions
 from unfoldr.pipeline.methods import Method, choose
 from unfoldr.report.tables import text_table

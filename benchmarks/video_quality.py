@@ -16,12 +16,12 @@ from torch.nn import functional
 
 import unfoldr
 from benchmarks.common import DATA
-from unfoldr.io.video import read_frames
-from unfoldr.pipeline.evaluate_sequences import evaluate_sequences
+from unfoldr.io.sequences.video import read_frames
+from unfoldr.models.loading import Model
+from unfoldr.pipeline.video.evaluate import evaluate_sequences
 from unfoldr.report.sequences import Outcome
 from unfoldr.report.tables import text_table
 from unfoldr.sequence.blocks import cycling_dct
-from unfoldr.tasks.models import Model
 
 CARPHONE = DATA / "sequences" / "carphone_pristine.mp4"
 OPENCV = Path("/usr/share/doc/opencv-doc/examples/data")

@@ -11,9 +11,9 @@ import torch
 import unfoldr
 from benchmarks.common import UNFOLDR, measured
 from benchmarks.dense_form import DenseForm
+from unfoldr.models.recipes import read_recipe
+from unfoldr.models.sequence import build_sequence_model
 from unfoldr.sequence.synthetic import moving_scene
-from unfoldr.tasks.recipes import read_recipe
-from unfoldr.tasks.sequence import build
 
 SIZE = (240, 320)
 FRAMES = 100
@@ -36,7 +36,9 @@ def whole_commands(folder: Path) -> None:
 def forms() -> None:
     clip, recipe = moving_scene(18, *SIZE), read_recipe("l1l1-rnn")
     models = {name: unfoldr.load_model(name) for name in ("video", "digits")}
-    models["l1l1-rnn"] = replace(models["digits"], network=build(recipe), recipe=recipe)
+    models["l1l1-rnn"] = replace(
+        models["digits"], network=build_sequence_model(recipe), recipe=recipe
+    )
     for name in ("digits", "l1l1-rnn"):
         models[f"{name}, dense"] = replace(models[name], network=DenseForm(models[name].network))
     speeds = dict.fromkeys(models, 0.0)

@@ -27,9 +27,9 @@ def data():
 @pytest.fixture
 def little_data(monkeypatch):
     """Spare a short training run most of its validation and its drawn pictures."""
-    monkeypatch.setattr("unfoldr.tasks.default._VALIDATION_SCANS", 2)
+    monkeypatch.setattr("unfoldr.tasks.auto._VALIDATION_SCANS", 2)
     monkeypatch.setattr("unfoldr.tasks.dynamic._VALIDATION_SERIES", 1)
-    monkeypatch.setattr("unfoldr.tasks.pictures._DRAWN_SHAPES", 10)
+    monkeypatch.setattr("unfoldr.tasks.data.pictures._DRAWN_SHAPES", 10)
 
 
 @dataclass

@@ -6,10 +6,10 @@ import numpy as np
 import torch
 
 from unfoldr.core.metrics import psnr
-from unfoldr.mri.kspace import KSpace
-from unfoldr.mri.masks import make_mask
-from unfoldr.mri.phantom import grid, head_phantom
-from unfoldr.mri.simulation import Simulator
+from unfoldr.mri.data.kspace import KSpace
+from unfoldr.mri.data.masks import make_mask
+from unfoldr.mri.simulation.phantom import grid, head_phantom
+from unfoldr.mri.simulation.simulator import Simulator
 
 
 def centred_ifft(samples):

@@ -12,7 +12,7 @@ import torch
 
 from tests.simulated import head, picture_of, sampled
 from unfoldr.core.metrics import psnr
-from unfoldr.io.video import read_frames, write_video
+from unfoldr.io.sequences.video import read_frames, write_video
 from unfoldr.sequence.synthetic import moving_scene
 
 EXAMPLES = Path(__file__).parents[1] / "examples"

@@ -3,13 +3,13 @@
 import numpy as np
 import torch
 
-from unfoldr.io.fastmri import write_training_file
-from unfoldr.mri.kspace import KSpace
-from unfoldr.mri.masks import make_mask
-from unfoldr.mri.phantom import random_shapes
-from unfoldr.mri.simulation import Simulator
-from unfoldr.tasks.mri import build
-from unfoldr.tasks.recipes import read_recipe
+from unfoldr.io.arrays.fastmri import write_training_file
+from unfoldr.models.mri import build_network
+from unfoldr.models.recipes import read_recipe
+from unfoldr.mri.data.kspace import KSpace
+from unfoldr.mri.data.masks import make_mask
+from unfoldr.mri.simulation.phantom import random_shapes
+from unfoldr.mri.simulation.simulator import Simulator
 
 SCHEMES = ("standard", "bootstrap", "residual", "iterative")
 RECIPES = [f"{domain}-{scheme}" for domain in ("image", "kspace") for scheme in SCHEMES]
@@ -59,4 +59,6 @@ def stir(module, seed=0):
 def network(recipe="image-iterative", coils=4, **model):
     fields = {f"model.{key}": value for key, value in model.items()}
     torch.manual_seed(0)
-    return stir(build(read_recipe(recipe, SMALL | {"model.coils": (coils, coils)} | fields)))
+    return stir(
+        build_network(read_recipe(recipe, SMALL | {"model.coils": (coils, coils)} | fields))
+    )

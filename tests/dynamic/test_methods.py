@@ -9,8 +9,8 @@ from unfoldr import KSpace, MaskSpec, UnfoldrError, choose
 from unfoldr.core.fourier import fft, ifft, resize
 from unfoldr.core.metrics import psnr
 from unfoldr.dynamic.series import interleaved as is_interleaved
-from unfoldr.mri.orientation import transposed
-from unfoldr.mri.variation import folded
+from unfoldr.mri.data.orientation import transposed
+from unfoldr.mri.simulation.variation import folded_over
 
 
 @pytest.fixture(scope="module", params=["auto", "streaming", "l1-l1"])
@@ -79,7 +79,7 @@ def test_padding_and_empty_frames_stay_empty(method):
 
 
 def test_fold_over_is_recovered(method):
-    series = folded(beating(coils=8), 48)
+    series = folded_over(beating(coils=8), 48)
     assert lead(method, series, interleaved(series)) > 2
 
 

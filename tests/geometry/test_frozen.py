@@ -3,10 +3,10 @@ import torch
 from torch import nn
 
 from tests.tiny import RECIPES, full_scan, network, stir, undersampled
+from unfoldr.core.fastpath import inference_copy
 from unfoldr.geometry import frozen, survey
 from unfoldr.geometry.hyperplanes import Hyperplane
-from unfoldr.mri.fastpath import folded
-from unfoldr.mri.unet import UNet
+from unfoldr.mri.network.unet import UNet
 
 KSPACE = undersampled(full_scan(2, (21, 10)), acs=6)
 
@@ -18,7 +18,7 @@ def noise(*shape, seed=0):
 @pytest.mark.parametrize("recipe", [*RECIPES, "paper-brain"])
 def test_the_frozen_map_reproduces_each_scheme(recipe):
     model = network(recipe, 2, stages=2)
-    assert survey.frozen_error(model, model.pose(KSPACE)[0]) < 1e-12
+    assert survey.network_frozen_error(model, model.pose(KSPACE)[0]) < 1e-12
 
 
 def test_a_map_that_is_not_frozen_fails_that_check():
@@ -45,7 +45,7 @@ def test_the_output_is_the_sum_over_the_basis_pairs():
 
 @pytest.mark.parametrize("neuron", [(0, 0, 0), (1, 2, 3), (2, 5, 4), (3, 3, 0)])
 def test_a_feature_is_a_distance_and_its_normal_is_autograds(neuron):
-    first, second = folded(stir(UNet(2, 4, 1)).double()).encoder[0][:2]
+    first, second = inference_copy(stir(UNet(2, 4, 1)).double()).encoder[0][:2]
     unconstrained = first[0](noise(2, 6, 5)).requires_grad_()
     point = unconstrained.relu()
     level = second[0](point)[neuron]

@@ -1,7 +1,7 @@
 import numpy as np
 import pytest
 
-from unfoldr.io import mapped
+from unfoldr.io.arrays import mapped
 
 
 @pytest.mark.parametrize("order", ["C", "F"])

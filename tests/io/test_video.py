@@ -5,7 +5,7 @@ import numpy as np
 import pytest
 
 from unfoldr.errors import UnfoldrError
-from unfoldr.io.video import ENCODERS, read_frames, survey, write_video
+from unfoldr.io.sequences.video import ENCODERS, read_frames, survey, write_video
 
 
 def ramps(*shape):

@@ -4,11 +4,11 @@ import torch
 
 from tests.simulated import head, sampled
 from unfoldr.core.fourier import fft, ifft
-from unfoldr.mri.coils import coil_maps
+from unfoldr.mri.data.masks import make_mask
 from unfoldr.mri.encoding import Fourier, Sensitivities, pose
 from unfoldr.mri.espirit import combination_maps, espirit
-from unfoldr.mri.masks import make_mask
-from unfoldr.mri.phantom import head_phantom
+from unfoldr.mri.simulation.coils import coil_maps
+from unfoldr.mri.simulation.phantom import head_phantom
 
 
 def known_scan(shape=(63, 66)):

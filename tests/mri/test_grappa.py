@@ -5,8 +5,8 @@ import torch
 from benchmarks.peers import best, pygrappa_trials
 from tests.simulated import gain, head, picture_of, sampled
 from unfoldr.core.metrics import psnr
-from unfoldr.mri.kspace import KSpace
-from unfoldr.mri.masks import make_mask
+from unfoldr.mri.data.kspace import KSpace
+from unfoldr.mri.data.masks import make_mask
 from unfoldr.pipeline.methods import choose
 
 grappa = choose("grappa")

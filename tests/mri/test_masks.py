@@ -6,8 +6,8 @@ from hypothesis import strategies as st
 from scipy.spatial import KDTree
 
 from unfoldr.errors import UnfoldrError
-from unfoldr.mri.masks import MaskSpec, make_mask
-from unfoldr.mri.sampling import Sampling, box_shape
+from unfoldr.mri.data.masks import MaskSpec, make_mask
+from unfoldr.mri.data.sampling import Sampling, box_shape
 
 
 @given(st.integers(30, 99), st.integers(2, 7), st.integers(0, 24))

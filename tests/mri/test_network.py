@@ -6,12 +6,12 @@ from hypothesis import strategies as st
 from torch import nn
 
 from tests.tiny import RECIPES, full_scan, network, undersampled
+from unfoldr.core import fastpath
 from unfoldr.core.fourier import resize
 from unfoldr.errors import UnfoldrError
-from unfoldr.mri import fastpath
-from unfoldr.mri.kspace import KSpace
-from unfoldr.mri.turning import LocalTurn, principal_axes
-from unfoldr.mri.variation import varied
+from unfoldr.mri.data.kspace import KSpace
+from unfoldr.mri.network.rotation import LocalRotation, principal_axes
+from unfoldr.mri.simulation.variation import varied
 
 FULL = full_scan()
 KSPACE = undersampled(FULL)
@@ -36,7 +36,7 @@ def test_the_fast_path_equals_the_plain_one_on_every_call(recipe, monkeypatch):
     assert not close(result, KSPACE.samples, 0.01)
     assert torch.equal(result, fast(KSPACE).kspace)
     assert torch.equal(result * KSPACE.mask, KSPACE.samples)
-    assert not any(isinstance(m, nn.BatchNorm2d) for m in fastpath.folded(model).modules())
+    assert not any(isinstance(m, nn.BatchNorm2d) for m in fastpath.inference_copy(model).modules())
 
 
 @pytest.mark.parametrize(("error_ratio", "dtype"), [(0.5, torch.bfloat16), (0.005, torch.float32)])
@@ -138,7 +138,7 @@ def test_bootstrap_masks_keep_the_centre_and_their_share_of_the_rest():
 def test_the_turns_are_unitary_and_gather_the_signal_in_the_first_channel(coils, seed):
     guide, images = noise(coils, 5, 4, seed=seed), noise(coils, 5, 4, seed=seed + 100)
     guide[0, 0], guide[:, 1, 1] = 0, 0
-    turn = LocalTurn.towards(guide)
+    turn = LocalRotation.towards(guide)
     assert close(turn.inverse(turn.forward(images)), images)
     assert close(turn.forward(images).norm(dim=0), images.norm(dim=0))
     assert close(turn.forward(guide)[0], guide.norm(dim=0))

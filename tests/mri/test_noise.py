@@ -3,10 +3,10 @@ import pytest
 import torch
 
 from tests.simulated import head, sampled
-from unfoldr.mri.coils import coil_noise
 from unfoldr.mri.conditioning import mix, whiten
-from unfoldr.mri.kspace import KSpace, zero_filled
+from unfoldr.mri.data.kspace import KSpace, zero_filled
 from unfoldr.mri.noise import estimate_noise
+from unfoldr.mri.simulation.coils import coil_noise
 
 MIXING = 0.02 * torch.tensor([[1, 0, 0, 0], [0.6j, 1, 0, 0], [0, 0, 2, 0], [0, 0.3, 0, 0.7]])
 

@@ -8,7 +8,7 @@ from torch.nn import functional
 from tests.tiny import full_scan, undersampled
 from unfoldr.core.metrics import psnr
 from unfoldr.errors import UnfoldrError
-from unfoldr.mri.kspace import KSpace, zero_filled
+from unfoldr.mri.data.kspace import KSpace, zero_filled
 from unfoldr.mri.raki import Interpolator, raki, suits
 
 

@@ -8,9 +8,9 @@ from hypothesis import strategies as st
 
 from unfoldr.core.fourier import resize
 from unfoldr.errors import UnfoldrError
-from unfoldr.mri.kspace import KSpace
-from unfoldr.mri.masks import make_mask
-from unfoldr.mri.sampling import Sampling, box_shape
+from unfoldr.mri.data.kspace import KSpace
+from unfoldr.mri.data.masks import make_mask
+from unfoldr.mri.data.sampling import Sampling, box_shape
 
 
 @given(st.integers(0, 999))

@@ -3,10 +3,10 @@ import torch
 from torch import nn
 
 from tests.tiny import SCHEMES, stir
-from unfoldr.mri.attention import BranchAttention
-from unfoldr.mri.unet import UNet
-from unfoldr.tasks.mri import ModelSettings, build, make_scheme
-from unfoldr.tasks.recipes import read_recipe
+from unfoldr.models.mri import ModelSettings, build_network, make_scheme
+from unfoldr.models.recipes import read_recipe
+from unfoldr.mri.network.attention import BranchAttention
+from unfoldr.mri.network.unet import UNet
 
 Z = torch.randn(2, 4, 6, 5, generator=torch.Generator().manual_seed(0))
 
@@ -24,7 +24,7 @@ class Halving:
 def count(preset, coils, **model):
     fields = {f"model.{key}": value for key, value in model.items()}
     with torch.device("meta"):
-        network = build(read_recipe(preset, {"model.coils": (coils, coils)} | fields))
+        network = build_network(read_recipe(preset, {"model.coils": (coils, coils)} | fields))
     return sum(parameter.numel() for parameter in network.parameters())
 
 

@@ -5,9 +5,9 @@ import pytest
 import torch
 
 from tests.simulated import picture_of
-from unfoldr.mri import coils
-from unfoldr.mri.phantom import head_phantom
-from unfoldr.mri.simulation import Simulator
+from unfoldr.mri.simulation import coils
+from unfoldr.mri.simulation.phantom import head_phantom
+from unfoldr.mri.simulation.simulator import Simulator
 
 
 def test_a_loops_field_on_its_axis_is_the_textbooks():

@@ -5,8 +5,8 @@ import pytest
 from PIL import Image
 
 from tests.tiny import SMALL, full_scan, network, undersampled
-from unfoldr.tasks.recipes import read_recipe
-from unfoldr.training.store import write_tensors
+from unfoldr.models.recipes import read_recipe
+from unfoldr.models.store import write_tensors
 
 
 @pytest.fixture

@@ -7,8 +7,8 @@ import torch
 from tests.simulated import gain, head, picture_of, sampled
 from unfoldr.core.fourier import resize
 from unfoldr.errors import UnfoldrError
-from unfoldr.mri.kspace import KSpace
-from unfoldr.mri.masks import make_mask
+from unfoldr.mri.data.kspace import KSpace
+from unfoldr.mri.data.masks import make_mask
 from unfoldr.pipeline.methods import choose, suitable
 
 

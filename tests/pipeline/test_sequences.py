@@ -7,10 +7,10 @@ import torch
 from skimage.metrics import peak_signal_noise_ratio
 
 import unfoldr
-from unfoldr.io import signals
-from unfoldr.io.video import read_frames, survey, write_video
-from unfoldr.pipeline.demo_video import demo_video
-from unfoldr.pipeline.evaluate_sequences import evaluate_sequences
+from unfoldr.io.sequences import signals
+from unfoldr.io.sequences.video import read_frames, survey, write_video
+from unfoldr.pipeline.video.demo import demo_video
+from unfoldr.pipeline.video.evaluate import evaluate_sequences
 from unfoldr.sequence.synthetic import moving_scene
 
 CLIP = moving_scene(12, 37, 50).numpy()

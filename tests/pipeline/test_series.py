@@ -18,7 +18,7 @@ import unfoldr
 from benchmarks.raw_files import error, lines_of, protocol, transform, write_mrd, write_twix
 from tests.simulated import beating, film, interleaved, picture_of
 from unfoldr.core.metrics import psnr
-from unfoldr.io.video import read_frames
+from unfoldr.io.sequences.video import read_frames
 
 SERIES = beating(6, 4, (32, 32))
 FRAMES = interleaved(SERIES)

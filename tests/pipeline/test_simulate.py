@@ -6,7 +6,7 @@ from PIL import Image
 import unfoldr
 from tests.simulated import picture_of
 from unfoldr.io.pictures import read_pictures
-from unfoldr.mri.phantom import head_phantom
+from unfoldr.mri.simulation.phantom import head_phantom
 
 PICTURE = head_phantom(48, np.random.default_rng(0))[:, 4:44].numpy()
 

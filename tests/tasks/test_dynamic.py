@@ -4,7 +4,7 @@ import pytest
 import unfoldr
 from tests.simulated import beating, film, interleaved, picture_of
 from unfoldr.core.metrics import psnr
-from unfoldr.tasks.recipes import read_recipe
+from unfoldr.models.recipes import read_recipe
 
 TINY = {"model.layers": 2, "model.steps": 2, "model.width": 8, "data.pixels": 1024}
 

@@ -11,10 +11,10 @@ from hypothesis import strategies as st
 
 from tests.tiny import RECIPES, SMALL, write_scans
 from unfoldr.core.fourier import ifft
-from unfoldr.mri.network import Problem
-from unfoldr.tasks.mri import prepare
-from unfoldr.tasks.recipes import read_recipe
-from unfoldr.tasks.slices import Slice, split
+from unfoldr.models.recipes import read_recipe
+from unfoldr.mri.network.model import NetworkInput
+from unfoldr.tasks.data.slices import StoredSlice, split
+from unfoldr.tasks.mri import mri_job
 from unfoldr.training.loop import fit
 from unfoldr.training.run import Run
 
@@ -29,7 +29,7 @@ def scans(tmp_path_factory):
 def job(scans, recipe="image-standard", **fields):
     torch.manual_seed(0)
     overrides = {key.replace("__", "."): value for key, value in fields.items()}
-    return prepare(read_recipe(recipe, SMALL | overrides), [scans])
+    return mri_job(read_recipe(recipe, SMALL | overrides), [scans])
 
 
 @pytest.mark.parametrize("recipe", RECIPES)
@@ -43,7 +43,7 @@ def test_each_recipe_beats_zero_filling_on_a_held_out_subject(scans, tmp_path, r
 
 def test_the_full_size_preset_takes_a_step_on_mixed_widths(tmp_path):
     scans = write_scans(tmp_path, *[(15, (width, 16), 1) for width in (46, 44, 46)])
-    made = prepare(read_recipe("paper-knee", {"train.batch": 2, "model.iterations": 2}), [scans])
+    made = mri_job(read_recipe("paper-knee", {"train.batch": 2, "model.iterations": 2}), [scans])
     assert made.recipe.train.steps == 125
     batch = made.data.batch(0, RNG(0))
     assert {part.shape[-2] for part in batch} == {44, 46}
@@ -62,7 +62,7 @@ def test_a_strip_is_part_of_the_whole_slices_pictures(scans):
     assert strip[0].shape == (4, 32, 16)
     pictures, part = (ifft(torch.stack([batch[i] for i in (0, 1, 4)])) for batch in (whole, strip))
     assert min((pictures[..., x : x + 16] - part).abs().max() for x in range(9)) < 1e-4
-    problem = Problem(*strip[:4])
+    problem = NetworkInput(*strip[:4])
     torch.testing.assert_close(problem.samples, strip[4] * ~problem.free, atol=1e-4, rtol=0)
 
 
@@ -102,7 +102,9 @@ def test_the_papers_loss_is_the_l2_norm_of_the_error_per_pixel(scans):
 
 @given(st.lists(st.sampled_from("abcde"), min_size=2, max_size=12), st.floats(0.01, 0.99))
 def test_no_subject_is_on_both_sides_unless_there_is_only_one(subjects, share):
-    slices = [Slice(Path(str(n)), i, 4, name) for n, name in enumerate(subjects) for i in (0, 1)]
+    slices = [
+        StoredSlice(Path(str(n)), i, 4, name) for n, name in enumerate(subjects) for i in (0, 1)
+    ]
     training, held_out = split(slices, share)
     assert training
     assert held_out

@@ -6,12 +6,12 @@ import numpy as np
 import pytest
 
 import unfoldr
-from unfoldr.io.video import write_video
+from unfoldr.io.sequences.video import write_video
+from unfoldr.models.recipes import read_recipe
 from unfoldr.sequence.synthetic import moving_scene
 from unfoldr.sequence.video import VideoRNN
-from unfoldr.tasks.recipes import read_recipe
-from unfoldr.tasks.sequence import prepare
-from unfoldr.tasks.sequence_data import read_material
+from unfoldr.tasks.data.sequences import read_material
+from unfoldr.tasks.sequence import sequence_job
 
 SMALL = {"train.steps": 2, "train.batch": 2, "data.frames": 3, "model.width": 8}
 RNG = np.random.default_rng(0)
@@ -54,7 +54,7 @@ def test_each_recipe_trains_a_model_that_loads(recipe):
     ],
 )
 def test_the_data_settles_the_network(folder, recipe, data, shape, whole_frames):
-    job = prepare(read_recipe(recipe, SMALL), [folder / data])
+    job = sequence_job(read_recipe(recipe, SMALL), [folder / data])
     (frames,) = job.data.batch(0, np.random.default_rng(0))
     assert frames.shape == shape
     assert 0 <= frames.min() < frames.max() <= 1
@@ -87,7 +87,7 @@ def test_noise_reaches_the_loss(folder):
     losses = []
     for noise in (0, 3):
         recipe = read_recipe("l1l1-rnn-plus", SMALL | {"sensing.noise": noise})
-        job = prepare(recipe, [folder / "sparse.npy"])
+        job = sequence_job(recipe, [folder / "sparse.npy"])
         losses.append(job.task(*job.data.batch(0, np.random.default_rng(0))))
     assert losses[1] > 10 * losses[0]
 

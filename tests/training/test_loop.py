@@ -8,12 +8,12 @@ from hypothesis import strategies as st
 from torch import nn
 
 from unfoldr.errors import UnfoldrError
+from unfoldr.models.settings import TrainSettings
+from unfoldr.models.store import MODEL_FILE, read_tensors
 from unfoldr.training import loop
 from unfoldr.training.loop import fit
 from unfoldr.training.optimisers import Muon
-from unfoldr.training.run import CHECKPOINT_FILE, HISTORY_FILE, MODEL_FILE, Run
-from unfoldr.training.settings import TrainSettings
-from unfoldr.training.store import read_tensors
+from unfoldr.training.run import CHECKPOINT_FILE, HISTORY_FILE, Run
 from unfoldr.training.task import Task
 
 

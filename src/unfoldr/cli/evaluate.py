@@ -14,7 +14,7 @@ from unfoldr.errors import UnfoldrError
 Repeatable = Annotated[list[str] | None, Parameter(negative=())]
 
 
-def eval(
+def eval_command(
     source: Path,
     /,
     *,
@@ -58,7 +58,7 @@ def eval(
         )
 
 
-def demo(*, output: Output = Path("demo")) -> None:
+def demo_command(*, output: Output = Path("demo")) -> None:
     """Simulate a scan and a video, recover them, and print the scores.
 
     Args:

@@ -9,7 +9,7 @@ import unfoldr
 from unfoldr.cli.options import Output
 
 
-def geometry(
+def geometry_command(
     model: Path,
     file: Path,
     /,

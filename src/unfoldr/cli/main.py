@@ -17,19 +17,19 @@ app = App(
     result_action="return_value",
 )
 _COMMANDS: list[Callable[..., None]] = [
-    evaluate.demo,
-    scans.info,
-    scans.recon,
-    scans.undersample,
-    simulate.simulate,
-    train.train,
-    evaluate.eval,
-    geometry.geometry,
-    sequences.measure,
-    sequences.recover,
+    evaluate.demo_command,
+    scans.info_command,
+    scans.recon_command,
+    scans.undersample_command,
+    simulate.simulate_command,
+    train.train_command,
+    evaluate.eval_command,
+    geometry.geometry_command,
+    sequences.measure_command,
+    sequences.recover_command,
 ]
 for _order, _command in enumerate(_COMMANDS):
-    app.command(_command, sort_key=_order)
+    app.command(_command, name=_command.__name__.removesuffix("_command"), sort_key=_order)
 
 
 def command() -> int:

@@ -41,6 +41,6 @@ class MaskOptions:
     seed: int = 0
 
     def spec(self) -> Any:
-        from unfoldr.mri.masks import MaskSpec
+        from unfoldr.mri.data.masks import MaskSpec
 
         return MaskSpec(self.mask, self.accel, self.acs, self.seed, self.shift)

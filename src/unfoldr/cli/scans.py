@@ -8,7 +8,7 @@ import unfoldr
 from unfoldr.cli.options import Axes, Flag, MaskOptions, Output, Variable
 
 
-def info(
+def info_command(
     file: Path, /, *, json: Flag = False, axes: Axes = None, variable: Variable = None
 ) -> None:
     """Say what a scan's file holds, and which methods suit it.
@@ -21,7 +21,7 @@ def info(
     print(json_format.dumps(asdict(found)) if json else found)
 
 
-def recon(
+def recon_command(
     source: Path,
     /,
     *,
@@ -72,7 +72,7 @@ def recon(
     )
 
 
-def undersample(
+def undersample_command(
     source: Path,
     /,
     *,

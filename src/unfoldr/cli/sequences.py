@@ -6,7 +6,7 @@ import unfoldr
 from unfoldr.cli.options import Output
 
 
-def measure(signals: Path, /, *, output: Output, model: str | None = None) -> None:
+def measure_command(signals: Path, /, *, output: Output, model: str | None = None) -> None:
     """Take compressive measurements of a video.
 
     Args:
@@ -17,7 +17,7 @@ def measure(signals: Path, /, *, output: Output, model: str | None = None) -> No
     unfoldr.measure(signals, output, model=model)
 
 
-def recover(
+def recover_command(
     measurements: Path,
     /,
     *,

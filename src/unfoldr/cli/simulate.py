@@ -10,7 +10,7 @@ from unfoldr import progress
 from unfoldr.cli.options import Flag, Output
 
 
-def simulate(
+def simulate_command(
     *images: Annotated[Path, Parameter(required=True)],
     output: Output,
     coils: int = 16,

@@ -11,7 +11,7 @@ from unfoldr.cli.options import Flag, Output
 from unfoldr.errors import UnfoldrError
 
 
-def train(
+def train_command(
     recipe: str,
     /,
     *,

@@ -8,7 +8,7 @@ from torch import Tensor
 from torch.nn import functional
 
 from unfoldr.core.filters import blur
-from unfoldr.mri.phantom import smooth_field
+from unfoldr.mri.simulation.phantom import smooth_field
 
 
 def clip(source: Tensor, count: int, pixels: int, rng: np.random.Generator) -> Tensor:

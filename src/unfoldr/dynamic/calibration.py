@@ -8,13 +8,13 @@ from torch import Tensor
 
 from unfoldr.core.filters import blur, power
 from unfoldr.dynamic.operator import SeriesProblem, joined, parts
-from unfoldr.dynamic.series import WIDEST_CENTRE, History, Lazy
+from unfoldr.dynamic.series import WIDEST_CENTRE, Lazy, TimeAverage
+from unfoldr.mri.auto.admm import FOLDED, UnrolledAdmm
 from unfoldr.mri.calibration import at_most
 from unfoldr.mri.conditioning import Whitened, mix, whiten
+from unfoldr.mri.data.kspace import KSpace, Reconstruction
 from unfoldr.mri.encoding import Frame, Problem, Sensitivities, pose
 from unfoldr.mri.espirit import SMALLEST_CENTRE
-from unfoldr.mri.kspace import KSpace, Reconstruction
-from unfoldr.mri.unfolded import FOLDED, Unfolded
 
 
 @dataclass(frozen=True)
@@ -26,7 +26,7 @@ class Calibration:
         start: Its picture, as one frame.
     """
 
-    history: History
+    history: TimeAverage
     white: Whitened
     frame: Frame
     still: Problem
@@ -56,7 +56,7 @@ class Calibration:
         """What `image` leaves unexplained of its frame's samples."""
         return replace(kspace, samples=(kspace.samples - self.spread(image)) * kspace.mask)
 
-    def remainder(self, misfits: History) -> Tensor:
+    def remainder(self, misfits: TimeAverage) -> Tensor:
         """What the maps miss in all frames alike: the mean misfit, if it is above the noise."""
         mean = misfits.average()
         noises = blur(power(mix(self.white.forward, mean.detach())).mean(0) * misfits.counts, 2.0)
@@ -78,7 +78,7 @@ class Calibration:
 
     def results(self, frames: Sequence[KSpace], images: Sequence[Tensor]) -> Lazy[Reconstruction]:
         """Those of a whole series."""
-        remainder = self.remainder(History.of(map(self.misfit, frames, images)))
+        remainder = self.remainder(TimeAverage.of(map(self.misfit, frames, images)))
         return Lazy(lambda at: self.result(frames[at], images[at], remainder), range(len(frames)))
 
     def coil_images(self, samples: Tensor) -> Tensor:
@@ -87,7 +87,7 @@ class Calibration:
 
 
 @torch.no_grad()
-def calibrate(history: History, spatial: Unfolded | None) -> Calibration:
+def calibrate(history: TimeAverage, spatial: UnrolledAdmm | None) -> Calibration:
     """The `spatial` network, if there is one, fills the samples that no frame has measured."""
     white = whiten(history.latest)
     average = replace(white.kspace, samples=mix(white.forward, history.average()))

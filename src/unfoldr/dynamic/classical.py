@@ -8,9 +8,9 @@ from unfoldr.core.operators import Product
 from unfoldr.core.wavelets import WaveletDictionary
 from unfoldr.dynamic.calibration import Calibration, calibrate
 from unfoldr.dynamic.operator import joined, parts
-from unfoldr.dynamic.series import History
+from unfoldr.dynamic.series import TimeAverage
+from unfoldr.mri.data.kspace import KSpace, Reconstruction
 from unfoldr.mri.encoding import Fourier
-from unfoldr.mri.kspace import KSpace, Reconstruction
 from unfoldr.sequence.solvers import Solver
 
 _ITERATIONS = 20
@@ -18,12 +18,12 @@ _SPARSITY, _CLOSENESS = 0.1, 0.3  # Times the noise.
 _LEAST_NOISE = 0.005
 
 
-def l1_l1(frames: Sequence[KSpace]) -> Sequence[Reconstruction]:
+def l1_l1_series(frames: Sequence[KSpace]) -> Sequence[Reconstruction]:
     """Minimise ``½‖y_t − P_t V D h_t‖² + λ₁‖h_t‖₁ + λ₂‖h_t − h_{t−1}‖₁`` for frame after frame.
 
     It runs forwards and then backwards, on two wavelet grids, and gives the mean of the two.
     """
-    calibration = calibrate(History.of(frames), None)
+    calibration = calibrate(TimeAverage.of(frames), None)
     forwards = list(_sweep(calibration, frames, joined(calibration.start[0]), 0))
     backwards = list(_sweep(calibration, frames[::-1], forwards[-1], 3))
     pairs = zip(forwards, reversed(backwards), strict=True)

@@ -50,7 +50,7 @@ class Estimate(NamedTuple):
     logit: Tensor
 
 
-class Layer(nn.Module):
+class L1L1Layer(nn.Module):
     """All `count` layers share these weights, and differ by the guide's biases."""
 
     def __init__(self, count: int, width: int, causal: bool) -> None:

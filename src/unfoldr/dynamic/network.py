@@ -15,7 +15,7 @@ from torch.nn import functional
 
 from unfoldr.core.cg import posterior_mean
 from unfoldr.core.filters import gaussian
-from unfoldr.dynamic.layer import VARIANCES, Estimate, Layer, Neighbours, to_cells, to_images
+from unfoldr.dynamic.layer import VARIANCES, Estimate, L1L1Layer, Neighbours, to_cells, to_images
 from unfoldr.dynamic.operator import Normal, SeriesProblem
 
 _Smoother = Callable[[Tensor], Tensor]
@@ -26,7 +26,7 @@ class _Unfolded(nn.Module):
     def __init__(self, layers: int, steps: int, width: int, causal: bool) -> None:
         super().__init__()
         self.layers, self.steps, self.width = layers, steps, width
-        self.layer = Layer(layers, width, causal)
+        self.layer = L1L1Layer(layers, width, causal)
 
     def _blank(self, cells: Tensor) -> Estimate:
         """An estimate that no layer has seen yet."""

@@ -11,13 +11,13 @@ from torch import Tensor
 from unfoldr.core.filters import power
 from unfoldr.dynamic.calibration import Calibration, calibrate
 from unfoldr.dynamic.network import Offline
-from unfoldr.dynamic.series import History, Lazy
+from unfoldr.dynamic.series import Lazy, TimeAverage
+from unfoldr.mri.auto.admm import UnrolledAdmm
+from unfoldr.mri.auto.method import Auto
+from unfoldr.mri.auto.uncertainty import REPEATS, error_map, rescanned
 from unfoldr.mri.calibration import at_most
-from unfoldr.mri.default import Default
-from unfoldr.mri.kspace import KSpace, Reconstruction
-from unfoldr.mri.sampling import Sampling
-from unfoldr.mri.uncertainty import REPEATS, error_map, rescanned
-from unfoldr.mri.unfolded import Unfolded
+from unfoldr.mri.data.kspace import KSpace, Reconstruction
+from unfoldr.mri.data.sampling import Sampling
 
 _WINDOW_PIXELS = 1_700_000  # The network needs about 900 bytes for each.
 _LEAST_WINDOW, _LONGEST_WINDOW = 8, 40
@@ -32,7 +32,7 @@ class OfflineMethod:
     """A `SeriesReconstructor`. `spatial` is the default method's network for single slices."""
 
     network: Offline
-    spatial: Unfolded
+    spatial: UnrolledAdmm
     uncertainty: bool = False
 
     def __call__(self, frames: Sequence[KSpace]) -> Iterator[Reconstruction]:
@@ -61,8 +61,8 @@ class OfflineMethod:
 
         So the centre of k-space is recovered first, which is quick, and its frames are averaged.
         """
-        history, centres = History.of(frames), list(map(_centre, frames))
-        small = History.of(centres)
+        history, centres = TimeAverage.of(frames), list(map(_centre, frames))
+        small = TimeAverage.of(centres)
         for _ in range(_CALIBRATION_PASSES):
             rough = calibrate(small, None)
             results = rough.results(centres, self._temporal(rough, centres))
@@ -72,7 +72,7 @@ class OfflineMethod:
 
     def _images(self, calibration: Calibration, frames: Sequence[KSpace]) -> list[Tensor]:
         """A frame that could stand alone is also recovered so: the two networks err apart."""
-        images, alone = self._temporal(calibration, frames), Default(self.spatial)
+        images, alone = self._temporal(calibration, frames), Auto(self.spatial)
         for at, frame in enumerate(map(calibration.history.within, frames)):
             if _stands_alone(frame):
                 images[at] = (images[at] + calibration.combined(alone(frame).kspace)) / 2

@@ -11,8 +11,8 @@ from torch import Tensor
 from unfoldr.core.fourier import resize
 from unfoldr.errors import UnfoldrError
 from unfoldr.mri.calibration import at_most
-from unfoldr.mri.kspace import KSpace, Reconstruction
-from unfoldr.mri.sampling import Sampling
+from unfoldr.mri.data.kspace import KSpace, Reconstruction
+from unfoldr.mri.data.sampling import Sampling
 
 T = TypeVar("T")
 
@@ -46,7 +46,7 @@ class Lazy(Sequence[T], Generic[T]):
 
 
 @dataclass(frozen=True)
-class History:
+class TimeAverage:
     """What the frames so far say about coils and noise. Its size does not grow with them.
 
     Attributes:
@@ -61,14 +61,14 @@ class History:
     mask: Tensor
 
     @classmethod
-    def of(cls, frames: Iterable[KSpace]) -> "History":
+    def of(cls, frames: Iterable[KSpace]) -> "TimeAverage":
         first = next(rest := iter(frames))
         history = cls(first, first.samples, first.mask.float(), first.mask)
         for frame in rest:
             history = history.after(frame)
         return history
 
-    def after(self, frame: KSpace, keep: float = 1.0) -> "History":
+    def after(self, frame: KSpace, keep: float = 1.0) -> "TimeAverage":
         """With one more frame. The earlier ones fade by `keep`, but no sample is forgotten."""
         if frame.samples.shape != self.total.shape:
             raise UnfoldrError(
@@ -79,7 +79,7 @@ class History:
         samples = torch.where(frame.mask, frame.samples, self.latest.samples)
         sampling = Sampling.of(frame.mask | self.latest.mask)
         fade = torch.where(self.counts * keep >= 1, keep, 1.0)
-        return History(
+        return TimeAverage(
             replace(self.latest, samples=samples, sampling=sampling),
             torch.addcmul(frame.samples, self.total, fade),
             self.counts * fade + frame.mask,
@@ -89,7 +89,7 @@ class History:
     def average(self) -> Tensor:
         return self.total / self.counts.clamp_min(1)
 
-    def with_centre(self, average: Tensor) -> "History":
+    def with_centre(self, average: Tensor) -> "TimeAverage":
         """With a better `average` for the central samples."""
         shape = self.latest.shape
         inside = resize(torch.ones_like(average[0], dtype=torch.bool), shape)
@@ -115,7 +115,7 @@ def interleaved(frames: Sequence[KSpace]) -> bool:
 
 def with_reference(frames: Sequence[KSpace]) -> Sequence[KSpace]:
     """Let interleaved frames calibrate on their time average, as in TGRAPPA and TSENSE."""
-    history = History.of(frames)
+    history = TimeAverage.of(frames)
     average = replace(history.latest, samples=history.average(), reference=None)
     if min(average.calibration_shape) == 0:
         return frames

@@ -8,10 +8,10 @@ from torch import Tensor
 from unfoldr.dynamic.calibration import Calibration, calibrate
 from unfoldr.dynamic.layer import to_cells, to_images
 from unfoldr.dynamic.network import Causal, Past
-from unfoldr.dynamic.series import History
+from unfoldr.dynamic.series import TimeAverage
+from unfoldr.mri.auto.admm import UnrolledAdmm
+from unfoldr.mri.data.kspace import KSpace, Reconstruction
 from unfoldr.mri.espirit import SMALLEST_CENTRE
-from unfoldr.mri.kspace import KSpace, Reconstruction
-from unfoldr.mri.unfolded import Unfolded
 
 _SETTLED = 8  # Up to this frame, new maps also mean a new start from the time average.
 _PERIOD = 32
@@ -25,10 +25,10 @@ class Recurrence:
     then after every 32. Until that average has a centre to calibrate on, views are merely shared.
     """
 
-    def __init__(self, network: Causal, spatial: Unfolded) -> None:
+    def __init__(self, network: Causal, spatial: UnrolledAdmm) -> None:
         self._network, self._spatial = network, spatial
-        self._history: History | None = None
-        self._misfits: History | None = None
+        self._history: TimeAverage | None = None
+        self._misfits: TimeAverage | None = None
         self._calibration: Calibration | None = None
         self._past: Past | None = None
         self._count = 0
@@ -66,12 +66,12 @@ class Recurrence:
         return self._past.mapped(change)
 
 
-def _after(history: History | None, frame: KSpace) -> History:
-    return history.after(frame, _KEEP) if history else History.of([frame])
+def _after(history: TimeAverage | None, frame: KSpace) -> TimeAverage:
+    return history.after(frame, _KEEP) if history else TimeAverage.of([frame])
 
 
 def streamed(
-    network: Causal, spatial: Unfolded, frames: Sequence[KSpace]
+    network: Causal, spatial: UnrolledAdmm, frames: Sequence[KSpace]
 ) -> Iterator[Reconstruction]:
     """A stored series, as a stream would have shown it."""
     return map(Recurrence(network, spatial), frames)

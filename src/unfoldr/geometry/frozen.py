@@ -9,7 +9,7 @@ from typing import Any, TypeVar
 import torch
 from torch import Tensor, nn
 
-from unfoldr.mri.attention import BranchWeights
+from unfoldr.mri.network.attention import BranchWeights
 
 M = TypeVar("M", bound=nn.Module)
 Map = Callable[[Tensor], Tensor]

@@ -12,11 +12,11 @@ from unfoldr.core.fourier import fft, ifft
 from unfoldr.geometry import frozen
 from unfoldr.geometry.hyperplanes import Hyperplane
 from unfoldr.geometry.regions import Partition
-from unfoldr.mri.attention import NoAttention
-from unfoldr.mri.kspace import root_sum_of_squares
-from unfoldr.mri.network import Network, Problem
-from unfoldr.mri.schemes import Bootstrap, Iterative, Residual, Standard
-from unfoldr.mri.unet import UNet
+from unfoldr.mri.data.kspace import root_sum_of_squares
+from unfoldr.mri.network.attention import NoAttention
+from unfoldr.mri.network.model import Network, NetworkInput
+from unfoldr.mri.network.schemes import Bootstrap, Iterative, Residual, Standard
+from unfoldr.mri.network.unet import UNet
 
 Pixel = tuple[int, int]
 
@@ -25,7 +25,7 @@ _COLUMNS = 16
 _BOUNDARIES = 3.0  # Of the standard scheme, from a map's centre to its edge.
 
 
-def frozen_error(network: Network, problem: Problem) -> float:
+def network_frozen_error(network: Network, problem: NetworkInput) -> float:
     """`frozen.frozen_error` of the whole network, in float64."""
     network, problem = _in_float64(network, problem)
     with torch.no_grad():
@@ -33,7 +33,7 @@ def frozen_error(network: Network, problem: Problem) -> float:
     return frozen.frozen_error(exact, _frozen_map(network, problem), problem.samples)
 
 
-def pixel_pictures(network: Network, problem: Problem, pixel: Pixel) -> dict[str, Tensor]:
+def pixel_pictures(network: Network, problem: NetworkInput, pixel: Pixel) -> dict[str, Tensor]:
     """The frozen map at one pixel: the inputs that it draws on, and where its own input goes."""
     affine = _frozen_map(network, problem)
     measured = (problem.samples != 0).any(0)
@@ -58,7 +58,7 @@ class Backbone:
 
     @classmethod
     @torch.no_grad()
-    def of(cls, network: Network, problem: Problem) -> "Backbone":
+    def of(cls, network: Network, problem: NetworkInput) -> "Backbone":
         unet = network.scheme.backbone
         assert isinstance(unet, UNet)
         with frozen.watched([unet]) as inputs:
@@ -102,14 +102,14 @@ class Backbone:
         return inputs[0]
 
 
-def count_regions(network: Network, problem: Problem) -> int:
+def count_regions(network: Network, problem: NetworkInput) -> int:
     """The regions between a low-resolution cut of the slice and the same shifted by a pixel."""
     problem = _cut(problem)
     return _partition(network, problem).count_along(problem.samples, _shifted(problem.samples, -2))
 
 
 def scheme_regions(
-    network: Network, problem: Problem, iterations: int, bootstraps: int, keep: float
+    network: Network, problem: NetworkInput, iterations: int, bootstraps: int, keep: float
 ) -> dict[str, tuple[int, NDArray[np.int64]]]:
     """For each scheme around this network's backbone: `count_regions`, and a map of one plane.
 
@@ -134,7 +134,7 @@ def scheme_regions(
     return results
 
 
-def _cut(problem: Problem) -> Problem:
+def _cut(problem: NetworkInput) -> NetworkInput:
     """Few enough samples to run often, yet with as many rows outside the calibration as in it."""
     return problem.cropped((max(2 * int(problem.centre.any(1).sum()), _COLUMNS), _COLUMNS))
 
@@ -144,16 +144,16 @@ def _shifted(samples: Tensor, axis: int) -> Tensor:
     return fft(ifft(samples).roll(1, axis))
 
 
-def _partition(network: Network, problem: Problem) -> Partition:
+def _partition(network: Network, problem: NetworkInput) -> Partition:
     return Partition(network, lambda samples: network(problem._replace(samples=samples)))
 
 
-def _frozen_map(network: Network, problem: Problem) -> frozen.Map:
+def _frozen_map(network: Network, problem: NetworkInput) -> frozen.Map:
     """Samples to completed samples. The scale and the turns stay as they are for `problem`."""
     fixed = frozen.freeze(network, problem)
     return lambda samples: fixed(problem._replace(samples=samples))
 
 
-def _in_float64(network: Network, problem: Problem) -> tuple[Network, Problem]:
+def _in_float64(network: Network, problem: NetworkInput) -> tuple[Network, NetworkInput]:
     samples, guide = (part.to(torch.complex128) for part in problem[:2])
     return copy.deepcopy(network).double(), problem._replace(samples=samples, guide=guide)

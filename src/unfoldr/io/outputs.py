@@ -6,21 +6,21 @@ from pathlib import Path
 from typing import Any
 
 from unfoldr.errors import UnfoldrError
-from unfoldr.mri.export import Export
-from unfoldr.mri.image import Image
+from unfoldr.mri.data.export import Export
+from unfoldr.mri.data.image import Image
 
 # The module for each suffix has ``write_image(path, image)``. It may have ``write_kspace(path,
 # export)``, ``check(image)`` to refuse a geometry, and ``tidy(path, written)`` for a series.
 _WRITERS = {
-    ".nii.gz": "nifti",
-    ".nii": "nifti",
-    ".dcm": "dicom",
-    ".png": "png",
-    ".gif": "movie",
-    ".mp4": "movie",
-    ".npy": "npy",
-    ".cfl": "bart",
-    ".h5": "fastmri",
+    ".nii.gz": "images.nifti",
+    ".nii": "images.nifti",
+    ".dcm": "images.dicom",
+    ".png": "images.png",
+    ".gif": "images.movie",
+    ".mp4": "images.movie",
+    ".npy": "arrays.npy",
+    ".cfl": "arrays.bart",
+    ".h5": "arrays.fastmri",
 }
 
 

@@ -33,7 +33,7 @@ def cut_off(evidence: str) -> UnfoldrError:
     return UnfoldrError(f"The file is cut off: {evidence}.", "Copy or export it again.")
 
 
-def choose(options: Sequence[str], choice: str | None, what: str) -> str:
+def pick_variable(options: Sequence[str], choice: str | None, what: str) -> str:
     """The only option, or the one that the user named."""
     if choice in options or (choice is None and len(options) == 1):
         return choice or options[0]

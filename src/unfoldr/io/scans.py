@@ -8,19 +8,19 @@ from pathlib import Path
 
 from unfoldr.errors import UnfoldrError, about
 from unfoldr.io.reading import Choices, parsing
-from unfoldr.mri.kspace import KSpace
-from unfoldr.mri.scan import Position, Scan
+from unfoldr.mri.data.kspace import KSpace
+from unfoldr.mri.data.scan import Position, Scan
 
 _HDF5 = b"\x89HDF"
 # The module, the bytes that its files start with, and their usual suffixes. The module has
 # ``read(path, choices, resources)``, which gives a Scan, or None for a file of another format.
 _READERS = (
-    ("npy", b"\x93NUMPY", ".npy"),
-    ("matlab", b"MATLAB", ".mat"),
-    ("fastmri", _HDF5, ".h5 .hdf5"),
-    ("mrd", _HDF5, ".mrd"),
-    ("bart", b"", ".cfl"),
-    ("twix", b"", ".dat .twix"),
+    ("arrays.npy", b"\x93NUMPY", ".npy"),
+    ("arrays.matlab", b"MATLAB", ".mat"),
+    ("arrays.fastmri", _HDF5, ".h5 .hdf5"),
+    ("raw.mrd", _HDF5, ".mrd"),
+    ("arrays.bart", b"", ".cfl"),
+    ("raw.twix", b"", ".dat .twix"),
 )
 SCAN_SUFFIXES = tuple(suffix for *_, suffixes in _READERS for suffix in suffixes.split())
 

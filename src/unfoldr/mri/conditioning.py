@@ -6,7 +6,7 @@ import torch
 from torch import Tensor
 
 from unfoldr.core.filters import power
-from unfoldr.mri.kspace import KSpace, Reconstruction
+from unfoldr.mri.data.kspace import KSpace, Reconstruction
 from unfoldr.mri.noise import estimate_noise, has_null_space, null_space_power
 
 MOST_COILS = 16

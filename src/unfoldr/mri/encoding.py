@@ -9,8 +9,8 @@ from torch.nn import functional
 
 from unfoldr.core.filters import blur, power
 from unfoldr.core.fourier import fft, ifft, resize
+from unfoldr.mri.data.kspace import KSpace, Reconstruction
 from unfoldr.mri.espirit import SMALLEST_CENTRE, espirit
-from unfoldr.mri.kspace import KSpace, Reconstruction
 
 
 class Fourier:

@@ -10,7 +10,7 @@ from unfoldr.core.filters import phase_of, power, unit
 from unfoldr.core.fourier import ifft, resize
 from unfoldr.mri.calibration import at_most, patches
 from unfoldr.mri.conditioning import mix
-from unfoldr.mri.kspace import KSpace
+from unfoldr.mri.data.kspace import KSpace
 
 SMALLEST_CENTRE = 4
 

@@ -22,7 +22,7 @@ from torch.nn import functional
 from unfoldr.core.filters import blur, power
 from unfoldr.mri.calibration import at_most, patches
 from unfoldr.mri.conditioning import MOST_COILS
-from unfoldr.mri.kspace import KSpace, Reconstruction
+from unfoldr.mri.data.kspace import KSpace, Reconstruction
 
 SMALLEST_CENTRE = 4
 

@@ -6,7 +6,7 @@ from torch import Tensor
 from unfoldr.core.filters import blur, power
 from unfoldr.core.fourier import resize
 from unfoldr.mri.calibration import at_most, patches
-from unfoldr.mri.kspace import KSpace
+from unfoldr.mri.data.kspace import KSpace
 
 _QUIET_SHARE = 0.12
 _ENOUGH_PATCHES = 2000

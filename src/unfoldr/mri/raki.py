@@ -19,10 +19,10 @@ from unfoldr.core.filters import blur, power
 from unfoldr.errors import UnfoldrError
 from unfoldr.mri.calibration import at_most
 from unfoldr.mri.conditioning import whiten
+from unfoldr.mri.data.kspace import KSpace, Reconstruction
+from unfoldr.mri.data.orientation import skips_rows, transposed
+from unfoldr.mri.data.sampling import Sampling
 from unfoldr.mri.grappa import grappa
-from unfoldr.mri.kspace import KSpace, Reconstruction
-from unfoldr.mri.orientation import skips_rows, transposed
-from unfoldr.mri.sampling import Sampling
 
 _REACH = 3  # How far along the readout the layers look, each way.
 _PEAK = 0.015

@@ -9,8 +9,8 @@ from unfoldr.core.operators import Product
 from unfoldr.core.prox import soft_threshold
 from unfoldr.core.solvers import fista
 from unfoldr.core.wavelets import WaveletDictionary
+from unfoldr.mri.data.kspace import KSpace, Reconstruction
 from unfoldr.mri.encoding import Fourier, Problem, Sensitivities, pose
-from unfoldr.mri.kspace import KSpace, Reconstruction
 
 _MISFIT = 0.002  # What the maps miss acts like noise of this level.
 

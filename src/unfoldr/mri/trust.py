@@ -8,8 +8,8 @@ from torch import Tensor
 
 from unfoldr.core.filters import box_mean
 from unfoldr.core.fourier import fft, ifft
-from unfoldr.mri.kspace import KSpace
-from unfoldr.mri.orientation import skips_rows, transposed
+from unfoldr.mri.data.kspace import KSpace
+from unfoldr.mri.data.orientation import skips_rows, transposed
 
 SPOT_WIDTH = 5
 SPOT_CONTRAST = 0.3

@@ -6,14 +6,14 @@ from pathlib import Path
 import numpy as np
 
 from unfoldr.atomic import staged_folder
-from unfoldr.io.fastmri import write_training_file
-from unfoldr.mri.phantom import head_phantom
-from unfoldr.mri.simulation import Simulator
-from unfoldr.pipeline.demo_video import demo_video
+from unfoldr.io.arrays.fastmri import write_training_file
+from unfoldr.mri.simulation.phantom import head_phantom
+from unfoldr.mri.simulation.simulator import Simulator
 from unfoldr.pipeline.evaluate import evaluate
-from unfoldr.pipeline.evaluate_sequences import SequenceEvaluation
 from unfoldr.pipeline.recon import reconstruct
 from unfoldr.pipeline.undersample import undersample
+from unfoldr.pipeline.video.demo import demo_video
+from unfoldr.pipeline.video.evaluate import SequenceEvaluation
 from unfoldr.report.comparison import Evaluation
 
 _METHODS = ("zero-filled", "grappa", "l1-wavelet", "auto")

@@ -8,16 +8,16 @@ import numpy as np
 from unfoldr import progress
 from unfoldr.atomic import protect_inputs
 from unfoldr.errors import UnfoldrError, about
-from unfoldr.io import video
-from unfoldr.io.mnist import is_mnist
 from unfoldr.io.reading import parsing
 from unfoldr.io.scans import SCAN_SUFFIXES, find_scans, open_scan
-from unfoldr.mri.masks import MaskSpec
-from unfoldr.pipeline.evaluate_sequences import SequenceEvaluation, evaluate_sequences
+from unfoldr.io.sequences import video
+from unfoldr.io.sequences.mnist import is_mnist
+from unfoldr.models.loading import ModelSource
+from unfoldr.mri.data.masks import MaskSpec
 from unfoldr.pipeline.methods import Method, choose
 from unfoldr.pipeline.scoring import score_scan
+from unfoldr.pipeline.video.evaluate import SequenceEvaluation, evaluate_sequences
 from unfoldr.report.comparison import Evaluation, Exhibit, Result, write_report
-from unfoldr.tasks.models import ModelSource
 
 Name = str | Path
 

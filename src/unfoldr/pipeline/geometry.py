@@ -9,21 +9,21 @@ from torch import Tensor
 
 from unfoldr import progress
 from unfoldr.atomic import protect_inputs, staged_folder
+from unfoldr.core.fastpath import inference_copy
 from unfoldr.errors import UnfoldrError, about
 from unfoldr.geometry import survey
 from unfoldr.geometry.frames import framelet_layers, reconstruction_error
 from unfoldr.geometry.regions import two_layer_map
 from unfoldr.io.scans import open_scan
-from unfoldr.mri.fastpath import folded
-from unfoldr.mri.kspace import KSpace
-from unfoldr.mri.masks import make_mask
-from unfoldr.mri.network import Network
-from unfoldr.mri.orientation import skips_rows, transposed
-from unfoldr.mri.scan import Scan
+from unfoldr.models.loading import load_model
+from unfoldr.models.mri import MriRecipe
+from unfoldr.mri.data.kspace import KSpace
+from unfoldr.mri.data.masks import make_mask
+from unfoldr.mri.data.orientation import skips_rows, transposed
+from unfoldr.mri.data.scan import Scan
+from unfoldr.mri.network.model import Network
 from unfoldr.report.geometry import draw_basis, draw_features, draw_frames, draw_regions
-from unfoldr.tasks.models import load_model
-from unfoldr.tasks.mri import MriRecipe
-from unfoldr.tasks.slices import is_full
+from unfoldr.tasks.data.slices import is_full
 
 _FILES = ("basis.png", "features.png", "frames.png", "regions.png", "summary.json")
 
@@ -53,7 +53,7 @@ def inspect_geometry(
             "Train one with a recipe such as image-iterative.",
         )
     protect_inputs([folder / name for name in _FILES], [Path(scan), loaded.path])
-    network = folded(loaded.network)
+    network = inference_copy(loaded.network)
     with open_scan(scan, axes) as source, about(scan):
         kspace = _undersampled(source, plane, recipe)
         turned = skips_rows(transposed(kspace))
@@ -90,7 +90,7 @@ def inspect_geometry(
             "scheme": recipe.model.scheme,
             "domain": recipe.model.domain,
             "pixel": list(pixel),
-            "frozen_error": survey.frozen_error(loaded.network, problem),
+            "frozen_error": survey.network_frozen_error(loaded.network, problem),
             "regions": schemes[recipe.model.scheme][0],
             "regions_by_scheme": {
                 name: {"line": count, "plane": int(labels.max()) + 1}

@@ -13,14 +13,14 @@ from torch import Tensor
 from unfoldr import progress
 from unfoldr.core.parallel import side_by_side
 from unfoldr.errors import UnfoldrError, about
-from unfoldr.mri.arrays import SERIES_AXES
 from unfoldr.mri.conditioning import MOST_COILS
+from unfoldr.mri.data.arrays import SERIES_AXES
+from unfoldr.mri.data.export import Export
+from unfoldr.mri.data.image import Image
+from unfoldr.mri.data.kspace import KSpace, Reconstruction
+from unfoldr.mri.data.scan import Scan
+from unfoldr.mri.data.volumes import Shelf
 from unfoldr.mri.espirit import combination_maps
-from unfoldr.mri.export import Export
-from unfoldr.mri.image import Image
-from unfoldr.mri.kspace import KSpace, Reconstruction
-from unfoldr.mri.scan import Scan
-from unfoldr.mri.volumes import Shelf
 from unfoldr.pipeline.files import SOFTWARE
 from unfoldr.pipeline.methods import Method
 from unfoldr.pipeline.planes import groups, is_interleaved

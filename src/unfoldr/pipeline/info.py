@@ -9,10 +9,10 @@ import numpy as np
 from unfoldr.dynamic.series import with_reference
 from unfoldr.errors import about
 from unfoldr.io.scans import open_scan
-from unfoldr.mri.arrays import SERIES_AXES
-from unfoldr.mri.kspace import KSpace
-from unfoldr.mri.sampling import box_shape
-from unfoldr.mri.scan import Scan
+from unfoldr.mri.data.arrays import SERIES_AXES
+from unfoldr.mri.data.kspace import KSpace
+from unfoldr.mri.data.sampling import box_shape
+from unfoldr.mri.data.scan import Scan
 from unfoldr.pipeline.methods import suitable
 from unfoldr.pipeline.planes import is_interleaved, middle_series
 

@@ -7,6 +7,7 @@ from typing import NamedTuple, cast
 
 import torch
 
+from unfoldr.core.fastpath import inference_copy
 from unfoldr.core.memory import keep_freed_memory
 from unfoldr.dynamic import classical
 from unfoldr.dynamic.network import Causal, Offline
@@ -20,14 +21,13 @@ from unfoldr.dynamic.series import (
 )
 from unfoldr.dynamic.stream import streamed
 from unfoldr.errors import UnfoldrError
+from unfoldr.models.loading import ModelSource, as_model, load_model, shipped
 from unfoldr.mri import espirit, grappa, raki, sense
+from unfoldr.mri.auto.admm import UnrolledAdmm
+from unfoldr.mri.auto.method import Auto
 from unfoldr.mri.conditioning import whiten
-from unfoldr.mri.default import Default
-from unfoldr.mri.fastpath import folded
-from unfoldr.mri.kspace import KSpace, Reconstruction, Reconstructor, zero_filled
-from unfoldr.mri.network import Network
-from unfoldr.mri.unfolded import Unfolded
-from unfoldr.tasks.models import ModelSource, as_model, load_model, shipped
+from unfoldr.mri.data.kspace import KSpace, Reconstruction, Reconstructor, zero_filled
+from unfoldr.mri.network.model import Network
 
 DEFAULT = "auto"
 STREAMING = "streaming"
@@ -118,7 +118,7 @@ METHODS = {
     ),
     "l1-wavelet": _Entry(partial(_whitened, sense.l1_wavelet)),
     "view-sharing": _Entry(follow=view_sharing, suits=partial(_calibrates, 0, 1)),
-    "l1-l1": _Entry(follow=classical.l1_l1),
+    "l1-l1": _Entry(follow=classical.l1_l1_series),
 }
 """The methods that need no weights, and the slices for which `info` suggests each."""
 
@@ -147,9 +147,9 @@ def choose(
     return chosen
 
 
-def spatial_network() -> Unfolded:
+def spatial_network() -> UnrolledAdmm:
     """The default method's network for single slices, which gives a series its start."""
-    return cast(Unfolded, load_model(shipped(DEFAULT)).network.requires_grad_(False))
+    return cast(UnrolledAdmm, load_model(shipped(DEFAULT)).network.requires_grad_(False))
 
 
 def _trained(source: ModelSource, uncertainty: bool) -> Method:
@@ -157,9 +157,9 @@ def _trained(source: ModelSource, uncertainty: bool) -> Method:
     method = Method(model.name, model=f"{model.name} {model.digest}")
     if isinstance(model.network, Network):
         return replace(method, fill=model.network.reconstructor())
-    network = folded(model.network)
-    if isinstance(network, Unfolded):
-        return replace(method, fill=Default(network, uncertainty), uncertainty=uncertainty)
+    network = inference_copy(model.network)
+    if isinstance(network, UnrolledAdmm):
+        return replace(method, fill=Auto(network, uncertainty), uncertainty=uncertainty)
     if isinstance(network, Offline):
         follow = OfflineMethod(network, spatial_network(), uncertainty)
         return replace(method, follow=follow, uncertainty=uncertainty)

@@ -5,10 +5,10 @@ from dataclasses import replace
 
 from unfoldr.dynamic.series import Lazy, interleaved
 from unfoldr.errors import UnfoldrError
-from unfoldr.mri.kspace import KSpace
-from unfoldr.mri.masks import MaskSpec
-from unfoldr.mri.scan import Scan
-from unfoldr.mri.volumes import Shelf
+from unfoldr.mri.data.kspace import KSpace
+from unfoldr.mri.data.masks import MaskSpec
+from unfoldr.mri.data.scan import Scan
+from unfoldr.mri.data.volumes import Shelf
 
 _SAMPLES_IN_MEMORY = 2**25
 

@@ -12,14 +12,14 @@ from unfoldr import progress
 from unfoldr.core.metrics import Score
 from unfoldr.dynamic.series import Lazy
 from unfoldr.errors import UnfoldrError, about
-from unfoldr.mri.kspace import KSpace, Reconstruction, zero_filled
-from unfoldr.mri.masks import MaskSpec
-from unfoldr.mri.scan import Scan
+from unfoldr.mri.data.kspace import KSpace, Reconstruction, zero_filled
+from unfoldr.mri.data.masks import MaskSpec
+from unfoldr.mri.data.scan import Scan
 from unfoldr.mri.trust import add_lesions, held_out
 from unfoldr.pipeline.methods import Method
 from unfoldr.pipeline.planes import check_frames, groups, is_interleaved
 from unfoldr.report.comparison import Exhibit, Result
-from unfoldr.tasks.slices import is_full
+from unfoldr.tasks.data.slices import is_full
 
 _MOST_FRAMES_SHOWN = 100
 

@@ -11,9 +11,9 @@ from unfoldr.core.memory import keep_freed_memory
 from unfoldr.dynamic.network import Causal
 from unfoldr.dynamic.stream import Recurrence
 from unfoldr.errors import UnfoldrError
-from unfoldr.mri.kspace import KSpace
+from unfoldr.models.loading import load_model, shipped
+from unfoldr.mri.data.kspace import KSpace
 from unfoldr.pipeline.methods import STREAMING, spatial_network
-from unfoldr.tasks.models import load_model, shipped
 
 
 class Stream:

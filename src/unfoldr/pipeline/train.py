@@ -14,14 +14,16 @@ import torch
 from unfoldr import progress
 from unfoldr.atomic import staged_folder
 from unfoldr.errors import UnfoldrError
+from unfoldr.models.family import Recipe
+from unfoldr.models.loading import Backbone, swap_backbone
+from unfoldr.models.recipes import read_recipe
+from unfoldr.models.store import MODEL_FILE
 from unfoldr.report.curves import draw_losses
-from unfoldr.tasks.family import Recipe
-from unfoldr.tasks.models import Backbone, swap_backbone
-from unfoldr.tasks.recipes import family_of, read_recipe
+from unfoldr.tasks.job import make_job
+from unfoldr.training.group import ProcessGroup, launch, membership, under_torchrun
 from unfoldr.training.loop import Watcher, fit
-from unfoldr.training.run import MODEL_FILE, History, Run
+from unfoldr.training.run import History, Run
 from unfoldr.training.scalars import TensorBoard
-from unfoldr.training.team import Team, joined, launch, under_torchrun
 
 CURVE_FILE = "loss.png"
 
@@ -80,7 +82,7 @@ def _start(order: "_Order", devices: int) -> History:
     if under_torchrun():
         if devices != 1:
             raise UnfoldrError("torchrun has started the processes.", "Leave out --devices.")
-        with joined(int(os.environ["LOCAL_RANK"])):
+        with membership(int(os.environ["LOCAL_RANK"])):
             return order.join()
     if devices == 1:
         return order.carry_out()
@@ -117,8 +119,8 @@ class _Order:
     backbone: Backbone | None
 
     def join(self) -> History:
-        """Carry it out as one of a team, in which only rank 0 shows progress."""
-        if self.shown and Team.current().rank == 0:
+        """Carry it out as one of a process group, in which only rank 0 shows progress."""
+        if self.shown and ProcessGroup.current().rank == 0:
             with progress.shown():
                 return self.carry_out()
         return Context().run(self.carry_out)
@@ -130,7 +132,7 @@ class _Order:
             if self.tensorboard:
                 watchers.append(logs.enter_context(TensorBoard(folder / "tensorboard")))
             torch.manual_seed(self.recipe.train.seed)
-            job = family_of(self.recipe.family).prepare(self.recipe, self.paths)
+            job = make_job(self.recipe, self.paths)
             swap_backbone(job.task.model, self.backbone)
             run = replace(self.run, recipe=job.recipe.model_dump(mode="json"))
             history = fit(job.task, job.data, job.recipe.train, run, self.workers, watchers)

@@ -7,9 +7,9 @@ from unfoldr import progress
 from unfoldr.errors import about
 from unfoldr.io.outputs import kspace_writer, own_suffix
 from unfoldr.io.scans import open_scan
-from unfoldr.mri.export import Export
-from unfoldr.mri.kspace import KSpace
-from unfoldr.mri.masks import MaskSpec
+from unfoldr.mri.data.export import Export
+from unfoldr.mri.data.kspace import KSpace
+from unfoldr.mri.data.masks import MaskSpec
 from unfoldr.pipeline.files import SOFTWARE, dotted, for_each_scan, staged_outputs
 from unfoldr.pipeline.planes import check_frames
 

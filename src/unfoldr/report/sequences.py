@@ -74,7 +74,7 @@ def score_table(clips: Sequence[ClipScores]) -> str:
     return text_table(_HEADER, _cells(clips))
 
 
-def write_report(path: Path, clips: Sequence[ClipScores]) -> None:
+def write_video_report(path: Path, clips: Sequence[ClipScores]) -> None:
     """The table, and for each clip its PSNR by frame and some frames side by side."""
     sections = [(clip.name, _curves(clip), _strips(clip)) for clip in clips]
     values = {"header": _HEADER, "rows": _cells(clips), "error_peak": _ERROR_PEAK}

@@ -7,36 +7,18 @@ from pathlib import Path
 
 import numpy as np
 import torch
-from pydantic import Field, PositiveInt
 from torch import Tensor
 
 from unfoldr.core.fourier import fft, ifft, resize
-from unfoldr.mri.denoiser import Denoiser
-from unfoldr.mri.objects import object_phase, resampled
-from unfoldr.mri.phantom import smooth_field
-from unfoldr.tasks.family import Family, Job, Recipe
-from unfoldr.tasks.pictures import Pictures, load_pictures
-from unfoldr.training.settings import Section
+from unfoldr.models.auto import DenoiserRecipe, build_denoiser
+from unfoldr.mri.auto.denoiser import Denoiser
+from unfoldr.mri.simulation.objects import object_phase, resampled
+from unfoldr.mri.simulation.phantom import smooth_field
+from unfoldr.tasks.data.pictures import Pictures, load_pictures
+from unfoldr.tasks.job import Job
 from unfoldr.training.task import Batch, Task
 
 _VALIDATION_BATCHES = 24
-
-
-class DenoiserShape(Section):
-    widths: tuple[PositiveInt, ...] = Field((24, 48, 96), min_length=1, max_length=6)
-
-
-class PatchSettings(Section):
-    patch: int = Field(64, ge=16, le=512, multiple_of=4)
-    least_noise: float = Field(0.004, gt=0)
-    most_noise: float = Field(0.25, gt=0)
-    exclude: tuple[str, ...] = ()
-    """Files whose path contains one of these words are left out."""
-
-
-class DenoiserRecipe(Recipe):
-    model: DenoiserShape = DenoiserShape()
-    data: PatchSettings = PatchSettings()
 
 
 class Denoising(Task):
@@ -100,13 +82,6 @@ def _patch(picture: Tensor, size: int, rng: np.random.Generator) -> Tensor:
     return image[margin:-margin, margin:-margin]
 
 
-def _build(recipe: DenoiserRecipe) -> Denoiser:
-    return Denoiser(recipe.model.widths)
-
-
-def _prepare(recipe: DenoiserRecipe, paths: Sequence[Path]) -> Job:
+def denoiser_job(recipe: DenoiserRecipe, paths: Sequence[Path]) -> Job:
     pictures = load_pictures(paths, recipe.data.exclude)
-    return Job(recipe, Denoising(_build(recipe)), _Patches(*pictures, recipe))
-
-
-FAMILY = Family(DenoiserRecipe, _build, _prepare)
+    return Job(recipe, Denoising(build_denoiser(recipe)), _Patches(*pictures, recipe))

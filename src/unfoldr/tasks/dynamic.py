@@ -7,41 +7,23 @@ from typing import cast
 
 import numpy as np
 import torch
-from pydantic import Field
 from torch import Tensor
 
 from unfoldr.dynamic.animation import clip
 from unfoldr.dynamic.network import Causal, Offline
 from unfoldr.dynamic.operator import Normal, SeriesProblem
-from unfoldr.mri.unfolded import Unfolded
-from unfoldr.tasks.default import PracticeSettings
-from unfoldr.tasks.family import Family, Job, Recipe
-from unfoldr.tasks.models import copy_weights, load_model, shipped
-from unfoldr.tasks.pictures import Pictures, load_pictures
-from unfoldr.tasks.practice import strip
-from unfoldr.tasks.series_practice import MARGIN, series_exercise, simulated_series
-from unfoldr.tasks.slices import Slice, list_series, split
-from unfoldr.training.settings import Section
+from unfoldr.models.dynamic import DynamicRecipe, build_dynamic
+from unfoldr.models.loading import copy_weights, load_model, shipped
+from unfoldr.mri.auto.admm import UnrolledAdmm
+from unfoldr.tasks.data.pictures import Pictures, load_pictures
+from unfoldr.tasks.data.practice import strip
+from unfoldr.tasks.data.series_practice import MARGIN, series_exercise, simulated_series
+from unfoldr.tasks.data.slices import StoredSlice, list_series, split
+from unfoldr.tasks.job import Job
 from unfoldr.training.task import Batch, Task, examples
 
 _VALIDATION_SERIES = 16
 _USUAL_HEIGHT = 192
-
-
-class DynamicShape(Section):
-    causal: bool = False
-    """Whether it uses only the past, as a stream must."""
-    layers: int = Field(6, ge=2, le=64)
-    steps: int = Field(7, ge=1, le=100)
-    """Steps of conjugate gradients in a layer."""
-    width: int = Field(32, ge=4, le=1024)
-
-
-class DynamicRecipe(Recipe):
-    start: str | None = None
-    """A model to start from, such as the shipped ``cine``."""
-    model: DynamicShape = DynamicShape()
-    data: PracticeSettings = PracticeSettings(pixels=36000)
 
 
 class Following(Task):
@@ -66,10 +48,10 @@ class Following(Task):
 
 @dataclass(frozen=True)
 class _Exercises:
-    training: Pictures | list[list[Slice]]
-    held_out: Pictures | list[list[Slice]]
+    training: Pictures | list[list[StoredSlice]]
+    held_out: Pictures | list[list[StoredSlice]]
     recipe: DynamicRecipe
-    spatial: Unfolded
+    spatial: UnrolledAdmm
 
     def batch(self, index: int, rng: np.random.Generator) -> Batch:
         return sum((self._draw(self.training, rng) for _ in range(self.recipe.train.batch)), ())
@@ -78,7 +60,7 @@ class _Exercises:
         rng = np.random.default_rng(0)
         return (self._draw(self.held_out, rng) for _ in range(_VALIDATION_SERIES))
 
-    def _draw(self, source: Pictures | list[list[Slice]], rng: np.random.Generator) -> Batch:
+    def _draw(self, source: Pictures | list[list[StoredSlice]], rng: np.random.Generator) -> Batch:
         count, lead = int(rng.choice([5, 8, 8, 8, 9, 10, 11, 12, 13, 14, 16, 19])), None
         if self.recipe.model.causal:
             # A stream starts afresh after 1, 2, 4 and 8 frames.
@@ -98,13 +80,11 @@ class _Exercises:
         return series_exercise(full, noise, lead, self.spatial, rng)
 
 
-def _build(recipe: DynamicRecipe) -> Offline | Causal:
-    shape = recipe.model
-    return (Causal if shape.causal else Offline)(shape.layers, shape.steps, shape.width)
-
-
-def _prepare(recipe: DynamicRecipe, paths: Sequence[Path]) -> Job:
-    network, spatial = _build(recipe), cast(Unfolded, load_model(shipped("auto")).network)
+def dynamic_job(recipe: DynamicRecipe, paths: Sequence[Path]) -> Job:
+    network, spatial = (
+        build_dynamic(recipe),
+        cast(UnrolledAdmm, load_model(shipped("auto")).network),
+    )
     if recipe.start is not None:
         copy_weights(load_model(recipe.start), network)
     if recipe.data.source == "pictures":
@@ -116,6 +96,3 @@ def _prepare(recipe: DynamicRecipe, paths: Sequence[Path]) -> Job:
         )
         data = _Exercises(training, held_out, recipe, spatial)
     return Job(recipe, Following(network), data)
-
-
-FAMILY = Family(DynamicRecipe, _build, _prepare)

@@ -1,4 +1,4 @@
-"""The family of sequence models: how they are built, and what they minimise."""
+"""Training the sequence models: their loss, and the settings that the data decides."""
 
 import math
 from collections.abc import Sequence
@@ -8,21 +8,17 @@ import torch
 from torch import Tensor
 
 from unfoldr.errors import UnfoldrError, about
-from unfoldr.io.signals import open_real, read_span
-from unfoldr.sequence.blocks import cycling_dct, to_blocks
-from unfoldr.sequence.dictionaries import dct, pixels_and_dct
+from unfoldr.io.sequences.signals import open_real, read_span
+from unfoldr.models.recipes import parse_recipe
+from unfoldr.models.sequence import MOST_PIXELS, PHASES, SequenceRecipe, build_sequence_model
+from unfoldr.sequence.blocks import to_blocks
 from unfoldr.sequence.model import SequenceModel
 from unfoldr.sequence.motion import CELL
-from unfoldr.sequence.stacked import CELLS, StackedRNN
-from unfoldr.sequence.unfolded import L1L1RNN, Changes, Lista, SistaRNN
 from unfoldr.sequence.video import VideoRNN
-from unfoldr.tasks.family import Family, Job
-from unfoldr.tasks.recipes import parse_recipe
-from unfoldr.tasks.sequence_data import SequenceData, read_material
-from unfoldr.tasks.sequence_recipe import MOST_PIXELS, SequenceRecipe
+from unfoldr.tasks.data.sequences import SequenceData, read_material
+from unfoldr.tasks.job import Job
 from unfoldr.training.task import Task
 
-_PHASES = 8
 _GOOD_ENOUGH = 1e-4  # The mean squared error below which a crop of video counts for less.
 
 
@@ -50,30 +46,12 @@ class SequenceTask(Task):
         return errors.sum((1, -1)).mean()
 
 
-def build(recipe: SequenceRecipe, sensing: Tensor | None = None) -> SequenceModel:
-    """The untrained network, around the given matrix or the recipe's own start."""
-    block, model, video = recipe.block, recipe.model, recipe.video
-    if video.use is True:
-        if sensing is None:
-            sensing = cycling_dct(block, recipe.measured, recipe.sensing.phases or _PHASES)
-        return VideoRNN(sensing, block, video.layers, video.atoms, video.width, video.motion)
-    if sensing is None:
-        sensing = torch.nn.init.orthogonal_(torch.empty(recipe.measured, math.prod(block)))
-    if model.kind in CELLS:
-        return StackedRNN(sensing, model.kind, model.width, model.layers)
-    dictionary = dct(block, 2) if model.dictionary == "overcomplete-dct" else pixels_and_dct(block)
-    if model.kind == "l1l1-rnn":
-        changes = Changes(model.per_layer, model.summed, model.whitened, model.contractive)
-        return L1L1RNN(sensing, dictionary, model.layers, changes)
-    return (Lista if model.kind == "lista" else SistaRNN)(sensing, dictionary, model.layers)
-
-
-def prepare(asked: SequenceRecipe, paths: Sequence[Path]) -> Job:
+def sequence_job(asked: SequenceRecipe, paths: Sequence[Path]) -> Job:
     """Read the data and the user's matrix, and settle what the recipe left to them."""
     matrix = _read_matrix(Path(asked.sensing.matrix)) if asked.sensing.matrix else None
     material = read_material(paths, asked.data.prefer)
     recipe = _settled(asked, material.size, matrix)
-    model = build(recipe, matrix)
+    model = build_sequence_model(recipe, matrix)
     model.sensing.requires_grad_(not recipe.sensing.frozen)
     side = recipe.video.crop if recipe.video.use else 1
     rows, columns = (
@@ -98,7 +76,7 @@ def _settled(asked: SequenceRecipe, size: tuple[int, int], matrix: Tensor | None
     if video == "auto":
         fits = size != block and not any(side % CELL for side in block)
         video = fits and (matrix is None or len(matrix) > 1)
-    sensing = {"block": block, "phases": asked.sensing.phases or (_PHASES if video else 1)}
+    sensing = {"block": block, "phases": asked.sensing.phases or (PHASES if video else 1)}
     if matrix is not None:
         phases, measured, pixels = matrix.shape
         if pixels != math.prod(block):
@@ -138,6 +116,3 @@ def _read_matrix(path: Path) -> Tensor:
         if not matrix.any():
             raise UnfoldrError("The matrix is all zeros.", "Give the A that your hardware applies.")
     return matrix.reshape(-1, *shape[-2:])
-
-
-FAMILY = Family(SequenceRecipe, build, prepare)

@@ -8,16 +8,18 @@ import torch
 from torch.utils.data import DataLoader, Dataset
 
 from unfoldr.errors import UnfoldrError
+from unfoldr.training.group import ProcessGroup
 from unfoldr.training.task import Batch, Data
-from unfoldr.training.team import Team
 
 
-def batches(data: Data, seed: int, steps: range, team: Team, workers: int = 0) -> Iterator[Batch]:
+def batches(
+    data: Data, seed: int, steps: range, group: ProcessGroup, workers: int = 0
+) -> Iterator[Batch]:
     """This rank's batch for each of `steps`, with torch seeded for the step that will use it.
 
     Step ``s`` of rank ``r`` gets batch ``s · size + r``, so no two ranks ever draw the same one.
     """
-    numbers = range(steps.start * team.size + team.rank, steps.stop * team.size, team.size)
+    numbers = range(steps.start * group.size + group.rank, steps.stop * group.size, group.size)
     loader = DataLoader(
         _Numbered(data, seed), None, sampler=numbers, num_workers=workers, collate_fn=_unchanged
     )
@@ -26,7 +28,7 @@ def batches(data: Data, seed: int, steps: range, team: Team, workers: int = 0) -
             raise item
         step_seed, batch = item
         torch.manual_seed(step_seed)
-        yield tuple(tensor.to(team.device) for tensor in batch)
+        yield tuple(tensor.to(group.device) for tensor in batch)
 
 
 _Item = tuple[int, Batch] | Exception

@@ -12,12 +12,12 @@ from torch.optim import Optimizer
 
 from unfoldr import progress
 from unfoldr.errors import UnfoldrError
+from unfoldr.models.settings import TrainSettings
 from unfoldr.training.batches import batches
+from unfoldr.training.group import ProcessGroup
 from unfoldr.training.optimisers import make_optimisers
 from unfoldr.training.run import History, Run
-from unfoldr.training.settings import TrainSettings
 from unfoldr.training.task import Batch, Data, Task
-from unfoldr.training.team import Team
 
 Watcher = Callable[[History], None]
 """Called by rank 0 after each checkpoint."""
@@ -39,25 +39,25 @@ def fit(
     A step depends only on the weights, the seed and its number. So a run that was stopped at any
     moment repeats the steps since its checkpoint and ends with the weights of an unbroken run.
     """
-    team = Team.current()
-    task.to(team.device)
+    group = ProcessGroup.current()
+    task.to(group.device)
     optimisers = make_optimisers(task, settings)
     history = run.restore(task, optimisers) if run.started else History()
     steps = range(len(history.losses), settings.steps)
-    if team.total(float(not run.started)) not in (0, team.size):
+    if group.total(float(not run.started)) not in (0, group.size):
         raise UnfoldrError(
             f"Only some processes see the checkpoint in {run.folder}.",
             "Keep the run on a file system that all nodes share.",
         )
-    if team.rank == 0:
+    if group.rank == 0:
         run.keep_if_best(task, history)  # A kill may have come between checkpoint and model.
-    shared = team.wrap(task)
-    source = batches(data, settings.seed, steps, team, workers)
+    shared = group.wrap(task)
+    source = batches(data, settings.seed, steps, group, workers)
     next_checkpoint = time.monotonic() + _LEAST_SECONDS_BETWEEN_CHECKPOINTS
     with torch.backends.cudnn.flags(enabled=True, deterministic=True):
         for step in progress.track(steps, "Training"):
             began, done = time.monotonic(), step + 1
-            loss = team.total(_differentiate(shared, next(source), settings, step)) / team.size
+            loss = group.total(_differentiate(shared, next(source), settings, step)) / group.size
             norm = nn.utils.clip_grad_norm_(task.parameters(), settings.clip or math.inf)
             _check_finite({"loss": loss, "gradient": norm.item()}, done, run)
             _update(optimisers, settings.rate_at(step))
@@ -65,12 +65,12 @@ def fit(
             history.seconds += time.monotonic() - began
             due = done % settings.validate_every == 0 or done == settings.steps
             if due:
-                loss = _validate(task, data, team)
+                loss = _validate(task, data, group)
                 _check_finite({"validation loss": loss}, done, run)
                 history.validations.append((done, loss))
                 recent = np.mean(history.losses[-settings.validate_every :])
                 progress.note(f"Step {done}: loss {recent:.4g}, validation loss {loss:.4g}")
-            if team.rank == 0 and (due or time.monotonic() > next_checkpoint):
+            if group.rank == 0 and (due or time.monotonic() > next_checkpoint):
                 next_checkpoint = _save(run, task, optimisers, history, watchers)
     return history
 
@@ -110,13 +110,13 @@ def _update(optimisers: list[Optimizer], rate: float) -> None:
 
 
 @torch.no_grad()
-def _validate(task: Task, data: Data, team: Team) -> float:
-    team.share_buffers(task)
+def _validate(task: Task, data: Data, group: ProcessGroup) -> float:
+    group.share_buffers(task)
     task.eval()
     torch.manual_seed(0)
-    share = islice(data.validation(), team.rank, None, team.size)
-    losses = [task(*(tensor.to(team.device) for tensor in batch)).item() for batch in share]
-    return team.total(sum(losses)) / team.total(len(losses))
+    share = islice(data.validation(), group.rank, None, group.size)
+    losses = [task(*(tensor.to(group.device) for tensor in batch)).item() for batch in share]
+    return group.total(sum(losses)) / group.total(len(losses))
 
 
 def _check_finite(values: dict[str, float], step: int, run: Run) -> None:

@@ -5,7 +5,7 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
-from unfoldr.training.settings import TrainSettings
+from unfoldr.models.settings import TrainSettings
 
 _SMALLEST_MATRIX = 16
 

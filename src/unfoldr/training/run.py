@@ -11,10 +11,9 @@ from torch.optim import Optimizer
 
 from unfoldr.atomic import staged
 from unfoldr.errors import UnfoldrError
-from unfoldr.training.store import FORMAT_VERSION, read_tensors, write_tensors
+from unfoldr.models.store import FORMAT_VERSION, MODEL_FILE, read_tensors, write_tensors
 from unfoldr.training.task import Task
 
-MODEL_FILE = "model.safetensors"
 CHECKPOINT_FILE = "checkpoint.safetensors"
 HISTORY_FILE = "history.json"
 

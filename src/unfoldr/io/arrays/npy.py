@@ -1,0 +1,55 @@
+"""NumPy's ``.npy``. Ours end in a line of JSON, after the data, which readers pass over."""
+
+import json
+from collections.abc import Mapping, Sequence
+from contextlib import ExitStack
+from pathlib import Path
+
+import numpy as np
+
+from unfoldr.io.arrays.mapped import Mapped
+from unfoldr.io.reading import Choices, check_length
+from unfoldr.mri.data.arrays import array_scan, axis_names, check_complex, usual_axes
+from unfoldr.mri.data.export import Export
+from unfoldr.mri.data.image import Image
+from unfoldr.mri.data.scan import Header, Scan
+
+_RECORD = b'\n{"software": "unfoldr '
+_LONGEST_RECORD = 2**16
+
+
+def read(path: Path, choices: Choices, resources: ExitStack) -> Scan:
+    with path.open("rb") as file:
+        major, _ = np.lib.format.read_magic(file)
+        formats = np.lib.format.read_array_header_1_0, np.lib.format.read_array_header_2_0
+        shape, fortran, dtype = formats[major > 1](file)
+        array = Mapped(path, shape, dtype, file.tell(), "F" if fortran else "C")
+        check_complex(array)
+        check_length(path, array.end)
+        file.seek(array.end)
+        rest = file.read(_LONGEST_RECORD)
+    axes = choices.axes or (json.loads(rest)["axes"] if rest.startswith(_RECORD) else None)
+    names = axis_names(axes, shape) if axes else usual_axes(array)
+    return array_scan(array, names, Header("npy"), resources)
+
+
+def write_image(path: Path, image: Image) -> None:
+    with path.open("wb") as file:
+        np.save(file, np.ascontiguousarray(image.pixels))
+    _append_record(path, image.record(), image.axes)
+
+
+def write_kspace(path: Path, export: Export) -> None:
+    """In the order of the source if that is a ``.npy``, and else as ``(..., coil, ky, kx)``."""
+    names = export.scan.order if export.scan.header.format == "npy" else tuple(export.sizes)
+    shape = export.shape(names)
+    with path.open("wb") as file:
+        header = {"descr": "<c8", "fortran_order": False, "shape": shape}
+        np.lib.format.write_array_header_1_0(file, header)
+    export.fill(Mapped.appended(path, shape, "C"), names)
+    _append_record(path, export.provenance, names)
+
+
+def _append_record(path: Path, record: Mapping[str, str], axes: Sequence[str]) -> None:
+    with path.open("ab") as file:
+        file.write(f"\n{json.dumps({**record, 'axes': ','.join(axes)})}\n".encode())

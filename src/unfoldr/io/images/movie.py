@@ -1,0 +1,29 @@
+"""GIF and MP4, for a quick look: a series plays with its slices side by side, on one grey scale."""
+
+import json
+from fractions import Fraction
+from pathlib import Path
+
+import numpy as np
+
+from unfoldr.io.images.png import grey_sheets, tiled
+from unfoldr.io.sequences.video import write_video
+from unfoldr.mri.data.image import Image
+from unfoldr.mri.data.scan import time_axis
+
+_RATE = Fraction(20)
+
+
+def write_image(path: Path, image: Image) -> None:
+    """The film runs along time or the repetitions. With neither, it runs through the pictures."""
+    pictures = list(grey_sheets(image))
+    places = np.arange(len(pictures))
+    sizes = {name: image.pixels.shape[image.axes.index(name)] for name in image.series}
+    if axis := time_axis(sizes):
+        places = np.moveaxis(places.reshape(*sizes.values(), -1), list(sizes).index(axis), 0)
+    frames = (tiled([pictures[at] for at in np.ravel(now)]) for now in places)
+    # Players differ on odd sizes.
+    even = (np.pad(frame, [(0, side % 2) for side in frame.shape]) for frame in frames)
+    write_video(
+        path, even if path.suffix.lower() == ".mp4" else frames, _RATE, json.dumps(image.record())
+    )

@@ -1,0 +1,75 @@
+"""NIfTI-1: voxels ``(i, j, k, ...)`` and an affine from their indices to RAS millimetres."""
+
+import gzip
+import json
+from pathlib import Path
+
+import numpy as np
+from nibabel.funcs import as_closest_canonical
+from nibabel.nifti1 import Nifti1Extension, Nifti1Image
+
+from unfoldr.errors import UnfoldrError
+from unfoldr.mri.data.geometry import Vectors
+from unfoldr.mri.data.image import Image, Slice
+
+_LPS_TO_RAS = np.diag([-1.0, -1.0, 1.0, 1.0])
+_TOLERANCE_MM = 0.05
+_MAX_SIDE = 32767
+
+
+def check(image: Image) -> None:
+    """Refuse what the format cannot hold. Only the image's shape and geometry are looked at."""
+    slices = image.slices()
+    _affine(slices, image.thickness)
+    if max(len(slices), *image.pixels.shape) > _MAX_SIDE:
+        raise UnfoldrError(f"NIfTI has at most {_MAX_SIDE} voxels a side.", "Write .npy or .h5.")
+
+
+def write_image(path: Path, image: Image) -> None:
+    """A placed picture gets the voxel order that dcm2niix gives the same scan's DICOM."""
+    slices = image.slices()
+    affine = _affine(slices, image.thickness)
+    voxels = np.stack([each.pixels for each in slices], -3).T
+    if placed := image.header.geometry.placed:
+        volume = Nifti1Image(voxels, _LPS_TO_RAS @ affine).slicer[:, ::-1]
+        if "z" in image.axes:
+            volume = as_closest_canonical(volume)
+        axes = volume.affine[:3, :3] / np.linalg.norm(volume.affine[:3, :3], axis=0)
+        sheared = not np.allclose(axes.T @ axes, np.eye(3), atol=1e-3)  # No qform holds that.
+        volume.header.set_qform(volume.affine, "unknown" if sheared else "scanner")
+        volume.header.set_sform(volume.affine, "scanner")
+    else:
+        volume = Nifti1Image(voxels, None)
+        volume.header["pixdim"][1:4] = affine.diagonal()[:3]
+    volume.header.set_xyzt_units("mm" if image.header.geometry.spacing else "unknown")
+    record = image.record()
+    mark = [] if placed else ["geometry unknown"]
+    summary = "; ".join([record["software"], *mark, *list(image.provenance.values())[1:]])
+    volume.header["descrip"] = summary.encode("ascii", "replace")[:79]
+    record |= {"series": ",".join(image.series[::-1])} if image.series else {}
+    volume.header.extensions.append(Nifti1Extension("comment", json.dumps(record).encode()))
+    with path.open("wb") as file:
+        if path.suffix.lower() == ".gz":
+            with gzip.GzipFile("", "wb", 1, file, mtime=0) as packed:
+                volume.to_stream(packed)
+        else:
+            volume.to_stream(file)
+
+
+def _affine(slices: list[Slice], thickness: float) -> Vectors:
+    """From (column, row, slice) to LPS."""
+    first, last = slices[0], slices[-1]
+    step = (
+        (last.origin - first.origin) / (len(slices) - 1) if slices[1:] else first.normal * thickness
+    )
+    regular = abs(step @ first.normal) > 1e-3 and all(
+        np.allclose(each.origin, first.origin + at * step, atol=_TOLERANCE_MM)
+        and np.allclose([each.right, each.down], [first.right, first.down], atol=1e-3)
+        for at, each in enumerate(slices)
+    )
+    if not regular:
+        raise UnfoldrError(
+            "The slices are not parallel and evenly spaced, so one NIfTI volume cannot place them.",
+            "Write DICOM (.dcm), which places each slice by itself.",
+        )
+    return np.vstack([np.transpose([first.right, first.down, step, first.origin]), [0, 0, 0, 1]])

@@ -1,0 +1,47 @@
+"""PNG, for a quick look: all of a scan's pictures side by side, on one grey scale."""
+
+import math
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+
+import numpy as np
+import PIL.Image
+from numpy.typing import NDArray
+from PIL.PngImagePlugin import PngInfo
+
+from unfoldr.mri.data.image import Image
+
+Grey = NDArray[np.uint8]
+
+_WHITE = 0.999
+"""The quantile of the magnitudes that is shown as white, so that a few bright pixels may clip."""
+
+
+def write_image(path: Path, image: Image) -> None:
+    text = PngInfo()
+    for key, value in image.record().items():
+        text.add_text(key.capitalize(), value)
+    PIL.Image.fromarray(tiled(list(grey_sheets(image)))).save(path, "PNG", pnginfo=text)
+
+
+def grey_sheets(image: Image) -> Iterator[Grey]:
+    """All the pictures, upright if their place is known. The slices run fastest."""
+    pictures = list(image.in_plane_order())
+    if image.header.geometry.placed:
+        slices = image.slices()
+        series = np.ndindex(slices[0].pixels.shape[:-2])
+        pictures = [each.pixels[index] for index in series for each in slices]
+    magnitudes = abs(image.pixels)
+    white = float(np.quantile(magnitudes, _WHITE)) or float(magnitudes.max()) or 1.0
+    for picture in pictures:
+        yield np.rint(255 * np.minimum(abs(picture) / white, 1)).astype(np.uint8)
+
+
+def tiled(pictures: Sequence[Grey]) -> Grey:
+    height, width = np.max([picture.shape for picture in pictures], 0).tolist()
+    across = math.ceil(math.sqrt(len(pictures)))
+    sheet = np.zeros((math.ceil(len(pictures) / across) * height, across * width), np.uint8)
+    for at, picture in enumerate(pictures):
+        corner = sheet[at // across * height :, at % across * width :]
+        corner[: picture.shape[0], : picture.shape[1]] = picture
+    return sheet

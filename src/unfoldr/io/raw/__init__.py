@@ -1,0 +1,1 @@
+"""Scanners' raw files: readouts sorted into k-space, and a module for each format."""

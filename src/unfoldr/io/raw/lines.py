@@ -1,0 +1,170 @@
+"""A scanner's raw file as a table of readouts, and which of them make the image."""
+
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass
+from enum import IntFlag
+from typing import Any
+
+import numpy as np
+import torch
+from numpy.typing import NDArray
+from torch import Tensor
+
+from unfoldr.errors import UnfoldrError
+from unfoldr.mri.data.arrays import SERIES_AXES
+
+COUNTERS = (*SERIES_AXES, "slice")
+LINE = np.dtype(
+    [
+        ("address", "i8"),  # Where the reader finds the samples.
+        ("role", "u1"),
+        *((counter, "i4") for counter in (*COUNTERS, "average", "ky", "kz")),
+        ("coils", "i4"),
+        ("samples", "i4"),
+        ("centre", "i4"),  # The sample at kx = 0.
+        ("discard", "i4", 2),  # How many samples to leave out at the start and at the end.
+        ("reversed", "?"),
+        ("dwell", "f4"),
+        ("position", "f4", 3),
+        ("directions", "f4", (3, 3)),
+    ]
+)
+Lines = NDArray[Any]
+"""A table of `LINE` records."""
+
+Fetch = Callable[[Lines], Iterable[NDArray[np.complex64]]]
+"""Reads the ``(coil, sample)`` arrays of some lines, in their order."""
+
+MAX_LINES = 2**24
+_NOISE_LINES = 256
+
+
+class Role(IntFlag):
+    """What a line is for. Navigators, feedback and the like have no role."""
+
+    IMAGE = 1
+    REFERENCE = 2
+    NOISE = 4
+
+
+@dataclass(frozen=True)
+class Encoding:
+    """What a header says of one axis of k-space.
+
+    Attributes:
+        encoded: The size of the encoded matrix.
+        shown: The size of the picture.
+        encoded_fov: The encoded field of view in millimetres, or 0 if unknown.
+        shown_fov: The picture's field of view, or 0 if unknown.
+        centre: The counter of the line through k = 0.
+        limits: The first and last counter that the scan set out to measure, if known.
+    """
+
+    encoded: int
+    shown: int
+    encoded_fov: float = 0.0
+    shown_fov: float = 0.0
+    centre: int = 0
+    limits: tuple[int, int] | None = None
+
+    @property
+    def grid(self) -> int:
+        """The size of k-space whose transform has the picture's pixel size."""
+        if not self.has_fov:
+            return max(self.encoded, self.shown)
+        return round(self.shown * self.encoded_fov / self.shown_fov)
+
+    @property
+    def kept(self) -> int:
+        """How many pixels of that transform are shown."""
+        return min(self.shown, self.grid)
+
+    @property
+    def has_fov(self) -> bool:
+        return all(1e-3 < fov < 1e5 for fov in (self.encoded_fov, self.shown_fov))
+
+    def index(self, counters: Any) -> Any:
+        """Where lines with these counters lie in the encoded matrix."""
+        return counters - self.centre + self.encoded // 2
+
+
+def unsupported(kind: str) -> UnfoldrError:
+    return UnfoldrError(
+        f"This is {kind} data, which cannot be reconstructed here.",
+        "Give a Cartesian 2-D or 3-D imaging scan, or use a tool made for this kind.",
+    )
+
+
+def having(lines: Lines, role: Role) -> NDArray[np.bool_]:
+    return np.asarray(lines["role"] & role.value != 0)
+
+
+def image_lines(lines: Lines) -> Lines:
+    """The lines of the image. A body coil's are told by having another number of channels."""
+    image = lines[having(lines, Role.IMAGE)]
+    if not len(image):
+        raise UnfoldrError(
+            "The file has no image lines, only noise, calibration or navigator data.",
+            "Give the file of the imaging scan.",
+        )
+    return np.asarray(image[image["coils"] == commonest(image["coils"])])
+
+
+def commonest(values: NDArray[Any]) -> int:
+    """The most frequent value, and the largest of those that tie."""
+    distinct, counts = np.unique(values, return_counts=True)
+    return int(distinct[counts == counts.max()][-1])
+
+
+def grouped(lines: Lines, *fields: str) -> dict[tuple[int, ...], NDArray[np.intp]]:
+    """The indices of the lines that share each combination of counters, in ascending order."""
+    keys = np.stack([lines[field] for field in fields], 1)
+    order = np.lexsort(keys.T[::-1])
+    starts = np.flatnonzero(np.diff(keys[order], axis=0).any(1)) + 1
+    return {tuple(keys[run[0]].tolist()): run for run in np.split(order, starts) if len(run)}
+
+
+def with_forward_centres(lines: Lines, fetch: Fetch, centres: tuple[int, int]) -> Lines:
+    """Count the echo of each reversed line from its end, as it will lie once it is turned round.
+
+    Writers disagree on whether they have done so already. The echo of the line nearest to the
+    `centres` of ky and kz shows which.
+    """
+    mirrored = lines["samples"] - 1 - lines["centre"]
+    symmetric = abs(mirrored - lines["centre"]) <= 1
+    result = lines.copy()
+    result["centre"] = np.where(
+        lines["reversed"] & symmetric, lines["samples"] // 2, lines["centre"]
+    )
+    if (doubtful := lines["reversed"] & ~symmetric).any():
+        distance = np.hypot(lines["ky"] - centres[0], lines["kz"] - centres[1])
+        probe = np.where(doubtful, distance, np.inf).argmin()
+        (samples,) = fetch(lines[[probe]])
+        before, after = lines["discard"][probe]
+        echo = after + np.abs(samples[:, ::-1][:, after : -before or None]).sum(0).argmax()
+        if abs(echo - mirrored[probe]) < abs(echo - lines["centre"][probe]):
+            result["centre"][doubtful] = mirrored[doubtful]
+    return result
+
+
+def noise_covariance(lines: Lines, fetch: Fetch, dwell: float) -> Tensor | None:
+    """``E[n nᴴ]`` of one sample that took `dwell`, or None if the noise lines cannot tell it.
+
+    Noise power goes as 1 / dwell. Only the central half of each line's spectrum is used: the
+    receiver's filter rolls off outside it, and the object lies inside.
+    """
+    lines = lines[:_NOISE_LINES]
+    spectra = []
+    for line, samples in zip(lines, fetch(lines), strict=True):
+        before, after = line["discard"]
+        if not np.isfinite(kept := samples[:, before : -after or None].astype(complex)).all():
+            return None
+        band = abs(np.fft.fftfreq(kept.shape[1])) <= 0.25
+        timed = 0 < dwell < np.inf and 0 < line["dwell"] < np.inf
+        scale = (float(line["dwell"]) / dwell) ** 0.5 if timed else 1.0
+        spectra.append(np.fft.fft(kept, norm="ortho")[:, band] * scale)
+    if not spectra or (noise := np.concatenate(spectra, 1)).shape[1] < 2 * len(noise):
+        return None
+    covariance = torch.from_numpy(noise @ noise.conj().T / noise.shape[1]).to(torch.complex64)
+    usable = covariance.isfinite().all() and not torch.linalg.cholesky_ex(covariance).info
+    return covariance if usable else None

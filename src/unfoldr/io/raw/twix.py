@@ -1,0 +1,21 @@
+"""Siemens twix (``.dat``): one measurement in VB, or a table of several in VD, VE and XA."""
+
+import struct
+from contextlib import ExitStack
+from pathlib import Path
+
+from unfoldr.io.reading import Choices
+from unfoldr.mri.data.scan import Scan
+
+
+def read(path: Path, choices: Choices, resources: ExitStack) -> Scan | None:
+    file = resources.enter_context(path.open("rb"))
+    start = file.read(16).ljust(16, b"\xff")
+    first, count, name = struct.unpack("<II8s", start)
+    several = first < 10000 and 1 <= count <= 64
+    if not several and not name.startswith(b"Config\0"):
+        return None
+    # Only now is twixtools worth its import, which takes over a second.
+    from unfoldr.io.raw.twix_scan import twix_scan
+
+    return twix_scan(file, several, choices.variable, resources)

@@ -1,0 +1,114 @@
+"""The layout of a twix file: measurements, each a text protocol and then one block per readout.
+
+The structures, the protocol parser and the samples come from twixtools. Its `read_twix` is not
+used, because it goes on past a cut, loops on a block of length zero and keeps an object per line.
+"""
+
+import os
+import re
+import struct
+from collections.abc import Iterator
+from dataclasses import dataclass
+from typing import Any, BinaryIO
+
+import numpy as np
+from numpy.typing import NDArray
+from twixtools import hdr_def, mdh_def, twixprot
+from twixtools.mdb import Mdb
+
+from unfoldr.errors import UnfoldrError
+from unfoldr.io.raw.lines import MAX_LINES, Lines
+from unfoldr.io.reading import cut_off
+
+_MAX_PROTOCOL = 2**26
+_CHANNEL_HEADER = np.dtype(mdh_def.Channel_header).itemsize
+
+
+@dataclass(frozen=True)
+class TwixMeasurement:
+    """The bytes from `start` to `end` of a file. `modern` is VD and later."""
+
+    file: BinaryIO
+    modern: bool
+    start: int
+    end: int
+
+    def protocol(self) -> dict[str, Any]:
+        """The sections of the text header that describe the scan, by name."""
+        length, count = struct.unpack("<II", self._read(self.start, 8))
+        if length > _MAX_PROTOCOL or count > 64:
+            raise _damaged(f"its protocol claims {length:,} bytes in {count} sections")
+        text, sections = self._read(self.start, length)[8:], {}
+        for _ in range(count):
+            name, _, text = text.partition(b"\0")
+            (size,) = struct.unpack_from("<I", text)
+            sections[name], text = text[4 : 4 + size].decode("latin-1"), text[4 + size :]
+        # The parser makes a list as long as any index, and is quadratic in a line's length.
+        settings = "".join(
+            line
+            for line in sections[b"MeasYaps"].splitlines(keepends=True)
+            if len(line) < 1000 and not re.search(r"\[\d{5}", line) and line.strip()
+        )
+        parsed = {
+            name: twixprot.parse_xprot(sections[name.encode()]) for name in ("Config", "Dicom")
+        }
+        return {**parsed, "MeasYaps": twixprot.parse_ascconv(settings)}
+
+    def blocks(self) -> tuple[NDArray[Any], NDArray[np.int64]]:
+        """The header of every readout, and where it lies."""
+        structure = mdh_def.Scan_header if self.modern else mdh_def.VB17_header
+        layout = np.dtype(structure)
+        fields = struct.Struct(f"<I{structure.EvalInfoMask.offset - 4}xQHH")
+        at = self.start + struct.unpack("<I", self._read(self.start, 4))[0]
+        headers = bytearray()
+        addresses: list[int] = []
+        end, sync = flag_bits("ACQEND"), flag_bits("SYNCDATA")
+        while len(addresses) <= MAX_LINES:
+            length, flags, samples, coils = fields.unpack(self._read(at, fields.size))
+            if flags & end:
+                return np.frombuffer(headers, layout), np.array(addresses, np.int64)
+            if flags & sync:
+                length %= 2**25
+            else:
+                headers += self._read(at, layout.itemsize)
+                addresses.append(at)
+                each = 8 * samples + (_CHANNEL_HEADER if self.modern else layout.itemsize)
+                length = coils * each + self.modern * layout.itemsize if coils * samples else 0
+            if length < fields.size:
+                raise _damaged(f"the block at byte {at:,} is empty")
+            at += length
+        raise _damaged(f"it has more than {MAX_LINES:,} lines")
+
+    def fetch(self, lines: Lines) -> Iterator[NDArray[np.complex64]]:
+        for address in lines["address"].tolist():
+            self.file.seek(address)
+            yield Mdb(self.file, self.modern).data
+
+    def _read(self, at: int, size: int) -> bytes:
+        if at + size > self.end:
+            raise cut_off("it ends before the scan's end mark")
+        self.file.seek(at)
+        return self.file.read(size)
+
+
+def measurements(file: BinaryIO, modern: bool) -> list[TwixMeasurement]:
+    size = file.seek(0, os.SEEK_END)
+    whole = TwixMeasurement(file, modern, 0, size)
+    if not modern:
+        return [whole]
+    layout = hdr_def.MultiRaidFileHeader
+    (table,) = np.frombuffer(whole._read(0, layout.itemsize), layout)
+    entries = table["entry"][: table["hdr"]["count_"]][["off_", "len_"]].tolist()
+    if (needed := max(map(sum, entries))) > size:
+        raise cut_off(f"it has {size:,} bytes and its header claims {needed:,}")
+    return [
+        TwixMeasurement(file, modern, at, at + length if length else size) for at, length in entries
+    ]
+
+
+def flag_bits(*names: str) -> int:
+    return sum(1 << mdh_def.mask_dict[name] for name in names)
+
+
+def _damaged(evidence: str) -> UnfoldrError:
+    return UnfoldrError(f"The file is damaged or cut off: {evidence}.", "Copy or export it again.")

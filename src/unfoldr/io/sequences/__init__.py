@@ -1,0 +1,1 @@
+"""Video, arrays of frames and their measurements."""

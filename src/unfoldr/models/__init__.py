@@ -1,0 +1,1 @@
+"""Recipes, the families of models, and stored files: all that inference needs."""

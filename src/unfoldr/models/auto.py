@@ -1,0 +1,62 @@
+"""The recipes of the default method, and of its denoiser alone."""
+
+from typing import Literal
+
+from pydantic import Field, PositiveInt
+
+from unfoldr.models.family import Family, Recipe
+from unfoldr.models.settings import Section
+from unfoldr.mri.auto.admm import UnrolledAdmm
+from unfoldr.mri.auto.denoiser import Denoiser
+
+
+class DenoiserShape(Section):
+    widths: tuple[PositiveInt, ...] = Field((24, 48, 96), min_length=1, max_length=6)
+
+
+class PatchSettings(Section):
+    patch: int = Field(64, ge=16, le=512, multiple_of=4)
+    least_noise: float = Field(0.004, gt=0)
+    most_noise: float = Field(0.25, gt=0)
+    exclude: tuple[str, ...] = ()
+    """Files whose path contains one of these words are left out."""
+
+
+class DenoiserRecipe(Recipe):
+    model: DenoiserShape = DenoiserShape()
+    data: PatchSettings = PatchSettings()
+
+
+def build_denoiser(recipe: DenoiserRecipe) -> Denoiser:
+    return Denoiser(recipe.model.widths)
+
+
+class AdmmShape(DenoiserShape):
+    rounds: int = Field(8, ge=2, le=64)
+    steps: int = Field(6, ge=1, le=100)
+    """Steps of conjugate gradients in a round; twice as many in the first."""
+
+
+class PracticeSettings(Section):
+    source: Literal["scans", "pictures"] = "scans"
+    """Fully sampled k-space, or pictures to simulate it from."""
+    pixels: int = Field(7680, ge=1024)
+    """The size of the strip of a slice that a step learns from."""
+    axes: str | None = None
+    exclude: tuple[str, ...] = ()
+    """Pictures whose path contains one of these words are left out."""
+
+
+class AutoRecipe(Recipe):
+    start: str | None = None
+    """A model to start from: a denoiser, or a whole default method such as the shipped ``auto``."""
+    model: AdmmShape = AdmmShape()
+    data: PracticeSettings = PracticeSettings()
+
+
+def build_admm(recipe: AutoRecipe) -> UnrolledAdmm:
+    return UnrolledAdmm(recipe.model.widths, recipe.model.rounds, recipe.model.steps)
+
+
+DENOISER = Family(DenoiserRecipe, build_denoiser)
+AUTO = Family(AutoRecipe, build_admm)

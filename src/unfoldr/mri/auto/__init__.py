@@ -1,0 +1,1 @@
+"""The default method: unrolled ADMM around a denoiser, and its uncertainty."""

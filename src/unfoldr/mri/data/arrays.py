@@ -1,0 +1,168 @@
+"""A scan from an array of k-space with named axes, wherever the array is stored."""
+
+from collections.abc import Iterator, Sequence
+from contextlib import ExitStack
+from dataclasses import replace
+from typing import Any, Protocol
+
+import numpy as np
+import torch
+from numpy.typing import NDArray
+from torch import Tensor
+
+from unfoldr.core.fourier import ifft
+from unfoldr.errors import UnfoldrError
+from unfoldr.mri.data.kspace import KSpace
+from unfoldr.mri.data.sampling import Sampling
+from unfoldr.mri.data.scan import Header, Position, Scan, check_size
+from unfoldr.mri.data.volumes import Transposer
+
+SERIES_AXES = ("set", "repetition", "time", "echo")
+"""Leading axes along which one slice is seen again."""
+
+_AXES = (*SERIES_AXES, "slice", "average", "coil", "kz", "ky", "kx")
+_SYNONYMS = {"frame": "time", "contrast": "echo", "channel": "coil", "rep": "repetition"}
+_USUAL = ("slice", "coil", "ky", "kx")
+
+
+class Stored(Protocol):
+    """An array that may lie in a file."""
+
+    @property
+    def shape(self) -> tuple[int, ...]: ...
+
+    @property
+    def dtype(self) -> np.dtype[Any]: ...
+
+    def __getitem__(self, index: Any, /) -> Any: ...
+
+
+def axis_names(axes: str | Sequence[str], shape: Sequence[int]) -> tuple[str | None, ...]:
+    """A name for each axis, from the user's list, which may leave out all axes of size 1."""
+    words = [word.strip().lower() for word in (axes.split(",") if isinstance(axes, str) else axes)]
+    names = [_SYNONYMS.get(word, word) for word in words]
+    if not {"ky", "kx"} <= set(names) <= set(_AXES) or len(set(names)) < len(names):
+        raise UnfoldrError(
+            f"--axes {','.join(words)} is not a list of axes.",
+            f"Name each axis once, ky and kx among them, from: {', '.join(_AXES)}.",
+        )
+    if len(names) == len(shape):
+        return tuple(names)
+    if len(names) != sum(size != 1 for size in shape):
+        raise UnfoldrError(
+            f"--axes names {len(names)} axes, but the array has the shape {tuple(shape)}.",
+            "Give one name for each axis.",
+        )
+    return tuple(None if size == 1 else names.pop(0) for size in shape)
+
+
+def usual_axes(array: Stored) -> tuple[str, ...]:
+    """``(slice, coil, ky, kx)`` or its tail, unless the array plainly has another order."""
+    check_complex(array)
+    shape = array.shape
+    if not 2 <= len(shape) <= len(_USUAL):
+        raise UnfoldrError(
+            f"The array has the shape {shape}, and k-space is read as ([slice,] [coil,] ky, kx).",
+            "Name its axes with --axes, such as --axes echo,slice,coil,ky,kx.",
+        )
+    if len(shape) > 2 and shape[-3] > min(shape[-2:]) > 0 and _coils_look_encoded(array):
+        raise UnfoldrError(
+            f"Read as (coil, ky, kx), the shape {shape} means {shape[-3]} coils and a "
+            f"{shape[-2]}×{shape[-1]} matrix, so its axes seem to be in another order.",
+            "Name them with --axes, such as ky,kx,coil or kx,ky,coil or slice,ky,kx,coil.",
+        )
+    return _USUAL[-len(shape) :]
+
+
+def check_complex(array: Stored) -> None:
+    if array.dtype.kind != "c":
+        raise UnfoldrError(
+            f"The array holds {array.dtype.name} values, and k-space is complex.",
+            "Give k-space rather than a picture, with real and imaginary parts in one number.",
+        )
+
+
+def array_scan(
+    array: Stored,
+    names: Sequence[str | None],
+    header: Header,
+    resources: ExitStack,
+    mask: NDArray[np.bool_] | None = None,
+) -> Scan:
+    """The scan in `array`. An axis named None has size 1. `mask` broadcasts to the array."""
+    check_complex(array)
+    sizes = {name: size for name, size in zip(names, array.shape, strict=True) if name}
+    coils, depth = sizes.get("coil", 1), sizes.get("kz", 1)
+    leading = {name: size for name, size in sizes.items() if name in (*SERIES_AXES, "slice")}
+    order = tuple(name for name in sizes if name != "average")
+    check_size(coils, (sizes["ky"], sizes["kx"]), depth * sizes.get("average", 1))
+
+    def block(position: Position) -> KSpace:
+        index = tuple(position.get(name, slice(None)) if name else 0 for name in names)
+        left = [name for name in sizes if name not in position]
+        values = np.asarray(array[index])
+        if mask is not None:
+            values = np.where(np.broadcast_to(mask, array.shape)[index], values, 0)
+        return KSpace.of(values.transpose([left.index(name) for name in _AXES if name in left]))
+
+    def plane(position: Position) -> KSpace:
+        if "average" not in sizes:
+            return _agreeing(block(position))
+        total, count = torch.zeros(()), torch.zeros(())
+        for average in range(sizes["average"]):
+            kspace = block({**position, "average": average})
+            total, count = total + kspace.samples, count + kspace.mask
+        return _agreeing(KSpace.of(total / count.clamp_min(1)))
+
+    if depth == 1:
+        shape = sizes["ky"], sizes["kx"]
+        return Scan(header, leading, coils, shape, lambda at: plane({**at, "kz": 0}), order)
+
+    transposer = Transposer(resources)
+    measured = torch.zeros(sizes["ky"], depth, dtype=torch.bool)
+
+    def partitions(volume: Position) -> Iterator[Tensor]:
+        spans = set()
+        for kz in range(depth):
+            kspace = plane({**volume, "kz": kz})
+            measured[:, kz] = kspace.mask.any(1)
+            if kspace.mask.any():
+                spans.add(kspace.mask[measured[:, kz]][:, kspace.sampling.extent[1]].float().mean())
+            yield ifft(kspace.samples, (-1,))
+        if spans and max(spans) < 0.9:
+            raise UnfoldrError(
+                "The 3-D scan is undersampled along kx, which should be its readout.",
+                "Use --axes to give the name kx to the fully sampled axis.",
+            )
+
+    def across(position: Position) -> KSpace:
+        volume = {name: position[name] for name in leading}
+        samples = transposer.sheet(position["x"], volume, lambda: partitions(volume), depth)
+        return replace(KSpace.of(samples), sampling=Sampling.of(measured.clone()))
+
+    return Scan(header, {**leading, "x": sizes["kx"]}, coils, (sizes["ky"], depth), across, order)
+
+
+def _coils_look_encoded(array: Stored) -> bool:
+    """Whether the matrix is tiny, or power peaks in the middle of the third axis from the end."""
+    *leading, coils, rows, columns = array.shape
+    if min(rows, columns) < 8 or 0 in leading:
+        return True
+    check_size(1, (coils, rows, columns))
+    middle = array[(*(size // 2 for size in leading), *[slice(None)] * 3)]
+    power = np.square(np.abs(middle), dtype=float).sum((1, 2))
+    return bool(power[coils * 3 // 8 : coils * 5 // 8 + 1].sum() > 0.6 * power.sum())
+
+
+def _agreeing(kspace: KSpace) -> KSpace:
+    """Refuse coils that lack whole lines that others have. A dead coil or a stray zero may pass."""
+    present = kspace.samples.numpy() != 0
+    mask = kspace.mask.numpy()
+    present = present[present.any((1, 2))]
+    absent = mask & ~(present.any(1, keepdims=True) & present.any(2, keepdims=True))
+    if (absent.sum((1, 2)) > 0.05 * mask.sum()).any():
+        raise UnfoldrError(
+            "The channels disagree on which samples were measured, so that axis is not coils.",
+            "If it holds echoes or frames, say so with --axes, such as --axes kx,ky,echo.",
+        )
+    return kspace

@@ -1,0 +1,115 @@
+"""A reconstructed picture, with what is needed to write it for a viewer."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from unfoldr.mri.data.arrays import SERIES_AXES
+from unfoldr.mri.data.geometry import Vectors
+from unfoldr.mri.data.scan import Header
+
+# For a sagittal, coronal and axial slice: to the right and down on a radiologist's screen, in LPS.
+_SCREENS = np.array([[[0, 1, 0], [0, 0, -1]], [[1, 0, 0], [0, 0, -1]], [[1, 0, 0], [0, 1, 0]]])
+
+
+@dataclass(frozen=True)
+class Slice:
+    """One slice as it is shown. Vectors are in LPS millimetres.
+
+    Attributes:
+        pixels: ``(..., row, column)``, after the axes in `Image.series`.
+        origin: The centre of the first pixel.
+        right: The step to the next column.
+        down: The step to the next row.
+    """
+
+    pixels: NDArray[Any]
+    origin: Vectors
+    right: Vectors
+    down: Vectors
+
+    @property
+    def normal(self) -> Vectors:
+        normal = np.cross(self.right, self.down)
+        return normal / np.linalg.norm(normal)
+
+    def upright(self) -> "Slice":
+        """Transposed and flipped to the usual view. No pixel moves in the patient."""
+        pixels, origin, steps = self.pixels, self.origin, np.array([self.right, self.down])
+        screen = _SCREENS[abs(self.normal).argmax()]
+        cosines = abs(steps @ screen.T) / np.linalg.norm(steps, axis=1, keepdims=True)
+        if cosines[::-1].trace() > cosines.trace():
+            pixels, steps = pixels.mT, steps[::-1]
+        for step, wanted, axis in zip(steps, screen, (-1, -2), strict=True):
+            if step @ wanted < 0:
+                pixels, origin = np.flip(pixels, axis), origin + (pixels.shape[axis] - 1) * step
+                step *= -1
+        return Slice(pixels, origin, *steps)
+
+
+@dataclass(frozen=True)
+class Image:
+    """The picture of a whole scan.
+
+    Attributes:
+        pixels: Float32 magnitudes or complex64 values, with the scan's axes less ``coil``.
+        axes: Their names. ``x`` is the readout, ``y`` the phase and ``z`` the partitions.
+        header: The scan's header, with its geometry.
+        provenance: The software, method and model that made the picture.
+        uncertainty: The expected error of each pixel, if it was asked for.
+    """
+
+    pixels: NDArray[Any]
+    axes: tuple[str, ...]
+    header: Header
+    provenance: Mapping[str, str] = field(default_factory=dict)
+    uncertainty: "Image | None" = None
+
+    @property
+    def series(self) -> tuple[str, ...]:
+        """The axes along which the same slices are seen again, slowest first."""
+        return tuple(name for name in SERIES_AXES if name in self.axes)
+
+    @property
+    def thickness(self) -> float:
+        return (self.header.geometry.spacing or (1.0, 1.0, 1.0))[2]
+
+    def arranged(self, *names: str) -> NDArray[Any]:
+        """A view with the axes in this order. One that the picture lacks gets the size 1."""
+        axes = [*self.axes, *(name for name in names if name not in self.axes)]
+        pixels = np.expand_dims(self.pixels, tuple(range(len(self.axes), len(axes))))
+        return pixels.transpose([axes.index(name) for name in names])
+
+    def in_plane_order(self) -> NDArray[Any]:
+        """``(picture, a, b)``: all the pictures, with y and x in the order of the scan's file."""
+        plane = [name for name in self.axes if name in ("y", "x")]
+        pixels = self.arranged(*self.series, "slice", "z", *plane)
+        return pixels.reshape(-1, *pixels.shape[-2:])
+
+    def slices(self) -> list[Slice]:
+        """Upright and in anatomical order; or, with no known placement, axial as they come."""
+        geometry = self.header.geometry
+        slabs = np.moveaxis(self.arranged(*self.series, "slice", "z", "y", "x"), (-4, -3), (0, 1))
+        depth, rows, columns = slabs.shape[1], *slabs.shape[-2:]
+        spacing = np.array(geometry.spacing or (1.0, 1.0, 1.0))[:, None]
+        slices = []
+        for at, slab in enumerate(slabs):
+            if geometry.centres is None or geometry.directions is None:
+                steps = np.eye(3) * spacing
+                origin = at * depth * steps[2]
+            else:
+                steps = geometry.directions[at] * spacing
+                origin = geometry.centres[at] - np.array([columns, rows, depth]) // 2 @ steps
+            for z, pixels in enumerate(slab):
+                slices.append(Slice(pixels, origin + z * steps[2], *steps[:2]).upright())
+        normal = slices[0].normal
+        if all(np.allclose(each.normal, normal, atol=1e-3) for each in slices):
+            slices.sort(key=lambda each: float(each.origin @ normal))
+        return slices
+
+    def record(self) -> dict[str, str]:
+        """What every output says of itself."""
+        return {**self.provenance, "geometry": self.header.geometry.summary}

@@ -1,0 +1,150 @@
+"""What goes into an MRI method, and what comes out."""
+
+from dataclasses import dataclass, replace
+from typing import Any, Protocol
+
+import numpy as np
+import torch
+from numpy.typing import NDArray
+from torch import Tensor
+
+from unfoldr.core.fourier import central, ifft
+from unfoldr.errors import UnfoldrError
+from unfoldr.mri.data.sampling import Sampling, box_shape
+
+
+@dataclass(frozen=True)
+class KSpace:
+    """One two-dimensional problem: a slice, or a readout position of a 3-D scan.
+
+    Attributes:
+        samples: Centred complex64 ``(coil, ky, kx)``, zero where nothing was measured.
+        sampling: Which samples were measured.
+        reference: A separate, fully sampled calibration scan ``(coil, ky, kx)`` of any size, with
+            the same spacing of samples. It never enters the image.
+        noise: The covariance ``E[n nᴴ]`` of one sample across coils, if a noise scan gave it.
+    """
+
+    samples: Tensor
+    sampling: Sampling
+    reference: Tensor | None = None
+    noise: Tensor | None = None
+
+    @classmethod
+    def of(
+        cls, samples: Tensor | NDArray[Any], mask: Tensor | NDArray[Any] | None = None
+    ) -> "KSpace":
+        """Check and wrap ``(coil, ky, kx)`` or ``(ky, kx)`` samples.
+
+        A sample was measured if it is not zero in all coils and `mask`, where given, is on.
+        """
+        if not isinstance(samples, Tensor):
+            with np.errstate(over="ignore"):
+                samples = torch.from_numpy(np.array(samples, dtype=np.complex64, order="C"))
+        if samples.ndim not in (2, 3) or samples.numel() == 0:
+            raise UnfoldrError(
+                f"K-space has the shape {tuple(samples.shape)}.",
+                "Give one slice, as (coil, ky, kx) or (ky, kx).",
+            )
+        values = samples.to(torch.complex64).reshape(-1, *samples.shape[-2:])
+        if mask is not None:
+            values = torch.where(torch.as_tensor(mask, device=values.device).bool(), values, 0)
+        if not torch.view_as_real(values.resolve_conj()).isfinite().all():
+            raise UnfoldrError(
+                "K-space holds NaN or infinite samples.",
+                "Export the scan again, with zeros where nothing was measured.",
+            )
+        return cls(values, Sampling.of((values != 0).any(0)))
+
+    @property
+    def coils(self) -> int:
+        return len(self.samples)
+
+    @property
+    def mask(self) -> Tensor:
+        return self.sampling.mask
+
+    @property
+    def shape(self) -> tuple[int, int]:
+        return self.samples.shape[1], self.samples.shape[2]
+
+    def undersampled(self, mask: Tensor) -> "KSpace":
+        """Keep only the samples where `mask` is on. The extent stays as it was."""
+        sampling = replace(self.sampling, mask=self.mask & mask)
+        return replace(self, samples=self.samples * sampling.mask, sampling=sampling)
+
+    def calibration(self, least: int) -> Tensor:
+        """The fully sampled centre to calibrate on, which must be `least` samples each way."""
+        block = self.reference
+        if block is None:
+            block = self.samples[:, *map(_centred, self.sampling.calibration, self.shape)]
+        height, width = block.shape[1:]
+        if min(height, width) < least:
+            raise UnfoldrError(
+                f"The scan is undersampled and has no calibration region: its fully sampled "
+                f"centre is {height}×{width}, and this method needs {least}×{least} or more.",
+                "Acquire or keep more central lines, or use --method zero-filled.",
+            )
+        return block
+
+    @property
+    def calibration_shape(self) -> tuple[int, int]:
+        if self.reference is None:
+            return box_shape(self.sampling.calibration)
+        return self.reference.shape[1], self.reference.shape[2]
+
+    def completed(self, estimate: Tensor) -> Tensor:
+        """The measured samples, with `estimate` in the gaps. Padding stays empty."""
+        return torch.where(self.sampling.missing, estimate, self.samples)
+
+
+@dataclass(frozen=True)
+class Reconstruction:
+    """What a method makes of one `KSpace`.
+
+    Attributes:
+        kspace: The completed samples ``(coil, ky, kx)``.
+        floor: The root-sum-of-squares of the noise that the filled-in samples would have carried
+            if measured, as one number or ``(y, x)``. It enters the magnitude only, like one more
+            coil, so that intensities agree with those of a fully sampled scan.
+        uncertainty: The expected error ``(y, x)`` of the magnitude, if it was asked for.
+    """
+
+    kspace: Tensor
+    floor: Tensor | float = 0.0
+    uncertainty: Tensor | None = None
+
+    def coil_images(self) -> Tensor:
+        """Complex ``(coil, y, x)``."""
+        return ifft(self.kspace)
+
+    def magnitude(self) -> Tensor:
+        """The float32 root-sum-of-squares picture ``(y, x)``, at the scale of the samples."""
+        return root_sum_of_squares(self.coil_images(), self.floor)
+
+
+class Reconstructor(Protocol):
+    """Any MRI method: GRAPPA and a trained network look the same."""
+
+    def __call__(self, kspace: KSpace, /) -> Reconstruction: ...
+
+
+def root_sum_of_squares(images: Tensor, floor: Tensor | float = 0.0) -> Tensor:
+    """Combine ``(..., coil, y, x)``. Squares are taken at unit scale, so they cannot overflow."""
+    parts = torch.view_as_real(images.resolve_conj())
+    peak = float(parts.detach().abs().max()) or 1.0
+    power = (parts / peak).square().sum(-4)
+    power = power[..., 0] + power[..., 1] + (floor / peak) ** 2
+    # The root has no finite slope at zero.
+    return torch.where(power > 0, power.clamp_min(1e-30).sqrt(), 0) * peak
+
+
+def _centred(part: slice, size: int) -> slice:
+    """Even out a range about the centre, as an asymmetric echo needs, unless little would stay."""
+    width = min(2 * (size // 2 - part.start) + 1, 2 * (part.stop - size // 2))
+    return central(size, width) if width >= 12 else part
+
+
+def zero_filled(kspace: KSpace) -> Reconstruction:
+    """Leave the missing samples at zero."""
+    return Reconstruction(kspace.samples)

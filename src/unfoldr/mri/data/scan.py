@@ -1,0 +1,162 @@
+"""A whole scan, as a lazy sequence of two-dimensional problems."""
+
+import math
+from collections.abc import Callable, Iterator, Mapping
+from dataclasses import dataclass, field
+
+import numpy as np
+from torch import Tensor
+
+from unfoldr.errors import UnfoldrError, about
+from unfoldr.mri.data.geometry import Geometry
+from unfoldr.mri.data.kspace import KSpace
+from unfoldr.mri.data.sampling import Box, Sampling, box_shape
+
+Position = Mapping[str, int]
+"""An index along each leading axis of a scan."""
+
+MAX_COILS = 256
+MAX_SIDE = 8192
+MAX_PLANE_SAMPLES = 2**27
+MAX_PLANES = 2**20
+MAX_VOXELS = 2**32
+
+
+@dataclass(frozen=True)
+class Header:
+    """What a file says beyond its samples.
+
+    Attributes:
+        format: The name of the file's format.
+        geometry: The size and place of the voxels.
+        subject: An opaque key that is equal for scans of one person, to split training data by.
+        simulated: Whether the file says that its samples are simulated.
+        sequence: Settings that describe the contrast, such as TR and TE.
+        patient: The patient's identity. It reaches an output only on request.
+        notes: What the user should know about how the file was read.
+    """
+
+    format: str
+    geometry: Geometry = field(default_factory=Geometry)
+    subject: str | None = field(default=None, repr=False)
+    simulated: bool = False
+    sequence: Mapping[str, tuple[float, ...]] = field(default_factory=dict)
+    patient: Mapping[str, str] = field(default_factory=dict, repr=False)
+    notes: tuple[str, ...] = ()
+
+
+@dataclass(frozen=True)
+class Scan:
+    """Planes of k-space along named leading axes, each read only when it is asked for.
+
+    A 3-D scan is transformed along its readout. That becomes the last leading axis, ``x``, and
+    the planes are ``(coil, ky, kz)``.
+
+    Attributes:
+        header: What the file says beyond its samples.
+        axes: The size of each leading axis, slowest first, such as ``{"slice": 30, "echo": 2}``.
+        coils: The number of receive channels.
+        shape: The ``(ky, kx)`` size of every plane.
+        read: Gives the plane at a position.
+        order: The names of the file's own axes. Pictures keep this order, less ``coil``.
+        crop: The part of a plane's picture that is shown, if not all.
+    """
+
+    header: Header
+    axes: Mapping[str, int]
+    coils: int
+    shape: tuple[int, int]
+    read: Callable[[Position], KSpace]
+    order: tuple[str, ...]
+    crop: Box | None = None
+
+    def __post_init__(self) -> None:
+        check_size(self.coils, self.shape, math.prod(self.axes.values()))
+
+    def __len__(self) -> int:
+        return math.prod(self.axes.values())
+
+    def __getitem__(self, index: int) -> KSpace:
+        """The plane at a flat index, in which the last leading axis runs fastest."""
+        position = self.position(index)
+        if not position:
+            return self.read(position)
+        with about(self.label(index)):
+            return self.read(position)
+
+    def __iter__(self) -> Iterator[KSpace]:
+        return map(self.__getitem__, range(len(self)))
+
+    def position(self, index: int) -> dict[str, int]:
+        indices = np.unravel_index(range(len(self))[index], tuple(self.axes.values()))
+        return dict(zip(self.axes, map(int, indices), strict=True))
+
+    @property
+    def time_axis(self) -> str | None:
+        """The axis along which a series runs. Real-time scans count their frames as repetitions."""
+        return time_axis(self.axes)
+
+    def series(self) -> list[range]:
+        """For each slice, echo and so on, the flat indices of its planes along `time_axis`."""
+        sizes, axis = list(self.axes.values()), self.time_axis or ""
+        count = self.axes.get(axis, 1)
+        stride = math.prod(sizes[list(self.axes).index(axis) + 1 :]) if count > 1 else 1
+        firsts = (at for at in range(len(self)) if at // stride % count == 0)
+        return [range(first, first + count * stride, stride) for first in firsts]
+
+    def label(self, index: int, but: str | None = None) -> str:
+        """Such as "slice 3, echo 0", counted from zero, leaving out the axis `but`."""
+        parts = (f"{name} {at}" for name, at in self.position(index).items() if name != but)
+        return ", ".join(parts) or "slice 0"
+
+    @property
+    def subject(self) -> str | None:
+        return self.header.subject
+
+    @property
+    def plane_axes(self) -> tuple[str, str]:
+        """The names of a plane's two axes."""
+        return ("ky", "kz") if "x" in self.axes else ("ky", "kx")
+
+    @property
+    def picture_shape(self) -> tuple[int, int]:
+        """The shape of what `cropped` gives."""
+        return self.shape if self.crop is None else box_shape(self.crop)
+
+    def cropped(self, picture: Tensor) -> Tensor:
+        """A plane's ``(..., y, x)`` picture without the oversampled margins."""
+        return picture if self.crop is None else picture[..., *self.crop]
+
+    def picture(self, picture: Tensor) -> Tensor:
+        """The final form of a plane's ``(..., y, x)`` picture: cropped, in the file's own order."""
+        rows, columns = map(self.order.index, self.plane_axes)
+        return self.cropped(picture) if rows < columns else self.cropped(picture).mT
+
+
+def time_axis(sizes: Mapping[str, int]) -> str | None:
+    return next((name for name in ("time", "repetition") if sizes.get(name, 1) > 1), None)
+
+
+def sampling_within(mask: Tensor, declared: Box) -> Sampling:
+    """The sampling of a mask, where a header has `declared` all outside a box to be padding."""
+    found = zip(declared, Sampling.of(mask[declared]).extent, strict=True)
+    rows, columns = (slice(box.start + at.start, box.start + at.stop) for box, at in found)
+    return Sampling(mask, (rows, columns))
+
+
+def check_size(coils: int, shape: tuple[int, ...], planes: int = 1) -> None:
+    """Refuse sizes that no scanner gives, before anything is allocated for them."""
+    size = f"{planes} planes of {'×'.join(map(str, shape))} samples from {coils} coils"
+    if min(coils, planes, *shape) < 1:
+        raise UnfoldrError(f"The scan is empty: it has {size}.", "Export the scan again.")
+    if (
+        coils > MAX_COILS
+        or max(shape) > MAX_SIDE
+        or coils * math.prod(shape) > MAX_PLANE_SAMPLES
+        or planes > MAX_PLANES
+        or planes * math.prod(shape) > MAX_VOXELS
+    ):
+        raise UnfoldrError(
+            f"The scan claims {size}, which is past the size limits.",
+            "The header may be damaged. For an array, check the order of its axes with --axes.",
+        )

@@ -1,0 +1,39 @@
+"""From a magnitude picture to the complex object that a scanner would see."""
+
+import math
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from unfoldr.core.fourier import fft, ifft, resize
+from unfoldr.mri.simulation.phantom import grid, smooth_field
+
+
+def resampled(image: Tensor, shape: tuple[int, int]) -> Tensor:
+    """Change the matrix by cropping k-space, so that edges are sharp and ring as in raw data."""
+    gain = math.sqrt(math.prod(shape) / math.prod(image.shape[-2:]))
+    return ifft(resize(fft(image), shape)) * gain
+
+
+def object_phase(picture: Tensor, rng: np.random.Generator) -> Tensor:
+    """A phase map in radians, for a picture or a series whose bright parts are near 1.
+
+    Spin echoes leave a gentle phase. Gradient echoes add the field's smooth errors, sharp bends
+    near air, and jumps between fat and water.
+    """
+    shape = (picture.shape[-2], picture.shape[-1])
+    y, x = grid(shape)
+    slope = rng.normal(0, 1.0, 2)
+    phase = slope[0] * y + slope[1] * x + rng.uniform(0, 0.8) * smooth_field(shape, 4, rng)
+    if rng.random() < 0.5:
+        phase += rng.uniform(0, 0.5) * smooth_field(shape, int(rng.integers(6, 14)), rng)
+        for row, column in rng.uniform(-0.7, 0.7, (rng.integers(4), 2)):
+            distance = torch.hypot(y - row, x - column) / rng.uniform(0.04, 0.25)
+            phase += rng.normal(0, 3) / (1 + distance**2) ** 1.5
+    if rng.random() < 0.5:
+        phase = phase + rng.normal(0, 0.3) * picture.clamp(0, 1)
+    if rng.random() < 0.3:
+        fat = torch.sigmoid((picture - rng.uniform(0.3, 0.9)) * 20)
+        phase = phase + rng.uniform(-3, 3) * fat * torch.sigmoid(4 * smooth_field(shape, 6, rng))
+    return phase

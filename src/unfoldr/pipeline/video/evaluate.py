@@ -1,0 +1,138 @@
+"""``unfoldr eval`` for sequences: measure, recover and score, frame by frame."""
+
+import math
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from unfoldr import progress
+from unfoldr.atomic import protect_inputs
+from unfoldr.core.metrics import ssim
+from unfoldr.io.sequences.signals import Layout, Signals, open_signals
+from unfoldr.models.loading import Model, ModelSource, as_model, shipped
+from unfoldr.pipeline.video.sensing import DEFAULT_MODEL, Codec, Source
+from unfoldr.report.sequences import ClipScores, Outcome, score_table, write_video_report
+from unfoldr.sequence.blocks import cycling_dct
+from unfoldr.sequence.digits import moving_digits
+from unfoldr.sequence.model import LeastNorm
+from unfoldr.tasks.data.sequences import find_material, read_digits
+
+_TEST_SEQUENCES = 500
+_SHOWN_FRAMES = 4
+
+
+@dataclass(frozen=True)
+class SequenceEvaluation:
+    """For each clip, the scores of the baseline and of each model."""
+
+    clips: list[ClipScores]
+
+    def to_json(self) -> dict[str, Any]:
+        return {"results": [row for clip in self.clips for row in clip.rows()]}
+
+    def table(self) -> str:
+        return score_table(self.clips)
+
+
+def evaluate_sequences(
+    source: Source,
+    models: Sequence[ModelSource] | ModelSource = (),
+    *,
+    report: str | Path | None = None,
+    name: str = "array",
+) -> SequenceEvaluation:
+    """Score `models` against keeping as many of each block's lowest DCT terms.
+
+    `source` is a video, an array of frames, MNIST's idx file, or a folder of those. MNIST gives
+    500 sequences from its last tenth, which training leaves out. `report` names an HTML page,
+    and `name` is what the scores call an array.
+    """
+    asked = [models] if isinstance(models, str | Path | Model) else models
+    loaded = [as_model(model) for model in asked]
+    if report is not None:
+        given = [Path(source)] if isinstance(source, str | Path) else []
+        protect_inputs([Path(report)], given + [model.path for model in loaded])
+    clips = [
+        _score_clip(label, signals, loaded or [as_model(shipped(default))])
+        for label, signals, default in _clips(source, name)
+    ]
+    if report is not None:
+        write_video_report(Path(report), clips)
+    return SequenceEvaluation(clips)
+
+
+def _clips(source: Source, array_name: str) -> Iterator[tuple[str, Signals, str]]:
+    """Each clip's name and frames, and the shipped model that suits it."""
+    if not isinstance(source, str | Path):
+        yield array_name, open_signals(source), DEFAULT_MODEL
+        return
+    digits, clips = find_material([Path(source)])
+    if digits:
+        unseen = read_digits(digits).parts()[-1]
+        frames = moving_digits(unseen, 20, _TEST_SEQUENCES, np.random.default_rng(0))
+        yield "Moving MNIST", open_signals(frames), "digits"
+    for path in clips:
+        name = path.name if path == Path(source) else str(path.relative_to(source))
+        yield name, open_signals(path), DEFAULT_MODEL
+
+
+def _score_clip(name: str, signals: Signals, models: Sequence[Model]) -> ClipScores:
+    layout = signals.layout
+    shown = sorted({round(t) for t in np.linspace(0, layout.full[1] - 1, _SHOWN_FRAMES)})
+    codecs = [Codec.of(model) for model in models]
+    baselines = {}
+    for block, measured in dict.fromkeys((codec.block, codec.measured) for codec in codecs):
+        lowest = Codec(LeastNorm(cycling_dct(block, measured, phases=1)), block)
+        baselines[block, measured] = _run(f"{measured} lowest DCT terms", lowest, signals, shown)
+    outcomes = [
+        _run(model.name, codec, signals, shown, baselines[codec.block, codec.measured])
+        for model, codec in zip(models, codecs, strict=True)
+    ]
+    originals = [
+        picture
+        for span, piece in zip(layout.spans(), signals.pieces(), strict=True)
+        for picture in _pictures(piece, span, shown)
+    ]
+    return ClipScores(name, shown, originals, [*baselines.values(), *outcomes])
+
+
+def _run(
+    name: str, codec: Codec, signals: Signals, shown: list[int], baseline: Outcome | None = None
+) -> Outcome:
+    """Stream the clip through `codec`."""
+    layout = signals.layout
+    sequences, length = layout.full[:2]
+    estimates = codec.recover(codec.measure(signals.pieces(), layout), layout)
+    spans = progress.track(layout.spans(), name)
+    errors, similarity = torch.zeros(length, dtype=torch.float64), 0.0
+    pictures: list[Tensor] = []
+    for span, truth, estimate in zip(spans, signals.pieces(), estimates, strict=True):
+        errors[span[1]] += (estimate - truth).square().mean((2, 3, 4)).sum(0) / sequences
+        if _fits_ssim(layout):
+            similarity += ssim(truth, estimate, 1.0) * truth.numel() / math.prod(layout.shape)
+        pictures += _pictures(estimate, span, shown)
+    return Outcome(
+        name=name,
+        rate=codec.measured / math.prod(codec.block),
+        parameters=sum(p.numel() for p in codec.network.parameters()) if baseline else 0,
+        errors=errors.tolist(),
+        ssim=similarity if _fits_ssim(layout) else None,
+        pictures=pictures,
+        baseline=baseline,
+    )
+
+
+def _fits_ssim(layout: Layout) -> bool:
+    return min(layout.size) >= 7
+
+
+def _pictures(piece: Tensor, span: tuple[slice, slice], shown: list[int]) -> list[Tensor]:
+    """Those of the first sequence's `shown` frames that lie in this piece."""
+    sequences, times = span
+    inside = [t for t in shown if sequences.start == 0 and times.start <= t < times.stop]
+    return [piece[0, t - times.start].clone() for t in inside]

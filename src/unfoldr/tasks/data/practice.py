@@ -1,0 +1,115 @@
+"""Small, varied undersampled scans with known answers, to train the default method on."""
+
+import math
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from unfoldr.core.filters import blur
+from unfoldr.core.fourier import fft, ifft, resize
+from unfoldr.mri.conditioning import mix, whiten
+from unfoldr.mri.data.kspace import KSpace
+from unfoldr.mri.data.masks import make_mask
+from unfoldr.mri.encoding import pose
+from unfoldr.mri.simulation.objects import resampled
+from unfoldr.mri.simulation.phantom import grid
+from unfoldr.mri.simulation.simulator import Simulator, matrix_for
+from unfoldr.mri.simulation.variation import varied
+from unfoldr.training.task import Batch
+
+_COILS = (1, 2, 4, 4, 4, 4, 5, 6, 6, 8, 8, 8, 8, 10, 12, 16)
+_MASKS: tuple[tuple[str, float | str], ...] = (
+    *(("line", rate) for rate in (2, 3, 3, 4, 4, 4, 4, 5, 6, 6, 6)),
+    *(("grid", rate) for rate in ("2x2", "3x2", "3x3", "3x3", "3x3")),
+    *(("random", 4), ("random", 6), ("equispaced", 4), ("equispaced", 7), ("poisson", 7)),
+)
+
+
+def simulated_scan(picture: Tensor, rng: np.random.Generator) -> tuple[Tensor, Tensor]:
+    """The noisy k-space of a picture under a random array, and its noise."""
+    zoom = rng.uniform(0.75, 1)
+    picture = resize(picture, [round(side * zoom) for side in picture.shape])
+    picture = picture.flip([axis for axis in (0, 1) if rng.random() < 0.5])
+    size = int(rng.integers(128, 257))
+    picture = resampled(picture, matrix_for(picture.shape, size * 5 // 4)).abs()
+    picture = _spotted(picture ** math.exp(rng.uniform(-0.4, 0.3)), rng)
+    # Processed and averaged data can be all but free of noise.
+    levels = (1e-4, 3e-3) if rng.random() < 0.18 else (3e-3, 4e-2)
+    noise = math.exp(rng.uniform(*np.log(levels)))
+    scanner = Simulator(int(rng.choice(_COILS)), matrix_for(picture.shape, size), noise)
+    both = KSpace.of(torch.cat(next(scanner.parts(picture[None], rng))))
+    signal, added = varied(both, rng).samples.chunk(2)
+    added = _filtered(added, rng) + _ghosts(signal, rng)
+    return signal + added, added
+
+
+def exercise(full: Tensor, noise: Tensor, pixels: int, rng: np.random.Generator) -> Batch:
+    """A `Problem` from about this many `pixels` of a scan, its answer, and the answer's `noise`."""
+    kind, rate = _MASKS[rng.integers(len(_MASKS))]
+    full, noise = strip(torch.stack([full, noise]), pixels, kind in ("grid", "poisson"), rng)
+    scan = KSpace.of(full)
+    height, width = scan.shape
+    centre = 24 if rng.random() < 0.6 else int(rng.integers(12, 33))
+    if kind in ("random", "equispaced"):
+        centre = max(8, round(0.32 * height / float(rate)))
+        rate = min(float(rate), height / (centre + 6))
+    centre = min(centre, height // 3, width // 3 if kind in ("grid", "poisson") else height)
+    mask = make_mask(kind, scan.shape, rate, centre, int(rng.integers(2**31)))
+    white = whiten(scan.undersampled(mask))
+    problem, frame = pose(white.kspace)
+    return (*problem, *(frame.inward(mix(white.forward, part)) for part in (full, noise)))
+
+
+def _spotted(picture: Tensor, rng: np.random.Generator) -> Tensor:
+    """Add faint spots, so that the network learns not to smooth small things away."""
+    y, x = grid((picture.shape[0], picture.shape[1]))
+    change = torch.zeros_like(picture)
+    for row, column in rng.uniform(-0.7, 0.7, (rng.integers(25), 2)):
+        radii = rng.uniform(1.5, 6) * np.exp(rng.normal(0, 0.3, 2)) * 2 / max(picture.shape)
+        change[torch.hypot((y - row) / radii[0], (x - column) / radii[1]) < 1] = rng.normal(0, 0.3)
+    return picture * blur(change, 0.4).exp()
+
+
+def _filtered(noise: Tensor, rng: np.random.Generator) -> Tensor:
+    """Without oversampling, the receiver's filter lowers the noise at the ends of the readout."""
+    if rng.random() > 0.15:
+        return noise
+    edge = torch.linspace(-1, 1, noise.shape[-1]).abs()
+    return fft(ifft(noise, [-1]) * (1 - 0.5 * edge**6), [-1])
+
+
+def _ghosts(signal: Tensor, rng: np.random.Generator) -> Tensor:
+    """What changes from line to line: a pulsing vessel, and drift of scanner or patient."""
+    jitter = torch.view_as_complex(torch.from_numpy(rng.normal(0, 1, (2, signal.shape[1], 1, 2))))
+    jitter = jitter.to(signal.dtype)
+    ghosts = signal * jitter[0] * (rng.uniform(0, 0.01) * (rng.random() < 0.25))
+    if rng.random() < 0.25:
+        y, x = grid((signal.shape[1], signal.shape[2]))
+        row, column = rng.uniform(-0.5, 0.5, 2)
+        vessel = torch.hypot(y - row, x - column) < rng.uniform(0.02, 0.05)
+        ghosts += fft(ifft(signal) * vessel) * jitter[1] * rng.uniform(0.1, 0.6)
+    return ghosts
+
+
+def strip(scans: Tensor, pixels: int, square: bool, rng: np.random.Generator) -> Tensor:
+    """A band along the phase axis, which keeps all of its aliasing, through some of the object."""
+    if square:
+        scans = resize(scans, (min(scans.shape[-2], int(rng.integers(96, 145))), scans.shape[-1]))
+    height, width = scans.shape[-2:]
+    narrow = max(32, pixels // height // 4 * 4)
+    if narrow >= width:
+        return scans
+    empty = (scans[0] == 0).all(0).all(1, keepdim=True)
+    lines = ifft(scans, [-1])
+    signal = lines[0].abs().sum((0, 1)).unfold(0, narrow, 1).sum(1).double().numpy() ** 2
+    start = int(rng.choice(len(signal), p=signal / signal.sum()))
+    full, noise = lines[..., start : start + narrow]
+    fade = edge_fade(narrow) if rng.random() < 0.8 else 1
+    return fft(torch.stack([(full - noise) * fade + noise, noise]), [-1]) * ~empty
+
+
+def edge_fade(width: int) -> Tensor:
+    """Fading the cut edges of a band keeps them from passing for fold-over."""
+    fade = torch.linspace(0, width / 7, width).clamp_max(1).square()
+    return fade * fade.flip(0)

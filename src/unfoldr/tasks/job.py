@@ -1,0 +1,32 @@
+"""From a recipe and the user's data to a training run."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from pkgutil import resolve_name
+
+from unfoldr.models.family import Recipe
+from unfoldr.training.task import Data, Task
+
+_JOBS = {
+    "default": "auto:auto_job",
+    "denoiser": "denoiser:denoiser_job",
+    "dynamic": "dynamic:dynamic_job",
+    "mri": "mri:mri_job",
+    "sequence": "sequence:sequence_job",
+}
+
+
+@dataclass(frozen=True)
+class Job:
+    """A training run, ready to start. Its recipe includes what only the data could tell."""
+
+    recipe: Recipe
+    task: Task
+    data: Data
+
+
+def make_job(recipe: Recipe, paths: Sequence[Path]) -> Job:
+    """The job of the recipe's family, on the user's ``--data`` paths."""
+    job: Job = resolve_name(f"unfoldr.tasks.{_JOBS[recipe.family]}")(recipe, paths)
+    return job

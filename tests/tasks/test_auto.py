@@ -1,0 +1,69 @@
+import json
+
+import numpy as np
+import pytest
+import torch
+
+import unfoldr
+from tests.simulated import gain, head, sampled
+from unfoldr.mri.simulation.phantom import head_phantom
+from unfoldr.tasks.data.pictures import load_pictures
+
+TINY = {"model.widths": [8, 16]}
+
+pytestmark = pytest.mark.usefixtures("little_data")
+
+
+@pytest.fixture
+def pictures(tmp_path):
+    for seed, name in enumerate(["ann/a", "ann/b", "bob/a", "patient19/a"]):
+        (tmp_path / "in" / name).parent.mkdir(parents=True, exist_ok=True)
+        np.save(tmp_path / "in" / name, head_phantom(96 + seed, np.random.default_rng(seed)))
+    return tmp_path / "in"
+
+
+def test_excluded_files_are_not_read_and_validation_has_its_own_subject(pictures):
+    parts = load_pictures([pictures], ["patient19"])
+    assert [[len(each) for each in part.kinds["anatomy"]] for part in parts] == [[96, 97], [98]]
+
+
+def test_both_stages_train_and_give_a_method(pictures, tmp_path):
+    first = TINY | {"train.steps": 100, "data.patch": 16, "train.validate_every": 50}
+    first |= {"train.optimiser": "adam", "train.rate": 1e-2, "train.batch": 4}
+    history = unfoldr.train("denoiser", pictures, tmp_path / "first", overrides=first)
+    assert history.validations[-1][1] < -0.1  # Leaving the noise in scores 0.02.
+    second = TINY | {"train.steps": 2, "model.rounds": 3, "start": str(tmp_path / "first")}
+    unfoldr.train("auto", pictures, tmp_path / "second", overrides=second)
+    assert gain(unfoldr.choose(model=tmp_path / "second"), head(), sampled(head())) > 3
+
+
+def test_fine_tuning_starts_from_the_shipped_weights(run, tmp_path):
+    np.save(tmp_path / "scan.npy", torch.stack([head(), head().flip(1)]))
+    run(
+        "train",
+        "auto-finetune",
+        "--data",
+        tmp_path / "scan.npy",
+        "-o",
+        tmp_path / "mine",
+        "--steps",
+        2,
+    )
+    shipped, tuned = (unfoldr.load_model(name) for name in ("auto", tmp_path / "mine"))
+    assert shipped.digest != tuned.digest
+    printed = run(
+        "eval", tmp_path / "scan.npy", "--method", "auto", "--model", tmp_path / "mine", "--json"
+    )
+    scores = json.loads(printed.out)["mean"]
+    assert scores["mine"]["psnr"] == pytest.approx(scores["auto"]["psnr"], abs=0.5)
+
+
+def test_the_shipped_weights_hold_the_built_in_recipe():
+    from unfoldr.models.recipes import read_recipe
+
+    assert unfoldr.load_model("auto").recipe == read_recipe("auto")
+
+
+def test_a_start_of_another_kind_is_refused(refused, pictures, tmp_path):
+    options = ("--data", pictures, "-o", tmp_path / "run", "--set", "start=digits")
+    assert "family sequence" in refused("train", "auto", *options)
