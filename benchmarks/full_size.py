@@ -17,7 +17,7 @@ from torch import nn
 
 import unfoldr
 from benchmarks.studies import SCHEMES
-from unfoldr.io.arrays.fastmri import write_training_file
+from unfoldr.io.arrays.fastmri_output import write_training_file
 from unfoldr.models.mri import MriRecipe, build_network
 from unfoldr.models.recipes import read_recipe
 from unfoldr.mri.data.kspace import KSpace

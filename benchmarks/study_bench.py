@@ -15,7 +15,7 @@ from unfoldr.atomic import staged, staged_folder
 from unfoldr.core.fourier import fft, ifft, resize
 from unfoldr.core.metrics import psnr, ssim
 from unfoldr.geometry.survey import count_regions
-from unfoldr.io.arrays.fastmri import write_training_file
+from unfoldr.io.arrays.fastmri_output import write_training_file
 from unfoldr.io.pictures import find_pictures, read_pictures
 from unfoldr.io.scans import open_scan
 from unfoldr.models.mri import MriRecipe, build_network

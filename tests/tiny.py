@@ -3,7 +3,7 @@
 import numpy as np
 import torch
 
-from unfoldr.io.arrays.fastmri import write_training_file
+from unfoldr.io.arrays.fastmri_output import write_training_file
 from unfoldr.models.mri import build_network
 from unfoldr.models.recipes import read_recipe
 from unfoldr.mri.data.kspace import KSpace

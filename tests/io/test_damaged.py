@@ -16,7 +16,7 @@ from benchmarks.raw_files import coil_images, lines_of, protocol, transform, wri
 from tests.io.test_bart import write as write_bart
 from tests.io.test_matlab import save_7_3
 from unfoldr.errors import UnfoldrError
-from unfoldr.io.arrays.fastmri import write_training_file
+from unfoldr.io.arrays.fastmri_output import write_training_file
 
 KSPACE = transform(coil_images((8, 12), 2))
 NOISE = transform(coil_images((1, 16), 2))

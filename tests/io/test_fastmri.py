@@ -6,7 +6,7 @@ import pytest
 import torch
 
 from benchmarks.raw_files import coil_images, combined, error, transform
-from unfoldr.io.arrays.fastmri import write_training_file
+from unfoldr.io.arrays.fastmri_output import write_training_file
 from unfoldr.io.scans import open_scan
 
 KSPACE = np.stack([transform(coil_images((48, 36), seed=seed)) for seed in range(2)])

@@ -9,7 +9,7 @@ import torch
 from skimage import metrics
 
 from tests.simulated import head, picture_of, sampled
-from unfoldr.io.arrays.fastmri import write_training_file
+from unfoldr.io.arrays.fastmri_output import write_training_file
 from unfoldr.mri.trust import held_out
 
 MASK = ("--accel", 3, "--acs", 16)

@@ -9,8 +9,8 @@ import unfoldr
 from benchmarks.raw_files import coil_images, combined, error, lines_of, transform, write_mrd
 from unfoldr.mri.data import volumes
 from unfoldr.mri.data.arrays import array_scan
+from unfoldr.mri.data.header import Header
 from unfoldr.mri.data.kspace import Reconstruction, zero_filled
-from unfoldr.mri.data.scan import Header
 from unfoldr.pipeline import recon
 from unfoldr.pipeline.imaging import make_image
 from unfoldr.pipeline.methods import Method, choose

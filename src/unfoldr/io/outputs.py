@@ -20,7 +20,7 @@ _WRITERS = {
     ".mp4": "images.movie",
     ".npy": "arrays.npy",
     ".cfl": "arrays.bart",
-    ".h5": "arrays.fastmri",
+    ".h5": "arrays.fastmri_output",
 }
 
 
@@ -31,7 +31,11 @@ def output_suffix(path: Path) -> str | None:
 def own_suffix(scan: Path) -> str | None:
     """The suffix of a scan's own format, if that can be written. ISMRMRD only shares one."""
     suffix = output_suffix(scan)
-    return None if suffix == ".h5" and not _module(scan).holds_kspace(scan) else suffix
+    if suffix == ".h5":
+        from unfoldr.io.arrays.fastmri import holds_kspace
+
+        return suffix if holds_kspace(scan) else None
+    return suffix
 
 
 def image_writer(path: Path, blank: Image) -> Callable[[Path, Image], None]:

@@ -6,7 +6,7 @@ from pathlib import Path
 import numpy as np
 
 from unfoldr.atomic import staged_folder
-from unfoldr.io.arrays.fastmri import write_training_file
+from unfoldr.io.arrays.fastmri_output import write_training_file
 from unfoldr.mri.simulation.phantom import head_phantom
 from unfoldr.mri.simulation.simulator import Simulator
 from unfoldr.pipeline.evaluate import evaluate

@@ -21,9 +21,10 @@ from unfoldr.io.scans import open_scan
 from unfoldr.models.loading import ModelSource
 from unfoldr.mri.data.arrays import array_scan, axis_names, usual_axes
 from unfoldr.mri.data.framing import looks_uncentred, recentred, with_field_of_view
+from unfoldr.mri.data.header import Header
 from unfoldr.mri.data.image import Image
 from unfoldr.mri.data.kspace import KSpace
-from unfoldr.mri.data.scan import Header, Scan
+from unfoldr.mri.data.scan import Scan
 from unfoldr.pipeline.files import dotted, for_each_scan, staged_outputs
 from unfoldr.pipeline.imaging import blank_image, make_image, traced_pixels
 from unfoldr.pipeline.methods import choose

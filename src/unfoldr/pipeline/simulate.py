@@ -12,7 +12,7 @@ import torch
 from unfoldr import progress
 from unfoldr.atomic import protect_inputs, staged_folder
 from unfoldr.errors import UnfoldrError
-from unfoldr.io.arrays.fastmri import write_training_file
+from unfoldr.io.arrays.fastmri_output import write_training_file
 from unfoldr.io.pictures import find_pictures, picture_suffix, read_pictures
 from unfoldr.mri.simulation.simulator import Simulator, matrix_for
 

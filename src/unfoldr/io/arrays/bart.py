@@ -13,8 +13,9 @@ from unfoldr.io.arrays.mapped import Mapped
 from unfoldr.io.reading import Choices, check_length
 from unfoldr.mri.data.arrays import array_scan, axis_names
 from unfoldr.mri.data.export import Export
+from unfoldr.mri.data.header import Header
 from unfoldr.mri.data.image import Image
-from unfoldr.mri.data.scan import Header, Scan
+from unfoldr.mri.data.scan import Scan
 
 _SAMPLE = np.dtype("<c8")
 _RANK = 16

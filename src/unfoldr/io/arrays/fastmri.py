@@ -1,31 +1,26 @@
 """fastMRI's ``.h5``. Its k-space is ``(slice, [coil,] readout, phase)``: the phase axis is last."""
 
 import hashlib
-from collections.abc import Iterable
 from contextlib import ExitStack, suppress
 from dataclasses import replace
 from pathlib import Path
 
 import h5py
 import numpy as np
-import torch
 from numpy.typing import NDArray
-from torch import Tensor
 
-from unfoldr.core.fourier import ifft
 from unfoldr.errors import UnfoldrError
 from unfoldr.io.hdf5 import check_stored, open_hdf5
-from unfoldr.io.raw.mrd_header import Node, minimal_header, sequence_settings
+from unfoldr.io.raw.mrd_header import Node, sequence_settings
 from unfoldr.io.reading import Choices
 from unfoldr.mri.data.arrays import array_scan, axis_names
-from unfoldr.mri.data.export import Export
 from unfoldr.mri.data.geometry import Geometry
-from unfoldr.mri.data.image import Image
-from unfoldr.mri.data.kspace import KSpace, root_sum_of_squares
-from unfoldr.mri.data.sampling import Box, Sampling, box_shape
-from unfoldr.mri.data.scan import Header, Position, Scan, sampling_within
+from unfoldr.mri.data.header import Header
+from unfoldr.mri.data.kspace import KSpace
+from unfoldr.mri.data.sampling import Box
+from unfoldr.mri.data.scan import Position, Scan, sampling_within
 
-_TARGETS = ("reconstruction_rss", "reconstruction_esc")
+TARGETS = ("reconstruction_rss", "reconstruction_esc")
 
 
 def read(path: Path, choices: Choices, resources: ExitStack) -> Scan | None:
@@ -73,73 +68,6 @@ def holds_kspace(path: Path) -> bool:
     return False
 
 
-def write_image(path: Path, image: Image) -> None:
-    """The submission layout: ``reconstruction``, with one picture after another."""
-    with h5py.File(path, "w") as file:
-        file["reconstruction"] = image.in_plane_order()
-        file.attrs.update(image.record())
-
-
-def write_kspace(path: Path, export: Export) -> None:
-    """The test layout. If the same whole lines are missing throughout, `mask` names the others."""
-    scan = export.scan
-    leading = [name for name in export.sizes if name in scan.axes] or ["slice"]
-    names = [*leading, *(name for name in ("coil", "kz") if name in scan.order), "kx", "ky"]
-    seen = torch.zeros(scan.shape, dtype=torch.bool)
-
-    def watched(samples: Tensor) -> Tensor:
-        seen.logical_or_((samples != 0).any(0))
-        return samples
-
-    with h5py.File(path, "w") as file:
-        samples = file.create_dataset("kspace", export.shape(names), np.complex64)
-        replace(export, planes=map(watched, export.planes)).fill(samples, names)
-        file.attrs.update(export.provenance, axes=",".join(names), simulated=scan.header.simulated)
-        if "x" in scan.axes:
-            return
-        sampling, lines = Sampling.of(seen), seen.any(1)
-        file["ismrmrd_header"] = minimal_header(
-            scan.shape, scan.picture_shape, sampling.extent[0], scan.header.geometry.spacing
-        )
-        if sampling.missing.any() and seen.equal(lines[:, None] & seen.any(0)):
-            file["mask"] = lines.numpy()
-            file.attrs["acceleration"] = round(sampling.acceleration)
-            file.attrs["num_low_frequency"] = box_shape(sampling.calibration)[0]
-
-
-def write_training_file(
-    path: Path,
-    slices: Iterable[Tensor],
-    *,
-    subject: str,
-    spacing: tuple[float, float, float] | None = None,
-    axis: str = "slice",
-) -> None:
-    """Write simulated, fully sampled ``(coil, ky, kx)`` slices in the training layout.
-
-    Args:
-        path: The file to write.
-        slices: One or more slices of one shape. Only one is held at a time.
-        subject: Whose anatomy they show, so that validation can be split by subject.
-        spacing: The voxel's size along x, y and z in millimetres, if known.
-        axis: ``time`` if they are the frames of one slice.
-    """
-    with h5py.File(path, "w") as file:
-        peak = energy = 0.0
-        for samples in slices:
-            target = root_sum_of_squares(ifft(samples))
-            _append(file, "kspace", samples.mT.numpy().astype(np.complex64))
-            _append(file, _TARGETS[0], target.mT.numpy().astype(np.float32))
-            peak = max(peak, float(target.max()))
-            energy += float(target.double().square().sum())
-        shape = file["kspace"].shape[:-3:-1]
-        file["ismrmrd_header"] = minimal_header(shape, shape, slice(0, shape[0]), spacing)
-        file.attrs.update(
-            acquisition="SIMULATED", max=peak, norm=energy**0.5, patient_id=subject, simulated=True
-        )
-        file.attrs.update(software="unfoldr", axes=f"{axis},coil,kx,ky")
-
-
 def _opaque(identifier: object) -> str:
     text = identifier if isinstance(identifier, bytes) else str(identifier).encode()
     return hashlib.sha256(text).hexdigest()[:16]
@@ -169,7 +97,7 @@ def _stored_mask(file: h5py.File, shape: tuple[int, ...]) -> NDArray[np.bool_]:
 
 def _crop(file: h5py.File, xml: Node | None, shape: tuple[int, int]) -> Box | None:
     """fastMRI's own rule, which for odd sizes is not symmetric about the centre ``N // 2``."""
-    sizes = [file[name].shape[-2:] for name in _TARGETS if name in file]
+    sizes = [file[name].shape[-2:] for name in TARGETS if name in file]
     if xml:
         sizes.append(xml.xyz("encoding/reconSpace/matrixSize")[:2])
     if not sizes or min(sizes[0]) < 1:
@@ -191,13 +119,3 @@ def _geometry(xml: Node | None) -> Geometry:
     thickness = xml.xyz("encoding/reconSpace/fieldOfView_mm")[2] or z or 1.0
     known = all(0 < value < np.inf for value in (nx, ny, x, y, thickness))
     return Geometry((x / nx, y / ny, thickness) if known else None)
-
-
-def _append(file: h5py.File, name: str, values: NDArray[np.generic]) -> None:
-    if name not in file:
-        shape = values.shape
-        file.create_dataset(
-            name, (0, *shape), values.dtype, maxshape=(None, *shape), chunks=(1, *shape)
-        )
-    file[name].resize(len(file[name]) + 1, axis=0)
-    file[name][-1] = values

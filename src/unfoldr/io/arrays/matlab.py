@@ -16,7 +16,8 @@ from unfoldr.io.arrays import matlab5
 from unfoldr.io.hdf5 import check_stored, open_hdf5
 from unfoldr.io.reading import Choices, pick_variable
 from unfoldr.mri.data.arrays import Stored, array_scan, axis_names
-from unfoldr.mri.data.scan import Header, Scan
+from unfoldr.mri.data.header import Header
+from unfoldr.mri.data.scan import Scan
 
 _VERSION_7_3 = b"\x00\x02IM", b"\x02\x00MI"
 _MOST_LIKELY_COILS = 64

@@ -25,8 +25,9 @@ from unfoldr.io.raw.lines import (
 )
 from unfoldr.io.raw.sorting import Encodings, Sorter
 from unfoldr.mri.data.geometry import Geometry
+from unfoldr.mri.data.header import Header
 from unfoldr.mri.data.kspace import KSpace
-from unfoldr.mri.data.scan import Header, Position, Scan, check_size
+from unfoldr.mri.data.scan import Position, Scan, check_size
 
 _MAX_EMPTINESS = 512
 """How many times more samples a header's matrix may have than the file holds."""

@@ -29,7 +29,8 @@ from unfoldr.io.raw.mrd_header import Node, sequence_settings
 from unfoldr.io.raw.siemens import picture_directions
 from unfoldr.io.raw.sorting import Encodings
 from unfoldr.io.reading import Choices, pick_variable
-from unfoldr.mri.data.scan import Header, Scan
+from unfoldr.mri.data.header import Header
+from unfoldr.mri.data.scan import Scan
 
 _BLOCK = 128
 _NOISE, _CALIBRATION, _BOTH, _REVERSED, _PHASE_CORRECTION = 19, 20, 21, 22, 24

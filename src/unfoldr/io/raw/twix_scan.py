@@ -25,7 +25,8 @@ from unfoldr.io.raw.siemens import picture_directions
 from unfoldr.io.raw.sorting import Encodings
 from unfoldr.io.raw.twix_blocks import TwixMeasurement, flag_bits, measurements
 from unfoldr.io.reading import pick_variable
-from unfoldr.mri.data.scan import Header, Scan
+from unfoldr.mri.data.header import Header
+from unfoldr.mri.data.scan import Scan
 
 Protocol = dict[str, Any]
 

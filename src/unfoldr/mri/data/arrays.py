@@ -12,9 +12,10 @@ from torch import Tensor
 
 from unfoldr.core.fourier import ifft
 from unfoldr.errors import UnfoldrError
+from unfoldr.mri.data.header import Header
 from unfoldr.mri.data.kspace import KSpace
 from unfoldr.mri.data.sampling import Sampling
-from unfoldr.mri.data.scan import Header, Position, Scan, check_size
+from unfoldr.mri.data.scan import Position, Scan, check_size
 from unfoldr.mri.data.volumes import Transposer
 
 SERIES_AXES = ("set", "repetition", "time", "echo")

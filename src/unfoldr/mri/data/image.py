@@ -9,7 +9,7 @@ from numpy.typing import NDArray
 
 from unfoldr.mri.data.arrays import SERIES_AXES
 from unfoldr.mri.data.geometry import Vectors
-from unfoldr.mri.data.scan import Header
+from unfoldr.mri.data.header import Header
 
 # For a sagittal, coronal and axial slice: to the right and down on a radiologist's screen, in LPS.
 _SCREENS = np.array([[[0, 1, 0], [0, 0, -1]], [[1, 0, 0], [0, 0, -1]], [[1, 0, 0], [0, 1, 0]]])

@@ -2,13 +2,13 @@
 
 import math
 from collections.abc import Callable, Iterator, Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 
 import numpy as np
 from torch import Tensor
 
 from unfoldr.errors import UnfoldrError, about
-from unfoldr.mri.data.geometry import Geometry
+from unfoldr.mri.data.header import Header
 from unfoldr.mri.data.kspace import KSpace
 from unfoldr.mri.data.sampling import Box, Sampling, box_shape
 
@@ -20,29 +20,6 @@ MAX_SIDE = 8192
 MAX_PLANE_SAMPLES = 2**27
 MAX_PLANES = 2**20
 MAX_VOXELS = 2**32
-
-
-@dataclass(frozen=True)
-class Header:
-    """What a file says beyond its samples.
-
-    Attributes:
-        format: The name of the file's format.
-        geometry: The size and place of the voxels.
-        subject: An opaque key that is equal for scans of one person, to split training data by.
-        simulated: Whether the file says that its samples are simulated.
-        sequence: Settings that describe the contrast, such as TR and TE.
-        patient: The patient's identity. It reaches an output only on request.
-        notes: What the user should know about how the file was read.
-    """
-
-    format: str
-    geometry: Geometry = field(default_factory=Geometry)
-    subject: str | None = field(default=None, repr=False)
-    simulated: bool = False
-    sequence: Mapping[str, tuple[float, ...]] = field(default_factory=dict)
-    patient: Mapping[str, str] = field(default_factory=dict, repr=False)
-    notes: tuple[str, ...] = ()
 
 
 @dataclass(frozen=True)

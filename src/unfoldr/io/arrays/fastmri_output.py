@@ -1,0 +1,96 @@
+"""Writing fastMRI's ``.h5``: pictures, k-space and simulated scans."""
+
+from collections.abc import Iterable
+from dataclasses import replace
+from pathlib import Path
+
+import h5py
+import numpy as np
+import torch
+from numpy.typing import NDArray
+from torch import Tensor
+
+from unfoldr.core.fourier import ifft
+from unfoldr.io.arrays.fastmri import TARGETS
+from unfoldr.io.raw.mrd_header import minimal_header
+from unfoldr.mri.data.export import Export
+from unfoldr.mri.data.image import Image
+from unfoldr.mri.data.kspace import root_sum_of_squares
+from unfoldr.mri.data.sampling import Sampling, box_shape
+
+
+def write_image(path: Path, image: Image) -> None:
+    """The submission layout: ``reconstruction``, with one picture after another."""
+    with h5py.File(path, "w") as file:
+        file["reconstruction"] = image.in_plane_order()
+        file.attrs.update(image.record())
+
+
+def write_kspace(path: Path, export: Export) -> None:
+    """The test layout. If the same whole lines are missing throughout, `mask` names the others."""
+    scan = export.scan
+    leading = [name for name in export.sizes if name in scan.axes] or ["slice"]
+    names = [*leading, *(name for name in ("coil", "kz") if name in scan.order), "kx", "ky"]
+    seen = torch.zeros(scan.shape, dtype=torch.bool)
+
+    def watched(samples: Tensor) -> Tensor:
+        seen.logical_or_((samples != 0).any(0))
+        return samples
+
+    with h5py.File(path, "w") as file:
+        samples = file.create_dataset("kspace", export.shape(names), np.complex64)
+        replace(export, planes=map(watched, export.planes)).fill(samples, names)
+        file.attrs.update(export.provenance, axes=",".join(names), simulated=scan.header.simulated)
+        if "x" in scan.axes:
+            return
+        sampling, lines = Sampling.of(seen), seen.any(1)
+        file["ismrmrd_header"] = minimal_header(
+            scan.shape, scan.picture_shape, sampling.extent[0], scan.header.geometry.spacing
+        )
+        if sampling.missing.any() and seen.equal(lines[:, None] & seen.any(0)):
+            file["mask"] = lines.numpy()
+            file.attrs["acceleration"] = round(sampling.acceleration)
+            file.attrs["num_low_frequency"] = box_shape(sampling.calibration)[0]
+
+
+def write_training_file(
+    path: Path,
+    slices: Iterable[Tensor],
+    *,
+    subject: str,
+    spacing: tuple[float, float, float] | None = None,
+    axis: str = "slice",
+) -> None:
+    """Write simulated, fully sampled ``(coil, ky, kx)`` slices in the training layout.
+
+    Args:
+        path: The file to write.
+        slices: One or more slices of one shape. Only one is held at a time.
+        subject: Whose anatomy they show, so that validation can be split by subject.
+        spacing: The voxel's size along x, y and z in millimetres, if known.
+        axis: ``time`` if they are the frames of one slice.
+    """
+    with h5py.File(path, "w") as file:
+        peak = energy = 0.0
+        for samples in slices:
+            target = root_sum_of_squares(ifft(samples))
+            _append(file, "kspace", samples.mT.numpy().astype(np.complex64))
+            _append(file, TARGETS[0], target.mT.numpy().astype(np.float32))
+            peak = max(peak, float(target.max()))
+            energy += float(target.double().square().sum())
+        shape = file["kspace"].shape[:-3:-1]
+        file["ismrmrd_header"] = minimal_header(shape, shape, slice(0, shape[0]), spacing)
+        file.attrs.update(
+            acquisition="SIMULATED", max=peak, norm=energy**0.5, patient_id=subject, simulated=True
+        )
+        file.attrs.update(software="unfoldr", axes=f"{axis},coil,kx,ky")
+
+
+def _append(file: h5py.File, name: str, values: NDArray[np.generic]) -> None:
+    if name not in file:
+        shape = values.shape
+        file.create_dataset(
+            name, (0, *shape), values.dtype, maxshape=(None, *shape), chunks=(1, *shape)
+        )
+    file[name].resize(len(file[name]) + 1, axis=0)
+    file[name][-1] = values

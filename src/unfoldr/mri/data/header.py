@@ -1,0 +1,29 @@
+"""What a scan's file says beyond its samples."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+
+from unfoldr.mri.data.geometry import Geometry
+
+
+@dataclass(frozen=True)
+class Header:
+    """What a file says beyond its samples.
+
+    Attributes:
+        format: The name of the file's format.
+        geometry: The size and place of the voxels.
+        subject: An opaque key that is equal for scans of one person, to split training data by.
+        simulated: Whether the file says that its samples are simulated.
+        sequence: Settings that describe the contrast, such as TR and TE.
+        patient: The patient's identity. It reaches an output only on request.
+        notes: What the user should know about how the file was read.
+    """
+
+    format: str
+    geometry: Geometry = field(default_factory=Geometry)
+    subject: str | None = field(default=None, repr=False)
+    simulated: bool = False
+    sequence: Mapping[str, tuple[float, ...]] = field(default_factory=dict)
+    patient: Mapping[str, str] = field(default_factory=dict, repr=False)
+    notes: tuple[str, ...] = ()
