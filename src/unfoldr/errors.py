@@ -1,7 +1,15 @@
 """Errors meant for users."""
 
+import errno
+import os
 from collections.abc import Iterator
 from contextlib import contextmanager
+
+_NO_ROOM = {
+    errno.ENOSPC: "Free some space there and in the folder for temporary files (TMPDIR).",
+    errno.EDQUOT: "Free some space, or ask for a larger quota.",
+    errno.EFBIG: "Raise the limit on a file's size (ulimit -f), or write to another disk.",
+}
 
 
 class UnfoldrError(Exception):
@@ -23,3 +31,19 @@ def about(subject: object) -> Iterator[None]:
         yield
     except UnfoldrError as error:
         raise UnfoldrError(f"{subject}: {error.cause}", error.remedy) from error
+
+
+@contextmanager
+def room_for(subject: object) -> Iterator[None]:
+    """Blame a full disk for what it caused in the block, whatever was blamed on the way up."""
+    try:
+        yield
+    except Exception as error:
+        link: BaseException | None = error
+        while link and not (isinstance(link, OSError) and link.errno in _NO_ROOM):
+            link = link.__cause__ or link.__context__
+        if not isinstance(link, OSError) or link.errno is None:
+            raise
+        raise UnfoldrError(
+            f"Cannot write {subject}: {os.strerror(link.errno)}.", _NO_ROOM[link.errno]
+        ) from error

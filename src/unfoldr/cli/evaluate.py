@@ -8,7 +8,7 @@ from cyclopts import Parameter
 
 import unfoldr
 from unfoldr import progress
-from unfoldr.cli.options import Axes, Flag, MaskOptions, Output, Variable
+from unfoldr.cli.options import Axes, Flag, MaskOptions, Output, Overwrite, Variable
 from unfoldr.errors import UnfoldrError
 
 Repeatable = Annotated[list[str] | None, Parameter(negative=())]
@@ -26,6 +26,7 @@ def eval_command(
     report: Path | None = None,
     axes: Axes = None,
     variable: Variable = None,
+    overwrite: Overwrite = False,
 ) -> None:
     """Score methods and models on the same data.
 
@@ -49,6 +50,7 @@ def eval_command(
         report=report,
         axes=axes,
         variable=variable,
+        overwrite=overwrite,
     )
     found = evaluation.to_json()
     print(json_format.dumps(found) if json else evaluation.table())
@@ -58,13 +60,13 @@ def eval_command(
         )
 
 
-def demo_command(*, output: Output = Path("demo")) -> None:
+def demo_command(*, output: Output = Path("demo"), overwrite: Overwrite = False) -> None:
     """Simulate a scan and a video, recover them, and print the scores.
 
     Args:
         output: The folder for the data, the pictures and the reports.
     """
-    scan, video = unfoldr.demo(output)
+    scan, video = unfoldr.demo(output, overwrite=overwrite)
     print(f"A simulated 8-coil head, from every 4th line and 24 centre lines:\n\n{scan.table()}\n")
     print(f"A made-up video, from a quarter as many measurements as pixels:\n\n{video.table()}\n")
     progress.note(f"Open {output / 'report.html'} and {output / 'video.html'}.")

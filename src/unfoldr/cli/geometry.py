@@ -6,7 +6,7 @@ from typing import Annotated
 from cyclopts import Parameter
 
 import unfoldr
-from unfoldr.cli.options import Output
+from unfoldr.cli.options import Output, Overwrite
 
 
 def geometry_command(
@@ -18,6 +18,7 @@ def geometry_command(
     pixel: tuple[int, int] | None = None,
     plane: Annotated[int | None, Parameter(name="--slice")] = None,
     axes: str | None = None,
+    overwrite: Overwrite = False,
 ) -> None:
     """Show the frozen linear map, the frames and the linear regions of a trained MRI network.
 
@@ -29,7 +30,9 @@ def geometry_command(
         plane: The slice, counted from zero. Default: the middle one.
         axes: The order of an array's axes, such as kx,ky,coil.
     """
-    summary = unfoldr.inspect_geometry(model, file, output, pixel=pixel, plane=plane, axes=axes)
+    summary = unfoldr.inspect_geometry(
+        model, file, output, pixel=pixel, plane=plane, axes=axes, overwrite=overwrite
+    )
     print(f"The frozen map is off by {summary['frozen_error']:.1e} of the output.")
     print(f"{summary['regions']} linear regions lie between the slice and its shift by a pixel.")
     print(f"The pictures and summary.json are in {output}")

@@ -8,6 +8,13 @@ from cyclopts import Parameter
 
 Flag = Annotated[bool, Parameter(negative=())]
 Output = Annotated[Path, Parameter(alias="-o")]
+Overwrite = Annotated[
+    bool,
+    Parameter(
+        negative=(),
+        help="Also replace files that are not unfoldr's own of the same kind, but never an input.",
+    ),
+]
 Axes = Annotated[
     str | None,
     Parameter(help="The names of an array's axes, such as kx,ky,coil or echo,coil,ky,kx."),

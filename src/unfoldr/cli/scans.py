@@ -5,7 +5,7 @@ from dataclasses import asdict
 from pathlib import Path
 
 import unfoldr
-from unfoldr.cli.options import Axes, Flag, MaskOptions, Output, Variable
+from unfoldr.cli.options import Axes, Flag, MaskOptions, Output, Overwrite, Variable
 
 
 def info_command(
@@ -37,6 +37,7 @@ def recon_command(
     recentre: Flag = False,
     keep_patient: Flag = False,
     format: str | None = None,
+    overwrite: Overwrite = False,
 ) -> None:
     """Reconstruct a scan, or every scan in a folder.
 
@@ -69,6 +70,7 @@ def recon_command(
         recentre=recentre,
         keep_patient=keep_patient,
         format=format,
+        overwrite=overwrite,
     )
 
 
@@ -81,6 +83,7 @@ def undersample_command(
     axes: Axes = None,
     variable: Variable = None,
     format: str | None = None,
+    overwrite: Overwrite = False,
 ) -> None:
     """Keep only the samples of a mask, as a faster scan would have.
 
@@ -89,4 +92,12 @@ def undersample_command(
         output: The k-space: .npy, .cfl or fastMRI's .h5. For a folder, a folder.
         format: The suffix of a folder's outputs. Default: the input's own, or else npy.
     """
-    unfoldr.undersample(source, output, mask.spec(), axes=axes, variable=variable, format=format)
+    unfoldr.undersample(
+        source,
+        output,
+        mask.spec(),
+        axes=axes,
+        variable=variable,
+        format=format,
+        overwrite=overwrite,
+    )

@@ -3,10 +3,12 @@
 from pathlib import Path
 
 import unfoldr
-from unfoldr.cli.options import Output
+from unfoldr.cli.options import Output, Overwrite
 
 
-def measure_command(signals: Path, /, *, output: Output, model: str | None = None) -> None:
+def measure_command(
+    signals: Path, /, *, output: Output, model: str | None = None, overwrite: Overwrite = False
+) -> None:
     """Take compressive measurements of a video.
 
     Args:
@@ -14,7 +16,7 @@ def measure_command(signals: Path, /, *, output: Output, model: str | None = Non
         output: The .npz file of measurements.
         model: Whose sensing to apply: video (the default), digits, a run or a .safetensors file.
     """
-    unfoldr.measure(signals, output, model=model)
+    unfoldr.measure(signals, output, model=model, overwrite=overwrite)
 
 
 def recover_command(
@@ -23,6 +25,7 @@ def recover_command(
     *,
     output: Output,
     model: str | None = None,
+    overwrite: Overwrite = False,
 ) -> None:
     """Recover a video from its measurements.
 
@@ -31,4 +34,4 @@ def recover_command(
         output: A .npy, .mp4, .mov, .webm or .gif file, or a lossless .mkv or .avi.
         model: The model that measured. A .npz made with a shipped model needs none.
     """
-    unfoldr.recover(measurements, output, model=model)
+    unfoldr.recover(measurements, output, model=model, overwrite=overwrite)

@@ -7,7 +7,7 @@ from cyclopts import Parameter
 
 import unfoldr
 from unfoldr import progress
-from unfoldr.cli.options import Flag, Output
+from unfoldr.cli.options import Flag, Output, Overwrite
 
 
 def simulate_command(
@@ -19,6 +19,7 @@ def simulate_command(
     noise: float | None = None,
     seed: int = 0,
     series: Flag = False,
+    overwrite: Overwrite = False,
 ) -> None:
     """Make fully sampled multi-coil scans from pictures, to train and test on.
 
@@ -33,6 +34,14 @@ def simulate_command(
         series: Take every stack for the frames of one slice, as an .npz always is.
     """
     written = unfoldr.simulate(
-        images, output, coils=coils, size=size, slices=slices, noise=noise, seed=seed, series=series
+        images,
+        output,
+        coils=coils,
+        size=size,
+        slices=slices,
+        noise=noise,
+        seed=seed,
+        series=series,
+        overwrite=overwrite,
     )
     progress.note(f"Wrote {len(written)} simulated scans to {output}")

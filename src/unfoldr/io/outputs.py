@@ -56,14 +56,8 @@ def kspace_writer(path: Path) -> Callable[[Path, Export], None]:
 
 def tidy(path: Path, written: set[str]) -> None:
     """Remove what an earlier output to `path` had beyond the files now `written`."""
-    if remove := getattr(_module(path), "tidy", None):
+    if remove := output_suffix(path) and getattr(_module(path), "tidy", None):
         remove(path, written)
-
-
-def with_partners(path: Path) -> list[Path]:
-    """The files that a name may stand for: BART's come in pairs, often named by their stem."""
-    stem = path.with_suffix("") if path.suffix.lower() in (".cfl", ".hdr") else path
-    return [path, Path(f"{stem}.cfl"), Path(f"{stem}.hdr")]
 
 
 def _module(path: Path) -> Any:

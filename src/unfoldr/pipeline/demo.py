@@ -5,8 +5,8 @@ from pathlib import Path
 
 import numpy as np
 
-from unfoldr.atomic import staged_folder
 from unfoldr.io.arrays.fastmri_output import write_training_file
+from unfoldr.io.targets import Target, replacing
 from unfoldr.mri.simulation.phantom import head_phantom
 from unfoldr.mri.simulation.simulator import Simulator
 from unfoldr.pipeline.evaluate import evaluate
@@ -17,11 +17,25 @@ from unfoldr.pipeline.video.evaluate import SequenceEvaluation
 from unfoldr.report.comparison import Evaluation
 
 _METHODS = ("zero-filled", "grappa", "l1-wavelet", "auto")
+_KINDS = {
+    "phantom.h5": "k-space",
+    "undersampled.h5": "k-space",
+    "image.png": "image",
+    "report.html": "report",
+    "video-original.mp4": "image",
+    "video-measurements.npz": "measurements",
+    "video-recovered.mp4": "image",
+    "video.html": "report",
+}
 
 
-def demo(output: str | Path = "demo") -> tuple[Evaluation | SequenceEvaluation, ...]:
+def demo(
+    output: str | Path = "demo", *, overwrite: bool = False
+) -> tuple[Evaluation | SequenceEvaluation, ...]:
     """Simulate a scan and a video, recover both into the folder `output`, and give the scores."""
-    with staged_folder(Path(output)) as stage:
+    targets = [Target(Path(output, name), kind) for name, kind in _KINDS.items()]
+    with replacing(targets, overwrite=overwrite) as stages:
+        stage = stages[targets[0].path].parent
         # A new context keeps the steps from announcing files that are still being staged.
         return Context().run(_demo_scan, stage), Context().run(demo_video, stage)
 

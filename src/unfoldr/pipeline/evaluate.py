@@ -6,18 +6,19 @@ from pathlib import Path
 import numpy as np
 
 from unfoldr import progress
-from unfoldr.atomic import protect_inputs
 from unfoldr.errors import UnfoldrError, about
 from unfoldr.io.reading import parsing
 from unfoldr.io.scans import SCAN_SUFFIXES, find_scans, open_scan
 from unfoldr.io.sequences import video
 from unfoldr.io.sequences.mnist import is_mnist
+from unfoldr.io.targets import replacing
 from unfoldr.models.loading import ModelSource
 from unfoldr.mri.data.masks import MaskSpec
 from unfoldr.pipeline.methods import Method, choose
 from unfoldr.pipeline.scoring import score_scan
 from unfoldr.pipeline.video.evaluate import SequenceEvaluation, evaluate_sequences
 from unfoldr.report.comparison import Evaluation, Exhibit, Result, write_report
+from unfoldr.report.page import page_target
 
 Name = str | Path
 
@@ -35,6 +36,7 @@ def evaluate(
     report: Name | None = None,
     axes: str | Sequence[str] | None = None,
     variable: str | None = None,
+    overwrite: bool = False,
 ) -> Evaluation | SequenceEvaluation:
     """Compare methods and trained models on the same data.
 
@@ -50,36 +52,37 @@ def evaluate(
         report: An HTML page to write, with pictures and error maps.
         axes: The names of an array's axes.
         variable: Which array, group or measurement of the file to read.
+        overwrite: Also replace files that are not unfoldr's own of the same kind, but no input.
     """
     names = [methods] if isinstance(methods, str) else list(methods)
     trained = [models] if isinstance(models, ModelSource) else list(models)
     if not names and not axes and _holds_sequences(Path(source)):
-        return evaluate_sequences(source, trained, report=report)
+        return evaluate_sequences(source, trained, report=report, overwrite=overwrite)
     files, spec = find_scans(source), mask or MaskSpec()
     contestants = _contestants(names or _USUAL_METHODS[: 1 if trained else None], trained)
-    if report is not None and Path(report).suffix.lower() not in (".html", ".htm"):
-        raise UnfoldrError(f"The report {report} is a web page.", "End its name with .html.")
+    targets = [] if report is None else [page_target(report)]
+    inputs = [*files, *(getattr(model, "path", model) for model in trained)]
     results: list[Result] = []
     exhibits: list[Exhibit] = []
     failures = {}
-    for file in files:
-        try:
-            with open_scan(file, axes, variable) as scan, about(file):
-                wanted = report is not None and len(exhibits) < _MOST_EXHIBITS
-                scores, shown = score_scan(scan, file.name, contestants, spec, lesions, wanted)
-        except UnfoldrError as error:
-            if file == files[-1] and not results:
-                raise
-            progress.note(str(error))
-            failures[file.name] = f"{file.name}{error.cause.removeprefix(str(file))}"
-        else:
-            results += scores
-            exhibits += shown
-    retrospective = any(result.psnr is not None for result in results)
-    evaluation = Evaluation(str(spec) if retrospective else "as measured", results, failures)
-    if report is not None:
-        protect_inputs([Path(report)], files)
-        write_report(Path(report), evaluation, exhibits)
+    with replacing(targets, inputs, overwrite) as stages:
+        for file in files:
+            try:
+                with open_scan(file, axes, variable) as scan, about(file):
+                    wanted = report is not None and len(exhibits) < _MOST_EXHIBITS
+                    scores, shown = score_scan(scan, file.name, contestants, spec, lesions, wanted)
+            except UnfoldrError as error:
+                if file == files[-1] and not results:
+                    raise
+                progress.note(str(error))
+                failures[file.name] = f"{file.name}{error.cause.removeprefix(str(file))}"
+            else:
+                results += scores
+                exhibits += shown
+        retrospective = any(result.psnr is not None for result in results)
+        evaluation = Evaluation(str(spec) if retrospective else "as measured", results, failures)
+        if report is not None:
+            write_report(stages[Path(report)], evaluation, exhibits)
     return evaluation
 
 

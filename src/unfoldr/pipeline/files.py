@@ -1,71 +1,44 @@
-"""What the commands that turn scans into files share: safe outputs, and folders of scans."""
+"""Commands that turn each scan of a folder into files."""
 
-from collections import Counter
-from collections.abc import Callable, Iterator, Sequence
-from contextlib import ExitStack, contextmanager
+from collections.abc import Callable, Iterable, Sequence
 from pathlib import Path
 
-from unfoldr import __version__, progress
-from unfoldr.atomic import protect_inputs, staged
+from unfoldr import progress
 from unfoldr.errors import UnfoldrError
-from unfoldr.io.outputs import output_suffix, tidy, with_partners
+from unfoldr.io.outputs import output_suffix
 from unfoldr.io.scans import find_scans
-
-SOFTWARE = {"software": f"unfoldr {__version__}"}
-
-
-@contextmanager
-def staged_outputs(outputs: Sequence[Path], inputs: Sequence[Path]) -> Iterator[dict[Path, Path]]:
-    """Yield where to write each output. They all appear together, or none does."""
-    if len({output.resolve() for output in outputs}) < len(outputs):
-        raise UnfoldrError("Two outputs have the same name.", "Give each its own.")
-    protect_inputs(
-        [file for output in outputs for file in with_partners(output)],
-        [file for source in inputs for file in with_partners(source)],
-    )
-    with ExitStack() as stack:
-        stages = {output: stack.enter_context(staged(output)) for output in outputs}
-        yield stages
-        written = {file.name for stage in stages.values() for file in stage.parent.iterdir()}
-    for output in outputs:
-        tidy(output, written)
+from unfoldr.io.targets import Target, check_targets, clashing
 
 
 def for_each_scan(
     folder: Path,
-    outputs: Sequence[Path | None],
+    outputs: Sequence[Target | None],
     suffixes: Callable[[Path], Sequence[str]],
     work: Callable[..., object],
+    inputs: Iterable[object] = (),
+    overwrite: bool = False,
 ) -> None:
     """Call ``work(scan, *files)`` with a file in each of the `outputs` folders for every scan.
 
-    `suffixes` gives the formats of a scan's files. A bad scan is reported and the rest go on.
+    `suffixes` gives the formats of a scan's files. They all pass `check_targets` before any work,
+    with the scans and `inputs` as what is read. A bad scan is reported and the rest go on.
     """
-    for output in outputs:
-        if output and output_suffix(output) and not output.is_dir():
+    for output in (target.path for target in outputs if target):
+        if output_suffix(output) and not output.is_dir():
             raise UnfoldrError(
                 f"{folder} is a folder of scans, and {output} names one file.",
                 "Give a folder to write into, and choose the files' format with --format.",
             )
     scans = find_scans(folder)
-    wanted = {scan: suffixes(scan) for scan in scans}
-    names = Counter(
-        (at, f"{scan.stem}{suffix}".lower())
-        for scan in scans
-        for at, suffix in enumerate(wanted[scan])
+    targets = _named({scan: suffixes(scan) for scan in scans}, outputs)
+    check_targets(
+        [file for files in targets.values() for file in files if file], [*scans, *inputs], overwrite
     )
-    targets: dict[Path, list[Path | None]] = {scan: [] for scan in scans}
-    for scan, files in targets.items():
-        for at, (output, suffix) in enumerate(zip(outputs, wanted[scan], strict=True)):
-            # Scans that differ only in their suffix keep it.
-            stem = scan.stem if names[at, f"{scan.stem}{suffix}".lower()] == 1 else scan.name
-            files.append(output and output / f"{stem}{suffix}")
-    protect_inputs((file for files in targets.values() for file in files if file), scans)
     failures = []
     for number, (scan, files) in enumerate(targets.items(), 1):
         progress.note(f"{number}/{len(scans)}: {scan.name}")
         try:
-            work(scan, *files)
+            work(scan, *(file and file.path for file in files))
         except (UnfoldrError, OSError) as error:
             progress.note(str(error))
             failures.append((scan.name, error))
@@ -75,6 +48,30 @@ def for_each_scan(
             f"{len(failures)} of {len(scans)} scans failed: {failed}.",
             "The others are written. Run a failed one alone to see its cause again.",
         ) from ExceptionGroup("The scans that failed", [error for _, error in failures])
+
+
+def _named(
+    suffixes: dict[Path, Sequence[str]], folders: Sequence[Target | None]
+) -> dict[Path, list[Target | None]]:
+    """Files are named by their scan's stem, or by its whole name where stems would clash."""
+    long: set[tuple[Path, int]] = set()
+    while True:
+        files = {
+            (scan, at): Target(
+                folder.path / f"{scan.name if (scan, at) in long else scan.stem}{suffix}",
+                folder.kind,
+            )
+            for scan in suffixes
+            for at, (folder, suffix) in enumerate(zip(folders, suffixes[scan], strict=True))
+            if folder
+        }
+        shared = set(clashing(list(files.values())))
+        more = {key for key, file in files.items() if file in shared} - long
+        if not more:
+            return {
+                scan: [files.get((scan, at)) for at in range(len(folders))] for scan in suffixes
+            }
+        long |= more
 
 
 def dotted(format: str) -> str:

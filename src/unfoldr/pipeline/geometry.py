@@ -8,13 +8,13 @@ import torch
 from torch import Tensor
 
 from unfoldr import progress
-from unfoldr.atomic import protect_inputs, staged_folder
 from unfoldr.core.fastpath import inference_copy
 from unfoldr.errors import UnfoldrError, about
 from unfoldr.geometry import survey
 from unfoldr.geometry.frames import framelet_layers, reconstruction_error
 from unfoldr.geometry.regions import two_layer_map
 from unfoldr.io.scans import open_scan
+from unfoldr.io.targets import Target, replacing
 from unfoldr.models.loading import load_model
 from unfoldr.models.mri import MriRecipe
 from unfoldr.mri.data.kspace import KSpace
@@ -22,7 +22,7 @@ from unfoldr.mri.data.masks import make_mask
 from unfoldr.mri.data.orientation import skips_rows, transposed
 from unfoldr.mri.data.scan import Scan
 from unfoldr.mri.network.model import Network
-from unfoldr.report.geometry import draw_basis, draw_features, draw_frames, draw_regions
+from unfoldr.report.geometry import RECORD, draw_basis, draw_features, draw_frames, draw_regions
 from unfoldr.tasks.data.slices import is_full
 
 _FILES = ("basis.png", "features.png", "frames.png", "regions.png", "summary.json")
@@ -36,6 +36,7 @@ def inspect_geometry(
     pixel: tuple[int, int] | None = None,
     plane: int | None = None,
     axes: str | None = None,
+    overwrite: bool = False,
 ) -> dict[str, Any]:
     """Write pictures of a network's geometry on one slice into `output`, and return the summary.
 
@@ -44,6 +45,7 @@ def inspect_geometry(
         pixel: The row and column of the picture to look at. By default its centre.
         plane: The slice, counted from zero. By default the middle one.
         axes: The names of an array's axes, if not the usual.
+        overwrite: Also replace files that are not unfoldr's own of the same kind, but no input.
     """
     loaded = load_model(model)
     recipe, folder = loaded.recipe, Path(output)
@@ -52,7 +54,6 @@ def inspect_geometry(
             f"{loaded.name} is a {recipe.family} model, not one of the MRI networks.",
             "Train one with a recipe such as image-iterative.",
         )
-    protect_inputs([folder / name for name in _FILES], [Path(scan), loaded.path])
     network = inference_copy(loaded.network)
     with open_scan(scan, axes) as source, about(scan):
         kspace = _undersampled(source, plane, recipe)
@@ -66,8 +67,9 @@ def inspect_geometry(
         pixel = _checked(pixel, places.shape)
     place = divmod(int(places[pixel]), problem.free.shape[1])
 
-    with staged_folder(folder) as stage:
-        basis, features, frames, regions, summary_file = (stage / name for name in _FILES)
+    targets = [Target(folder / name, "report") for name in _FILES]
+    with replacing(targets, [scan, loaded.path], overwrite) as stages:
+        basis, features, frames, regions, summary_file = stages.values()
         progress.note("Freezing the network")
         pictures = survey.pixel_pictures(network, problem, place)
         backbone = survey.Backbone.of(network, problem)
@@ -87,6 +89,7 @@ def inspect_geometry(
         draw_regions(regions, {"two layers of two neurons": two_layer_map()} | maps)
         progress.note("Checking the frozen map in float64")
         summary = {
+            **RECORD,
             "scheme": recipe.model.scheme,
             "domain": recipe.model.domain,
             "pixel": list(pixel),

@@ -13,6 +13,7 @@ from torch import Tensor
 from unfoldr import progress
 from unfoldr.core.parallel import side_by_side
 from unfoldr.errors import UnfoldrError, about
+from unfoldr.io.kinds import SOFTWARE
 from unfoldr.mri.conditioning import MOST_COILS
 from unfoldr.mri.data.arrays import SERIES_AXES
 from unfoldr.mri.data.export import Export
@@ -21,7 +22,6 @@ from unfoldr.mri.data.kspace import KSpace, Reconstruction
 from unfoldr.mri.data.scan import Scan
 from unfoldr.mri.data.volumes import Shelf
 from unfoldr.mri.espirit import combination_maps
-from unfoldr.pipeline.files import SOFTWARE
 from unfoldr.pipeline.methods import Method
 from unfoldr.pipeline.planes import groups, is_interleaved
 

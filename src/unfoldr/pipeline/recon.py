@@ -18,6 +18,7 @@ from unfoldr.dynamic.series import Lazy, interleaved
 from unfoldr.errors import UnfoldrError, about
 from unfoldr.io.outputs import image_writer, kspace_writer, output_suffix, own_suffix
 from unfoldr.io.scans import open_scan
+from unfoldr.io.targets import Target, replacing
 from unfoldr.models.loading import ModelSource
 from unfoldr.mri.data.arrays import array_scan, axis_names, usual_axes
 from unfoldr.mri.data.framing import looks_uncentred, recentred, with_field_of_view
@@ -25,11 +26,13 @@ from unfoldr.mri.data.header import Header
 from unfoldr.mri.data.image import Image
 from unfoldr.mri.data.kspace import KSpace
 from unfoldr.mri.data.scan import Scan
-from unfoldr.pipeline.files import dotted, for_each_scan, staged_outputs
+from unfoldr.pipeline.files import dotted, for_each_scan
 from unfoldr.pipeline.imaging import blank_image, make_image, traced_pixels
 from unfoldr.pipeline.methods import choose
 
 Name = str | Path
+
+_KINDS = ("image", "image", "k-space")  # Of the picture, its uncertainty and the k-space.
 
 
 def reconstruct(
@@ -47,6 +50,7 @@ def reconstruct(
     recentre: bool = False,
     keep_patient: bool = False,
     format: str | None = None,
+    overwrite: bool = False,
 ) -> Any:
     """Reconstruct k-space, a scan's file, or every scan in a folder.
 
@@ -64,6 +68,7 @@ def reconstruct(
         recentre: Shift the picture by half its size, for k-space whose object lies in the corners.
         keep_patient: Copy the patient's name, ID, birth date and sex into DICOM.
         format: The suffix of a folder's pictures.
+        overwrite: Also replace files that are not unfoldr's own of the same kind, but no input.
 
     Returns:
         For a file, an `Image`. For an array or tensor, the picture in kind, or with
@@ -71,14 +76,17 @@ def reconstruct(
         from the picture to a tensor that requires them.
     """
     chosen = choose(method, model, bool(uncertainty))
+    inputs = [getattr(model, "path", model)]
 
     def one(source: Path | NDArray[Any], *files: Path | None) -> Image:
         picture_file, error_file, kspace_file = files
         export = kspace_file and kspace_writer(kspace_file)
-        inputs = [Path(path) for path in (source, model) if isinstance(path, Name)]
         with ExitStack() as resources:
             scan = _open(source, axes, variable, resources)
-            stages = resources.enter_context(staged_outputs(list(filter(None, files)), inputs))
+            targets = _targets(files, _pictures(scan) * (1 + complex))
+            stages = resources.enter_context(
+                replacing(list(filter(None, targets)), [source, *inputs], overwrite)
+            )
             if isinstance(source, Path):
                 resources.enter_context(about(source))
             scan = scan if fov is None else with_field_of_view(scan, fov)
@@ -122,7 +130,20 @@ def reconstruct(
         return one(Path(source), *_into_folders(files, Path(source), suffix))
     if output is None:
         raise UnfoldrError(f"{source} is a folder of scans.", "Give a folder for the pictures too.")
-    return for_each_scan(Path(source), files, partial(_suffixes, suffix=suffix), one)
+    suffixes = partial(_suffixes, suffix=suffix)
+    return for_each_scan(Path(source), _targets(files), suffixes, one, inputs, overwrite)
+
+
+def _targets(files: Sequence[Path | None], pictures: int = 1) -> list[Target | None]:
+    pairs = zip(files, _KINDS, strict=True)
+    return [Target(file, kind, pictures) if file else None for file, kind in pairs]
+
+
+def _pictures(scan: Scan) -> int:
+    """How many slices, echoes and frames the scan's image will have, all told."""
+    blank = blank_image(scan)
+    sizes = zip(blank.axes, blank.pixels.shape, strict=True)
+    return math.prod(size for name, size in sizes if name not in ("y", "x"))
 
 
 def _open(

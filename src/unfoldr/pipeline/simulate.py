@@ -10,10 +10,10 @@ import numpy as np
 import torch
 
 from unfoldr import progress
-from unfoldr.atomic import protect_inputs, staged_folder
 from unfoldr.errors import UnfoldrError
 from unfoldr.io.arrays.fastmri_output import write_training_file
 from unfoldr.io.pictures import find_pictures, picture_suffix, read_pictures
+from unfoldr.io.targets import Target, replacing
 from unfoldr.mri.simulation.simulator import Simulator, matrix_for
 
 MOST_COILS = 128
@@ -29,6 +29,7 @@ def simulate(
     noise: float | None = None,
     seed: int = 0,
     series: bool = False,
+    overwrite: bool = False,
 ) -> list[Path]:
     """Write a fully sampled scan in fastMRI's layout for each picture file, and list them.
 
@@ -41,6 +42,7 @@ def simulate(
         noise: The noise's standard deviation relative to bright tissue; by default it varies.
         seed: Fixes the coils, the phase and the noise.
         series: Take every stack for the frames of one slice, as an ``.npz`` always is.
+        overwrite: Also replace files that are not unfoldr's own of the same kind, but no input.
     """
     _check(coils, size, slices, noise, seed)
     paths = [images] if isinstance(images, str | Path) else images
@@ -49,8 +51,7 @@ def simulate(
         raise UnfoldrError("There are no pictures there.", "Give NIfTI volumes or image files.")
     names = _names(files)
     targets = [Path(output, f"{name}.h5") for name, _ in names]
-    protect_inputs(targets, files)
-    with staged_folder(Path(output)) as stage:
+    with replacing([Target(path, "k-space") for path in targets], files, overwrite) as stages:
         for file, (name, subject) in zip(progress.track(files, "Simulating"), names, strict=True):
             timed = series or picture_suffix(file) == ".npz"
             pictures = _pictures(file, slices, timed)
@@ -61,7 +62,9 @@ def simulate(
                 signal + added for each in stacks for signal, added in scanner.parts(each, rng)
             )
             axis = "time" if timed else "slice"
-            write_training_file(stage / f"{name}.h5", scanned, subject=subject, axis=axis)
+            write_training_file(
+                stages[Path(output, f"{name}.h5")], scanned, subject=subject, axis=axis
+            )
     return targets
 
 

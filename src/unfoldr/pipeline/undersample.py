@@ -5,12 +5,14 @@ from pathlib import Path
 
 from unfoldr import progress
 from unfoldr.errors import about
+from unfoldr.io.kinds import SOFTWARE
 from unfoldr.io.outputs import kspace_writer, own_suffix
 from unfoldr.io.scans import open_scan
+from unfoldr.io.targets import Target, replacing
 from unfoldr.mri.data.export import Export
 from unfoldr.mri.data.kspace import KSpace
 from unfoldr.mri.data.masks import MaskSpec
-from unfoldr.pipeline.files import SOFTWARE, dotted, for_each_scan, staged_outputs
+from unfoldr.pipeline.files import dotted, for_each_scan
 from unfoldr.pipeline.planes import check_frames
 
 
@@ -22,6 +24,7 @@ def undersample(
     axes: str | Sequence[str] | None = None,
     variable: str | None = None,
     format: str | None = None,
+    overwrite: bool = False,
 ) -> None:
     """Write the k-space of a scan, or of each scan in a folder, with only the samples of `mask`.
 
@@ -32,6 +35,7 @@ def undersample(
         axes: The names of an array's axes.
         variable: Which array, group or measurement of the file to read.
         format: The suffix of a folder's outputs. By default each keeps its own, or gets ``.npy``.
+        overwrite: Also replace files that are not unfoldr's own of the same kind, but no input.
     """
     spec = mask or MaskSpec()
 
@@ -39,7 +43,7 @@ def undersample(
         write = kspace_writer(output)
         with (
             open_scan(source, axes, variable) as scan,
-            staged_outputs([output], [source]) as stages,
+            replacing([Target(output, "k-space")], [source], overwrite) as stages,
             about(source),
         ):
             check_frames(scan, spec)
@@ -58,5 +62,9 @@ def undersample(
         return one(Path(source), Path(output))
     suffix = format and dotted(format)
     return for_each_scan(
-        Path(source), [Path(output)], lambda scan: [suffix or own_suffix(scan) or ".npy"], one
+        Path(source),
+        [Target(Path(output), "k-space")],
+        lambda scan: [suffix or own_suffix(scan) or ".npy"],
+        one,
+        overwrite=overwrite,
     )

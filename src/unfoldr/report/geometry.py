@@ -12,6 +12,10 @@ from numpy.typing import NDArray
 from torch import Tensor
 
 from unfoldr.geometry.frames import Layer, frames
+from unfoldr.io.kinds import SOFTWARE
+
+RECORD = {**SOFTWARE, "kind": "report"}
+"""What each file of the report says of itself."""
 
 _DECADES = 3
 _ZOOM = 20
@@ -43,7 +47,7 @@ def draw_basis(
         _show(axes, title, side, cmap="magma")
         y, x = pixel
         axes.set(xlim=(x - _ZOOM, x + _ZOOM), ylim=(y + _ZOOM, y - _ZOOM))
-    figure.savefig(path)
+    _save(figure, path)
 
 
 def draw_features(
@@ -57,7 +61,7 @@ def draw_features(
     left.set_xlabel("Signed distance to the hyperplane × length of its normal")
     _show(right, "Share of the last synthesis frame that is chosen", chosen, vmin=0, vmax=1)
     figure.colorbar(right.images[0])
-    figure.savefig(path)
+    _save(figure, path)
 
 
 def draw_frames(path: Path, networks: Mapping[str, Sequence[Layer]], z: Tensor) -> None:
@@ -74,7 +78,7 @@ def draw_frames(path: Path, networks: Mapping[str, Sequence[Layer]], z: Tensor) 
         for axes, (title, matrix) in zip(row, matrices.items(), strict=True):
             peak = float(matrix.abs().max())
             _show(axes, title, matrix, cmap="RdBu_r", vmin=-peak, vmax=peak, aspect="auto")
-    figure.savefig(path)
+    _save(figure, path)
 
 
 def draw_regions(path: Path, maps: Mapping[str, NDArray[np.int64]]) -> None:
@@ -86,7 +90,11 @@ def draw_regions(path: Path, maps: Mapping[str, NDArray[np.int64]]) -> None:
         for axis in (0, 1):
             colours[np.diff(labels, axis=axis, prepend=labels.take([0], axis)) != 0] = 0.15
         _show(axes, f"{title}\n{count} regions", colours)
-    figure.savefig(path)
+    _save(figure, path)
+
+
+def _save(figure: Figure, path: Path) -> None:
+    figure.savefig(path, metadata={key.capitalize(): value for key, value in RECORD.items()})
 
 
 def _show(axes: Axes, title: str, picture: Tensor | NDArray[np.float64], **style: Any) -> None:

@@ -13,17 +13,24 @@ from numpy.typing import ArrayLike
 from PIL import Image
 
 from unfoldr import __version__
-from unfoldr.atomic import staged
+from unfoldr.errors import UnfoldrError
+from unfoldr.io.targets import Target
+
+
+def page_target(path: str | Path) -> Target:
+    """The output for a report that the user wants at `path`."""
+    if Path(path).suffix.lower() not in (".html", ".htm"):
+        raise UnfoldrError(f"The report {path} is a web page.", "End its name with .html.")
+    return Target(Path(path), "report")
 
 
 def write_page(path: Path, template: str, **values: Any) -> None:
-    """Fill a file of ``templates/``, which extends ``base.html``, and write it atomically."""
+    """Fill a file of ``templates/``, which extends ``base.html``, and write it."""
     pages = Environment(
         loader=PackageLoader("unfoldr.report"), autoescape=True, undefined=StrictUndefined
     )
     text = pages.get_template(template).render(version=__version__, **values)
-    with staged(path) as stage:
-        stage.write_text(text, encoding="utf-8", errors="replace")
+    path.write_text(text, encoding="utf-8", errors="replace")
 
 
 def picture_uri(picture: ArrayLike, peak: float, colours: str | None = None) -> str:

@@ -1,6 +1,28 @@
-"""Tables for the terminal."""
+"""Tables for the terminal, and for other programs."""
 
-from collections.abc import Sequence
+import csv
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+
+from unfoldr.errors import UnfoldrError
+from unfoldr.io.kinds import SOFTWARE
+from unfoldr.io.targets import Target
+
+
+def table_target(path: str | Path) -> Target:
+    """The output for a table that the user wants at `path`."""
+    if Path(path).suffix.lower() != ".csv":
+        raise UnfoldrError(f"The table {path} is a CSV file.", "End its name with .csv.")
+    return Target(Path(path), "table")
+
+
+def write_table(path: Path, rows: Sequence[Mapping[str, object]]) -> None:
+    """One or more rows as CSV. The last column, ``software``, marks the file as unfoldr's."""
+    columns = [*dict.fromkeys(name for row in rows for name in row), *SOFTWARE]
+    with path.open("w", newline="", encoding="utf-8", errors="replace") as file:
+        writer = csv.DictWriter(file, columns)
+        writer.writeheader()
+        writer.writerows({**row, **SOFTWARE} for row in rows)
 
 
 def text_table(header: Sequence[str], rows: Sequence[Sequence[str]]) -> str:

@@ -61,7 +61,8 @@ def write_image(path: Path, image: Image) -> None:
         path, [image.pixels.shape[axes.index(n)] if n else 1 for n in names], image.record()
     )
     slowest_first = [axes.index(name) for name in reversed(names) if name]
-    image.pixels.transpose(slowest_first).astype(_SAMPLE, order="C").tofile(path)
+    # ndarray.tofile can leave a file short without a word.
+    path.write_bytes(image.pixels.transpose(slowest_first).astype(_SAMPLE, order="C").data)
 
 
 def write_kspace(path: Path, export: Export) -> None:

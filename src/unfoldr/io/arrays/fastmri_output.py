@@ -1,8 +1,11 @@
 """Writing fastMRI's ``.h5``: pictures, k-space and simulated scans."""
 
-from collections.abc import Iterable
+import io
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
 from dataclasses import replace
 from pathlib import Path
+from typing import Any
 
 import h5py
 import numpy as np
@@ -21,7 +24,7 @@ from unfoldr.mri.data.sampling import Sampling, box_shape
 
 def write_image(path: Path, image: Image) -> None:
     """The submission layout: ``reconstruction``, with one picture after another."""
-    with h5py.File(path, "w") as file:
+    with _created(path) as (file, _):
         file["reconstruction"] = image.in_plane_order()
         file.attrs.update(image.record())
 
@@ -37,9 +40,9 @@ def write_kspace(path: Path, export: Export) -> None:
         seen.logical_or_((samples != 0).any(0))
         return samples
 
-    with h5py.File(path, "w") as file:
+    with _created(path) as (file, disk):
         samples = file.create_dataset("kspace", export.shape(names), np.complex64)
-        replace(export, planes=map(watched, export.planes)).fill(samples, names)
+        replace(export, planes=map(watched, disk.while_sound(export.planes))).fill(samples, names)
         file.attrs.update(export.provenance, axes=",".join(names), simulated=scan.header.simulated)
         if "x" in scan.axes:
             return
@@ -70,9 +73,9 @@ def write_training_file(
         spacing: The voxel's size along x, y and z in millimetres, if known.
         axis: ``time`` if they are the frames of one slice.
     """
-    with h5py.File(path, "w") as file:
+    with _created(path) as (file, disk):
         peak = energy = 0.0
-        for samples in slices:
+        for samples in disk.while_sound(slices):
             target = root_sum_of_squares(ifft(samples))
             _append(file, "kspace", samples.mT.numpy().astype(np.complex64))
             _append(file, TARGETS[0], target.mT.numpy().astype(np.float32))
@@ -84,6 +87,46 @@ def write_training_file(
             acquisition="SIMULATED", max=peak, norm=energy**0.5, patient_id=subject, simulated=True
         )
         file.attrs.update(software="unfoldr", axes=f"{axis},coil,kx,ky")
+
+
+class _Disk(io.FileIO):
+    """A file that keeps a failure from the HDF5 library, which can crash after a failed write."""
+
+    failure: BaseException | None = None
+
+    def write(self, data: Any) -> int:
+        rest = whole = memoryview(data).cast("B")
+        try:
+            while rest and not self.failure:
+                rest = rest[super().write(rest) :]
+        except (OSError, KeyboardInterrupt) as error:
+            self.failure = error
+        return len(whole)
+
+    def truncate(self, size: int | None = None) -> int:
+        try:
+            return super().truncate(size)
+        except (OSError, KeyboardInterrupt) as error:
+            self.failure = self.failure or error
+            return 0
+
+    def while_sound(self, planes: Iterable[Tensor]) -> Iterator[Tensor]:
+        """Yield `planes`, but make no more of them once a write has failed."""
+        for plane in planes:
+            yield plane
+            if self.failure:
+                raise self.failure
+
+
+@contextmanager
+def _created(path: Path) -> Iterator[tuple[h5py.File, _Disk]]:
+    with _Disk(path, "w+") as disk:
+        try:
+            with h5py.File(disk, "w") as file:
+                yield file, disk
+        finally:
+            if disk.failure:
+                raise disk.failure
 
 
 def _append(file: h5py.File, name: str, values: NDArray[np.generic]) -> None:

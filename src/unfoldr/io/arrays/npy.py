@@ -35,9 +35,11 @@ def read(path: Path, choices: Choices, resources: ExitStack) -> Scan:
 
 
 def write_image(path: Path, image: Image) -> None:
-    with path.open("wb") as file:
-        np.save(file, np.ascontiguousarray(image.pixels))
-    _append_record(path, image.record(), image.axes)
+    pixels = np.ascontiguousarray(image.pixels)
+    with path.open("wb") as file:  # np.save can leave a file short without a word.
+        np.lib.format.write_array_header_1_0(file, np.lib.format.header_data_from_array_1_0(pixels))
+        file.write(pixels.data)
+    append_record(path, image.record(), image.axes)
 
 
 def write_kspace(path: Path, export: Export) -> None:
@@ -48,9 +50,10 @@ def write_kspace(path: Path, export: Export) -> None:
         header = {"descr": "<c8", "fortran_order": False, "shape": shape}
         np.lib.format.write_array_header_1_0(file, header)
     export.fill(Mapped.appended(path, shape, "C"), names)
-    _append_record(path, export.provenance, names)
+    append_record(path, export.provenance, names)
 
 
-def _append_record(path: Path, record: Mapping[str, str], axes: Sequence[str]) -> None:
+def append_record(path: Path, record: Mapping[str, str], axes: Sequence[str]) -> None:
+    """End a ``.npy`` file with what made it, and the names of its axes."""
     with path.open("ab") as file:
         file.write(f"\n{json.dumps({**record, 'axes': ','.join(axes)})}\n".encode())

@@ -19,7 +19,6 @@ import numpy as np
 from numpy.typing import NDArray
 from torch import Tensor
 
-from unfoldr.atomic import staged
 from unfoldr.errors import UnfoldrError, about
 from unfoldr.io.arrays.mapped import Mapped
 from unfoldr.io.reading import parsing
@@ -90,20 +89,18 @@ def write_measurements(
     """Write an ordinary ``.npz`` file, without holding the measurements in memory."""
     if path.suffix.lower() != ".npz":
         raise UnfoldrError(f"{path.name} is not a .npz file.", "End the output's name with .npz.")
-    with staged(path) as stage:
-        with stage.open("wb") as file:
-            np.savez(
-                file,
-                format_version=FORMAT_VERSION,
-                shape=origin.layout.shape,
-                frame_rate=origin.rate.as_integer_ratio(),
-                model=origin.model,
-                digest=origin.digest,
-            )
-        with (
-            zipfile.ZipFile(stage, "a") as archive,
-            archive.open(_MEMBER, "w", force_zip64=True) as member,
-        ):
+    facts = {
+        "format_version": FORMAT_VERSION,
+        "shape": origin.layout.shape,
+        "frame_rate": origin.rate.as_integer_ratio(),
+        "model": origin.model,
+        "digest": origin.digest,
+    }
+    with path.open("wb") as file, zipfile.ZipFile(file, "w") as archive:
+        for name, value in facts.items():
+            with archive.open(f"{name}.npy", "w") as member:
+                np.lib.format.write_array(member, np.asarray(value))
+        with archive.open(_MEMBER, "w", force_zip64=True) as member:
             write_pieces(member, shape, pieces)
 
 

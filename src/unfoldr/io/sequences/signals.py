@@ -1,6 +1,7 @@
 """Sequences of frames in 0..1, from video files and ``.npy`` arrays, read and written in pieces."""
 
 import itertools
+import json
 import math
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
@@ -13,9 +14,10 @@ import torch
 from numpy.typing import NDArray
 from torch import Tensor
 
-from unfoldr.atomic import staged
 from unfoldr.errors import UnfoldrError, about
 from unfoldr.io.arrays.mapped import Mapped
+from unfoldr.io.arrays.npy import append_record
+from unfoldr.io.kinds import SOFTWARE
 from unfoldr.io.reading import parsing
 from unfoldr.io.sequences import video
 
@@ -128,13 +130,15 @@ def write_signals(path: Path, signals: Signals) -> None:
             f"There are {layout.full[0]} sequences, and a video holds one.", "Write a .npy file."
         )
     pieces = (piece.movedim(2, -1) for piece in signals.pieces())
-    with staged(path) as stage:
-        if suffix == ".npy":
-            with stage.open("wb") as file:
-                write_pieces(file, layout.shape, pieces)
-        else:
-            levels = (piece[0].squeeze(-1).mul(255).round().byte().numpy() for piece in pieces)
-            video.write_video(stage, itertools.chain.from_iterable(levels), signals.rate)
+    if suffix == ".npy":
+        with path.open("wb") as file:
+            write_pieces(file, layout.shape, pieces)
+        axes = ["sequence"] * layout.batched + ["time", "y", "x"] + ["colour"] * layout.colour
+        append_record(path, SOFTWARE, axes)
+    else:
+        levels = (piece[0].squeeze(-1).mul(255).round().byte().numpy() for piece in pieces)
+        frames = itertools.chain.from_iterable(levels)
+        video.write_video(path, frames, signals.rate, json.dumps(SOFTWARE))
 
 
 def gather(signals: Signals) -> Tensor:

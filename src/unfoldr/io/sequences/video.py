@@ -1,5 +1,7 @@
 """Video files, read and written a frame at a time through PyAV."""
 
+import shutil
+import tempfile
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
@@ -11,6 +13,7 @@ import av
 import numpy as np
 from av.container import InputContainer
 from numpy.typing import NDArray
+from PIL import Image
 
 from unfoldr.errors import UnfoldrError
 from unfoldr.io.reading import cut_off
@@ -100,6 +103,30 @@ def write_video(
             frame = av.VideoFrame.from_ndarray(np.ascontiguousarray(pixels), layout)
             container.mux(stream.encode(frame))
         container.mux(stream.encode())
+    if codec == "gif" and comment:
+        _insert_gif_comment(path, comment.encode())
+
+
+def read_comment(path: Path) -> str:
+    """The comment that `write_video` was given."""
+    if path.suffix.lower() == ".gif":
+        with Image.open(path) as picture:
+            return bytes(picture.info.get("comment", b"")).decode()
+    with _opened(path) as container:
+        return {key.lower(): text for key, text in container.metadata.items()}.get("comment", "")
+
+
+def _insert_gif_comment(path: Path, comment: bytes) -> None:
+    """FFmpeg writes none. It goes after the palette and the 19 bytes that make a GIF loop."""
+    parts = (comment[start : start + 255] for start in range(0, len(comment), 255))
+    with path.open("r+b") as file, tempfile.TemporaryFile(dir=path.parent) as frames:
+        flags = file.read(13)[10]
+        place = file.seek(13 + (flags >> 7) * (6 << (flags & 7)) + 19)
+        shutil.copyfileobj(file, frames)
+        file.seek(place)
+        file.write(b"!\xfe" + b"".join(bytes([len(part)]) + part for part in parts) + b"\0")
+        frames.seek(0)
+        shutil.copyfileobj(frames, file)
 
 
 def _pixel_format(codec: str, shape: tuple[int, ...]) -> str:

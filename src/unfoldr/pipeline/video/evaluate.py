@@ -11,11 +11,12 @@ import torch
 from torch import Tensor
 
 from unfoldr import progress
-from unfoldr.atomic import protect_inputs
 from unfoldr.core.metrics import ssim
 from unfoldr.io.sequences.signals import Layout, Signals, open_signals
+from unfoldr.io.targets import replacing
 from unfoldr.models.loading import Model, ModelSource, as_model, shipped
 from unfoldr.pipeline.video.sensing import DEFAULT_MODEL, Codec, Source
+from unfoldr.report.page import page_target
 from unfoldr.report.sequences import ClipScores, Outcome, score_table, write_video_report
 from unfoldr.sequence.blocks import cycling_dct
 from unfoldr.sequence.digits import moving_digits
@@ -45,33 +46,37 @@ def evaluate_sequences(
     *,
     report: str | Path | None = None,
     name: str = "array",
+    overwrite: bool = False,
 ) -> SequenceEvaluation:
     """Score `models` against keeping as many of each block's lowest DCT terms.
 
     `source` is a video, an array of frames, MNIST's idx file, or a folder of those. MNIST gives
     500 sequences from its last tenth, which training leaves out. `report` names an HTML page,
-    and `name` is what the scores call an array.
+    and `name` is what the scores call an array. `overwrite` lets the page replace any file but an
+    input.
     """
     asked = [models] if isinstance(models, str | Path | Model) else models
     loaded = [as_model(model) for model in asked]
-    if report is not None:
-        given = [Path(source)] if isinstance(source, str | Path) else []
-        protect_inputs([Path(report)], given + [model.path for model in loaded])
-    clips = [
-        _score_clip(label, signals, loaded or [as_model(shipped(default))])
-        for label, signals, default in _clips(source, name)
-    ]
-    if report is not None:
-        write_video_report(Path(report), clips)
+    digits, files = find_material([Path(source)]) if isinstance(source, str | Path) else ([], [])
+    targets = [] if report is None else [page_target(report)]
+    inputs = [*digits, *files, *(model.path for model in loaded)]
+    with replacing(targets, inputs, overwrite) as stages:
+        clips = [
+            _score_clip(label, signals, loaded or [as_model(shipped(default))])
+            for label, signals, default in _clips(source, name, digits, files)
+        ]
+        if report is not None:
+            write_video_report(stages[Path(report)], clips)
     return SequenceEvaluation(clips)
 
 
-def _clips(source: Source, array_name: str) -> Iterator[tuple[str, Signals, str]]:
+def _clips(
+    source: Source, array_name: str, digits: list[Path], clips: list[Path]
+) -> Iterator[tuple[str, Signals, str]]:
     """Each clip's name and frames, and the shipped model that suits it."""
     if not isinstance(source, str | Path):
         yield array_name, open_signals(source), DEFAULT_MODEL
         return
-    digits, clips = find_material([Path(source)])
     if digits:
         unseen = read_digits(digits).parts()[-1]
         frames = moving_digits(unseen, 20, _TEST_SEQUENCES, np.random.default_rng(0))

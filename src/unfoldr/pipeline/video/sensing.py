@@ -11,7 +11,6 @@ from numpy.typing import NDArray
 from torch import Tensor
 
 from unfoldr import progress
-from unfoldr.atomic import protect_inputs
 from unfoldr.core.memory import keep_freed_memory
 from unfoldr.errors import UnfoldrError, about
 from unfoldr.io.sequences.measurements import (
@@ -29,6 +28,7 @@ from unfoldr.io.sequences.signals import (
     open_signals,
     write_signals,
 )
+from unfoldr.io.targets import Target, replacing
 from unfoldr.models.loading import SHIPPED, Model, ModelSource, as_model, shipped
 from unfoldr.models.sequence import SequenceRecipe
 from unfoldr.sequence.blocks import from_blocks, to_blocks
@@ -93,34 +93,47 @@ class Codec:
 
 
 def measure(
-    signals: Source, output: str | Path | None = None, *, model: ModelSource | None = None
+    signals: Source,
+    output: str | Path | None = None,
+    *,
+    model: ModelSource | None = None,
+    overwrite: bool = False,
 ) -> Array | None:
     """Apply the model's sensing matrices to a video, or to frames in 0..1.
 
     The measurements go to the ``.npz`` file `output`. Without one, they are returned.
+    `overwrite` lets it replace any file but an input.
     """
     loaded = as_model(model or shipped(DEFAULT_MODEL))
     codec = Codec.of(loaded)
-    _protect(output, signals, loaded)
-    opened = open_signals(signals)
-    layout = opened.layout
-    shape = measured_shape(layout, codec.block, codec.measured)
-    pieces = _tracked(codec.measure(opened.pieces(), layout), "Measuring", layout)
-    if output is None:
-        return in_kind(torch.cat([piece.flatten() for piece in pieces]).reshape(shape), signals)
-    origin = Origin(layout, opened.rate, loaded.name, loaded.digest)
-    write_measurements(Path(output), shape, pieces, origin)
+    targets = [] if output is None else [Target(Path(output), "measurements")]
+    with replacing(targets, [signals, loaded.path], overwrite) as stages:
+        opened = open_signals(signals)
+        layout = opened.layout
+        shape = measured_shape(layout, codec.block, codec.measured)
+        pieces = _tracked(codec.measure(opened.pieces(), layout), "Measuring", layout)
+        if output is None:
+            return in_kind(torch.cat([piece.flatten() for piece in pieces]).reshape(shape), signals)
+        origin = Origin(layout, opened.rate, loaded.name, loaded.digest)
+        write_measurements(stages[Path(output)], shape, pieces, origin)
     return None
 
 
 def recover(
-    measurements: Source, output: str | Path | None = None, *, model: ModelSource | None = None
+    measurements: Source,
+    output: str | Path | None = None,
+    *,
+    model: ModelSource | None = None,
+    overwrite: bool = False,
 ) -> Array | None:
     """Recover frames from what `measure` made, or from a bare array with its `model`.
 
     The frames go to `output`, a ``.npy`` file or a video. Without one, they are returned.
+    `overwrite` lets it replace any file but an input.
     """
-    with ExitStack() as resources:
+    targets = [] if output is None else [Target(Path(output), "image")]
+    inputs = [measurements, getattr(model, "path", model)]
+    with replacing(targets, inputs, overwrite) as stages, ExitStack() as resources:
         if isinstance(measurements, str | Path):
             opened = resources.enter_context(open_measurements(Path(measurements)))
             resources.enter_context(about(measurements))
@@ -128,7 +141,6 @@ def recover(
             opened = Measurements(as_array(measurements))
         loaded = _model_for(opened.origin, model)
         codec = Codec.of(loaded)
-        _protect(output, measurements, loaded)
         layout = opened.layout(codec.block, codec.measured)
 
         def pieces() -> Iterator[Tensor]:
@@ -138,7 +150,7 @@ def recover(
         signals = Signals(layout, opened.rate, pieces)
         if output is None:
             return in_kind(gather(signals), measurements)
-        write_signals(Path(output), signals)
+        write_signals(stages[Path(output)], signals)
         return None
 
 
@@ -164,11 +176,6 @@ def _model_for(origin: Origin | None, asked: ModelSource | None) -> Model:
             "Give that model with --model, or measure again with this one.",
         )
     return model
-
-
-def _protect(output: str | Path | None, source: Source, model: Model) -> None:
-    if output is not None and isinstance(source, str | Path):
-        protect_inputs([Path(output)], [Path(source), model.path])
 
 
 def _tracked(pieces: Iterable[Tensor], label: str, layout: Layout) -> Iterator[Tensor]:
