@@ -1,7 +1,9 @@
 """Outputs that appear whole or not at all. `io.targets` decides what they may replace."""
 
 import os
+import signal
 import tempfile
+import threading
 from collections.abc import Iterable, Iterator
 from contextlib import ExitStack, contextmanager
 from pathlib import Path
@@ -46,11 +48,26 @@ def staged_folders(targets: Iterable[Path]) -> Iterator[dict[Path, Path]]:
                 os.fsync(written)  # A network's disk may say only now that it is full.
         for folder in {destination.parent for destination in moves.values()}:
             folder.mkdir(parents=True, exist_ok=True)
-        try:
-            _move(moves)
-        except KeyboardInterrupt:
-            _move(moves)  # Half of a new series beside half of the old is worse than either.
-            raise
+        with uninterrupted():  # Half of a new series beside half of the old is worse than either.
+            for file, destination in moves.items():
+                file.replace(destination)
+
+
+@contextmanager
+def uninterrupted() -> Iterator[None]:
+    """Let Ctrl-C and SIGTERM wait until the block is done. They only ever reach the main thread."""
+    waiting: list[int] = []
+    main = threading.current_thread() is threading.main_thread()
+    stops = (signal.SIGINT, signal.SIGTERM) if main else ()
+    numbers = [n for n in stops if signal.getsignal(n) is not None]  # None: not Python's own.
+    before = {n: signal.signal(n, lambda number, _: waiting.append(number)) for n in numbers}
+    try:
+        yield
+    finally:
+        for number, handler in before.items():
+            signal.signal(number, handler)
+        if waiting:
+            signal.raise_signal(waiting[0])
 
 
 def _hidden_folder(target: Path, stack: ExitStack) -> Path:
@@ -58,8 +75,3 @@ def _hidden_folder(target: Path, stack: ExitStack) -> Path:
     if not nearest.is_dir():
         raise UnfoldrError(f"{nearest} is a file, not a folder.", "Choose another output.")
     return Path(stack.enter_context(tempfile.TemporaryDirectory(prefix=".unfoldr-", dir=nearest)))
-
-
-def _move(moves: dict[Path, Path]) -> None:
-    for file in filter(Path.exists, moves):
-        file.replace(moves[file])

@@ -1,3 +1,6 @@
+import re
+
+import h5py
 import nibabel
 import numpy as np
 import pytest
@@ -39,6 +42,26 @@ def test_volumes_in_one_folder_are_a_subject_each(run, tmp_path):
     volume(tmp_path / "in/one.nii.gz"), volume(tmp_path / "in/TWO.NII")
     run("simulate", tmp_path / "in", "-o", tmp_path / "out", "--coils", 2)
     assert len(set(subjects(tmp_path / "out").values())) == 2
+
+
+@pytest.mark.parametrize("names", [["Doe_1961/t1.nii", "Roe/t1.nii"], ["a/Doe.nii", "a/Roe.nii"]])
+def test_no_name_is_carried_over_unasked(tmp_path, names):
+    files = [volume(tmp_path / name) for name in names]
+    for scan in unfoldr.simulate(files, tmp_path / "out", coils=2):
+        with h5py.File(scan) as file:
+            told = f"{scan.name} {dict(file.attrs)} {file['ismrmrd_header'][()]}"
+        assert not re.search("Doe|Roe|t1", told)
+    assert len(set(subjects(tmp_path / "out").values())) == 2
+    named = unfoldr.simulate(files, tmp_path / "named", coils=2, keep_names=True)
+    assert named[0].stem == names[0].removesuffix(".nii").replace("/", "_")
+
+
+def test_separate_calls_keep_their_scans_and_subjects_apart(tmp_path):
+    for folders in (["ann", "bob"], ["cy", "ann"]):
+        files = [volume(tmp_path / folder / f"{folders[0]}.nii") for folder in folders]
+        unfoldr.simulate(files, tmp_path / "out", coils=2)
+    found = subjects(tmp_path / "out")
+    assert (len(found), len(set(found.values()))) == (4, 3)
 
 
 def test_the_scan_shows_the_slices_that_are_not_empty_and_repeats(tmp_path):

@@ -1,4 +1,5 @@
 import json
+import shutil
 
 import h5py
 import numpy as np
@@ -39,6 +40,47 @@ def test_a_run_has_a_model_a_curve_and_scalars_and_can_go_further(run, refused, 
 
     (tmp_path / "checkpoint.safetensors").unlink()
     assert "already holds a model" in refused(*command(scans, tmp_path, "--resume"))
+
+
+def test_a_run_resumes_on_its_data_wherever_that_is_and_on_no_other(run, refused, scans, tmp_path):
+    run(*command(scans, tmp_path / "run", "--steps", 1))
+    moved = shutil.copytree(scans, tmp_path / "moved")
+    Image.new("L", (8, 8)).save(moved / "preview.png")
+    run(*command(moved, tmp_path / "run", "--steps", 2, "--resume"))
+    before = (tmp_path / "run/checkpoint.safetensors").read_bytes()
+    with h5py.File(moved / "scan1.h5", "r+") as file:
+        file["kspace"][1, 0, 3, 3] = 1
+    for other in (moved, scans / "scan0.h5"):
+        assert "other data" in refused(*command(other, tmp_path / "run", "--steps", 2, "--resume"))
+    assert (tmp_path / "run/checkpoint.safetensors").read_bytes() == before
+
+
+@pytest.mark.parametrize(
+    ("recipe", "fields"),
+    [("denoiser", {"model.widths": [2], "data.patch": 16}), ("lista", {"sensing.block": [2, 2]})],
+)
+@pytest.mark.usefixtures("little_data")
+def test_other_pictures_and_clips_are_refused_too(tmp_path, recipe, fields):
+    def train(seed):
+        np.save(tmp_path / "a.npy", np.random.default_rng(seed).random((12, 16, 16)))
+        overrides = fields | {"train.steps": 1, "train.batch": 1}
+        unfoldr.train(
+            recipe, tmp_path, tmp_path / "run", overrides=overrides, resume=True
+        )
+
+    train(0)
+    train(0)  # The run's own files are no data.
+    with pytest.raises(unfoldr.UnfoldrError, match="other data"):
+        train(1)
+
+
+@pytest.mark.parametrize("name", ["history.json", "loss.png", "checkpoint.safetensors"])
+def test_other_files_in_the_folder_are_replaced_only_if_asked(run, refused, scans, tmp_path, name):
+    (tmp_path / name).write_text('{"losses": []}')
+    assert "--overwrite" in refused(*command(scans, tmp_path, "--steps", 1))
+    assert [file.read_text() for file in tmp_path.iterdir()] == ['{"losses": []}']
+    run(*command(scans, tmp_path, "--steps", 1, "--overwrite"))
+    assert len(json.loads((tmp_path / "history.json").read_text())["losses"]) == 1
 
 
 def test_mixed_coil_counts_and_widths_train_and_evaluate(run, refused, tmp_path):

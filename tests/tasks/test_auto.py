@@ -27,35 +27,44 @@ def test_excluded_files_are_not_read_and_validation_has_its_own_subject(pictures
     assert [[len(each) for each in part.kinds["anatomy"]] for part in parts] == [[96, 97], [98]]
 
 
-def test_both_stages_train_and_give_a_method(pictures, tmp_path):
+def test_both_stages_train_and_give_a_method(pictures, tmp_path, learned):
     first = TINY | {"train.steps": 100, "data.patch": 16, "train.validate_every": 50}
     first |= {"train.optimiser": "adam", "train.rate": 1e-2, "train.batch": 4}
     history = unfoldr.train("denoiser", pictures, tmp_path / "first", overrides=first)
     assert history.validations[-1][1] < -0.1  # Leaving the noise in scores 0.02.
-    second = TINY | {"train.steps": 2, "model.rounds": 3, "start": str(tmp_path / "first")}
-    unfoldr.train("auto", pictures, tmp_path / "second", overrides=second)
+    second = TINY | {"model.rounds": 3, "model.steps": 3, "start": str(tmp_path / "first")}
+    second |= {"train.steps": 8, "train.rate": 5e-3, "data.pixels": 1024}
+    assert learned("auto", pictures, tmp_path / "second", second) > 0.2
     assert gain(unfoldr.choose(model=tmp_path / "second"), head(), sampled(head())) > 3
 
 
-def test_fine_tuning_starts_from_the_shipped_weights(run, tmp_path):
+def test_fine_tuning_gains_on_the_shipped_weights_and_says_so(tmp_path, learned, capsys):
     np.save(tmp_path / "scan.npy", torch.stack([head(), head().flip(1)]))
-    run(
-        "train",
-        "auto-finetune",
-        "--data",
-        tmp_path / "scan.npy",
-        "-o",
-        tmp_path / "mine",
-        "--steps",
-        2,
+    fields = {"train.steps": 3, "data.pixels": 1024}
+    with unfoldr.progress.shown():
+        fall = learned("auto-finetune", tmp_path / "scan.npy", tmp_path / "mine", fields)
+    assert fall > 0.005
+    assert f"at step 3, a gain of {fall:.2g}" in capsys.readouterr().err
+    shipped, tuned = (
+        gain(unfoldr.choose(model=name), head(), sampled(head()))
+        for name in ("auto", tmp_path / "mine")
     )
-    shipped, tuned = (unfoldr.load_model(name) for name in ("auto", tmp_path / "mine"))
-    assert shipped.digest != tuned.digest
-    printed = run(
-        "eval", tmp_path / "scan.npy", "--method", "auto", "--model", tmp_path / "mine", "--json"
-    )
-    scores = json.loads(printed.out)["mean"]
-    assert scores["mine"]["psnr"] == pytest.approx(scores["auto"]["psnr"], abs=0.5)
+    assert tuned == pytest.approx(shipped, abs=0.5)
+
+
+def test_fine_tuning_at_a_bad_rate_keeps_the_start_and_says_so(run, tmp_path):
+    np.save(tmp_path / "scan.npy", torch.stack([head(), head().flip(1)]))
+    arguments = ["train", "auto-finetune", "--data", tmp_path / "scan.npy", "-o", tmp_path / "mine"]
+    arguments += ["--steps", 1, "--set", "train.rate=0.1", "--set", "data.pixels=1024"]
+    for more in (["--tensorboard"], ["--resume"]):
+        printed = run(*arguments, *more).err
+        assert "Nothing was gained" in printed
+        assert "Use the model" not in printed
+        assert unfoldr.load_model(tmp_path / "mine").digest == unfoldr.load_model("auto").digest
+    history = json.loads((tmp_path / "mine/history.json").read_text())
+    assert [step for step, _ in history["validations"]] == [0, 1]
+    printed = run(*arguments, "--overwrite", "--set", f"start={tmp_path / 'mine'}", ok=False).err
+    assert "also an input" in printed
 
 
 def test_the_shipped_weights_hold_the_built_in_recipe():

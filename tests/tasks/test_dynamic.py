@@ -16,18 +16,19 @@ def score(method):
 
 
 @pytest.mark.parametrize("recipe", ["cine", "streaming"])
-def test_it_trains_on_pictures_and_gives_a_method(tmp_path, recipe):
+def test_it_trains_on_pictures_and_gives_a_method(tmp_path, learned, recipe):
     np.savez(tmp_path / "a.npz", frames=picture_of(beating()))
-    unfoldr.train(recipe, tmp_path / "a.npz", tmp_path / "run", overrides=TINY | {"train.steps": 3})
-    assert unfoldr.load_model(tmp_path / "run").network.layer.codes.weight.any()
+    fields = TINY | {"train.steps": 5, "train.rate": 1e-2}
+    assert learned(recipe, tmp_path / "a.npz", tmp_path / "run", fields) > 0.15
     assert score(unfoldr.choose(model=tmp_path / "run")) > score(unfoldr.choose("zero-filled")) + 3
 
 
 @pytest.mark.parametrize("name", ["cine", "streaming"])
-def test_fine_tuning_on_scans_starts_from_the_shipped_weights(tmp_path, name):
+def test_fine_tuning_on_scans_gains_on_the_shipped_weights(tmp_path, learned, name):
     np.savez(tmp_path / "a.npz", frames=picture_of(beating()))
-    scans = unfoldr.simulate(tmp_path / "a.npz", tmp_path / "scans", coils=4)
-    unfoldr.train(f"{name}-finetune", scans, tmp_path / "run", overrides={"train.steps": 1})
+    scans = unfoldr.simulate(tmp_path / "a.npz", tmp_path / "scans", coils=4, slices=6)
+    fields = {"train.steps": 1, "train.rate": 1e-4, "data.pixels": 1024}
+    assert learned(f"{name}-finetune", scans, tmp_path / "run", fields) > 1e-3
     tuned, shipped = (unfoldr.choose(model=model) for model in (tmp_path / "run", name))
     assert tuned.model != shipped.model
     assert score(tuned) == pytest.approx(score(shipped), abs=0.5)

@@ -53,11 +53,11 @@ class Noise:
         return [(inputs, self.held_out_gain * inputs)]
 
 
-def train(folder, data=None, workers=0, adjusted=(), **fields):
+def train(folder, data=None, workers=0, adjusted=(), trained=False, **fields):
     settings = TrainSettings(**{"steps": 12, "validate_every": 4, "rate": 0.02} | fields)
     run = Run(folder, {"train": settings.model_dump()}, frozenset(adjusted))
     task = Copying()
-    return task, fit(task, data or Noise(), settings, run, workers)
+    return task, fit(task, data or Noise(), settings, run, workers, trained=trained)
 
 
 def same_weights(first, second):
@@ -101,6 +101,18 @@ def test_the_best_model_is_kept_not_the_last(tmp_path):
     assert history.validations[0][1] < history.validations[-1][1]
     assert read_tensors(tmp_path / MODEL_FILE, "model")[1]["step"] == 4
     assert json.loads((tmp_path / HISTORY_FILE).read_text())["losses"] == history.losses
+
+
+@pytest.mark.parametrize(("held_out_gain", "best"), [(-1.0, 0), (1.0, 12)])
+def test_a_trained_start_competes_for_best_also_across_a_stop(tmp_path, held_out_gain, best):
+    with pytest.raises(KeyboardInterrupt):
+        train(tmp_path, Noise(KeyboardInterrupt(), 1, held_out_gain), trained=True)
+    task, history = train(tmp_path, Noise(held_out_gain=held_out_gain), trained=True)
+    assert [step for step, _ in history.validations] == [0, 4, 8, 12]
+    assert same_weights(task, train(tmp_path / "plain")[0])
+    tensors, facts = read_tensors(tmp_path / MODEL_FILE, "model")
+    assert facts["step"] == best
+    assert tensors["0.weight"].equal((task if best else Copying()).model[0].weight)
 
 
 def test_a_nan_loss_stops_and_keeps_the_last_good_checkpoint(tmp_path):

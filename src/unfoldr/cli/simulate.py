@@ -19,6 +19,7 @@ def simulate_command(
     noise: float | None = None,
     seed: int = 0,
     series: Flag = False,
+    keep_names: Flag = False,
     overwrite: Overwrite = False,
 ) -> None:
     """Make fully sampled multi-coil scans from pictures, to train and test on.
@@ -32,6 +33,7 @@ def simulate_command(
         noise: The noise's standard deviation, relative to bright tissue. Default: 0.003 to 0.03.
         seed: Fixes the coils, the phase and the noise.
         series: Take every stack for the frames of one slice, as an .npz always is.
+        keep_names: Name each scan by its picture's folder and file, which may name a person.
     """
     written = unfoldr.simulate(
         images,
@@ -42,6 +44,7 @@ def simulate_command(
         noise=noise,
         seed=seed,
         series=series,
+        keep_names=keep_names,
         overwrite=overwrite,
     )
     progress.note(f"Wrote {len(written)} simulated scans to {output}")

@@ -23,6 +23,7 @@ def train_command(
     devices: int = 1,
     workers: int = 0,
     tensorboard: Flag = False,
+    overwrite: Flag = False,
     fields: Annotated[list[str] | None, Parameter(name="--set", negative=())] = None,
 ) -> None:
     """Train a model from a recipe.
@@ -33,10 +34,11 @@ def train_command(
         output: The run folder. Its model.safetensors is the model to use.
         steps: The number of training steps.
         seed: The seed of the weights and of the order of the data.
-        resume: Go on from the run's last checkpoint.
+        resume: Go on from the run's last checkpoint, with the same data.
         devices: How many GPUs of this machine, or else processes, train together.
         workers: How many processes prepare batches for each device.
         tensorboard: Log the losses for TensorBoard too, in the run's folder.
+        overwrite: Replace a run that is there, or other files of its names, but never an input.
         fields: Override any field of the recipe, as in --set train.rate=3e-4. Repeatable.
     """
     overrides = dict(map(_assignment, fields or []))
@@ -51,6 +53,7 @@ def train_command(
         devices=devices,
         workers=workers,
         tensorboard=tensorboard,
+        overwrite=overwrite,
     )
 
 

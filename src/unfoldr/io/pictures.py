@@ -71,9 +71,15 @@ def find_pictures(paths: Iterable[Path]) -> list[Path]:
     for path in paths:
         if not path.exists():
             raise UnfoldrError(f"{path} does not exist.", "Check the path.")
-        below = (file for file in sorted(path.rglob("[!.]*")) if file.is_file())
+        below = (file for file in sorted(path.rglob("[!.]*")) if _is_material(file))
         found += filter(picture_suffix, below) if path.is_dir() else [path]
     return list({file.resolve(): file for file in found}.values())
+
+
+def _is_material(file: Path) -> bool:
+    """A run may lie among its own data, and its loss curve is nothing to learn from."""
+    curve = file.name == "loss.png" and file.with_name("checkpoint.safetensors").exists()
+    return file.is_file() and not curve
 
 
 def read_pictures(path: Path) -> NDArray[np.float32]:

@@ -63,7 +63,7 @@ def check_targets(
             "Give each a name of its own.",
         )
     named = (Path(source) for source in inputs if isinstance(source, str | os.PathLike))
-    read = {_identity(file) for source in named for file in _with_partners(source)} - {None}
+    read = {_identity(file) for source in named for file in with_partners(source)} - {None}
     for target in targets:
         for file in target.files:
             if _identity(file) in read:
@@ -152,7 +152,7 @@ def _identity(file: Path) -> tuple[int, int] | None:
     return (real.stat().st_dev, real.stat().st_ino) if real.is_file() else None
 
 
-def _with_partners(source: Path) -> list[Path]:
+def with_partners(source: Path) -> list[Path]:
     """The files that an input's name may stand for: BART's come in pairs, named by their stem."""
     stem = source.with_suffix("") if source.suffix.lower() in (".cfl", ".hdr") else source
     pair = [Path(f"{stem}{suffix}") for suffix in (".cfl", ".hdr", ".CFL", ".HDR")]

@@ -1,5 +1,6 @@
 """``unfoldr simulate``."""
 
+import hashlib
 import math
 import zlib
 from collections import Counter
@@ -12,6 +13,7 @@ import torch
 from unfoldr import progress
 from unfoldr.errors import UnfoldrError
 from unfoldr.io.arrays.fastmri_output import write_training_file
+from unfoldr.io.digest import content_digest
 from unfoldr.io.pictures import find_pictures, picture_suffix, read_pictures
 from unfoldr.io.targets import Target, replacing
 from unfoldr.mri.simulation.simulator import Simulator, matrix_for
@@ -29,9 +31,12 @@ def simulate(
     noise: float | None = None,
     seed: int = 0,
     series: bool = False,
+    keep_names: bool = False,
     overwrite: bool = False,
 ) -> list[Path]:
     """Write a fully sampled scan in fastMRI's layout for each picture file, and list them.
+
+    Folders and files are often named after people, so the scans get anonymous names and subjects.
 
     Args:
         images: NIfTI volumes, image files, ``.npy`` stacks, ``.npz`` series, or folders of them.
@@ -42,6 +47,7 @@ def simulate(
         noise: The noise's standard deviation relative to bright tissue; by default it varies.
         seed: Fixes the coils, the phase and the noise.
         series: Take every stack for the frames of one slice, as an ``.npz`` always is.
+        keep_names: Name each scan by its picture's folder and file.
         overwrite: Also replace files that are not unfoldr's own of the same kind, but no input.
     """
     _check(coils, size, slices, noise, seed)
@@ -50,9 +56,13 @@ def simulate(
     if not files:
         raise UnfoldrError("There are no pictures there.", "Give NIfTI volumes or image files.")
     names = _names(files)
-    targets = [Path(output, f"{name}.h5") for name, _ in names]
+    targets = [
+        Path(output, f"{name if keep_names else _anonymous_name(file, name)}.h5")
+        for file, name in zip(files, names, strict=True)
+    ]
+    jobs = list(zip(files, names, _subjects(files), targets, strict=True))
     with replacing([Target(path, "k-space") for path in targets], files, overwrite) as stages:
-        for file, (name, subject) in zip(progress.track(files, "Simulating"), names, strict=True):
+        for file, name, subject, target in progress.track(jobs, "Simulating"):
             timed = series or picture_suffix(file) == ".npz"
             pictures = _pictures(file, slices, timed)
             scanner = Simulator(coils, matrix_for(pictures.shape, size), noise)
@@ -62,9 +72,9 @@ def simulate(
                 signal + added for each in stacks for signal, added in scanner.parts(each, rng)
             )
             axis = "time" if timed else "slice"
-            write_training_file(
-                stages[Path(output, f"{name}.h5")], scanned, subject=subject, axis=axis
-            )
+            write_training_file(stages[target], scanned, subject=subject, axis=axis)
+    for file, target in zip(files, targets, strict=True):
+        progress.note(f"{file} became {target.name}")
     return targets
 
 
@@ -80,12 +90,27 @@ def _check(coils: int, size: int, slices: int | None, noise: float | None, seed:
             raise UnfoldrError(f"--{name} is {value}.", f"Give a value from {least} to {most}.")
 
 
-def _names(files: list[Path]) -> list[tuple[str, str]]:
-    """An output name and a subject for each file.
+def _subjects(files: list[Path]) -> list[str]:
+    """A code for each file's folder; or for the file, if all lie in one folder.
 
-    The subject is the file's folder, with as many parents as tell the folders apart. Files that
-    all lie in one folder are a subject each.
+    The inode goes into it, so that the code of a guessed name cannot be computed.
     """
+    folders = [file.absolute().parent.resolve() for file in files]
+    places = folders if len(set(folders)) > 1 else [file.resolve() for file in files]
+    return [_code(place, place.stat().st_ino) for place in places]
+
+
+def _anonymous_name(file: Path, name: str) -> str:
+    """The same for the same input, so that a later call replaces no scan of another."""
+    return f"scan_{_code(name, content_digest([file]))}"
+
+
+def _code(*parts: object) -> str:
+    return hashlib.sha256(ascii(parts).encode()).hexdigest()[:12]
+
+
+def _names(files: list[Path]) -> list[str]:
+    """A name of its own for each file, with as many of its folders as tell them apart."""
     folders = [file.absolute().parent.resolve().parts[1:] for file in files]
     depth = 1
     while len({folder[-depth:] for folder in folders}) < len(set(folders)):
@@ -98,7 +123,7 @@ def _names(files: list[Path]) -> list[tuple[str, str]]:
             taken[base.lower()] += 1
             name = f"{base}_{taken[base.lower()]}"
         taken[name.lower()] = 1
-        names.append((name, "/".join(folder[-depth:]) if len(set(folders)) > 1 else name))
+        names.append(name)
     return names
 
 

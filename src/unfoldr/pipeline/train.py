@@ -14,15 +14,17 @@ import torch
 from unfoldr import progress
 from unfoldr.atomic import staged_folder
 from unfoldr.errors import UnfoldrError
+from unfoldr.io.digest import content_digest
+from unfoldr.io.targets import Target, check_targets, with_partners
 from unfoldr.models.family import Recipe
 from unfoldr.models.loading import Backbone, swap_backbone
 from unfoldr.models.recipes import read_recipe
 from unfoldr.models.store import MODEL_FILE
 from unfoldr.report.curves import draw_losses
-from unfoldr.tasks.job import make_job
+from unfoldr.tasks.job import data_files, make_job
 from unfoldr.training.group import ProcessGroup, launch, membership, under_torchrun
 from unfoldr.training.loop import Watcher, fit
-from unfoldr.training.run import History, Run
+from unfoldr.training.run import CHECKPOINT_FILE, HISTORY_FILE, RUN_RECORD, History, Run
 from unfoldr.training.scalars import TensorBoard
 
 CURVE_FILE = "loss.png"
@@ -42,16 +44,19 @@ def train(
     workers: int = 0,
     tensorboard: bool = False,
     backbone: Backbone | None = None,
+    overwrite: bool = False,
 ) -> History:
     """Train a built-in or TOML `recipe` on `data`, into the run folder `output`.
 
     Args:
         overrides: Fields of the recipe by their dotted keys, such as ``{"train.steps": 100}``.
-        resume: Go on from the last checkpoint. Only the steps and the rate may be overridden anew.
+        resume: Go on from the last checkpoint, with the same data. Only the steps and the rate may
+            be overridden anew.
         devices: How many processes to start on this machine. Under torchrun, leave it at 1.
         workers: How many processes prepare batches for each device.
         tensorboard: Log the losses in the run's ``tensorboard`` folder too.
         backbone: Makes your own network from its number of channels, in place of the U-Net.
+        overwrite: Replace a run that is there, or other files of its names, but no input.
     """
     paths = [Path(path) for path in ([data] if isinstance(data, str | Path) else data)]
     for path in paths:
@@ -59,17 +64,16 @@ def train(
             raise UnfoldrError(f"{path} does not exist.", "Check the path after --data.")
     if not 0 <= workers <= _MOST_WORKERS:
         raise UnfoldrError(f"There cannot be {workers} workers.", f"Give 0 to {_MOST_WORKERS}.")
-    run = Run(Path(output), {}, _ADJUSTABLE.intersection(overrides or {}))
-    _check_folder(run, resume)
-    order = _Order(
-        read_recipe(recipe, overrides),
-        paths,
-        run,
-        workers,
-        tensorboard,
-        progress.is_shown(),
-        backbone,
-    )
+    adjusted = _ADJUSTABLE.intersection(overrides or {})
+    run = Run(Path(output), {}, adjusted, anew=overwrite and not resume)
+    asked = read_recipe(recipe, overrides)
+    files = data_files(asked, paths)
+    _check_folder(run, [recipe, *files, *_start_files(asked)], resume, overwrite)
+    pairs = (sorted(set(filter(Path.is_file, with_partners(file)))) for file in files)
+    run = replace(run, data=content_digest([file for pair in pairs for file in pair]))
+    if resume and run.started:
+        run.check_data()
+    order = _Order(asked, paths, run, workers, tensorboard, progress.is_shown(), backbone)
     try:
         return _start(order, devices)
     except KeyboardInterrupt:
@@ -90,20 +94,49 @@ def _start(order: "_Order", devices: int) -> History:
     return order.run.history()
 
 
-def _check_folder(run: Run, resume: bool) -> None:
-    """Refuse now what would otherwise fail, or overwrite a model, at the first checkpoint."""
+def _start_files(recipe: Recipe) -> list[Path]:
+    """Where the trained model that the recipe starts from may lie, if it names one."""
+    start = getattr(recipe, "start", None)
+    return [Path(start), Path(start, MODEL_FILE)] if start else []
+
+
+def _check_folder(run: Run, inputs: Sequence[object], resume: bool, overwrite: bool) -> None:
+    """Refuse now what would otherwise fail, or replace a file, at the first checkpoint."""
     with staged_folder(run.folder):
         pass
-    if not run.started and (run.folder / MODEL_FILE).exists():
+    if not overwrite and not run.started and (run.folder / MODEL_FILE).exists():
         raise UnfoldrError(
             f"{run.folder} already holds a model, with no checkpoint to resume from.",
-            "Choose a new folder.",
+            "Choose a new folder, or add --overwrite to replace it.",
         )
-    if run.started and not resume:
+    if not overwrite and run.started and not resume:
         raise UnfoldrError(
             f"{run.folder} already holds a run.",
-            "Add --resume to go on with it, or choose a new folder.",
+            "Add --resume to go on with it or --overwrite to replace it, or choose a new folder.",
         )
+    names = MODEL_FILE, CHECKPOINT_FILE, HISTORY_FILE, CURVE_FILE
+    targets = [Target(run.folder / name, RUN_RECORD["kind"]) for name in names]
+    check_targets(targets, inputs, overwrite or run.started)  # A run that goes on owns its files.
+
+
+def _verdict(history: History, use: str) -> str:
+    """What the run has gained, and what to do with it."""
+    (step, loss), start = history.best, dict(history.validations).get(0)
+    if step == 0:
+        closest = min((later for _, later in history.validations[1:]), default=loss)
+        return (
+            f"Nothing was gained: the validation loss was {loss:.5g} at the start, and at best "
+            f"{closest:.5g} later. The run's model has the starting weights.\n"
+            "Try a lower train.rate, more steps or more data."
+        )
+    if start is None:
+        outcome = f"The lowest validation loss was {loss:.5g}, at step {step}"
+    else:
+        outcome = (
+            f"The validation loss fell from {start:.5g} to {loss:.5g} at step {step}, "
+            f"a gain of {start - loss:.2g}"
+        )
+    return f"Done. {outcome}. Use the model with {use}"
 
 
 @dataclass(frozen=True)
@@ -135,7 +168,10 @@ class _Order:
             job = make_job(self.recipe, self.paths)
             swap_backbone(job.task.model, self.backbone)
             run = replace(self.run, recipe=job.recipe.model_dump(mode="json"))
-            history = fit(job.task, job.data, job.recipe.train, run, self.workers, watchers)
+            trained = bool(_start_files(job.recipe))
+            history = fit(
+                job.task, job.data, job.recipe.train, run, self.workers, watchers, trained
+            )
         use = "load_model and your backbone" if self.backbone else f"--model {folder}"
-        progress.note(f"Done. Use the model with {use}")
+        progress.note(_verdict(history, use))
         return history

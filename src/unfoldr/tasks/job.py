@@ -5,7 +5,10 @@ from dataclasses import dataclass
 from pathlib import Path
 from pkgutil import resolve_name
 
+from unfoldr.io.pictures import find_pictures
 from unfoldr.models.family import Recipe
+from unfoldr.tasks.data.sequences import find_material
+from unfoldr.tasks.data.slices import scan_files
 from unfoldr.training.task import Data, Task
 
 _JOBS = {
@@ -30,3 +33,14 @@ def make_job(recipe: Recipe, paths: Sequence[Path]) -> Job:
     """The job of the recipe's family, on the user's ``--data`` paths."""
     job: Job = resolve_name(f"unfoldr.tasks.{_JOBS[recipe.family]}")(recipe, paths)
     return job
+
+
+def data_files(recipe: Recipe, paths: Sequence[Path]) -> list[Path]:
+    """The files in `paths` that the recipe learns from, in the order that decides the split."""
+    data = recipe.model_dump().get("data", {})
+    if recipe.family == "sequence":
+        digits, clips = find_material(paths)
+        return digits + clips
+    if recipe.family == "denoiser" or data.get("source") == "pictures":
+        return [f for f in find_pictures(paths) if not any(w in str(f) for w in data["exclude"])]
+    return scan_files(paths)

@@ -1,5 +1,7 @@
 """Batches that depend only on the seed and their number, wherever and whenever they are made."""
 
+import os
+import signal
 from collections.abc import Iterator
 from dataclasses import dataclass
 
@@ -21,7 +23,12 @@ def batches(
     """
     numbers = range(steps.start * group.size + group.rank, steps.stop * group.size, group.size)
     loader = DataLoader(
-        _Numbered(data, seed), None, sampler=numbers, num_workers=workers, collate_fn=_unchanged
+        _Numbered(data, seed),
+        None,
+        sampler=numbers,
+        num_workers=workers,
+        collate_fn=_unchanged,
+        worker_init_fn=_end_quietly,
     )
     for item in loader:
         if isinstance(item, Exception):
@@ -47,6 +54,11 @@ class _Numbered(Dataset[_Item]):
             return torch_seed + 1, self.data.batch(number, rng)
         except (UnfoldrError, OSError) as error:
             return error  # Raised in a worker, it would reach the user as a traceback.
+
+
+def _end_quietly(_: int) -> None:
+    """A scheduler's SIGTERM reaches the workers too, and torch would report theirs as a crash."""
+    signal.signal(signal.SIGTERM, lambda *_: os._exit(0))
 
 
 def _unchanged(item: object) -> object:

@@ -17,6 +17,8 @@ from torch.nn.parallel import DistributedDataParallel
 
 from unfoldr.errors import UnfoldrError
 
+_SECONDS_TO_STOP = 30
+
 
 @dataclass(frozen=True)
 class ProcessGroup:
@@ -86,7 +88,7 @@ def launch(work: Callable[[], object], devices: int) -> None:
     threads = max(1, torch.get_num_threads() // devices)
     logging.getLogger("torch.multiprocessing.spawn").setLevel(logging.ERROR)
     with tempfile.TemporaryDirectory() as folder:
-        arguments = (work, devices, threads, Path(folder, "store").as_uri(), errors)
+        arguments = (work, devices, threads, folder, errors)
         ranks = multiprocessing.spawn(_member, arguments, devices, join=False)
         try:
             while not ranks.join():
@@ -105,6 +107,9 @@ def launch(work: Callable[[], object], devices: int) -> None:
             ) from None
         finally:
             for process in ranks.processes:
+                process.terminate()  # One that is writing a checkpoint finishes it first.
+            for process in ranks.processes:
+                process.join(_SECONDS_TO_STOP)
                 process.kill()
                 process.join()
 
@@ -114,7 +119,7 @@ def _member(
     work: Callable[[], object],
     size: int,
     threads: int,
-    address: str,
+    folder: str,
     errors: "SimpleQueue[Exception]",
 ) -> None:
     # torch sends SIGINT when the parent dies, and a shell's background jobs ignore that.
@@ -125,9 +130,10 @@ def _member(
             f"{library}_SOCKET_IFNAME", "lo" if sys.platform == "linux" else "lo0"
         )
     torch.set_num_threads(threads)
+    tempfile.tempdir = folder  # The parent removes it, however this process ends.
     # Loader workers start as they would in any other process, not by importing everything again.
     multiprocessing.set_start_method(None, force=True)
-    with membership(rank, address, rank, size):
+    with membership(rank, Path(folder, "store").as_uri(), rank, size):
         try:
             work()
         except (UnfoldrError, OSError) as error:

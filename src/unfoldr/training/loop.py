@@ -11,6 +11,7 @@ from torch import nn
 from torch.optim import Optimizer
 
 from unfoldr import progress
+from unfoldr.atomic import uninterrupted
 from unfoldr.errors import UnfoldrError
 from unfoldr.models.settings import TrainSettings
 from unfoldr.training.batches import batches
@@ -33,18 +34,21 @@ def fit(
     run: Run,
     workers: int = 0,
     watchers: Sequence[Watcher] = (),
+    trained: bool = False,
 ) -> History:
     """Train `task`, from the run's checkpoint if it has one, and keep the best model.
 
     A step depends only on the weights, the seed and its number. So a run that was stopped at any
     moment repeats the steps since its checkpoint and ends with the weights of an unbroken run.
+    If the task's model is `trained` already, it is validated as step 0 and competes for best.
     """
     group = ProcessGroup.current()
     task.to(group.device)
     optimisers = make_optimisers(task, settings)
-    history = run.restore(task, optimisers) if run.started else History()
+    resumed = run.started and not run.anew
+    history = run.restore(task, optimisers) if resumed else History()
     steps = range(len(history.losses), settings.steps)
-    if group.total(float(not run.started)) not in (0, group.size):
+    if group.total(float(resumed)) not in (0, group.size):
         raise UnfoldrError(
             f"Only some processes see the checkpoint in {run.folder}.",
             "Keep the run on a file system that all nodes share.",
@@ -55,6 +59,13 @@ def fit(
     source = batches(data, settings.seed, steps, group, workers)
     next_checkpoint = time.monotonic() + _LEAST_SECONDS_BETWEEN_CHECKPOINTS
     with torch.backends.cudnn.flags(enabled=True, deterministic=True):
+        if trained and not resumed:
+            loss = _validate(task, data, group)
+            _check_finite({"validation loss": loss}, 0, run)
+            history.validations.append((0, loss))
+            progress.note(f"Step 0: validation loss {loss:.4g}")
+            if group.rank == 0:
+                next_checkpoint = _save(run, task, optimisers, history, watchers)
         for step in progress.track(steps, "Training"):
             began, done = time.monotonic(), step + 1
             loss = group.total(_differentiate(shared, next(source), settings, step)) / group.size
@@ -80,10 +91,11 @@ def _save(
 ) -> float:
     """Write a checkpoint, and return when the next is due: later, the longer this one took."""
     began = time.monotonic()
-    run.save_checkpoint(task, optimisers, history)
-    run.keep_if_best(task, history)
-    for watch in watchers:
-        watch(history)
+    with uninterrupted():
+        run.save_checkpoint(task, optimisers, history)
+        run.keep_if_best(task, history)
+        for watch in watchers:
+            watch(history)
     pause = (time.monotonic() - began) / _SHARE_OF_TIME_FOR_CHECKPOINTS
     return time.monotonic() + max(pause, _LEAST_SECONDS_BETWEEN_CHECKPOINTS)
 

@@ -9,13 +9,17 @@ from typing import Any
 from torch import Tensor
 from torch.optim import Optimizer
 
+from unfoldr import progress
 from unfoldr.atomic import staged
 from unfoldr.errors import UnfoldrError
+from unfoldr.io.kinds import SOFTWARE
 from unfoldr.models.store import FORMAT_VERSION, MODEL_FILE, read_tensors, write_tensors
 from unfoldr.training.task import Task
 
 CHECKPOINT_FILE = "checkpoint.safetensors"
 HISTORY_FILE = "history.json"
+RUN_RECORD = {**SOFTWARE, "kind": "run"}
+"""What the files beside the weights say of themselves."""
 
 
 @dataclass
@@ -26,17 +30,29 @@ class History:
     validations: list[tuple[int, float]] = field(default_factory=list)
     seconds: float = 0.0
 
+    @property
+    def best(self) -> tuple[int, float]:
+        """The first validation with the lowest loss. Its step gave the run's model."""
+        return min(self.validations, key=lambda pair: pair[1])
+
 
 @dataclass(frozen=True)
 class Run:
     """A folder, and the recipe that is stored in each of its files.
 
-    A run resumes only with the recipe that it began with, but for the dotted keys in `adjusted`.
+    A run resumes only with the recipe and the data that it began with.
+
+    Attributes:
+        adjusted: The dotted keys of the recipe that may have changed.
+        data: A digest of the data.
+        anew: Whether to start again, in place of the run that the folder may hold.
     """
 
     folder: Path
     recipe: dict[str, Any]
     adjusted: frozenset[str] = frozenset()
+    data: str | None = None
+    anew: bool = False
 
     @property
     def started(self) -> bool:
@@ -48,8 +64,7 @@ class Run:
 
     def keep_if_best(self, task: Task, history: History) -> None:
         """Save the model if the latest step has the lowest validation loss so far."""
-        step, _ = min(history.validations, key=lambda pair: pair[1], default=(None, None))
-        if step == len(history.losses):
+        if history.validations and history.best[0] == len(history.losses):
             self.save_model(task, len(history.losses))
 
     def save_checkpoint(self, task: Task, optimisers: list[Optimizer], history: History) -> None:
@@ -57,14 +72,24 @@ class Run:
         for number, optimiser in enumerate(optimisers):
             for index, state in optimiser.state_dict()["state"].items():
                 tensors |= {f"{number}/{index}.{name}": value for name, value in state.items()}
-        facts = {"recipe": self.recipe, "history": asdict(history)}
+        facts = {"recipe": self.recipe, "data": self.data, "history": asdict(history)}
         write_tensors(self.folder / CHECKPOINT_FILE, "checkpoint", tensors, facts)
         with staged(self.folder / HISTORY_FILE) as stage:
-            stage.write_text(json.dumps({"format_version": FORMAT_VERSION, **asdict(history)}))
+            record = {**RUN_RECORD, "format_version": FORMAT_VERSION}
+            stage.write_text(json.dumps(record | asdict(history)))
 
     def history(self) -> History:
         """The losses up to the last checkpoint."""
         return _history(read_tensors(self.folder / CHECKPOINT_FILE, "checkpoint")[1])
+
+    def check_data(self) -> None:
+        """Refuse to go on from a checkpoint that was trained on other data."""
+        began = read_tensors(self.folder / CHECKPOINT_FILE, "checkpoint")[1].get("data")
+        if began not in (None, self.data):  # Runs of release 0.2.0 have no record of it.
+            raise UnfoldrError(
+                f"{self.folder} was started on other data, or on its files in another order.",
+                "Resume with the same --data, which may have moved, or train into a new folder.",
+            )
 
     def restore(self, task: Task, optimisers: list[Optimizer]) -> History:
         """Load the checkpoint into `task` and `optimisers`."""

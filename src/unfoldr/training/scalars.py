@@ -16,17 +16,18 @@ class TensorBoard(ExitStack):
         if find_spec("tensorboard") is None:
             raise UnfoldrError("TensorBoard is not installed.", "Run pip install tensorboard.")
         self.folder = folder
-        self.logged = 0
+        self.logged = -1
 
     def __call__(self, history: History) -> None:
-        if self.logged == 0:
+        if self.logged < 0:
             from torch.utils.tensorboard import SummaryWriter
 
             # A resumed run logs its whole history again, in place of the earlier log.
             self.writer = self.enter_context(SummaryWriter(str(self.folder), purge_step=0))
         validations = dict(history.validations)
-        for step, loss in enumerate(history.losses[self.logged :], self.logged + 1):
-            self.writer.add_scalar("loss/training", loss, step)
+        for step in range(self.logged + 1, len(history.losses) + 1):
+            if step:
+                self.writer.add_scalar("loss/training", history.losses[step - 1], step)
             if step in validations:
                 self.writer.add_scalar("loss/validation", validations[step], step)
         self.writer.flush()

@@ -1,39 +1,45 @@
 """Fully sampled slices from the user's scans, split by subject."""
 
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 
 import numpy as np
 
 from unfoldr import progress
-from unfoldr.errors import UnfoldrError, about
+from unfoldr.errors import UnfoldrError
 from unfoldr.io.scans import find_scans, open_scan
 from unfoldr.mri.data.kspace import KSpace
 from unfoldr.mri.data.scan import Scan
+from unfoldr.tasks.data.open_scans import OpenScans
 
 _ELLIPTICAL = 1.3  # A scan that leaves out the corners of k-space still counts as full.
 
 
 @dataclass(frozen=True)
 class StoredSlice:
-    """Where to find one plane. Its file is open only while it is read, so workers can share it."""
+    """Where to find one plane."""
 
     path: Path
     index: int
     coils: int
     subject: str
     axes: str | None = None
+    scans: OpenScans = field(default_factory=OpenScans, compare=False, repr=False)
+
+    def plane(self) -> KSpace:
+        """The plane as it was measured."""
+        return self.scans.read(self.path, self.axes, self.index)
 
     def read(self) -> KSpace:
-        with open_scan(self.path, self.axes) as scan, about(self.path):
-            kspace = scan[self.index]
-            if not is_full(kspace):
-                rate = kspace.sampling.acceleration
-                raise UnfoldrError(
-                    f"It is undersampled {rate:.2f}×, so it holds no answer to learn from.",
-                    "Train on fully sampled scans, such as those of `unfoldr simulate`.",
-                )
+        """The plane, which must be fully sampled."""
+        kspace = self.plane()
+        if not is_full(kspace):
+            raise UnfoldrError(
+                f"{self.path}: It is undersampled {kspace.sampling.acceleration:.2f}×, "
+                "so it holds no answer to learn from.",
+                "Train on fully sampled scans, such as those of `unfoldr simulate`.",
+            )
         return kspace
 
 
@@ -61,15 +67,18 @@ def list_series(paths: Sequence[Path], axes: str | None = None) -> list[list[Sto
     return found
 
 
+def scan_files(paths: Sequence[Path]) -> list[Path]:
+    """The scans in `paths`, once each."""
+    return list({file.resolve(): file for path in paths for file in find_scans(path)}.values())
+
+
 def _listed(paths: Sequence[Path], axes: str | None) -> Iterator[tuple[Scan, list[StoredSlice]]]:
-    files = {file.resolve(): file for path in paths for file in find_scans(path)}
-    for file in progress.track(list(files.values()), "Listing scans"):
+    scans = OpenScans()
+    for file in progress.track(scan_files(paths), "Listing scans"):
         with open_scan(file, axes) as scan:
-            subject = scan.subject or str(file)
-            yield (
-                scan,
-                [StoredSlice(file, at, scan.coils, subject, axes) for at in range(len(scan))],
-            )
+            scans.prepare(file, scan)
+            facts = scan.coils, scan.subject or str(file), axes, scans
+            yield scan, [StoredSlice(file, at, *facts) for at in range(len(scan))]
 
 
 def split(
@@ -81,7 +90,8 @@ def split(
     """
     keys: list[object] = [item.subject for item in slices]
     if len(set(keys)) == 1:
-        progress.note("The scans show one subject, so validation cannot tell how others fare.")
+        seen = "one subject" if slices[1:] else "one slice, which both trains and validates"
+        progress.note(f"The scans show {seen}, so validation cannot tell how others fare.")
         keys = [item.path for item in slices]
     if len(set(keys)) == 1:
         keys = list(slices)
