@@ -64,9 +64,7 @@ def test_other_pictures_and_clips_are_refused_too(tmp_path, recipe, fields):
     def train(seed):
         np.save(tmp_path / "a.npy", np.random.default_rng(seed).random((12, 16, 16)))
         overrides = fields | {"train.steps": 1, "train.batch": 1}
-        unfoldr.train(
-            recipe, tmp_path, tmp_path / "run", overrides=overrides, resume=True
-        )
+        unfoldr.train(recipe, tmp_path, tmp_path / "run", overrides=overrides, resume=True)
 
     train(0)
     train(0)  # The run's own files are no data.

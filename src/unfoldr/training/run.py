@@ -9,7 +9,6 @@ from typing import Any
 from torch import Tensor
 from torch.optim import Optimizer
 
-from unfoldr import progress
 from unfoldr.atomic import staged
 from unfoldr.errors import UnfoldrError
 from unfoldr.io.kinds import SOFTWARE
