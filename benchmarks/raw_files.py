@@ -1,4 +1,4 @@
-"""Made-up ISMRMRD and twix files, for the kinds of scan of which no real file is at hand."""
+"""Made-up ISMRMRD, twix and Philips files, for kinds of scan that no real file at hand shows."""
 
 import struct
 from collections.abc import Iterable, Iterator, Sequence
@@ -68,9 +68,13 @@ def write_mrd(
     trajectory: str = "cartesian",
     parallel: str = "",
     extra: str = "",
+    counts: dict[str, int] | None = None,
     group: str = "dataset",
 ) -> Path:
-    """Sizes are (x, y, z). `limits` are ky's minimum, maximum and centre. Voxels are 2 mm."""
+    """Sizes are (x, y, z). `limits` are ky's minimum, maximum and centre. Voxels are 2 mm.
+
+    `counts` declares how many there are of other counters, such as ``{"slice": 3}``.
+    """
 
     def space(matrix: Sequence[int], view: Sequence[float] | None) -> str:
         parts = {"matrixSize": matrix, "fieldOfView_mm": view or [2 * size for size in matrix]}
@@ -78,11 +82,12 @@ def write_mrd(
 
     steps = [limits or (0, encoded[1] - 1, encoded[1] // 2), (0, encoded[2] - 1, encoded[2] // 2)]
     spans = [_elements(("minimum", "maximum", "center"), step) for step in steps]
+    others = {name: f"<maximum>{count - 1}</maximum>" for name, count in (counts or {}).items()}
     xml = f"""<?xml version="1.0"?><ismrmrdHeader xmlns="http://www.ismrm.org/ISMRMRD">{extra}
     <encoding><encodedSpace>{space(encoded, fov)}</encodedSpace>
     <reconSpace>{space(recon or encoded, recon_fov or (None if recon else fov))}</reconSpace>
     <encodingLimits>{_elements(("kspace_encoding_step_1", "kspace_encoding_step_2"), spans)}
-    </encodingLimits><trajectory>{trajectory}</trajectory>
+    {_elements(others, others.values())}</encodingLimits><trajectory>{trajectory}</trajectory>
     <parallelImaging>{parallel}</parallelImaging></encoding></ismrmrdHeader>"""
     with h5py.File(path, "a") as file:
         file.create_dataset(f"{group}/xml", data=[xml.encode()], dtype=h5py.vlen_dtype(bytes))
@@ -149,7 +154,8 @@ def _text_header(settings: dict[str, Any]) -> bytes:
     assignments = "".join(f"{name} = {value}\n" for name, value in settings.items())
     sections = {
         "Config": '<ParamString."tPatientName"> { "Doe^Jane" }',
-        "Dicom": '<ParamDouble."flReadoutOSFactor"> { 2.0 }',
+        "Dicom": '<ParamDouble."flReadoutOSFactor"> { 2.0 }\n'
+        '<ParamString."tPatientPosition"> { "FFS" }',
         "MeasYaps": f"### ASCCONV BEGIN ###\n{assignments}### ASCCONV END ###",
     }
     text = b"".join(
@@ -179,6 +185,29 @@ def _blocks(lines: Iterable[Line], centre: int) -> Iterator[bytes]:
     end = np.zeros(2, layout)
     end["FlagsAndDMALength"], end["EvalInfoMask"] = end.nbytes, 1
     yield end.tobytes()
+
+
+def write_philips(path: Path, lines: Iterable[Line], settings: dict[str, Sequence[float]]) -> Path:
+    """A ``.list`` and its ``.data``. A line's one flag is its type, and ``ky`` is signed.
+
+    A setting's name may follow its mix, echo and location, as in ``0 1 0 kx_range``.
+    """
+    columns = "mix dyn card echo loca chan extr1 extr2 ky kz n.a. aver sign rf grad enc rtop rr"
+    text = ["# === DATA DESCRIPTION FILE ==="]
+    for name, values in settings.items():
+        place = "" if name[0].isdigit() else "0 0 0"
+        text.append(f".  {place} {name} : {' '.join(map(str, values))}")
+    text += ["# === START OF DATA VECTOR INDEX ===", f"# typ {columns} size offset"]
+    with path.with_suffix(".data").open("wb") as file:
+        for line in lines:
+            for channel, samples in enumerate(line.samples.astype("<c8")):
+                fields = {"ky": line.ky, "chan": channel, "sign": 1, **line.fields}
+                row = [fields.get(name, 0) for name in columns.split()]
+                row = [*(line.flags or ["STD"]), *row, samples.nbytes, file.tell()]
+                text.append("  " + " ".join(map(str, row)))
+                file.write(samples.tobytes())
+    path.write_text("\n".join([*text, "# === END OF DATA VECTOR INDEX ===", ""]))
+    return path
 
 
 def error(found: Array, wanted: Array) -> float:

@@ -232,7 +232,6 @@ def test_a_3d_scan_undersampled_both_ways(recon, saved, separate):
             {"parallel": "<multiband><multiband_factor>2</multiband_factor></multiband>"},
             "multiband",
         ),
-        ({"size": (28, 16, 1)}, "do not fit"),
     ],
 )
 def test_other_kinds_of_scan_are_refused_by_name(rejected, saved, options, words):

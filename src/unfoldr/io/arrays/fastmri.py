@@ -1,4 +1,7 @@
-"""fastMRI's ``.h5``. Its k-space is ``(slice, [coil,] readout, phase)``: the phase axis is last."""
+"""fastMRI's ``.h5``. Its k-space is ``(slice, [coil,] readout, phase)``: the phase axis is last.
+
+The prostate set has averages before the slices, and a reference scan in ``calibration_data``.
+"""
 
 import hashlib
 from contextlib import ExitStack, suppress
@@ -7,35 +10,46 @@ from pathlib import Path
 
 import h5py
 import numpy as np
+import torch
 from numpy.typing import NDArray
 
+from unfoldr.core.fourier import central, resize
 from unfoldr.errors import UnfoldrError
 from unfoldr.io.hdf5 import check_stored, open_hdf5
+from unfoldr.io.raw.averages import drift_corrections
+from unfoldr.io.raw.lines import unsupported
 from unfoldr.io.raw.mrd_header import Node, sequence_settings
+from unfoldr.io.raw.sorting import centred_block
 from unfoldr.io.reading import Choices
-from unfoldr.mri.data.arrays import array_scan, axis_names
+from unfoldr.mri.data.arrays import array_scan, axis_names, check_complex
 from unfoldr.mri.data.geometry import Geometry
 from unfoldr.mri.data.header import Header
 from unfoldr.mri.data.kspace import KSpace
 from unfoldr.mri.data.sampling import Box
-from unfoldr.mri.data.scan import Position, Scan, sampling_within
+from unfoldr.mri.data.scan import Position, Scan, check_size, sampling_within
 
 TARGETS = ("reconstruction_rss", "reconstruction_esc")
+_USUAL = {3: "slice,kx,ky", 4: "slice,coil,kx,ky", 5: "average,slice,coil,kx,ky"}
 
 
 def read(path: Path, choices: Choices, resources: ExitStack) -> Scan | None:
     file = open_hdf5(path, resources)
     if not isinstance(samples := file.get("kspace"), h5py.Dataset):
         return None
+    plain = choices.variable not in (None, "kspace") or samples.dtype.names or samples.ndim < 3
+    if plain and "software" not in file.attrs:
+        return None
     check_stored(samples)
-    usual = "slice,kx,ky" if samples.ndim == 3 else "slice,coil,kx,ky"
+    if "coil_sens_maps" in file and "calibration_data" in file:
+        raise unsupported("EPI (echo-planar diffusion)")
+    prostate = "calibration_data" in file and samples.ndim == 5
     axes = choices.axes or (file.attrs.get("axes") if "software" in file.attrs else None)
-    if not axes and samples.ndim not in (3, 4):
+    if not axes and samples.ndim > 4 and not prostate:
         raise UnfoldrError(
             f"Its kspace has the shape {samples.shape}, not (slice, [coil,] readout, phase).",
             "Name the axes with --axes, such as --axes slice,time,coil,kx,ky.",
         )
-    names = axis_names(axes or usual, samples.shape)
+    names = axis_names(axes or _USUAL[samples.ndim], samples.shape)
     xml = Node.parse(file["ismrmrd_header"]) if "ismrmrd_header" in file else None
     patient = file.attrs.get("patient_id")
     header = Header(
@@ -44,6 +58,8 @@ def read(path: Path, choices: Choices, resources: ExitStack) -> Scan | None:
         simulated=bool(file.attrs.get("simulated", False)),
         sequence=sequence_settings(xml) if xml else {},
     )
+    if prostate and names == axis_names(_USUAL[5], samples.shape):
+        return _prostate(file, xml, header)
     scan = array_scan(samples, names, header, resources)
     if "x" in scan.axes:
         return scan
@@ -62,9 +78,45 @@ def read(path: Path, choices: Choices, resources: ExitStack) -> Scan | None:
     return replace(scan, header=header, read=plane, crop=_crop(file, xml, scan.shape))
 
 
+def _prostate(file: h5py.File, xml: Node | None, header: Header) -> Scan:
+    """The averages merge into one plane, whose phase axis is padded to the readout's size."""
+    samples, calibration = file["kspace"], file["calibration_data"]
+    averages, slices, coils, readout, lines = samples.shape
+    check_complex(samples)
+    check_stored(calibration)
+    check_size(coils, (lines, readout), averages * slices)
+    if calibration.shape[:-2] != (slices, coils):
+        raise UnfoldrError(
+            f"Its calibration_data has the shape {calibration.shape}, which does not fit "
+            f"{slices} slices from {coils} coils.",
+            "Store it as (slice, coil, readout, phase).",
+        )
+    padded = xml.matrix("encoding/encodedSpace/matrixSize")[0] if xml else 0
+    shape = max(padded, lines), readout
+    declared = central(shape[0], lines), slice(0, readout)
+
+    def plane(position: Position) -> KSpace:
+        block = KSpace.of(calibration[position["slice"]].swapaxes(1, 2))
+        reference = centred_block(block.samples, block.mask)
+        parts = [KSpace.of(samples[at, position["slice"]].swapaxes(1, 2)) for at in range(averages)]
+        factors = drift_corrections(
+            (part.samples.numpy() for part in parts),
+            None if reference is None else reference.numpy(),
+        )
+        total = sum(factor * part.samples for factor, part in zip(factors, parts, strict=True))
+        counts = torch.stack([part.mask for part in parts]).sum(0)
+        kspace = KSpace.of(resize(total / counts.clamp_min(1), shape))
+        return replace(kspace, sampling=sampling_within(kspace.mask, declared), reference=reference)
+
+    note = f"Its {averages} averages are brought to one phase, and merged."
+    header = replace(header, geometry=_geometry(xml, shape[0]), notes=(note,) * (averages > 1))
+    order = "slice", "coil", "kx", "ky"
+    return Scan(header, {"slice": slices}, coils, shape, plane, order, _crop(file, xml, shape))
+
+
 def holds_kspace(path: Path) -> bool:
-    with suppress(Exception), h5py.File(path, "r") as file:  # Reading it will name any damage.
-        return "kspace" in file
+    with suppress(Exception), ExitStack() as resources:  # Reading it will name any damage.
+        return "kspace" in open_hdf5(path, resources)
     return False
 
 
@@ -99,7 +151,7 @@ def _crop(file: h5py.File, xml: Node | None, shape: tuple[int, int]) -> Box | No
     """fastMRI's own rule, which for odd sizes is not symmetric about the centre ``N // 2``."""
     sizes = [file[name].shape[-2:] for name in TARGETS if name in file]
     if xml:
-        sizes.append(xml.xyz("encoding/reconSpace/matrixSize")[:2])
+        sizes.append(xml.matrix("encoding/reconSpace/matrixSize")[:2])
     if not sizes or min(sizes[0]) < 1:
         return None
     readout, phase = map(int, sizes[0])
@@ -110,11 +162,12 @@ def _crop(file: h5py.File, xml: Node | None, shape: tuple[int, int]) -> Box | No
     return rows, columns
 
 
-def _geometry(xml: Node | None) -> Geometry:
-    """The voxel's size. The files do not say where their slices lie."""
+def _geometry(xml: Node | None, rows: int = 0) -> Geometry:
+    """The voxel's size, if padded to `rows`. The files do not say where their slices lie."""
     if xml is None:
         return Geometry()
-    nx, ny, _ = xml.xyz("encoding/encodedSpace/matrixSize")
+    nx, ny, _ = xml.matrix("encoding/encodedSpace/matrixSize")
+    ny = rows or ny
     x, y, z = xml.xyz("encoding/encodedSpace/fieldOfView_mm")
     thickness = xml.xyz("encoding/reconSpace/fieldOfView_mm")[2] or z or 1.0
     known = all(0 < value < np.inf for value in (nx, ny, x, y, thickness))

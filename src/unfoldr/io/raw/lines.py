@@ -1,6 +1,6 @@
 """A scanner's raw file as a table of readouts, and which of them make the image."""
 
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
 from enum import IntFlag
 from typing import Any
@@ -12,6 +12,7 @@ from torch import Tensor
 
 from unfoldr.errors import UnfoldrError
 from unfoldr.mri.data.arrays import SERIES_AXES
+from unfoldr.mri.data.header import Header
 
 COUNTERS = (*SERIES_AXES, "slice")
 LINE = np.dtype(
@@ -19,12 +20,18 @@ LINE = np.dtype(
         ("address", "i8"),  # Where the reader finds the samples.
         ("role", "u1"),
         *((counter, "i4") for counter in (*COUNTERS, "average", "ky", "kz")),
+        ("user", "i4", 5),  # The sequence's own counters.
+        ("ky_centre", "i4"),  # The counters at k = 0, if the line gives them, or else 0.
+        ("kz_centre", "i4"),
         ("coils", "i4"),
         ("samples", "i4"),
-        ("centre", "i4"),  # The sample at kx = 0.
+        ("centre", "i4"),  # The sample at kx = 0, or 0 if the line does not say.
         ("discard", "i4", 2),  # How many samples to leave out at the start and at the end.
         ("reversed", "?"),
         ("dwell", "f4"),
+        ("clock", "f8"),  # Milliseconds since any fixed moment, or 0 if unknown.
+        ("trigger", "f4"),  # Milliseconds since the heartbeat, or 0.
+        ("offset", "f8", 3),  # The picture's centre along x, y and z, in encoded fields of view.
         ("position", "f4", 3),
         ("directions", "f4", (3, 3)),
     ]
@@ -36,7 +43,7 @@ Fetch = Callable[[Lines], Iterable[NDArray[np.complex64]]]
 """Reads the ``(coil, sample)`` arrays of some lines, in their order."""
 
 MAX_LINES = 2**24
-_NOISE_LINES = 256
+NOISE_LINES = 256
 
 
 class Role(IntFlag):
@@ -58,6 +65,7 @@ class Encoding:
         shown_fov: The picture's field of view, or 0 if unknown.
         centre: The counter of the line through k = 0.
         limits: The first and last counter that the scan set out to measure, if known.
+        length: The length of the transform, if it is known and the fields of view are not.
     """
 
     encoded: int
@@ -66,12 +74,13 @@ class Encoding:
     shown_fov: float = 0.0
     centre: int = 0
     limits: tuple[int, int] | None = None
+    length: int = 0
 
     @property
     def grid(self) -> int:
         """The size of k-space whose transform has the picture's pixel size."""
         if not self.has_fov:
-            return max(self.encoded, self.shown)
+            return self.length or max(self.encoded, self.shown)
         return round(self.shown * self.encoded_fov / self.shown_fov)
 
     @property
@@ -83,9 +92,42 @@ class Encoding:
     def has_fov(self) -> bool:
         return all(1e-3 < fov < 1e5 for fov in (self.encoded_fov, self.shown_fov))
 
+    @property
+    def pixel(self) -> float:
+        """The size of a pixel in millimetres, or 0 if unknown."""
+        return self.encoded_fov / max(self.grid, 1) if self.has_fov else 0.0
+
     def index(self, counters: Any) -> Any:
         """Where lines with these counters lie in the encoded matrix."""
         return counters - self.centre + self.encoded // 2
+
+    def holds(self, counters: Any) -> NDArray[np.bool_]:
+        return np.asarray((self.index(counters) >= 0) & (self.index(counters) < self.encoded))
+
+
+Encodings = tuple[Encoding, Encoding, Encoding]
+"""Along the readout, the phase and the partitions."""
+
+
+@dataclass(frozen=True)
+class Readouts:
+    """What the reader of any raw format gives: the file's claims, before they are weighed.
+
+    Attributes:
+        lines: The table of readouts, in the order of acquisition.
+        fetch: Reads their samples.
+        encodings: The matrix that the header claims.
+        header: The rest of what it says.
+        trusted: False if the header is known not to come from the sequence, as with Pulseq.
+        last_line: If the scan has no end mark, the ky counter that it must have reached.
+    """
+
+    lines: Lines
+    fetch: Fetch
+    encodings: Encodings
+    header: Header
+    trusted: bool = True
+    last_line: int = 0
 
 
 def unsupported(kind: str) -> UnfoldrError:
@@ -124,27 +166,19 @@ def grouped(lines: Lines, *fields: str) -> dict[tuple[int, ...], NDArray[np.intp
     return {tuple(keys[run[0]].tolist()): run for run in np.split(order, starts) if len(run)}
 
 
-def with_forward_centres(lines: Lines, fetch: Fetch, centres: tuple[int, int]) -> Lines:
-    """Count the echo of each reversed line from its end, as it will lie once it is turned round.
+def some_images(lines: Lines, count: int) -> list[Lines]:
+    """The lines of at most `count` images, spread evenly over slices, echoes and frames."""
+    images = list(grouped(lines, *COUNTERS).values())
+    spread = np.unique(((np.arange(count) + 0.5) * len(images) / count).astype(int))
+    return [lines[images[at]] for at in spread]
 
-    Writers disagree on whether they have done so already. The echo of the line nearest to the
-    `centres` of ky and kz shows which.
-    """
-    mirrored = lines["samples"] - 1 - lines["centre"]
-    symmetric = abs(mirrored - lines["centre"]) <= 1
-    result = lines.copy()
-    result["centre"] = np.where(
-        lines["reversed"] & symmetric, lines["samples"] // 2, lines["centre"]
-    )
-    if (doubtful := lines["reversed"] & ~symmetric).any():
-        distance = np.hypot(lines["ky"] - centres[0], lines["kz"] - centres[1])
-        probe = np.where(doubtful, distance, np.inf).argmin()
-        (samples,) = fetch(lines[[probe]])
-        before, after = lines["discard"][probe]
-        echo = after + np.abs(samples[:, ::-1][:, after : -before or None]).sum(0).argmax()
-        if abs(echo - mirrored[probe]) < abs(echo - lines["centre"][probe]):
-            result["centre"][doubtful] = mirrored[doubtful]
-    return result
+
+def kept_samples(lines: Lines, fetch: Fetch) -> Iterator[NDArray[np.complex128]]:
+    """The samples to judge lines by: zero where they are to be discarded, or are not finite."""
+    for (before, after), samples in zip(lines["discard"], fetch(lines), strict=True):
+        kept = np.where(np.isfinite(samples), samples, 0).astype(np.complex128)
+        kept[:, :before] = kept[:, kept.shape[1] - after :] = 0
+        yield kept
 
 
 def noise_covariance(lines: Lines, fetch: Fetch, dwell: float) -> Tensor | None:
@@ -153,7 +187,7 @@ def noise_covariance(lines: Lines, fetch: Fetch, dwell: float) -> Tensor | None:
     Noise power goes as 1 / dwell. Only the central half of each line's spectrum is used: the
     receiver's filter rolls off outside it, and the object lies inside.
     """
-    lines = lines[:_NOISE_LINES]
+    lines = lines[:NOISE_LINES]
     spectra = []
     for line, samples in zip(lines, fetch(lines), strict=True):
         before, after = line["discard"]

@@ -32,7 +32,13 @@ class Node:
     @classmethod
     def parse(cls, stored: Any) -> "Node":
         """From an HDF5 dataset that holds one string."""
-        return cls(ElementTree.fromstring(np.ravel(stored[()])[0].strip()))
+        return cls.of(np.ravel(stored[()])[0])
+
+    @classmethod
+    def of(cls, text: str | bytes) -> "Node":
+        """From a file's or a message's text, which may end in null bytes."""
+        plain = text.rstrip("\0") if isinstance(text, str) else text.rstrip(b"\0")
+        return cls(ElementTree.fromstring(plain.strip()))
 
     def all(self, path: str) -> list["Node"]:
         anywhere = "/".join(f"{{*}}{step}" for step in path.split("/"))
@@ -43,7 +49,7 @@ class Node:
         return (found[0].element.text or "").strip() if found else ""
 
     def integer(self, path: str) -> int | None:
-        return int(text) if (text := self.text(path)) else None
+        return round(float(text)) if (text := self.text(path)) else None
 
     def numbers(self, path: str) -> tuple[float, ...]:
         return tuple(float(text) for node in self.all(path) if (text := node.element.text))
@@ -52,6 +58,18 @@ class Node:
         """A size along x, y and z. What is missing is zero."""
         x, y, z = (float(self.text(f"{path}/{axis}") or 0) for axis in "xyz")
         return x, y, z
+
+    def matrix(self, path: str) -> tuple[int, int, int]:
+        """A size in samples. Some converters compute it, and write such as 35.9996."""
+        x, y, z = map(round, self.xyz(path))
+        return x, y, z
+
+    def parameter(self, name: str) -> int | None:
+        """The integer user parameter of this name, whatever its case and underscores."""
+        for parameter in self.all("userParameters/userParameterLong"):
+            if parameter.text("name").lower().replace("_", "") == name:
+                return parameter.integer("value")
+        return None
 
 
 def sequence_settings(header: Node) -> dict[str, tuple[float, ...]]:

@@ -3,6 +3,9 @@
 import numpy as np
 from numpy.typing import NDArray
 
+TICK_MS = 2.5
+"""The unit of the time stamps."""
+
 
 def picture_directions(gradients: NDArray[np.float32], three_d: bool) -> NDArray[np.float32]:
     """The directions of a picture's axes, from the rows (readout, phase, slice) in the headers.

@@ -1,6 +1,6 @@
 """Place a scanner's readouts on the Cartesian grid whose transform is the picture."""
 
-from collections.abc import Hashable, Iterator
+from collections.abc import Hashable, Iterator, Mapping
 from contextlib import ExitStack
 from dataclasses import dataclass, replace
 
@@ -10,14 +10,12 @@ from torch import Tensor
 
 from unfoldr.core.fourier import central, fft, ifft, resize
 from unfoldr.errors import UnfoldrError
-from unfoldr.io.raw.lines import Encoding, Fetch, Lines
+from unfoldr.io.raw.averages import drift_corrections
+from unfoldr.io.raw.lines import Encoding, Encodings, Fetch, Lines, grouped
 from unfoldr.mri.data.kspace import KSpace
 from unfoldr.mri.data.sampling import Sampling
 from unfoldr.mri.data.scan import sampling_within
 from unfoldr.mri.data.volumes import Transposer
-
-Encodings = tuple[Encoding, Encoding, Encoding]
-"""Along the readout, the phase and the partitions."""
 
 
 @dataclass(frozen=True)
@@ -66,13 +64,14 @@ class Sorter:
     def plane(self, lines: Lines, calibration: Lines) -> KSpace:
         """A slice of a 2-D scan."""
         y = self.encodings[1]
-        samples, counts = self._narrowed(*self._placed(lines, y.index(lines["ky"]), y.encoded))
-        kspace = self._on_grid(samples, counts, self.readout, 1.0)
+        placed = self._placed(
+            lines, y.index(lines["ky"]), y.encoded, self._drift(lines, calibration)
+        )
+        kspace = self._on_grid(*self._narrowed(*placed), self.readout, 1.0)
         if not len(calibration):
             return kspace
-        rows = calibration["ky"] - calibration["ky"].min()
-        block, counts = self._narrowed(*self._placed(calibration, rows, _count(rows, y)))
-        return replace(kspace, reference=_fully_sampled(block, counts))
+        block = self._narrowed(*self._placed(calibration, *_about_centre(calibration["ky"], y), {}))
+        return replace(kspace, reference=centred_block(*block))
 
     def across(self, position: int, key: Hashable, lines: Lines, calibration: Lines) -> KSpace:
         """The ``(ky, kz)`` plane at a `position` along the readout of the 3-D image `key`."""
@@ -82,8 +81,10 @@ class Sorter:
             which: int, lines: Lines, at: Lines, shape: tuple[int, int]
         ) -> tuple[Tensor, Tensor]:
             def partitions() -> Iterator[Tensor]:
+                drift = self._drift(lines, calibration)
                 for kz in range(shape[1]):
-                    samples, _ = self._placed(lines[at[1] == kz], at[0, at[1] == kz], shape[0])
+                    here = at[1] == kz
+                    samples, _ = self._placed(lines[here], at[0, here], shape[0], drift)
                     yield ifft(resize(samples, [x.grid]), [-1])[..., central(x.grid, x.kept)]
 
             counts = np.bincount(np.ravel_multi_index(at, shape), minlength=shape[0] * shape[1])
@@ -96,21 +97,56 @@ class Sorter:
         kspace = self._on_grid(*sheet(0, lines, at, (y.encoded, z.encoded)), z, share)
         if not len(calibration) or not len(lines):
             return kspace
-        at = np.stack([calibration[axis] - calibration[axis].min() for axis in ("ky", "kz")])
-        block = sheet(1, calibration, at, (_count(at[0], y), _count(at[1], z)))
-        return replace(kspace, reference=_fully_sampled(*block))
+        rows, height = _about_centre(calibration["ky"], y)
+        columns, depth = _about_centre(calibration["kz"], z)
+        block = sheet(1, calibration, np.stack([rows, columns]), (height, depth))
+        return replace(kspace, reference=centred_block(*block))
 
-    def _placed(self, lines: Lines, rows: Lines, height: int) -> tuple[Tensor, Tensor]:
+    def _drift(self, lines: Lines, calibration: Lines) -> dict[int, complex]:
+        """The factor that undoes each average's drift in phase, as the central partition shows."""
+        if not len(lines) or not np.ptp(lines["average"]):
+            return {}
+        _, y, z = self.encodings
+
+        def central_partition(lines: Lines) -> Lines:
+            return np.asarray(
+                lines[lines["kz"] == lines["kz"][abs(lines["kz"] - z.centre).argmin()]]
+            )
+
+        def placed(lines: Lines) -> Tensor:
+            return self._placed(lines, y.index(lines["ky"]), y.encoded, {})[0]
+
+        reference = None
+        if len(calibration):
+            block = central_partition(calibration)
+            reference = centred_block(*self._placed(block, *_about_centre(block["ky"], y), {}))
+        lines = central_partition(lines)
+        averages = grouped(lines, "average")
+        planes = (placed(lines[at]).numpy() for at in averages.values())
+        factors = drift_corrections(planes, None if reference is None else reference.numpy())
+        return {average: factor for (average,), factor in zip(averages, factors, strict=True)}
+
+    def _placed(
+        self, lines: Lines, rows: Lines, height: int, drift: Mapping[int, complex]
+    ) -> tuple[Tensor, Tensor]:
         """The mean of the lines in each row, and how often each sample was measured."""
-        width = self.encodings[0].encoded
+        x, y, z = self.encodings
+        width = x.encoded
         total = np.zeros((self.coils, height, width), np.complex64)
         counts = np.zeros((height, width), np.float32)
+        factors = [drift.get(average, 1) for average in lines["average"].tolist()]
+        moved = np.count_nonzero(lines["offset"], axis=1)
         placements = zip(rows, lines["reversed"], *_spans(lines, width), strict=True)
-        for samples, (row, backward, start, stop, shift) in zip(
-            self.fetch(lines), placements, strict=True
+        for at, (samples, (row, backward, start, stop, shift)) in enumerate(
+            zip(self.fetch(lines), placements, strict=True)
         ):
-            forward = samples[:, ::-1] if backward else samples
-            total[:, row, start:stop] += forward[:, start - shift : stop - shift]
+            values = (samples[:, ::-1] if backward else samples)[:, start - shift : stop - shift]
+            if moved[at]:  # The shift theorem.
+                dx, dy, dz = (line := lines[at])["offset"]
+                turns = dy * (line["ky"] - y.centre) + dz * (line["kz"] - z.centre)
+                turns = turns + dx * (np.arange(start, stop) - width // 2)
+                values = values * np.exp(2j * np.pi * turns)
+            total[:, row, start:stop] += values if factors[at] == 1 else values * factors[at]
             counts[row, start:stop] += 1
         if counts.max() > 1:
             total /= np.maximum(counts, 1)
@@ -165,17 +201,19 @@ def _regridded(span: slice, axis: Encoding) -> slice:
     return slice(*np.clip([span.start + shift, span.stop + shift], 0, axis.grid).tolist())
 
 
-def _count(indices: Lines, axis: Encoding) -> int:
-    """The size of a reference scan along an axis."""
-    if (size := int(indices.max()) + 1) > 2 * axis.encoded:
+def _about_centre(counters: Lines, axis: Encoding) -> tuple[Lines, int]:
+    """Where a reference scan's lines lie in the least block that has k = 0 at its centre."""
+    size = 2 * int(abs(counters - axis.centre).max()) + 1
+    if size > 4 * axis.encoded:
         raise UnfoldrError(
             f"The reference scan spans {size} lines, and the image only {axis.encoded}.",
             "The file is damaged. Export it again.",
         )
-    return size
+    return counters - axis.centre + size // 2, size
 
 
-def _fully_sampled(samples: Tensor, counts: Tensor) -> Tensor | None:
-    """The block at the centre of a reference scan, if there is one."""
-    block = KSpace.of(samples).samples[:, *Sampling.of(counts > 0).calibration]
-    return block if block.numel() else None
+def centred_block(samples: Tensor, counts: Tensor) -> Tensor | None:
+    """The fully sampled middle of a reference scan, if any. K = 0 stays at ``size // 2``."""
+    box = zip(Sampling.of(counts > 0).calibration, counts.shape, strict=True)
+    sizes = [min(2 * (n // 2 - at.start) + 1, 2 * (at.stop - n // 2)) for at, n in box]
+    return resize(KSpace.of(samples).samples, sizes) if min(sizes) > 0 else None

@@ -1,6 +1,5 @@
 """What a twix measurement's protocol and readout headers say about its scan."""
 
-from contextlib import ExitStack
 from dataclasses import replace
 from typing import Any, BinaryIO
 
@@ -8,25 +7,23 @@ import numpy as np
 from numpy.typing import NDArray
 from twixtools.quat import quaternion_to_directions
 
-from unfoldr.io.raw.assembly import assemble, check_finished
 from unfoldr.io.raw.lines import (
-    COUNTERS,
     LINE,
     Encoding,
+    Encodings,
     Lines,
+    Readouts,
     Role,
+    commonest,
     grouped,
     having,
     image_lines,
     unsupported,
 )
-from unfoldr.io.raw.pulseq import encodings_from_lines
-from unfoldr.io.raw.siemens import picture_directions
-from unfoldr.io.raw.sorting import Encodings
-from unfoldr.io.raw.twix_blocks import TwixMeasurement, flag_bits, measurements
+from unfoldr.io.raw.siemens import TICK_MS, picture_directions
+from unfoldr.io.raw.twix.blocks import TwixMeasurement, flag_bits, measurements
 from unfoldr.io.reading import pick_variable
 from unfoldr.mri.data.header import Header
-from unfoldr.mri.data.scan import Scan
 
 Protocol = dict[str, Any]
 
@@ -47,16 +44,16 @@ _COUNTERS = {
     "echo": "Eco",
     "time": "Phs",
     "repetition": "Rep",
+    "set": "Set",
 }
-_SET_COUNTERS = ["Set", "Ida", "Idb", "Idc", "Idd", "Ide"]
+_USER_COUNTERS = "Ida", "Idb", "Idc", "Idd", "Ide"
 _TRAJECTORIES = {2: "radial", 4: "spiral", 8: "BLADE"}
 _ADJUSTMENT_DWELLS = {"AdjCoilSens": 5.0, "AdjQuietCoilSens": 4.0}
 _EMBEDDED = 2
-_TICK_MS = 2.5
-_EPI_MS = 1.3  # Lines that follow each other faster than this share one excitation.
+_NO_INVERSION = 4
 
 
-def twix_scan(file: BinaryIO, modern: bool, choice: str | None, resources: ExitStack) -> Scan:
+def twix_readouts(file: BinaryIO, modern: bool, choice: str | None) -> Readouts:
     """The chosen measurement, counted from 0, or else the last."""
     found = measurements(file, modern)
     numbers = [str(number) for number in range(len(found))]
@@ -67,24 +64,22 @@ def twix_scan(file: BinaryIO, modern: bool, choice: str | None, resources: ExitS
     lines = _lines(heads, addresses, protocol)
     image = image_lines(lines)
     _check_supported(protocol, heads, image)
-    first = heads[np.searchsorted(addresses, image["address"][0])]
-    encodings = _encodings(protocol, first, image)
-    header = _header(protocol)
+    x, y, z = _encodings(protocol, image)
+    trusted = not _is_pulseq(protocol) and x.has_fov and y.has_fov and min(x.encoded, y.centre) > 0
+    notes = []
     if len(found) > 1:
-        note = f"TwixMeasurement {chosen} is read, of 0 to {numbers[-1]}. --variable picks another."
-        header = replace(header, notes=(note,))
-    if _is_pulseq(protocol) or encodings is None:
-        one_image = image["address"][next(iter(grouped(image, *COUNTERS).values()))]
-        if _line_interval(heads["TimeStamp"][np.searchsorted(addresses, one_image)]) < _EPI_MS:
-            raise unsupported("EPI (echo-planar)")
-        encodings = encodings_from_lines(image, measurement.fetch, encodings)
-        lines["directions"] = 0  # The sequence is free to swap and invert the gradients.
-        header = replace(header, sequence={})
-    elif not _flagged(heads[-1:], "LASTSCANINSLICE", "LASTSCANINMEAS", *_NEVER_IMAGE).any():
-        check_finished(lines, int(_setting(protocol, "Config.NoOfFourierLines", 0)) - 1)
+        notes.append(
+            f"Measurement {chosen} is read, of 0 to {numbers[-1]}. --variable picks another."
+        )
+    if trusted and (margin := _phase_oversampling(protocol, y, image)):
+        y = replace(y, encoded_fov=y.shown_fov * margin)
+        notes.append(f"Its {y.encoded} lines give a phase oversampling of {margin - 1:.0%}.")
+    ended = _flagged(heads[-1:], "LASTSCANINSLICE", "LASTSCANINMEAS", *_NEVER_IMAGE).any()
+    last = 0 if ended else int(_setting(protocol, "Config.NoOfFourierLines", 1)) - 1
     if not having(lines, Role.NOISE).any():
         lines = np.concatenate([lines, *(_earlier_noise(earlier) for earlier in found[:chosen])])
-    return assemble(lines, measurement.fetch, encodings, header, resources)
+    header = replace(_header(protocol), notes=tuple(notes))
+    return Readouts(lines, measurement.fetch, (x, y, z), header, trusted, last)
 
 
 def _setting(protocol: Protocol, path: str, default: Any) -> Any:
@@ -114,9 +109,11 @@ def _lines(heads: NDArray[Any], addresses: NDArray[np.int64], protocol: Protocol
     )
     for ours, theirs in _COUNTERS.items():
         lines[ours] = heads["Counter"][theirs]
-    lines["set"] = np.unique(heads["Counter"][_SET_COUNTERS], return_inverse=True)[1]
+    lines["user"] = np.stack([heads["Counter"][name] for name in _USER_COUNTERS], 1)
+    lines["ky_centre"], lines["kz_centre"] = heads["CenterLin"], heads["CenterPar"]
+    lines["clock"], lines["trigger"] = TICK_MS * heads["TimeStamp"], TICK_MS * heads["PMUTimeStamp"]
     lines["coils"], lines["samples"] = heads["UsedChannels"], heads["SamplesInScan"]
-    lines["centre"] = np.where(heads["CenterCol"], heads["CenterCol"], lines["samples"] // 2)
+    lines["centre"] = heads["CenterCol"]
     lines["discard"] = np.stack([heads["CutOff"]["Pre"], heads["CutOff"]["Post"]], 1)
     lines["reversed"] = _flagged(heads, "REFLECT")
     # In microseconds. A noise line lasts 7.68 ms, whatever the image's bandwidth.
@@ -148,19 +145,13 @@ def _is_pulseq(protocol: Protocol) -> bool:
     return "pulseq" in sequence or sequence.endswith("\\external") or file.endswith(".seq")
 
 
-def _line_interval(stamps: NDArray[np.uint32]) -> float:
-    """The usual milliseconds from one line to the next, over runs of eight; inf if untimed."""
-    if len(stamps) <= 8 or not np.ptp(stamps):
-        return np.inf
-    return float(np.median(stamps[8:].astype(float) - stamps[:-8])) * _TICK_MS / 8
-
-
 def _check_supported(protocol: Protocol, heads: NDArray[Any], image: Lines) -> None:
     base = _setting(protocol, "MeasYaps.sKSpace.lBaseResolution", 0)
-    if _setting(protocol, "MeasYaps.sSpecPara.lVectorSize", 0) and image["samples"][0] > 4 * base:
+    long = commonest(image["samples"]) > 4 * base
+    if _setting(protocol, "MeasYaps.sSpecPara.lVectorSize", 0) and long:
         raise unsupported("spectroscopy")
-    first_echo = image["reversed"][image["echo"] == image["echo"][0]]
-    if _setting(protocol, "Dicom.tScanningSequence", "") == "EP" or np.ptp(first_echo.view("u1")):
+    zigzag = all(np.ptp(image["reversed"][at].view("u1")) for at in grouped(image, "echo").values())
+    if _setting(protocol, "Dicom.tScanningSequence", "") == "EP" or zigzag:
         raise unsupported("EPI (echo-planar)")
     if (trajectory := _setting(protocol, "MeasYaps.sKSpace.ucTrajectory", 1)) != 1:
         raise unsupported(f"non-Cartesian ({_TRAJECTORIES.get(trajectory, 'other')})")
@@ -169,8 +160,8 @@ def _check_supported(protocol: Protocol, heads: NDArray[Any], image: Lines) -> N
         raise unsupported("multiband (simultaneous multi-slice)")
 
 
-def _encodings(protocol: Protocol, head: Any, image: Lines) -> Encodings | None:
-    """What the protocol says, or None if the lines contradict it. Pixels are square."""
+def _encodings(protocol: Protocol, image: Lines) -> Encodings:
+    """What the protocol says. Pixels are square."""
 
     def space(name: str) -> Any:
         return _setting(protocol, f"MeasYaps.sKSpace.{name}", 0)
@@ -180,35 +171,46 @@ def _encodings(protocol: Protocol, head: Any, image: Lines) -> Encodings | None:
         for name in ("ReadoutFOV", "PhaseFOV", "Thickness")
     )
     base, wider = space("lBaseResolution"), _setting(protocol, "Dicom.flReadoutOSFactor", 2)
-    if not (base and width and height and head["CenterLin"]):
-        return None
     x = Encoding(round(base * wider), base, width * wider, width)
-    rows = round(base * height / width)
+    rows = round(base * height / width) if width else base
     axes = []
-    for name, counter, centre, encoded, shown, view in (
-        ("Phase", "ky", head["CenterLin"], space("lPhaseEncodingLines"), rows, height),
-        (
-            "Slice",
-            "kz",
-            head["CenterPar"],
-            space("lPartitions"),
-            space("lImagesPerSlab"),
-            thickness,
-        ),
+    for name, counter, encoded, shown, view in (
+        ("Phase", "ky", space("lPhaseEncodingLines"), rows, height),
+        ("Slice", "kz", space("lPartitions"), space("lImagesPerSlab"), thickness),
     ):
         margin = 1 + space(f"d{name}OversamplingForDialog")
-        limits = 0, int(image[counter].max())
-        axes.append(Encoding(encoded, shown, view * margin, view, int(centre), limits))
-    y, z = axes
-    fits = x.encoded / 2 < np.median(image["samples"]) <= 1.1 * x.encoded
-    return (x, y, z) if fits and y.index(np.percentile(image["ky"], 90)) < y.encoded else None
+        centre, limits = commonest(image[f"{counter}_centre"]), (0, int(image[counter].max()))
+        centre = centre or (encoded // 2 if counter == "kz" else 0)
+        axes.append(Encoding(encoded, shown, view * margin, view, centre, limits))
+    return x, axes[0], axes[1]
+
+
+def _phase_oversampling(protocol: Protocol, y: Encoding, image: Lines) -> float | None:
+    """The encoded over the shown field of view, if it is not what the dialog says.
+
+    A turbo spin echo rounds its lines up to whole echo trains. The resolution stays as asked, so
+    the field of view grows.
+    """
+    plain = y.shown * _setting(protocol, "MeasYaps.sKSpace.dPhaseResolution", 0.0)
+    asked = plain * y.encoded_fov / y.shown_fov
+    spanned = 2 * (int(image["ky"].max()) + 1 - y.centre)
+    # The resolution is rounded to a hundredth, and the count to a whole line.
+    rounding = 1 + 0.005 * y.grid
+    if not plain or abs(y.encoded - asked) <= rounding or y.encoded < plain - rounding:
+        return None
+    if y.encoded < asked and abs(spanned - asked) <= rounding:
+        return None  # This protocol counts its lines before oversampling.
+    return float(max(y.encoded / plain, 1))
 
 
 def _header(protocol: Protocol) -> Header:
     def milliseconds(name: str, count: int) -> tuple[float, ...]:
         return tuple((value or 0) / 1000 for value in _setting(protocol, name, [])[:count])
 
+    inversions = _setting(protocol, "MeasYaps.lInvContrasts", 1)
+    inverted = _setting(protocol, "MeasYaps.sPrepPulses.ucInversion", 0) != _NO_INVERSION
     sequence = {
+        "TI": milliseconds("MeasYaps.alTI", inverted * inversions),
         "TR": milliseconds("MeasYaps.alTR", 1),
         "TE": milliseconds("MeasYaps.alTE", _setting(protocol, "MeasYaps.lContrasts", 1)),
         "flip": (_setting(protocol, "MeasYaps.adFlipAngleDegree.0", 0.0),),
@@ -221,4 +223,6 @@ def _header(protocol: Protocol) -> Header:
         "sex": {1: "F", 2: "M", 3: "O"}.get(_setting(protocol, "Dicom.lPatientSex", 0), ""),
     }
     known = {name: values for name, values in sequence.items() if any(values)}
-    return Header("twix", sequence=known, patient=patient)
+    position = str(_setting(protocol, "Dicom.tPatientPosition", ""))
+    position = position or str(_setting(protocol, "Config.PatientPosition", ""))
+    return Header("twix", sequence=known, patient=patient, patient_position=position)

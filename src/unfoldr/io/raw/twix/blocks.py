@@ -9,6 +9,7 @@ import re
 import struct
 from collections.abc import Iterator
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Any, BinaryIO
 
 import numpy as np
@@ -21,6 +22,10 @@ from unfoldr.io.raw.lines import MAX_LINES, Lines
 from unfoldr.io.reading import cut_off
 
 _MAX_PROTOCOL = 2**26
+_NUMBER = r"\{ ?([-+.\deE]*) ?\} ?"
+_COIL_ROW = re.compile(rf'\{{ ?\{{ ?"[^"]{{0,64}}" ?\}} ?{_NUMBER * 3}\}} ?')
+"""An element's name, its FFT scale and the two parts of its raw data correction factor."""
+
 _CHANNEL_HEADER = np.dtype(mdh_def.Channel_header).itemsize
 
 
@@ -33,8 +38,8 @@ class TwixMeasurement:
     start: int
     end: int
 
-    def protocol(self) -> dict[str, Any]:
-        """The sections of the text header that describe the scan, by name."""
+    @cached_property
+    def _sections(self) -> dict[bytes, str]:
         length, count = struct.unpack("<II", self._read(self.start, 8))
         if length > _MAX_PROTOCOL or count > 64:
             raise _damaged(f"its protocol claims {length:,} bytes in {count} sections")
@@ -43,6 +48,11 @@ class TwixMeasurement:
             name, _, text = text.partition(b"\0")
             (size,) = struct.unpack_from("<I", text)
             sections[name], text = text[4 : 4 + size].decode("latin-1"), text[4 + size :]
+        return sections
+
+    def protocol(self) -> dict[str, Any]:
+        """The sections of the text header that describe the scan, by name."""
+        sections = self._sections
         # The parser makes a list as long as any index, and is quadratic in a line's length.
         settings = "".join(
             line
@@ -73,7 +83,8 @@ class TwixMeasurement:
                 headers += self._read(at, layout.itemsize)
                 addresses.append(at)
                 each = 8 * samples + (_CHANNEL_HEADER if self.modern else layout.itemsize)
-                length = coils * each + self.modern * layout.itemsize if coils * samples else 0
+                claimed = 0 if samples else length % 2**25
+                length = max(coils * each + self.modern * layout.itemsize, claimed) if coils else 0
             if length < fields.size:
                 raise _damaged(f"the block at byte {at:,} is empty")
             at += length
@@ -82,7 +93,37 @@ class TwixMeasurement:
     def fetch(self, lines: Lines) -> Iterator[NDArray[np.complex64]]:
         for address in lines["address"].tolist():
             self.file.seek(address)
-            yield Mdb(self.file, self.modern).data
+            block = Mdb(self.file, self.modern)
+            samples = block.data
+            if block.is_flag_set("RAWDATACORRECTION"):
+                samples = samples * self._corrections(len(samples))[:, None]
+            yield samples
+
+    def _corrections(self, coils: int) -> NDArray[np.complex64]:
+        """What undoes the lower gain at which the receiver took a strong line, for each channel."""
+        for table in self._correction_tables:
+            if len(table) == coils and table.all():
+                return table
+        raise UnfoldrError(
+            "Some lines need the raw data correction factors, and the protocol has none for "
+            f"their {coils} channels.",
+            "An anonymiser may have removed them. Export the scan again with its whole header.",
+        )
+
+    @cached_property
+    def _correction_tables(self) -> list[NDArray[np.complex64]]:
+        """The protocol's tables of coil elements, which are in the order of the channels."""
+        tables: list[list[complex]] = []
+        for section in self._sections.values():
+            for rest in section.split("dRawDataCorrectionFactorIm")[1:]:
+                text = " ".join(re.split("<(?:Param|Method|Event)", rest, maxsplit=1)[0].split())
+                end = -1
+                for row in _COIL_ROW.finditer(text):
+                    if row.start() != end:  # Each selection of coils has a table.
+                        tables.append([])
+                    tables[-1].append(complex(float(row[2] or 0), float(row[3] or 0)))
+                    end = row.end()
+        return [np.array(table, np.complex64) for table in tables]
 
     def _read(self, at: int, size: int) -> bytes:
         if at + size > self.end:

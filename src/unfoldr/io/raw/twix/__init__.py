@@ -4,6 +4,7 @@ import struct
 from contextlib import ExitStack
 from pathlib import Path
 
+from unfoldr.io.raw.assembly import assemble
 from unfoldr.io.reading import Choices
 from unfoldr.mri.data.scan import Scan
 
@@ -16,6 +17,6 @@ def read(path: Path, choices: Choices, resources: ExitStack) -> Scan | None:
     if not several and not name.startswith(b"Config\0"):
         return None
     # Only now is twixtools worth its import, which takes over a second.
-    from unfoldr.io.raw.twix_scan import twix_scan
+    from unfoldr.io.raw.twix.protocol import twix_readouts
 
-    return twix_scan(file, several, choices.variable, resources)
+    return assemble(twix_readouts(file, several, choices.variable), resources)

@@ -1,0 +1,73 @@
+"""Fill the frames of a gated cine that short heartbeats left incomplete."""
+
+from functools import reduce
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from unfoldr.io.raw.lines import Fetch, Lines, Role, grouped, kept_samples
+
+_PROBED_LINES = 16
+
+
+def shared_views(image: Lines, fetch: Fetch) -> list[Lines]:
+    """For each incomplete frame, copies of its neighbours' lines that stand in for those it lacks.
+
+    A frame is incomplete if it has fewer lines than most, and is either a part of its neighbour's
+    pattern or far sparser. Frames that are each undersampled in their own way are left alone.
+    """
+    times = np.unique(image["time"])
+    if len(times) < 3:
+        return []
+    borrowed = []
+    for indices in grouped(image, "set", "repetition", "echo", "slice").values():
+        series = image[indices]
+        runs = grouped(series, "time")
+        frames = [series[runs.get((time,), [])] for time in times.tolist()]
+        counts = np.array([len(np.unique(_places(frame))) for frame in frames])
+        usual = np.sort(counts)[len(counts) // 2]
+        whole = np.flatnonzero(counts >= usual)
+        for at in np.flatnonzero(counts < usual).tolist():
+            own, pattern = _places(frames[at]), _places(frames[whole[abs(whole - at).argmin()]])
+            if np.isin(own, pattern).all() or counts[at] < 0.75 * usual:
+                copies = _nearest_lines(frames, at, np.setdiff1d(pattern, own), fetch)
+                copies["time"], copies["role"] = times[at], Role.IMAGE
+                borrowed.append(copies)
+    return borrowed
+
+
+def _places(lines: Lines) -> NDArray[np.int64]:
+    return np.asarray(lines["kz"].astype(np.int64) * 2**32 + lines["ky"])
+
+
+def _nearest_lines(frames: list[Lines], at: int, lacking: NDArray[Any], fetch: Fetch) -> Lines:
+    """Each lacking line from the nearest frame that has it, or from both if two are as near."""
+    count = len(frames)
+    cyclic = _closes_the_cycle(frames, fetch)
+    found = []
+    for distance in range(1, count):
+        sides = {side % count if cyclic else side for side in (at - distance, at + distance)}
+        near = np.concatenate(
+            [frames[0][:0], *(frames[n] for n in sorted(sides) if 0 <= n < count)]
+        )
+        found.append(near[np.isin(_places(near), lacking)])
+        if not len(lacking := np.setdiff1d(lacking, _places(near))):
+            break
+    return np.concatenate(found)
+
+
+def _closes_the_cycle(frames: list[Lines], fetch: Fetch) -> bool:
+    """Whether the first frame follows the last, as the lines that the last one has may show."""
+    trio = frames[-2], frames[-1], frames[0]
+    common = reduce(np.intersect1d, map(_places, trio))
+    common = common[max(len(common) - _PROBED_LINES, 0) // 2 :][:_PROBED_LINES]
+    errors = np.zeros(2)
+    for place in common:
+        lines = np.concatenate([frame[_places(frame) == place][:1] for frame in trio])
+        if not np.ptp(lines["samples"]):
+            before, last, first = kept_samples(lines, fetch)
+            errors += [
+                np.linalg.norm(last - guess) ** 2 for guess in ((before + first) / 2, before)
+            ]
+    return bool(errors[0] < errors[1])
