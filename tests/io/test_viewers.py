@@ -3,16 +3,30 @@
 import json
 import shutil
 import subprocess
+from dataclasses import replace
 
 import nibabel
 import numpy as np
 import PIL.Image
 import pydicom
 import pytest
+from pydicom.pixels import apply_modality_lut, apply_voi_lut
 from scipy.spatial.transform import Rotation
 
 import unfoldr
-from benchmarks.raw_files import error, lines_of, protocol, transform, write_mrd, write_twix
+from benchmarks.raw_files import (
+    coil_images,
+    combined,
+    error,
+    lines_of,
+    protocol,
+    transform,
+    write_mrd,
+    write_twix,
+)
+from unfoldr.io.images import dicom
+from unfoldr.mri.data.header import Header
+from unfoldr.mri.data.image import Image
 
 CENTRE = np.array([21.0, -34.0, 48.0])
 MARKER = CENTRE + np.array([12.0, 3.0, -2.0])  # LPS: to the patient's left.
@@ -71,6 +85,20 @@ def marker_in(path):
     return (volume.affine @ [*index, 1])[:3] * [-1, -1, 1]
 
 
+def physical(dataset):
+    (mapping,) = dataset.RealWorldValueMappingSequence
+    return dataset.pixel_array * mapping.RealWorldValueSlope + mapping.RealWorldValueIntercept
+
+
+def drawn_by_dcmtk(file):
+    if not shutil.which("dcmj2pnm"):
+        pytest.skip("needs Debian's dcmtk")
+    command = ["dcmj2pnm", "+Wi", "1", "+on", file, file.with_suffix(".png")]
+    subprocess.run(command, check=True, capture_output=True)
+    with PIL.Image.open(file.with_suffix(".png")) as picture:
+        return np.asarray(picture, float)
+
+
 def converted(series):
     if not shutil.which("dcm2niix"):
         pytest.skip("needs Debian's dcm2niix")
@@ -123,7 +151,7 @@ def test_complex_echoes_keep_their_phases_and_times(write, tmp_path):
     files = sorted(write(source, "series/a.dcm", "--complex").parent.iterdir())
     first, second = (pydicom.dcmread(files[index]) for index in (30, 42))
     assert (first.ImageType[3], first.EchoTime, second.EchoTime) == ("P", 5, 10)
-    turn = (second.pixel_array.astype(int) - first.pixel_array) * second.RescaleSlope
+    turn = (second.pixel_array.astype(int) - first.pixel_array) * second.RescaleSlope * np.pi / 4096
     assert np.median(turn % (2 * np.pi)) == pytest.approx(np.pi / 2, abs=1e-3)
     check_with_dciodvfy([files[0], files[-1]])
 
@@ -144,7 +172,8 @@ def test_the_patient_is_copied_only_on_request(run, write, tmp_path):
     for file in (tmp_path / "out").iterdir():
         assert not any(word in file.read_bytes() for word in (b"Jane", b"1970", b"id 77"))
         assert (
-            file.suffix == ".cfl" or f"unfoldr {unfoldr.__version__}".encode() in file.read_bytes()
+            file.suffix in (".cfl", ".json")
+            or f"unfoldr {unfoldr.__version__}".encode() in file.read_bytes()
         )
     assert "Jane" not in run("info", source).out + run("info", source, "--json").out
     file = write(source, "named/a.dcm", "--keep-patient").with_name("a_0001.dcm")
@@ -169,7 +198,7 @@ def test_unknown_geometry_is_marked_and_the_field_of_view_can_be_given(write, tm
     dataset = pydicom.dcmread(write(tmp_path / "k.npy", "a.dcm", "--fov", "60,100"))
     assert dataset.PixelSpacing == [4, 2]
     assert "geometry unknown" in dataset.SeriesDescription
-    assert error(dataset.pixel_array * float(dataset.RescaleSlope), picture) < 1e-3
+    assert error(physical(dataset), picture) < 1e-3
     check_with_dciodvfy([tmp_path / "a.dcm"])
 
 
@@ -196,3 +225,127 @@ def test_a_real_series_of_tiny_values_survives_dicom(write, data, tmp_path):
     ours, theirs = nibabel.load(write(source, "a.nii")), converted(write(source, "s/a.dcm").parent)
     assert np.allclose(theirs.affine, ours.affine, atol=1e-3)
     assert error(theirs.get_fdata(), ours.get_fdata()) < 1e-4
+
+
+@pytest.mark.parametrize("scale", [1e-8, 1, 30, 1e4, 1e12])
+def test_every_viewer_draws_the_picture_at_any_scale(write, tmp_path, scale):
+    np.save(tmp_path / "k.npy", kspace := transform(coil_images((24, 20))) * scale)
+    picture = combined(kspace)
+    with PIL.Image.open(write(tmp_path / "k.npy", "quick.png")) as sheet:
+        greys = np.asarray(sheet, float)
+    assert error(greys, 255 * picture / picture.max()) < 0.02
+    dataset = pydicom.dcmread(file := write(tmp_path / "k.npy", "a.dcm"))
+    assert error(physical(dataset), picture) < 1e-4
+    rescaled = apply_modality_lut(dataset.pixel_array, dataset)
+    assert (error(rescaled, picture) < 1e-4) == (scale == 1e4)
+    shown = apply_voi_lut(rescaled, dataset)
+    assert abs(255 * shown / shown.max() - greys).max() <= 1.5
+    assert abs(drawn_by_dcmtk(file) - greys).max() <= 1.5
+    check_with_dciodvfy([file])
+    if not shutil.which("gdcmimg"):
+        pytest.skip("needs Debian's libgdcm-tools")
+    subprocess.run(["gdcmimg", file, tmp_path / "a.pgm"], check=True, capture_output=True)
+    levels = np.frombuffer((tmp_path / "a.pgm").read_bytes()[-2 * picture.size :], ">u2")
+    assert error(levels.reshape(24, 20), 32767 * picture / picture.max()) < 1e-4
+
+
+def test_dcmtk_draws_the_phase_from_black_to_white(write, tmp_path):
+    np.save(tmp_path / "k.npy", transform(coil_images((24, 20), 1)))
+    phase = np.angle(np.load(write(tmp_path / "k.npy", "a.npy", "--complex")))
+    file = write(tmp_path / "k.npy", "a.dcm", "--complex").with_name("a_0002.dcm")
+    assert abs(physical(pydicom.dcmread(file)) - phase).max() < 1e-3
+    assert abs(drawn_by_dcmtk(file) - 255 * (phase / (2 * np.pi) + 0.5)).max() <= 1.5
+
+
+def test_the_window_shows_the_heart_beside_its_fat(write, data):
+    source = data / "scans" / "heart10.npy"
+    with PIL.Image.open(write(source, "a.png")) as sheet:
+        greys = np.asarray(sheet, float)
+    assert 130 < np.median(greys[45:55, 80:95]) < 230  # The blood of the right ventricle.
+    assert (greys == 255).mean() < 0.03
+    assert abs(drawn_by_dcmtk(write(source, "b.dcm")) - greys).max() <= 1.5
+
+
+def test_a_picture_and_its_uncertainty_are_two_series_of_one_study(tmp_path):
+    def written(name, pixels):
+        plain = Image(pixels, ("y", "x"), Header("npy"), {"software": "unfoldr"})
+        spread = replace(
+            plain, pixels=pixels * 0 + 1, provenance={**plain.provenance, "content": "uncertainty"}
+        )
+        image = replace(plain, uncertainty=spread)
+        for file, each in ((f"{name}.dcm", image), (f"{name}-error.dcm", image.uncertainty)):
+            dicom.write_image(tmp_path / file, each)
+            yield pydicom.dcmread(tmp_path / file)
+
+    picture, spread = written("a", np.eye(8, dtype="f4"))
+    _, other = written("b", 2 * np.eye(8, dtype="f4"))
+    for key in ("StudyInstanceUID", "FrameOfReferenceUID"):
+        assert picture[key] == spread[key] != other[key]
+    for key in ("SeriesInstanceUID", "SOPInstanceUID"):
+        assert picture[key] != spread[key] != other[key]
+    assert picture.SeriesNumber != spread.SeriesNumber
+    check_with_dciodvfy([tmp_path / "a-error.dcm"])
+
+
+@pytest.mark.parametrize("format", ["h5", "dat"])
+def test_a_cine_keeps_its_timing_and_the_patients_position(write, tmp_path, format):
+    kspace = transform(np.pad(coil_images((16, 12)), ((0, 0), (0, 0), (6, 6))))
+    if format == "h5":
+        stamps = [{"phase": at, "physiology_time_stamp": (4 + 16 * at, 0, 0)} for at in range(3)]
+        extra = """<measurementInformation><patientPosition>FFS</patientPosition>
+        </measurementInformation><sequenceParameters><TR>3</TR><TE>1.5</TE><TI>250</TI>
+        </sequenceParameters>"""
+    else:
+        stamps = [{"Phs": at, "PMUTimeStamp": 4 + 16 * at} for at in range(3)]
+    lines = [line for fields in stamps for line in lines_of(kspace, **fields)]
+    if format == "h5":
+        source = write_mrd(tmp_path / "scan.h5", lines, (24, 16, 1), (12, 16, 1), extra=extra)
+    else:
+        times = {"alTR[0]": 3000, "alTE[0]": 1500, "alTI[0]": 250000, "sPrepPulses.ucInversion": 2}
+        source = write_twix(tmp_path / "scan.dat", (protocol(12, 16, **times), lines))
+    files = sorted(write(source, "series/a.dcm").parent.iterdir())
+    datasets = [pydicom.dcmread(file) for file in files]
+    assert [each.TriggerTime for each in datasets] == [10, 50, 90]
+    assert (datasets[0].InversionTime, datasets[0].PatientPosition) == (250, "FFS")
+    check_with_dciodvfy(files[:1])
+    header = nibabel.load(write(source, "a.nii.gz")).header
+    assert (header["pixdim"][4], header.get_xyzt_units()[1]) == (pytest.approx(0.04), "sec")
+    ours = json.loads((tmp_path / "a.json").read_text())
+    converted(files[0].parent)
+    theirs = json.loads((tmp_path / "theirs.json").read_text())
+    for key in ("EchoTime", "RepetitionTime", "InversionTime", "PatientPosition"):
+        assert ours[key] == theirs[key]
+
+
+def test_the_sidecar_lists_the_echoes_and_replaces_only_our_own(write, refused, tmp_path):
+    source = scan(tmp_path, echoes=2)
+    for _ in range(2):
+        write(source, "a.nii.gz")
+    sidecar = json.loads((tmp_path / "a.json").read_text())
+    assert (sidecar["EchoTime"], sidecar["RepetitionTime"]) == ([0.005, 0.01], 0.5)
+    assert "InversionTime" not in sidecar
+    (tmp_path / "b.json").write_text('{"mine": 1}')
+    assert "b.json" in refused("recon", source, "-o", tmp_path / "b.nii", "--method", "zero-filled")
+
+
+def test_real_repetitions_are_as_far_apart_as_their_stamps(write, data):
+    volume = nibabel.load(write(data / "scanner-files" / "ve11_two_repetitions.dat", "a.nii"))
+    assert volume.header["pixdim"][4] == pytest.approx(128 * 0.010)
+
+
+def test_twix_is_placed_as_the_scanner_places_it(write, data, tmp_path):
+    """The scanner takes a Pulseq scan for an ordinary one, and so does this, once it is renamed."""
+    content = (data / "more-files" / "vb19_sagittal.dat").read_bytes()
+    (tmp_path / "a.dat").write_bytes(
+        content.replace(b"pulseq", b"plain_").replace(b".seq", b".txt")
+    )
+    ours = pydicom.dcmread(write(tmp_path / "a.dat", "a.dcm"))
+    theirs = pydicom.dcmread(data / "more-files" / "vb19_sagittal.dcm")
+    assert ours.ImageOrientationPatient == theirs.ImageOrientationPatient
+    assert ours.PatientPosition == theirs.PatientPosition
+    # Our first column lies one pixel further back, since the transform runs the other way.
+    assert np.subtract(ours.ImagePositionPatient, theirs.ImagePositionPatient) == pytest.approx(
+        [0, 1, 0], abs=1e-3
+    )
+    shared = ours.pixel_array[:, :-1], theirs.pixel_array[:, 1:]
+    assert np.corrcoef(*map(np.ravel, shared))[0, 1] > 0.999

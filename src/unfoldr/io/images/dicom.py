@@ -1,4 +1,8 @@
-"""DICOM MR Image Storage: a file for each picture, with 16-bit pixels and a rescale slope."""
+"""DICOM MR Image Storage: a file for each picture, with 16-bit pixels.
+
+DCMTK, and the viewers built on it, round rescaled values to integers. So a rescale slope gives the
+physical scale only where that leaves enough greys. The Real World Value Mapping always gives it.
+"""
 
 import hashlib
 import re
@@ -13,10 +17,14 @@ from numpy.typing import NDArray
 from pydicom import Dataset, FileMetaDataset, dcmread
 from pydicom.uid import UID, ExplicitVRLittleEndian, MRImageStorage, generate_uid
 
+from unfoldr.io.images.window import white_level
 from unfoldr.mri.data.image import Image, Slice
 
 _MAKER = "unfoldr"
 _LEVELS = 32767  # Some viewers and converters take all 16-bit pixels as signed.
+_LEAST_GREYS = 1024
+_HALF_TURN = 4096  # Siemens' unit of phase, which field-mapping tools expect.
+_POSITIONS = re.compile(r"(HF|FF)(S|P|DL|DR)")
 _EMPTY = (
     *("StudyDate", "StudyTime", "StudyID", "AccessionNumber", "ReferringPhysicianName"),
     *("PositionReferenceIndicator", "PatientPosition", "Laterality", "ScanOptions"),
@@ -25,6 +33,7 @@ _EMPTY = (
 _SETTINGS = {
     "TR": "RepetitionTime",
     "TE": "EchoTime",
+    "TI": "InversionTime",
     "flip": "FlipAngle",
     "field": "MagneticFieldStrength",
 }
@@ -33,18 +42,19 @@ _SETTINGS = {
 def write_image(path: Path, image: Image) -> None:
     """One picture is written to `path`, and several to ``name_0001.dcm`` and so on beside it.
 
-    A complex picture makes two series: the magnitude, and the phase in radians.
+    A complex picture makes two series: the magnitude, and the phase.
     """
     slices = image.slices()
     parts: dict[str, Callable[[Any], NDArray[Any]]] = {"M": np.abs}
     parts |= {"P": np.angle} if np.iscomplexobj(image.pixels) else {}
     series = list(np.ndindex(slices[0].pixels.shape[:-2]))
     total, written = len(parts) * len(series) * len(slices), 0
-    content = _digest(image, slices)
-    for number, (kind, part) in enumerate(parts.items(), 1):
-        shared = _series(image, content, number, kind)
+    study = _digest(image, image.pixels if image.source is None else image.source, {})
+    content = study + _digest(image, image.pixels, image.record())
+    for number, (kind, part) in enumerate(parts.items(), 1 if image.source is None else 3):
+        shared = _series(image, study, content, number, kind)
         shared.ImagesInAcquisition = total
-        slope, intercept = float(shared.RescaleSlope), float(shared.RescaleIntercept)
+        slope, intercept = _scale(shared, image, kind)
         for instance, (index, each) in enumerate(((i, s) for i in series for s in slices), 1):
             dataset = deepcopy(shared)
             dataset.InstanceNumber = instance
@@ -77,12 +87,12 @@ def tidy(path: Path, written: set[str]) -> None:
                 file.unlink()
 
 
-def _digest(image: Image, slices: list[Slice]) -> str:
+def _digest(image: Image, pixels: NDArray[Any], record: Mapping[str, str]) -> str:
     """UIDs derive from this, so that the same picture gets the same ones and no other does."""
-    digest = hashlib.sha256(repr((image.record(), dict(image.header.patient))).encode())
-    for each in slices:
-        for values in (each.pixels, each.origin, each.right, each.down):
-            digest.update(values.tobytes())
+    geometry = image.header.geometry
+    digest = hashlib.sha256(repr((record, dict(image.header.patient), geometry.spacing)).encode())
+    for values in (pixels, geometry.centres, geometry.directions):
+        digest.update(b"" if values is None else np.ascontiguousarray(values).data)
     return digest.hexdigest()
 
 
@@ -101,20 +111,20 @@ def _text(value: str, length: int = 64) -> str:
     return plain.encode()[:length].decode(errors="ignore")
 
 
-def _series(image: Image, content: str, number: int, kind: str) -> Dataset:
+def _series(image: Image, study: str, content: str, number: int, kind: str) -> Dataset:
     dataset = Dataset()
     dataset.file_meta = FileMetaDataset()
     dataset.file_meta.TransferSyntaxUID = ExplicitVRLittleEndian
     record, placed = image.record(), image.header.geometry.placed
-    low, high = (-np.pi, np.pi) if kind == "P" else (0.0, float(abs(image.pixels).max()) or 1.0)
+    position = image.header.patient_position.upper()
     title = [record.get("content", ""), record.get("method", ""), "phase" * (kind == "P")]
     elements: dict[Any, Any] = {
         **dict.fromkeys(_EMPTY),
         **_patient(image.header.patient),
         "SpecificCharacterSet": "ISO_IR 192",
         "SOPClassUID": MRImageStorage,
-        "StudyInstanceUID": _uid(content, "study"),
-        "FrameOfReferenceUID": _uid(content, "frame"),
+        "StudyInstanceUID": _uid(study, "study"),
+        "FrameOfReferenceUID": _uid(study, "frame"),
         "SeriesInstanceUID": _uid(content, kind),
         "SeriesNumber": number,
         "SeriesDescription": _text(
@@ -124,19 +134,46 @@ def _series(image: Image, content: str, number: int, kind: str) -> Dataset:
         "Manufacturer": _MAKER,
         "SoftwareVersions": _text(record["software"]),
         "ImageComments": _text("; ".join(f"{k}: {v}" for k, v in record.items()), 1024),
-        "ImageType": ["ORIGINAL", "PRIMARY", "OTHER", kind],
+        "ImageType": ["ORIGINAL" if image.source is None else "DERIVED", "PRIMARY", "OTHER", kind],
         "ScanningSequence": "RM",
         "SequenceVariant": "NONE",
         "MRAcquisitionType": "3D" if "z" in image.axes else "2D",
         "SliceThickness": _decimal(image.thickness),
-        "RescaleIntercept": _decimal(low),
-        "RescaleSlope": _decimal((high - low) / _LEVELS),
-        "WindowCenter": _decimal((high + low) / 2),
-        "WindowWidth": _decimal(high - low),
-        "VOILUTFunction": "LINEAR_EXACT",  # The default allows no width under 1.
+        "PatientPosition": position if _POSITIONS.fullmatch(position) else None,
     }
     dataset.update(elements)
     return dataset
+
+
+def _scale(dataset: Dataset, image: Image, kind: str) -> tuple[float, float]:
+    """Say what the stored levels mean, and how to show them. Returns their slope and intercept."""
+    low, high = (-np.pi, np.pi) if kind == "P" else (0.0, float(abs(image.pixels).max()) or 1.0)
+    slope, intercept = (float(_decimal(value)) for value in ((high - low) / _LEVELS, low))
+    white = high if kind == "P" else white_level(image.pixels)
+    if kind == "P":
+        gain = _HALF_TURN / np.pi
+    else:
+        gain = 1.0 if _LEAST_GREYS <= white <= high < 2**31 else 1 / slope
+    dataset.RescaleSlope, dataset.RescaleIntercept = _decimal(gain * slope), _decimal(gain * low)
+    width = max(gain * (white - low), 2)
+    dataset.WindowCenter, dataset.WindowWidth = _decimal(gain * low + width / 2), _decimal(width)
+
+    unit, mapping, transformation = Dataset(), Dataset(), Dataset()
+    unit.CodeValue, unit.CodeMeaning = (
+        ("rad", "radian") if kind == "P" else ("[arb'U]", "arbitrary unit")
+    )
+    unit.CodingSchemeDesignator = "UCUM"
+    mapping.LUTLabel, mapping.LUTExplanation = _MAKER, "The scale of the reconstruction"
+    mapping.MeasurementUnitsCodeSequence = [unit]
+    mapping.add_new("RealWorldValueFirstValueMapped", "US", 0)
+    mapping.add_new("RealWorldValueLastValueMapped", "US", _LEVELS)
+    mapping.RealWorldValueSlope, mapping.RealWorldValueIntercept = slope, intercept
+    dataset.RealWorldValueMappingSequence = [mapping]
+    # dcm2niix reads that mapping only in Philips' files, and this one in any. Viewers pass it over.
+    transformation.RescaleSlope, transformation.RescaleIntercept = _decimal(slope), _decimal(low)
+    transformation.RescaleType = "US"
+    dataset.PixelValueTransformationSequence = [transformation]
+    return slope, intercept
 
 
 def _patient(patient: Mapping[str, str]) -> dict[str, str]:
@@ -160,7 +197,18 @@ def _place(dataset: Dataset, each: Slice) -> None:
 
 
 def _time(dataset: Dataset, image: Image, position: dict[str, int]) -> None:
-    """Which echo and which of the other pictures of its slice this is."""
+    """Which echo and which of the other pictures of its slice this is, and when it was taken."""
+    for name, keyword in _SETTINGS.items():
+        if value := image.setting(name, position):
+            setattr(dataset, keyword, _decimal(value))
+    if "InversionTime" in dataset:  # The standard allows each time only with its kind of scan.
+        dataset.ScanningSequence = ["RM", "IR"]
+    if "time" in position and image.header.trigger_times:
+        dataset.ScanOptions = "CG"
+        dataset.TriggerTime = _decimal(image.header.trigger_times[position["time"]])
+        dataset.CardiacNumberOfImages = len(image.header.trigger_times)
+    if steps := [image.header.time_steps[a] for a in position if a in image.header.time_steps]:
+        dataset.TemporalResolution = _decimal(steps[-1])
     echo = position.pop("echo", 0)
     sizes = [image.pixels.shape[image.axes.index(name)] for name in position]
     dataset.EchoNumbers = echo + 1
@@ -168,8 +216,3 @@ def _time(dataset: Dataset, image: Image, position: dict[str, int]) -> None:
     if position:
         dataset.TemporalPositionIdentifier = dataset.AcquisitionNumber
         dataset.NumberOfTemporalPositions = int(np.prod(sizes))
-    for name, keyword in _SETTINGS.items():
-        values = image.header.sequence.get(name, ())
-        at = echo if name == "TE" else 0
-        if at < len(values) and 0 < values[at] < np.inf:
-            setattr(dataset, keyword, _decimal(values[at]))

@@ -3,6 +3,7 @@
 import gzip
 import json
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 from nibabel.funcs import as_closest_canonical
@@ -11,10 +12,19 @@ from nibabel.nifti1 import Nifti1Extension, Nifti1Image
 from unfoldr.errors import UnfoldrError
 from unfoldr.mri.data.geometry import Vectors
 from unfoldr.mri.data.image import Image, Slice
+from unfoldr.mri.data.scan import time_axis
 
 _LPS_TO_RAS = np.diag([-1.0, -1.0, 1.0, 1.0])
 _TOLERANCE_MM = 0.05
 _MAX_SIDE = 32767
+# BIDS's name for each setting, and its unit in ours.
+_SIDECAR = {
+    "TE": ("EchoTime", 1000),
+    "TR": ("RepetitionTime", 1000),
+    "TI": ("InversionTime", 1000),
+    "flip": ("FlipAngle", 1),
+    "field": ("MagneticFieldStrength", 1),
+}
 
 
 def check(image: Image) -> None:
@@ -26,7 +36,10 @@ def check(image: Image) -> None:
 
 
 def write_image(path: Path, image: Image) -> None:
-    """A placed picture gets the voxel order that dcm2niix gives the same scan's DICOM."""
+    """A placed picture gets the voxel order that dcm2niix gives the same scan's DICOM.
+
+    A BIDS sidecar is written beside it.
+    """
     slices = image.slices()
     affine = _affine(slices, image.thickness)
     voxels = np.stack([each.pixels for each in slices], -3).T
@@ -41,7 +54,13 @@ def write_image(path: Path, image: Image) -> None:
     else:
         volume = Nifti1Image(voxels, None)
         volume.header["pixdim"][1:4] = affine.diagonal()[:3]
-    volume.header.set_xyzt_units("mm" if image.header.geometry.spacing else "unknown")
+    sizes = dict(zip(image.series[::-1], voxels.shape[3:], strict=True))
+    axis = time_axis(sizes)
+    # Without time stamps the step is TR, as dcm2niix has it.
+    if step := axis and (image.header.time_steps.get(axis) or image.setting("TR", {})):
+        volume.header["pixdim"][4 + list(sizes).index(axis or "")] = step / 1000
+    length = "mm" if image.header.geometry.spacing else "unknown"
+    volume.header.set_xyzt_units(length, "sec" if step else "unknown")
     record = image.record()
     mark = [] if placed else ["geometry unknown"]
     summary = "; ".join([record["software"], *mark, *list(image.provenance.values())[1:]])
@@ -54,6 +73,33 @@ def write_image(path: Path, image: Image) -> None:
                 volume.to_stream(packed)
         else:
             volume.to_stream(file)
+    stem = path.name[: path.name.lower().rindex(".nii")]
+    path.with_name(f"{stem}.json").write_text(json.dumps(_sidecar(image, sizes), indent=2) + "\n")
+
+
+def _sidecar(image: Image, sizes: dict[str, int]) -> dict[str, Any]:
+    """Times are in seconds. A setting that differs between the volumes is a list."""
+    software, _, version = image.record()["software"].partition(" ")
+    fields: dict[str, Any] = {
+        "Modality": "MR",
+        "MRAcquisitionType": "3D" if "z" in image.axes else "2D",
+    }
+    for name, (key, unit) in _SIDECAR.items():
+        runs = [[image.setting(name, {axis: at}) for at in range(sizes[axis])] for axis in sizes]
+        values = next((run for run in runs if len(set(run)) > 1), [image.setting(name, {})])
+        if len(known := [value / unit for value in values if value]) == len(values):
+            fields[key] = known if known[1:] else known[0]
+    if image.header.trigger_times:
+        fields["TriggerDelayTime"] = [time / 1000 for time in image.header.trigger_times]
+    if image.header.patient_position:
+        fields["PatientPosition"] = image.header.patient_position[:4]
+    method = {"ReconstructionMethod": image.provenance.get("method", "")}
+    return {
+        **fields,
+        **method,
+        "ConversionSoftware": software,
+        "ConversionSoftwareVersion": version,
+    }
 
 
 def _affine(slices: list[Slice], thickness: float) -> Vectors:

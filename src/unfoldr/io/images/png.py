@@ -9,12 +9,10 @@ import PIL.Image
 from numpy.typing import NDArray
 from PIL.PngImagePlugin import PngInfo
 
+from unfoldr.io.images.window import white_level
 from unfoldr.mri.data.image import Image
 
 Grey = NDArray[np.uint8]
-
-_WHITE = 0.999
-"""The quantile of the magnitudes that is shown as white, so that a few bright pixels may clip."""
 
 
 def write_image(path: Path, image: Image) -> None:
@@ -31,8 +29,7 @@ def grey_sheets(image: Image) -> Iterator[Grey]:
         slices = image.slices()
         series = np.ndindex(slices[0].pixels.shape[:-2])
         pictures = [each.pixels[index] for index in series for each in slices]
-    magnitudes = abs(image.pixels)
-    white = float(np.quantile(magnitudes, _WHITE)) or float(magnitudes.max()) or 1.0
+    white = white_level(image.pixels)
     for picture in pictures:
         yield np.rint(255 * np.minimum(abs(picture) / white, 1)).astype(np.uint8)
 

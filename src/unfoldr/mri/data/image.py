@@ -1,7 +1,7 @@
 """A reconstructed picture, with what is needed to write it for a viewer."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 import numpy as np
@@ -60,6 +60,7 @@ class Image:
         header: The scan's header, with its geometry.
         provenance: The software, method and model that made the picture.
         uncertainty: The expected error of each pixel, if it was asked for.
+        source: For such a map, the pixels that it is about. It puts both into one DICOM study.
     """
 
     pixels: NDArray[Any]
@@ -67,6 +68,11 @@ class Image:
     header: Header
     provenance: Mapping[str, str] = field(default_factory=dict)
     uncertainty: "Image | None" = None
+    source: NDArray[Any] | None = field(default=None, repr=False)
+
+    def __post_init__(self) -> None:
+        if self.uncertainty is not None:
+            object.__setattr__(self, "uncertainty", replace(self.uncertainty, source=self.pixels))
 
     @property
     def series(self) -> tuple[str, ...]:
@@ -76,6 +82,18 @@ class Image:
     @property
     def thickness(self) -> float:
         return (self.header.geometry.spacing or (1.0, 1.0, 1.0))[2]
+
+    def setting(self, name: str, position: Mapping[str, int]) -> float | None:
+        """TR, TE or another setting, for the picture at a `position` along `series`.
+
+        Several echo times run along the echoes, and several of anything else along the fastest
+        axis that has as many pictures.
+        """
+        values = self.header.sequence.get(name, ())
+        sizes = {axis: self.pixels.shape[self.axes.index(axis)] for axis in self.series[::-1]}
+        fitting = ["echo"] if name == "TE" else [a for a in sizes if sizes[a] == len(values)]
+        at = position.get(fitting[0], 0) if fitting else 0
+        return values[at] if at < len(values) and 0 < values[at] < np.inf else None
 
     def arranged(self, *names: str) -> NDArray[Any]:
         """A view with the axes in this order. One that the picture lacks gets the size 1."""
