@@ -2,12 +2,14 @@
 
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 import numpy as np
 
 from unfoldr.errors import UnfoldrError
+from unfoldr.mri.data.kspace import KSpace
+from unfoldr.mri.data.scan import Position, Scan
 
 
 @dataclass(frozen=True)
@@ -58,3 +60,13 @@ def parsing() -> Iterator[None]:
         raise UnfoldrError(
             f"The file is damaged or cut off ({detail}).", "Copy or export it again."
         ) from error
+
+
+def parsed(scan: Scan) -> Scan:
+    """The scan, with each of its planes read under `parsing`."""
+
+    def read(position: Position) -> KSpace:
+        with parsing():
+            return scan.read(position)
+
+    return replace(scan, read=read)

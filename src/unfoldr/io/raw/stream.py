@@ -1,0 +1,221 @@
+"""Take ISMRMRD readouts one at a time, and give each slice or frame as soon as it is complete.
+
+What is given is sorted by `assemble`, like a file, and so has the same samples.
+"""
+
+import math
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager
+from dataclasses import dataclass, field
+from typing import Any, NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from unfoldr.errors import UnfoldrError
+from unfoldr.io.raw.assembly import assemble
+from unfoldr.io.raw.lines import NOISE_LINES, Lines, Role
+from unfoldr.io.raw.mrd_header import Node
+from unfoldr.io.raw.mrd_lines import flag_mask, mrd_readouts, role_of
+from unfoldr.io.reading import parsed, parsing
+from unfoldr.mri.data.scan import Scan
+
+Readout = tuple[np.void, NDArray[np.complex64]]
+"""ISMRMRD's acquisition header, and its ``(coil, sample)`` data."""
+
+_LAST_IN_IMAGE = flag_mask(8, 12, 14, 16, 25)  # Slice, phase, repetition, set and measurement.
+_REPEATS = "set", "contrast", "average"
+_STEPS = "kspace_encoding_step_2", "kspace_encoding_step_1"
+_KEPT_BYTES = 2**28
+_BYTES_PER_READOUT = 1024  # Its header, and what Python needs to hold it.
+
+
+class Place(NamedTuple):
+    """The counters of a slice at one moment. `time` is ISMRMRD's ``phase``."""
+
+    repetition: int
+    time: int
+    slice: int
+
+
+@dataclass(frozen=True)
+class Part:
+    """A complete slice or slab at one moment, with all its echoes and sets.
+
+    Attributes:
+        place: Its counters.
+        again: Whether it replaces an earlier part, for which more lines came after all.
+        xml: The stream's header.
+        readouts: Its own, and those that calibrate or complete it.
+    """
+
+    place: Place
+    again: bool
+    xml: Node = field(repr=False)
+    readouts: tuple[Readout, ...] = field(repr=False)
+
+    @contextmanager
+    def open(self) -> Iterator[Scan]:
+        """Sort it. This is the slow step, and may run in any thread while the stream goes on."""
+
+        def fetch(lines: Lines) -> Iterator[NDArray[np.complex64]]:
+            return (self.readouts[address][1] for address in lines["address"].tolist())
+
+        with ExitStack() as resources:
+            with parsing():
+                heads = np.array([head for head, _ in self.readouts])
+                readouts = mrd_readouts(self.xml, heads, fetch, whole=False)
+                scan = assemble(readouts, resources, self.place._asdict())
+            yield parsed(scan)
+
+
+@dataclass
+class _Held:
+    """What has come for one place."""
+
+    readouts: list[Readout] = field(default_factory=list)
+    counters: set[tuple[int, ...]] = field(default_factory=set)
+    size: int = 0
+    due: bool = False  # It has image lines that have not been given yet.
+    given: bool = False
+
+    @property
+    def waiting(self) -> bool:
+        """Whether it is still needed. One that holds only navigators and the like never is."""
+        useful = (role_of(int(head["flags"])) for head, _ in self.readouts)
+        return self.due or (not self.given and any(useful))
+
+    def add(self, readout: Readout) -> int:
+        self.readouts.append(readout)
+        self.size += (size := readout[1].nbytes + _BYTES_PER_READOUT)
+        return size
+
+
+class ReadoutStream:
+    """Gathers readouts into parts.
+
+    A part is complete when it has every line that the header's limits name, when a line of its
+    last echo, set and average is flagged as the last, or when its slice's next repetition starts.
+    One that still waits for a separate reference scan is given when the stream closes.
+
+    Args:
+        xml: The ISMRMRD header.
+        most_bytes: How much may wait in incomplete parts.
+    """
+
+    def __init__(self, xml: str | bytes, most_bytes: int = 2**32) -> None:
+        with parsing():
+            self._xml = Node.of(xml)
+            encoding = self._xml.all("encoding")[0]
+            limits = {
+                name: [
+                    encoding.integer(f"encodingLimits/{name}/{end}") or 0
+                    for end in ("minimum", "maximum")
+                ]
+                for name in (*_REPEATS, *_STEPS)
+            }
+        self._last = {name: last for name, (_, last) in limits.items()}
+        self._lines = math.prod(last + 1 - first for first, last in limits.values())
+        mode = encoding.text("parallelImaging/calibrationMode").lower()
+        self._embedded, self._separate = mode == "embedded", mode in ("separate", "external")
+        self._most_bytes = most_bytes
+        self._noise = _Held()
+        self._held: dict[Place, _Held] = {}
+        self._calibrating: dict[int, Place] = {}  # Each slice's first place with a reference.
+        self._dropped: set[Place] = set()
+        self._size = 0
+
+    def push(self, head: np.void, samples: NDArray[Any]) -> list[Part]:
+        """Take one readout, and return the parts that it completes.
+
+        Args:
+            head: A record of ISMRMRD's acquisition header, as in a file or a message.
+            samples: Complex ``(coil, sample)``.
+        """
+        if samples.shape != (
+            shape := (int(head["active_channels"]), int(head["number_of_samples"]))
+        ):
+            raise UnfoldrError(
+                f"A readout has the shape {samples.shape}, and its header claims {shape}.",
+                "Send (channel, sample) data of the size that the header gives.",
+            )
+        flags, counters = int(head["flags"]), head["idx"]
+        role, readout = role_of(flags), (head.copy(), np.array(samples, np.complex64))
+        if Role.NOISE in role:
+            if len(self._noise.readouts) < NOISE_LINES:
+                self._grow(self._noise.add(readout))
+            return []
+        place = Place(*(int(counters[name]) for name in ("repetition", "phase", "slice")))
+        if role and place in self._dropped:
+            raise UnfoldrError(
+                f"More lines came for slice {place.slice} of repetition {place.repetition}, long "
+                "after it was complete.",
+                "Give all averages, echoes and sets in the header's encodingLimits.",
+            )
+        held = self._held.setdefault(place, _Held())
+        if Role.REFERENCE in role:
+            self._calibrating.setdefault(place.slice, place)
+        imaging = Role.IMAGE in role or (Role.REFERENCE in role and self._embedded)
+        held.due |= imaging
+        self._grow(held.add(readout))
+        if not imaging:
+            return []
+        first = not held.counters
+        repeats = [int(counters[name]) for name in _REPEATS]
+        kz, ky = (int(counters[f"kspace_encode_step_{step}"]) for step in (2, 1))
+        held.counters.add((*repeats, kz, ky))
+        if head["encoding_space_ref"] or (self._separate and place.slice not in self._calibrating):
+            return []
+
+        last = all(at >= self._last[name] for name, at in zip(_REPEATS, repeats, strict=True))
+        ends = bool(flags & _LAST_IN_IMAGE) and last and kz >= self._last[_STEPS[0]]
+        full = len(held.counters) == self._lines > 1 and not held.given
+        moves_on = first and not self._last["average"]
+        if not (ends or full or moves_on):
+            return []
+        return self._give(
+            [
+                other
+                for other in self._held
+                if other.slice == place.slice
+                if (full and other == place)
+                or (ends and other <= place)
+                or (moves_on and other.repetition < place.repetition)
+            ]
+        )
+
+    def close(self) -> list[Part]:
+        """The parts that are left when the scan has ended."""
+        return self._give(list(self._held))
+
+    def _grow(self, size: int) -> None:
+        """Forget the oldest of what has been given, and refuse to hold more than the limit."""
+        self._size += size
+        if self._size > min(_KEPT_BYTES, self._most_bytes):
+            pinned = set(self._calibrating.values())
+            for place, held in list(self._held.items()):
+                if not held.waiting and place not in pinned:
+                    self._size -= self._held.pop(place).size
+                    self._dropped.update([place] if held.given else [])
+                if self._size <= min(_KEPT_BYTES, self._most_bytes) // 2:
+                    break
+        if self._size > self._most_bytes:
+            raise UnfoldrError(
+                f"The incomplete images take more than the limit of {self._most_bytes:,} bytes.",
+                "Flag the last line of each slice, or reconstruct the scan from a file.",
+            )
+
+    def _give(self, places: list[Place]) -> list[Part]:
+        parts = []
+        for place in sorted(place for place in places if self._held[place].due):
+            held = self._held[place]
+            frames = [at for at in self._held if at._replace(time=place.time) == place]
+            if len(held.counters) >= max(len(self._held[at].counters) for at in frames):
+                frames = [place]  # Only an incomplete frame needs its neighbours.
+            sources = {*frames, self._calibrating.get(place.slice, place)} - {place}
+            readouts = [*self._noise.readouts]
+            for source in (*sorted(sources), place):
+                readouts += self._held[source].readouts
+            parts.append(Part(place, held.given, self._xml, tuple(readouts)))
+            held.due, held.given = False, True
+        return parts
