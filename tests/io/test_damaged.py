@@ -12,7 +12,16 @@ from hypothesis import strategies as st
 from scipy.io import savemat
 
 import unfoldr
-from benchmarks.raw_files import coil_images, lines_of, protocol, transform, write_mrd, write_twix
+from benchmarks.raw_files import (
+    Line,
+    coil_images,
+    lines_of,
+    protocol,
+    transform,
+    write_mrd,
+    write_philips,
+    write_twix,
+)
 from tests.io.test_bart import write as write_bart
 from tests.io.test_matlab import save_7_3
 from unfoldr.errors import UnfoldrError
@@ -28,6 +37,12 @@ MAKERS = {
     "v5.mat": lambda path: savemat(path, {"raw": {"data": KSPACE.T}}),
     "v7.mat": lambda path: savemat(path, {"data": KSPACE.T}, do_compression=True),
     "v73.mat": lambda path: save_7_3(path, {"data": KSPACE.T}),
+    "k.npz": lambda path: np.savez(path, data=KSPACE),
+    "k.list": lambda path: write_philips(
+        path,
+        [Line(KSPACE[:, ky], ky - 4) for ky in range(8)],
+        {"X-resolution": [12], "Y_range": [-7, 0]},
+    ),
     "fastmri.h5": lambda path: write_training_file(path, [torch.from_numpy(KSPACE)], subject="a"),
     "mrd.h5": lambda path: write_mrd(
         path, lines_of(NOISE, None, [19]) + lines_of(KSPACE, **AXES), (12, 8, 1), (6, 8, 1)
@@ -116,8 +131,8 @@ def absurd_table(path):
 
 def absurd_matlab(path):
     savemat(path, {"data": KSPACE.T})
-    length = (KSPACE.size * 8).to_bytes(4, "little")
-    path.write_bytes(path.read_bytes().replace(length, (2**31).to_bytes(4, "little"), 1))
+    tags = (np.array([9, length], "<u4").tobytes() for length in (KSPACE.size * 8, 2**30))
+    path.write_bytes(path.read_bytes().replace(*tags, 1))
 
 
 @pytest.mark.parametrize(
@@ -148,3 +163,15 @@ def test_an_absurd_size_is_refused_before_it_is_allocated(tmp_path, make):
         assert tracemalloc.get_traced_memory()[1] < 1e8
     finally:
         tracemalloc.stop()
+
+
+def test_a_matlab_file_that_crashes_scipy_is_refused_and_the_next_one_reads(
+    rejected, recon, tmp_path
+):
+    savemat(path := tmp_path / "scan.mat", {"data": KSPACE.T})
+    good = path.read_bytes()
+    tag = (9).to_bytes(4, "little") + (KSPACE.size * 8).to_bytes(4, "little")
+    path.write_bytes(good.replace(tag, (8).to_bytes(4, "little") + tag[4:]))  # A reserved type.
+    assert "damaged" in rejected(path)
+    path.write_bytes(good)
+    assert recon(path).shape == (12, 8)

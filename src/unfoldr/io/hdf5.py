@@ -6,14 +6,14 @@ from pathlib import Path
 import h5py
 
 from unfoldr.errors import UnfoldrError
-from unfoldr.io.hdf5_rehearsal import readable
+from unfoldr.io.guard import guarded
 
 _BEST_COMPRESSION = 2000
 _SMALL = 2**24
 
 
 def open_hdf5(path: Path, resources: ExitStack) -> h5py.File:
-    if not readable(path):
+    if guarded("hdf5", path) is not True:
         raise UnfoldrError(
             "The file is damaged: the HDF5 library cannot read its structure.",
             "Copy or export it again.",

@@ -1,15 +1,13 @@
 """Find and open scans, whatever their format."""
 
 from collections.abc import Iterator, Sequence
-from contextlib import ExitStack, contextmanager
-from dataclasses import replace
+from contextlib import ExitStack, contextmanager, suppress
 from importlib import import_module
 from pathlib import Path
 
 from unfoldr.errors import UnfoldrError, about
-from unfoldr.io.reading import Choices, parsing
-from unfoldr.mri.data.kspace import KSpace
-from unfoldr.mri.data.scan import Position, Scan
+from unfoldr.io.reading import Choices, parsed, parsing
+from unfoldr.mri.data.scan import Scan
 
 _HDF5 = b"\x89HDF"
 # The module, the bytes that its files start with, and their usual suffixes. The module has
@@ -19,10 +17,15 @@ _READERS = (
     ("arrays.matlab", b"MATLAB", ".mat"),
     ("arrays.fastmri", _HDF5, ".h5 .hdf5"),
     ("raw.mrd", _HDF5, ".mrd"),
+    ("arrays.plain_hdf5", _HDF5, ""),
+    ("arrays.npz", b"PK", ""),
     ("arrays.bart", b"", ".cfl"),
     ("raw.twix", b"", ".dat .twix"),
+    ("raw.philips", b"", ".list"),
 )
 SCAN_SUFFIXES = tuple(suffix for *_, suffixes in _READERS for suffix in suffixes.split())
+# Suffixes that other outputs share, and the module whose ``is_no_scan(path)`` tells them.
+_SHARED = {".npz": "arrays.npz", ".h5": "arrays.plain_hdf5"}
 
 
 def find_scans(path: str | Path) -> list[Path]:
@@ -31,11 +34,11 @@ def find_scans(path: str | Path) -> list[Path]:
     if not path.is_dir():
         return [_existing(path)]
     files = [file for file in path.iterdir() if file.is_file() and not file.name.startswith(".")]
-    if scans := sorted(file for file in files if file.suffix.lower() in SCAN_SUFFIXES):
+    if scans := sorted(filter(_may_be_scan, files)):
         return scans
     raise UnfoldrError(
         f"{path} holds no scans.",
-        f"Give a folder with files that end in {', '.join(SCAN_SUFFIXES)}.",
+        f"Give a folder with files that end in {', '.join(SCAN_SUFFIXES)} or .npz.",
     )
 
 
@@ -54,12 +57,16 @@ def open_scan(
     with ExitStack() as resources:
         with about(path), parsing():
             scan = _recognise(path, Choices(axes, variable), resources)
+        yield parsed(scan)
 
-        def read(position: Position) -> KSpace:
-            with parsing():
-                return scan.read(position)
 
-        yield replace(scan, read=read)
+def _may_be_scan(file: Path) -> bool:
+    """A file that cannot be read counts as a scan, so that its damage is reported."""
+    suffix = file.suffix.lower()
+    if suffix in _SHARED:
+        with suppress(UnfoldrError, PermissionError), parsing():
+            return not import_module(f"unfoldr.io.{_SHARED[suffix]}").is_no_scan(file)
+    return suffix in (*SCAN_SUFFIXES, *_SHARED)
 
 
 def _existing(path: Path) -> Path:
@@ -83,5 +90,5 @@ def _recognise(path: Path, choices: Choices, resources: ExitStack) -> Scan:
                 return scan
     raise UnfoldrError(
         "The file holds no k-space in a known format.",
-        "Give a Siemens twix, ISMRMRD, fastMRI, MATLAB, BART or NumPy file of raw data.",
+        "Give a Siemens twix, Philips, ISMRMRD, fastMRI, MATLAB, BART, NumPy or HDF5 file.",
     )
