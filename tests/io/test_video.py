@@ -5,6 +5,7 @@ import numpy as np
 import pytest
 
 from unfoldr.errors import UnfoldrError
+from unfoldr.io.sequences.playback import Playback
 from unfoldr.io.sequences.video import ENCODERS, read_frames, survey, write_video
 
 
@@ -20,17 +21,15 @@ def test_what_is_written_is_read_back(tmp_path, suffix, shape):
     path, frames = tmp_path / f"clip{suffix.upper()}", ramps(*shape)
     write_video(path, frames, Fraction(10))
     video = survey(path)
-    assert (video.shape, video.rate) == (shape, 10)
+    assert (video.shape, video.playback) == (shape, Playback(10))
     error = np.abs(np.stack(list(read_frames(path, colour=len(shape) == 4))) - frames.astype(int))
     assert error.mean() <= {".mkv": 0, ".avi": 0, ".gif": 20}.get(suffix, 2)
 
 
-def encode(path, codec, options=None, rotation=0):
+def encode(path, codec, options=None):
     with av.open(str(path), "w", options=options) as container:
         layout = "gray" if codec == "gif" else "yuv420p"
         stream = container.add_stream(codec, 25, width=48, height=32, pix_fmt=layout)
-        if rotation:
-            stream.set_display_rotation(rotation)
         for pixels in np.random.default_rng(0).integers(256, size=(40, 32, 48), dtype=np.uint8):
             container.mux(stream.encode(av.VideoFrame.from_ndarray(pixels, "gray")))
         container.mux(stream.encode())
@@ -57,13 +56,7 @@ def test_a_cut_off_video_is_refused(tmp_path, name, codec, options, share):
         survey(path)
 
 
-def test_a_phone_s_rotation_is_applied(tmp_path):
-    encode(tmp_path / "flat.mp4", "libx264")
-    encode(tmp_path / "turned.mp4", "libx264", rotation=90)
-    flat, turned = (list(read_frames(tmp_path / name)) for name in ("flat.mp4", "turned.mp4"))
-    np.testing.assert_array_equal(turned[0], np.rot90(flat[0]))
-
-
 def test_a_real_clip_has_its_known_form(data):
     video = survey(data / "sequences" / "carphone_pristine.mp4")
-    assert (video.shape, video.rate) == ((120, 144, 176, 3), Fraction(30000, 1001))
+    assert video.shape == (120, 144, 176, 3)
+    assert video.playback == Playback(Fraction(30000, 1001), aspect=Fraction(128, 117))

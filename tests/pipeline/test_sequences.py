@@ -1,13 +1,19 @@
+import base64
+import io
 import json
+import re
 import tracemalloc
+from fractions import Fraction
 
 import numpy as np
 import pytest
 import torch
+from PIL import Image
 from skimage.metrics import peak_signal_noise_ratio
 
 import unfoldr
 from unfoldr.io.sequences import signals
+from unfoldr.io.sequences.playback import Playback
 from unfoldr.io.sequences.video import read_frames, survey, write_video
 from unfoldr.pipeline.video.demo import demo_video
 from unfoldr.pipeline.video.evaluate import evaluate_sequences
@@ -93,6 +99,17 @@ def test_video_in_gives_video_out(run, folder, clip):
     assert survey(folder / "out.MP4") == survey(folder / "in.mkv")
     frames = np.stack(list(read_frames(folder / "out.MP4", colour=clip.ndim == 4)))
     assert psnr(clip, frames / np.float32(255)) > 26
+
+
+def test_the_report_of_a_colour_video_shows_its_frames_as_a_player_does(run, folder):
+    frames = np.round(255 * COLOUR).astype(np.uint8)
+    for aspect in (2, 1):
+        write_video(folder / "in.mkv", frames, Playback(aspect=Fraction(aspect)))
+        run("eval", "in.mkv", "--report", "a.html")
+        found = re.findall(r'base64,([^"]+)" alt="Original"', (folder / "a.html").read_text())
+        first = np.asarray(Image.open(io.BytesIO(base64.b64decode(found[0]))))
+        assert first.shape == (frames.shape[1], aspect * frames.shape[2], 3)
+    np.testing.assert_array_equal(first, frames[0])
 
 
 def test_a_bare_or_repacked_array_recovers_alike(run, refused, measured):

@@ -55,6 +55,15 @@ def picture_uri(picture: ArrayLike, peak: float, colours: str | None = None) -> 
     return _uri(buffer, "webp" if rest else "png")
 
 
+def rgb_uri(picture: ArrayLike) -> str:
+    """A colour picture ``(y, x, 3)`` in 0..1, for ``<img src>``."""
+    buffer = io.BytesIO()
+    Image.fromarray(np.round(255 * np.asarray(picture).clip(0, 1)).astype(np.uint8)).save(
+        buffer, "png"
+    )
+    return _uri(buffer)
+
+
 def figure_uri(figure: Figure) -> str:
     """A plot, for ``<img src>``."""
     buffer = io.BytesIO()

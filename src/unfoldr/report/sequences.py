@@ -10,7 +10,7 @@ from typing import Any
 from matplotlib.figure import Figure
 from torch import Tensor
 
-from unfoldr.report.page import figure_uri, picture_uri, write_page
+from unfoldr.report.page import figure_uri, picture_uri, rgb_uri, write_page
 from unfoldr.report.tables import text_table
 
 _HEADER = ("Clip", "Model", "Samples", "PSNR", "Gain", "SSIM", "Parameters")
@@ -122,7 +122,7 @@ def _strips(clip: ClipScores) -> list[tuple[int, list[tuple[str, str]]]]:
 
 
 def _frame_uri(frame: Tensor) -> str:
-    return picture_uri((frame.movedim(0, -1) if len(frame) > 1 else frame[0]).numpy(), 1)
+    return rgb_uri(frame.movedim(0, -1)) if len(frame) > 1 else picture_uri(frame[0], 1)
 
 
 def _decibels(error: float) -> float:

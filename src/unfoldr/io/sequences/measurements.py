@@ -19,15 +19,16 @@ import numpy as np
 from numpy.typing import NDArray
 from torch import Tensor
 
-from unfoldr.errors import UnfoldrError, about
+from unfoldr.errors import UnfoldrError, about, room_for
 from unfoldr.io.arrays.mapped import Mapped
 from unfoldr.io.reading import parsing
+from unfoldr.io.sequences.playback import Playback
 from unfoldr.io.sequences.signals import Layout, is_npy, open_real, read_span, write_pieces
-from unfoldr.io.sequences.video import USUAL_RATE
 from unfoldr.sequence.blocks import grid_of
 from unfoldr.sequence.dictionaries import Block
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
+"""Version 1 has no ``frame_times`` and no ``pixel_aspect``."""
 _MEMBER = "measurements.npy"
 
 
@@ -36,7 +37,7 @@ class Origin:
     """What a file records besides the measurements: the frames' form, and the model."""
 
     layout: Layout
-    rate: Fraction
+    playback: Playback
     model: str
     digest: str
 
@@ -49,8 +50,8 @@ class Measurements:
     origin: Origin | None = None
 
     @property
-    def rate(self) -> Fraction:
-        return self.origin.rate if self.origin else USUAL_RATE
+    def playback(self) -> Playback:
+        return self.origin.playback if self.origin else Playback()
 
     def layout(self, block: Block, measured: int) -> Layout:
         """The frames that these came from, if each `block` gave `measured` values."""
@@ -92,7 +93,9 @@ def write_measurements(
     facts = {
         "format_version": FORMAT_VERSION,
         "shape": origin.layout.shape,
-        "frame_rate": origin.rate.as_integer_ratio(),
+        "frame_rate": origin.playback.rate.as_integer_ratio(),
+        "frame_times": origin.playback.times,
+        "pixel_aspect": origin.playback.aspect.as_integer_ratio(),
         "model": origin.model,
         "digest": origin.digest,
     }
@@ -113,7 +116,7 @@ def open_measurements(path: Path) -> Iterator[Measurements]:
         yield Measurements(array)
         return
     with tempfile.TemporaryDirectory() as folder:
-        with about(path), parsing():
+        with room_for(f"the measurements to {Path(folder).parent}"), about(path), parsing():
             origin = _read_origin(path)
             with zipfile.ZipFile(path) as archive:
                 array = open_real(Path(archive.extract(_MEMBER, folder)))
@@ -137,7 +140,13 @@ def _read_origin(path: Path) -> Origin:
             raise foreign
         layout = Layout(tuple(map(int, file["shape"])))
         rate = Fraction(*map(int, file["frame_rate"]))
-        return Origin(layout, rate, str(file["model"]), str(file["digest"]))
+        times = tuple(map(float, file.get("frame_times", ())))
+        if times and len(times) != layout.full[1] + 1:
+            raise foreign
+        aspect = Fraction(*map(int, file.get("pixel_aspect", (1, 1))))
+        return Origin(
+            layout, Playback(rate, times, aspect), str(file["model"]), str(file["digest"])
+        )
 
 
 def _implied_layout(shape: tuple[int, ...], block: Block) -> Layout:

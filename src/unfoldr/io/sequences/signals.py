@@ -5,7 +5,6 @@ import json
 import math
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
-from fractions import Fraction
 from pathlib import Path
 from typing import IO, Any
 
@@ -20,6 +19,7 @@ from unfoldr.io.arrays.npy import append_record
 from unfoldr.io.kinds import SOFTWARE
 from unfoldr.io.reading import parsing
 from unfoldr.io.sequences import video
+from unfoldr.io.sequences.playback import Playback
 
 MOST_PIXELS = 2**26
 """Of one frame: twice those of 8K video."""
@@ -92,7 +92,7 @@ class Signals:
     """
 
     layout: Layout
-    rate: Fraction
+    playback: Playback
     pieces: Callable[[], Iterator[Tensor]]
 
 
@@ -114,7 +114,7 @@ def open_signals(source: str | Path | NDArray[Any] | Tensor) -> Signals:
             stack = np.stack(list(itertools.islice(frames, times.stop - times.start)))
             yield _piece(stack / np.float32(255), layout)
 
-    return Signals(layout, facts.rate, pieces)
+    return Signals(layout, facts.playback, pieces)
 
 
 def write_signals(path: Path, signals: Signals) -> None:
@@ -138,7 +138,7 @@ def write_signals(path: Path, signals: Signals) -> None:
     else:
         levels = (piece[0].squeeze(-1).mul(255).round().byte().numpy() for piece in pieces)
         frames = itertools.chain.from_iterable(levels)
-        video.write_video(path, frames, signals.rate, json.dumps(SOFTWARE))
+        video.write_video(path, frames, signals.playback, json.dumps(SOFTWARE))
 
 
 def gather(signals: Signals) -> Tensor:
@@ -212,7 +212,7 @@ def _array_signals(array: NDArray[Any] | Mapped) -> Signals:
         for span in layout.spans():
             yield _piece(read_span(array, span, layout.batched), layout)
 
-    return Signals(layout, video.USUAL_RATE, pieces)
+    return Signals(layout, Playback(), pieces)
 
 
 def _piece(values: NDArray[Any] | Tensor, layout: Layout) -> Tensor:

@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 import torch
 from torch import Tensor
+from torch.nn.functional import interpolate
 
 from unfoldr import progress
 from unfoldr.core.metrics import ssim
@@ -101,7 +102,7 @@ def _score_clip(name: str, signals: Signals, models: Sequence[Model]) -> ClipSco
     originals = [
         picture
         for span, piece in zip(layout.spans(), signals.pieces(), strict=True)
-        for picture in _pictures(piece, span, shown)
+        for picture in _pictures(piece, span, shown, signals)
     ]
     return ClipScores(name, shown, originals, [*baselines.values(), *outcomes])
 
@@ -120,7 +121,7 @@ def _run(
         errors[span[1]] += (estimate - truth).square().mean((2, 3, 4)).sum(0) / sequences
         if _fits_ssim(layout):
             similarity += ssim(truth, estimate, 1.0) * truth.numel() / math.prod(layout.shape)
-        pictures += _pictures(estimate, span, shown)
+        pictures += _pictures(estimate, span, shown, signals)
     return Outcome(
         name=name,
         rate=codec.measured / math.prod(codec.block),
@@ -136,8 +137,11 @@ def _fits_ssim(layout: Layout) -> bool:
     return min(layout.size) >= 7
 
 
-def _pictures(piece: Tensor, span: tuple[slice, slice], shown: list[int]) -> list[Tensor]:
-    """Those of the first sequence's `shown` frames that lie in this piece."""
+def _pictures(
+    piece: Tensor, span: tuple[slice, slice], shown: list[int], signals: Signals
+) -> list[Tensor]:
+    """Those of the first sequence's `shown` frames that lie in this piece, in square pixels."""
     sequences, times = span
     inside = [t for t in shown if sequences.start == 0 and times.start <= t < times.stop]
-    return [piece[0, t - times.start].clone() for t in inside]
+    size = signals.playback.shown_size(*signals.layout.size)
+    return [interpolate(piece[:1, t - times.start], size, mode="bilinear")[0] for t in inside]

@@ -114,7 +114,7 @@ def measure(
         pieces = _tracked(codec.measure(opened.pieces(), layout), "Measuring", layout)
         if output is None:
             return in_kind(torch.cat([piece.flatten() for piece in pieces]).reshape(shape), signals)
-        origin = Origin(layout, opened.rate, loaded.name, loaded.digest)
+        origin = Origin(layout, opened.playback, loaded.name, loaded.digest)
         write_measurements(stages[Path(output)], shape, pieces, origin)
     return None
 
@@ -147,7 +147,7 @@ def recover(
             recovered = codec.recover(opened.pieces(layout, codec.block), layout)
             return _tracked(recovered, "Recovering", layout)
 
-        signals = Signals(layout, opened.rate, pieces)
+        signals = Signals(layout, opened.playback, pieces)
         if output is None:
             return in_kind(gather(signals), measurements)
         write_signals(stages[Path(output)], signals)
