@@ -2,6 +2,7 @@ import os
 import resource
 import shutil
 from contextlib import contextmanager
+from dataclasses import replace
 from pathlib import Path
 
 import h5py
@@ -16,6 +17,7 @@ from PIL import Image
 import unfoldr
 from benchmarks.raw_files import coil_images, combined, error, transform
 from unfoldr.io.kinds import kind_of
+from unfoldr.io.outputs import image_writer
 from unfoldr.io.sequences.video import write_video
 from unfoldr.io.targets import Target, replacing
 from unfoldr.pipeline.files import for_each_scan
@@ -210,6 +212,16 @@ def test_a_file_that_appears_during_the_work_is_kept():
             write_table(stages[Path("a.csv")], [{"psnr": 1}])
             Path("a.csv").write_text("psnr\n2\n")
     assert Path("a.csv").read_text() == "psnr\n2\n"
+
+
+@pytest.mark.parametrize("suffix", ["npy", "cfl", "h5", "nii.gz", "dcm", "png"])
+def test_an_output_of_a_further_kind_replaces_only_its_like(refused, suffix):
+    image, path = unfoldr.reconstruct("scan.npy", method="zero-filled"), Path(f"a.{suffix}")
+    image = replace(image, provenance={**image.provenance, "kind": "maps"})
+    for _ in range(2):
+        with replacing([Target(path, "maps")]) as stages:
+            image_writer(path, image)(stages[path], image)
+    assert "holds unfoldr's maps" in refused(*RECON.split(), "-o", path)
 
 
 def test_a_table_is_ours_until_the_user_adds_to_it():

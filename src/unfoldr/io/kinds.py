@@ -119,9 +119,10 @@ def _table(path: Path) -> Record:
 
 
 def _json(path: Path) -> Record:
-    """BIDS names the maker of a sidecar ``ConversionSoftware``."""
+    """A BIDS sidecar names its maker ``ConversionSoftware``, and is of its NIfTI's kind."""
     record = json.loads(path.read_bytes())
-    return {"software": record.get("ConversionSoftware"), **record}
+    kinds = filter(None, (kind_of(path.with_suffix(suffix)) for suffix in (".nii", ".nii.gz")))
+    return {"software": record.get("ConversionSoftware"), "kind": next(kinds, "image"), **record}
 
 
 _READERS: dict[str, Callable[[Path], Record]] = {
