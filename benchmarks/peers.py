@@ -13,7 +13,7 @@ import torch
 from numpy.typing import NDArray
 from torch import Tensor
 
-from unfoldr.core.fourier import fft
+from unfoldr.core.fourier import fft, resize
 from unfoldr.core.metrics import psnr
 from unfoldr.mri.data.kspace import KSpace, Reconstruction
 
@@ -52,20 +52,36 @@ def bart_trials(
     sets: tuple[int, ...] = (1, 2),
     weights: tuple[float, ...] = (0.0005, 0.002, 0.008),
 ) -> Iterator[Trial]:
-    """``ecalib -r24`` and ``pics -e -S -l1 -i100``, with and without the samples put back."""
+    """``ecalib -r24`` and ``pics -e -S -l1 -i100``, with and without the samples put back.
+
+    A scan that has maps is solved on those.
+    """
     with tempfile.TemporaryDirectory() as name:
         folder = Path(name)
         # BART's thresholds are absolute in places, so it gets the data at an ordinary scale.
         scale = float(kspace.samples.abs().max()) / 100
         _write(folder / "k", kspace.samples.numpy().transpose(2, 1, 0)[:, :, None] / scale)
         for count in sets:
-            calibrating = _bart(folder, f"ecalib -m{count} -r24 k maps")
+            if kspace.maps is None:
+                calibrating = _bart(folder, f"ecalib -m{count} -r24 k maps")
+            else:
+                _write(folder / "maps", kspace.maps[:count].numpy().T[:, :, None])
+                calibrating = 0.0
             for weight in weights:
                 solving = _bart(folder, f"pics -e -S -l1 -i100 -r{weight} k maps image")
                 images = (_read(folder / "maps") * _read(folder / "image")).sum((-2, -1))[:, :, 0]
                 filled = fft(torch.from_numpy(images.transpose(2, 1, 0).copy())) * scale
                 for samples in (filled, kspace.completed(filled)):
                     yield Trial(Reconstruction(samples), calibrating + solving)
+
+
+def bart_maps(reference: Tensor, shape: tuple[int, int], sets: int) -> Tensor:
+    """``ecalib -r24`` on a centred block, as ``(set, coil, y, x)``."""
+    with tempfile.TemporaryDirectory() as name:
+        samples = resize(reference, shape) / reference.abs().max() * 100
+        _write(Path(name, "k"), samples.numpy().T[:, :, None])
+        _bart(Path(name), f"ecalib -m{sets} -r24 k maps")
+        return torch.from_numpy(_read(Path(name, "maps")).T[0, :, :, 0].copy())
 
 
 def bart_temporal_tv(samples: Tensor, temporal: float, spatial: float) -> tuple[Tensor, float]:

@@ -16,7 +16,7 @@ from unfoldr.core.metrics import psnr, ssim
 from unfoldr.models.loading import load_model
 from unfoldr.mri.auto.method import Auto
 from unfoldr.mri.data.kspace import KSpace, Reconstructor
-from unfoldr.pipeline.methods import choose
+from unfoldr.pipeline.catalogue import choose
 from unfoldr.report.tables import text_table
 
 

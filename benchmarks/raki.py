@@ -15,16 +15,19 @@ from unfoldr.core.metrics import psnr
 from unfoldr.mri.data.kspace import KSpace, Reconstructor, zero_filled
 from unfoldr.mri.data.masks import make_mask
 from unfoldr.mri.raki import raki
-from unfoldr.pipeline.methods import choose
+from unfoldr.pipeline.catalogue import choose
 from unfoldr.report.tables import text_table
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--paper", action="store_true")
-    methods: dict[str, Reconstructor] = {"linear branch alone": choose("grappa"), "RAKI": raki}
+    methods: dict[str, Reconstructor] = {
+        "linear branch alone": choose("grappa"),
+        "Residual RAKI": raki,
+    }
     if parser.parse_args().paper:
-        methods["RAKI, paper's form"] = partial(raki, paper=True)
+        methods["RAKI"] = partial(raki, paper=True)
     rows, table = [], []
     for path in sorted((DATA / "scans").glob("*.npy")):
         full = KSpace.of(np.load(path))

@@ -20,7 +20,7 @@ from benchmarks.cases import MASKS, Case
 from benchmarks.common import UNFOLDR, measured
 from benchmarks.peers import bart_trials, pygrappa_trials
 from unfoldr import KSpace, choose
-from unfoldr.core.fastpath import has_bfloat16
+from unfoldr.core.devices import has_bfloat16
 from unfoldr.core.fourier import fft, ifft
 from unfoldr.core.metrics import psnr
 from unfoldr.mri.data.kspace import root_sum_of_squares

@@ -24,7 +24,7 @@ from unfoldr.mri.data.kspace import KSpace, Reconstructor, zero_filled
 from unfoldr.mri.data.masks import MaskSpec
 from unfoldr.mri.simulation.coils import coil_maps, coil_noise
 from unfoldr.mri.simulation.simulator import matrix_for
-from unfoldr.pipeline.methods import choose
+from unfoldr.pipeline.catalogue import choose
 
 Result = dict[str, float]
 

@@ -18,7 +18,7 @@ from benchmarks.study_bench import score
 from unfoldr.mri.data.kspace import zero_filled
 from unfoldr.mri.data.masks import MaskSpec
 from unfoldr.mri.network.rotation import principal_axes
-from unfoldr.pipeline.methods import choose
+from unfoldr.pipeline.catalogue import choose
 from unfoldr.report.tables import text_table
 
 

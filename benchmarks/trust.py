@@ -16,7 +16,8 @@ from scipy import ndimage, stats
 from benchmarks.cases import SCANS, SUITES, Case
 from unfoldr.mri.data.kspace import zero_filled
 from unfoldr.mri.trust import add_lesions
-from unfoldr.pipeline.methods import Method, choose
+from unfoldr.pipeline.catalogue import choose
+from unfoldr.pipeline.method import Method
 from unfoldr.report.tables import text_table
 
 

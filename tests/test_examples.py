@@ -43,6 +43,11 @@ def test_reconstruct(example):
     assert psnr(picture_of(head()), picture) > 35
 
 
+def test_off_resonance(example):
+    example("off_resonance.py test/scan.npy picture.npy")
+    assert psnr(picture_of(head()), torch.from_numpy(np.load("picture.npy"))) > 30
+
+
 def test_compare(example):
     scores = example("compare.py test page.html")
     assert max(scores, key=scores.get) == "auto"

@@ -3,11 +3,11 @@ import threading
 import numpy as np
 import pytest
 import torch
+from unfoldr.pipeline.imaging import make_image
 
 from tests.simulated import head, sampled
 from unfoldr import choose, open_scan, reconstruct
 from unfoldr.core.parallel import side_by_side
-from unfoldr.pipeline.imaging import make_image
 
 
 @pytest.fixture(autouse=True)
@@ -47,7 +47,7 @@ def test_a_failed_export_gives_the_threads_back(tmp_path):
     assert torch.get_num_threads() == 4
 
 
-@pytest.mark.parametrize("method", ["auto", "raki"])
+@pytest.mark.parametrize("method", ["auto", "residual-raki"])
 def test_slices_side_by_side_equal_slices_alone(method):
     slices = [sampled(head(4, (32, 32)) * gain, accel=2, acs=12).samples for gain in (1, 2, 3)]
     alone = torch.stack([reconstruct(each, method=method) for each in slices])

@@ -9,7 +9,6 @@ from unfoldr import KSpace, MaskSpec, UnfoldrError, choose
 from unfoldr.core.fourier import fft, ifft, resize
 from unfoldr.core.metrics import psnr
 from unfoldr.dynamic.series import interleaved as is_interleaved
-from unfoldr.mri.data.orientation import transposed
 from unfoldr.mri.simulation.variation import folded_over
 
 
@@ -58,7 +57,7 @@ def test_random_lines_and_points_serve_too(method):
 
 def test_lines_may_be_skipped_along_either_axis(method):
     frames = interleaved(beating())
-    truth, turned = picture_of(beating()), film(method, list(map(transposed, frames))).mT
+    truth, turned = picture_of(beating()), film(method, list(map(KSpace.transposed, frames))).mT
     scores = [psnr(truth[4:], each[4:]) for each in (turned, film(method, frames))]
     assert scores[0] == pytest.approx(scores[1], abs=1)  # The noise estimates differ.
 

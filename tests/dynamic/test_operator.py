@@ -5,6 +5,7 @@ from hypothesis import strategies as st
 
 from benchmarks.raw_files import transform
 from unfoldr.dynamic.operator import Normal, joined, parts
+from unfoldr.mri.encoding import Fourier
 
 
 @given(st.integers(2, 9), st.integers(2, 9), st.integers(1, 2), st.booleans(), st.integers(0, 99))
@@ -15,12 +16,16 @@ def test_it_equals_numpys_encoding_and_adjoint(height, width, sets, lines, seed)
     images = torch.randn(3, sets, height, width, dtype=torch.cfloat)
     samples = transform(np.einsum("scyx,tsyx->tcyx", maps, images)) * masks[:, None].numpy()
     wanted = np.einsum("scyx,tcyx->tsyx", maps.numpy().conj(), transform(samples, inverse=True))
-    np.testing.assert_allclose(joined(Normal(masks, maps)(parts(images))), wanted, atol=1e-4)
+    np.testing.assert_allclose(
+        joined(Normal(list(map(Fourier, masks)), maps)(parts(images))), wanted, atol=1e-4
+    )
 
 
 def test_its_derivative_is_the_transposed_matrix():
     torch.manual_seed(0)
-    normal = Normal(torch.rand(2, 3, 4) < 0.5, torch.randn(1, 2, 3, 4, dtype=torch.cfloat))
+    normal = Normal(
+        list(map(Fourier, torch.rand(2, 3, 4) < 0.5)), torch.randn(1, 2, 3, 4, dtype=torch.cfloat)
+    )
     units = torch.eye(48).reshape(48, 2, 1, 2, 3, 4)
     matrix = torch.stack([normal(unit).flatten() for unit in units], 1)
     found = torch.autograd.functional.jacobian(normal, units[0])

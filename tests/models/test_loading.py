@@ -8,7 +8,7 @@ from unfoldr.errors import UnfoldrError
 from unfoldr.models.loading import load_model
 from unfoldr.models.recipes import family_of, read_recipe
 from unfoldr.models.store import write_tensors
-from unfoldr.pipeline.methods import choose
+from unfoldr.pipeline.catalogue import choose
 
 RECIPE = read_recipe("image-iterative", SMALL | {"model.coils": (4, 4)}).model_dump(mode="json")
 

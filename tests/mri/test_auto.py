@@ -10,7 +10,7 @@ from unfoldr.core.metrics import psnr
 from unfoldr.mri.auto.denoiser import Denoiser
 from unfoldr.mri.data.kspace import KSpace, zero_filled
 from unfoldr.mri.trust import add_lesions
-from unfoldr.pipeline.methods import choose
+from unfoldr.pipeline.catalogue import choose
 
 
 @pytest.fixture(scope="module")

@@ -4,9 +4,11 @@ import torch
 
 from tests.simulated import head, sampled
 from unfoldr.core.fourier import fft, ifft
+from unfoldr.mri.calibration import calibrate
+from unfoldr.mri.combination import combination_maps, phase_reference
 from unfoldr.mri.data.masks import make_mask
-from unfoldr.mri.encoding import Fourier, Sensitivities, pose
-from unfoldr.mri.espirit import combination_maps, espirit
+from unfoldr.mri.encoding import Fourier, Sensitivities
+from unfoldr.mri.espirit import espirit
 from unfoldr.mri.simulation.coils import coil_maps
 from unfoldr.mri.simulation.phantom import head_phantom
 
@@ -43,7 +45,7 @@ def test_fold_over_needs_and_gets_the_second_set():
 
 def test_combining_keeps_a_phase_difference():
     picture, _, samples = known_scan()
-    maps = combination_maps(samples)
+    maps = combination_maps(samples, phase_reference([samples]))
     first, second = ((maps.conj() * ifft(samples * turn)).sum(0) for turn in (1, np.exp(0.7j)))
     assert (second / first).angle()[picture > 0.3] == pytest.approx(0.7, abs=1e-3)
     share = first.abs() / ifft(samples).norm(dim=0)
@@ -60,8 +62,18 @@ def test_the_fourier_operator_projects_as_the_centred_transform_does(kind, turne
     torch.testing.assert_close(fourier.adjoint(fourier.forward(images)), ifft(fft(images) * mask))
 
 
-def test_posing_a_scan_can_be_undone():
-    scan = sampled(head(4, (45, 50)) / 0.004)
-    problem, frame = pose(scan)
-    back = frame.outward(problem.images, torch.zeros(problem.mask.shape)).kspace
+def test_any_number_of_sets_is_applied():
+    torch.manual_seed(0)
+    maps, images = (
+        torch.randn(3, 4, 5, 6, dtype=torch.cfloat),
+        torch.randn(3, 5, 6, dtype=torch.cfloat),
+    )
+    wanted = np.einsum("scyx,syx->cyx", maps, images)
+    np.testing.assert_allclose(Sensitivities(maps).forward(images), wanted, atol=1e-5)
+
+
+def test_the_way_to_a_problem_can_be_undone():
+    scan = sampled(head(4, (45, 50)))
+    calibration = calibrate(scan)
+    back = calibration.kspace(calibration.problem(calibration.scan).images)
     assert (back - scan.samples).norm() < 1e-5 * back.norm()

@@ -7,7 +7,7 @@ from tests.simulated import gain, head, picture_of, sampled
 from unfoldr.core.metrics import psnr
 from unfoldr.mri.data.kspace import KSpace
 from unfoldr.mri.data.masks import make_mask
-from unfoldr.pipeline.methods import choose
+from unfoldr.pipeline.catalogue import choose
 
 grappa = choose("grappa")
 

@@ -6,7 +6,7 @@ from hypothesis import strategies as st
 from torch import nn
 
 from tests.tiny import RECIPES, full_scan, network, undersampled
-from unfoldr.core import fastpath
+from unfoldr.core import devices, fastpath
 from unfoldr.core.fourier import resize
 from unfoldr.errors import UnfoldrError
 from unfoldr.mri.data.kspace import KSpace
@@ -27,7 +27,7 @@ def noise(*shape, seed=0):
 
 @pytest.mark.parametrize("recipe", RECIPES)
 def test_the_fast_path_equals_the_plain_one_on_every_call(recipe, monkeypatch):
-    monkeypatch.setattr(fastpath, "has_bfloat16", lambda device: False)
+    monkeypatch.setattr(devices, "has_bfloat16", lambda device: False)
     model = network(recipe)
     problem, basis = model.pose(KSPACE)
     fast = model.reconstructor()
@@ -41,7 +41,7 @@ def test_the_fast_path_equals_the_plain_one_on_every_call(recipe, monkeypatch):
 
 @pytest.mark.parametrize(("error_ratio", "dtype"), [(0.5, torch.bfloat16), (0.005, torch.float32)])
 def test_bfloat16_is_used_only_where_the_error_hides_its_rounding(monkeypatch, error_ratio, dtype):
-    monkeypatch.setattr(fastpath, "has_bfloat16", lambda device: True)
+    monkeypatch.setattr(devices, "has_bfloat16", lambda device: True)
     value, cpu = torch.tensor([[1.001]]), torch.device("cpu")
     with fastpath.bfloat16_if_harmless(cpu, lambda: (value @ value).float(), error_ratio):
         assert (value @ value).dtype == dtype
@@ -51,8 +51,8 @@ def test_bfloat16_is_used_only_where_the_error_hides_its_rounding(monkeypatch, e
 @pytest.mark.parametrize("scale", [1e-6, 1e6])
 def test_the_picture_scales_with_the_samples_in_reduced_precision_too(monkeypatch, recipe, scale):
     exact = network(recipe).reconstructor()(KSPACE).magnitude()
-    monkeypatch.setattr(fastpath, "has_bfloat16", lambda device: True)
-    monkeypatch.setattr(fastpath, "_HARMLESS", 100.0)
+    monkeypatch.setattr(devices, "has_bfloat16", lambda device: True)
+    monkeypatch.setattr(devices, "_HARMLESS", 100.0)
     reduced = network(recipe).reconstructor()(KSpace.of(KSPACE.samples * scale)).magnitude() / scale
     assert close(reduced, exact, 0.01)
     assert not close(reduced, exact, 1e-6)

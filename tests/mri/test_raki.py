@@ -1,3 +1,6 @@
+import sys
+from dataclasses import replace
+
 import numpy as np
 import pytest
 import torch
@@ -6,6 +9,7 @@ from hypothesis import strategies as st
 from torch.nn import functional
 
 from tests.tiny import full_scan, undersampled
+from unfoldr import choose
 from unfoldr.core.metrics import psnr
 from unfoldr.errors import UnfoldrError
 from unfoldr.mri.data.kspace import KSpace, zero_filled
@@ -79,6 +83,35 @@ def test_other_sampling_is_refused(kind, accel, acs, cause):
     assert not suits(kspace)
     with pytest.raises(UnfoldrError, match=cause):
         raki(kspace)
+
+
+def test_the_residual_networks_add_to_their_linear_branch(monkeypatch):
+    """Where GRAPPA is held back, they must learn most of what it leaves."""
+    module = sys.modules[raki.__module__]
+    linear = module.grappa_with_error
+
+    def halved(kspace):
+        result, error = linear(kspace)
+        return replace(result, kspace=kspace.completed(result.kspace / 2)), error
+
+    monkeypatch.setattr(module, "grappa_with_error", halved)
+    full = full_scan(4, (48, 32))
+    kspace, reference = (
+        undersampled(full, accel=2, acs=16),
+        zero_filled(KSpace.of(full)).magnitude(),
+    )
+    before, after = (psnr(reference, raki(kspace, steps=n).magnitude()) for n in (0, 200))
+    assert after > before + 1
+
+
+def test_the_method_raki_is_the_networks_alone(monkeypatch):
+    module = sys.modules[raki.__module__]
+    fit = module._fit_alone
+    monkeypatch.setattr(module, "_fit_alone", lambda block, stride, _: fit(block, stride, 5))
+    kspace = undersampled(full_scan(3), accel=2)
+    assert torch.equal(choose("raki")(kspace).kspace, raki(kspace, paper=True).kspace)
+    assert torch.equal(choose("residual-raki")(kspace).kspace, raki(kspace).kspace)
+    assert not torch.allclose(raki(kspace, paper=True).kspace, choose("grappa")(kspace).kspace)
 
 
 def test_it_beats_tuned_pygrappa_on_a_real_scan(data):

@@ -7,9 +7,12 @@ import torch
 from tests.simulated import gain, head, picture_of, sampled
 from unfoldr.core.fourier import resize
 from unfoldr.errors import UnfoldrError
+from unfoldr.mri.conditioning import whiten
 from unfoldr.mri.data.kspace import KSpace
 from unfoldr.mri.data.masks import make_mask
-from unfoldr.pipeline.methods import choose, suitable
+from unfoldr.mri.grappa import grappa
+from unfoldr.mri.sense import l1_wavelet, sense
+from unfoldr.pipeline.catalogue import choose, suitable
 
 
 @pytest.fixture(scope="module", params=["grappa", "sense", "l1-wavelet", "auto"])
@@ -39,6 +42,17 @@ def test_lines_may_be_skipped_along_either_axis(method):
 def test_the_picture_scales_with_the_samples(method, scale):
     plain, scaled = (method(sampled(head() * factor)).magnitude() for factor in (1, scale))
     assert differs(scaled / scale, plain) < 3e-3
+
+
+@pytest.mark.parametrize("function", [grappa, sense, l1_wavelet])
+def test_the_plain_functions_whiten_for_themselves(function):
+    full = 1e-6 * head()
+    white = whiten(kspace := sampled(full))
+    assert gain(function, full, kspace) > 8
+    assert (
+        differs(white.restore(function(white.kspace)).magnitude(), function(kspace).magnitude())
+        < 3e-3
+    )
 
 
 def test_values_off_the_mask_change_nothing(method):

@@ -1,5 +1,3 @@
-from contextlib import ExitStack
-
 import h5py
 import numpy as np
 import pytest
@@ -8,12 +6,10 @@ import torch
 import unfoldr
 from benchmarks.raw_files import coil_images, combined, error, lines_of, transform, write_mrd
 from unfoldr.mri.data import volumes
-from unfoldr.mri.data.arrays import array_scan
-from unfoldr.mri.data.header import Header
 from unfoldr.mri.data.kspace import Reconstruction, zero_filled
 from unfoldr.pipeline import recon
-from unfoldr.pipeline.imaging import make_image
-from unfoldr.pipeline.methods import Method, choose
+from unfoldr.pipeline.method import Method, one_by_one
+from unfoldr.pipeline.stages import open as opening
 
 IMAGES = coil_images((32, 28))
 KSPACE = transform(IMAGES)
@@ -84,7 +80,8 @@ def test_a_folder_goes_on_past_a_bad_file(run, tmp_path):
     outcome = run("recon", folder, "-o", out, *PLAIN, ok=False)
     assert "a-bad.h5: The file is" in outcome.err
     assert "1 of 5 scans failed" in outcome.err
-    assert sorted(file.name for file in out.iterdir()) == ["b.npy", "c.nii.gz", "c.npy", "d.h5"]
+    written = sorted(file.name for file in out.iterdir())
+    assert written == ["b.npy", "c.json", "c.nii.gz", "c.npy", "d.h5"]
     with h5py.File(out / "d.h5") as file:
         assert error(file["reconstruction"][0], combined(KSPACE)) < 1e-6
     run("recon", folder, "-o", tmp_path / "png", "--format", "PNG", *PLAIN, ok=False)
@@ -125,7 +122,7 @@ def test_uncertainty_has_the_pictures_axes_and_crop(run, monkeypatch, tmp_path):
     def tenth(kspace):
         return Reconstruction(kspace.samples, uncertainty=zero_filled(kspace).magnitude() / 10)
 
-    monkeypatch.setattr(recon, "choose", lambda *_: Method("tenth", tenth))
+    monkeypatch.setattr(recon, "choose", lambda *_: Method("tenth", one_by_one(tenth)))
     source = write_mrd(
         tmp_path / "k.h5", lines_of(KSPACE * MASK, np.flatnonzero(MASK)), (28, 32, 1), (14, 24, 1)
     )
@@ -145,12 +142,9 @@ def test_a_3d_scan_of_64_coils_waits_on_disk_and_is_read_once(monkeypatch):
 
     monkeypatch.setattr(volumes, "_BYTES_IN_MEMORY", 1000)
     kspace = transform(coil_images((6, 8, 10), 64), (1, 2, 3))
-    with ExitStack() as resources:
-        scan = array_scan(
-            kspace.view(Counted), ("coil", "kz", "ky", "kx"), Header("npy"), resources
-        )
-        image = make_image(scan, choose("zero-filled"), phase=True)
-    assert error(abs(image.pixels), combined(kspace, (-3, -2, -1))) < 0.05
+    monkeypatch.setattr(opening, "to_numpy", lambda values: values.view(Counted))
+    picture = unfoldr.reconstruct(kspace, axes="coil,kz,ky,kx", method="zero-filled", complex=True)
+    assert error(abs(picture), combined(kspace, (-3, -2, -1))) < 0.05
     assert Counted.reads == 6
 
 

@@ -111,7 +111,8 @@ def test_viewers_get_a_time_axis(run, scan, wanted):
     series = [pydicom.dcmread(file) for file in sorted((scan.parent / "dicom").iterdir())]
     assert [each.TemporalPositionIdentifier for each in series] == [1, 2, 3, 4, 5, 6]
     assert len({each.SeriesInstanceUID for each in series}) == 1
-    assert error(np.stack([each.pixel_array * each.RescaleSlope for each in series]), wanted) < 1e-3
+    slope = series[0].RealWorldValueMappingSequence[0].RealWorldValueSlope
+    assert error(slope * np.stack([each.pixel_array for each in series]), wanted) < 1e-3
     grey = 255 * np.minimum(wanted / np.quantile(wanted, 0.999), 1)
     for name, tolerance in (("a.gif", 0.005), ("a.MP4", 0.05)):
         assert error(np.stack(list(read_frames(scan.with_name(name)))), grey) < tolerance

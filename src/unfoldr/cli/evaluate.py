@@ -8,7 +8,7 @@ from cyclopts import Parameter
 
 import unfoldr
 from unfoldr import progress
-from unfoldr.cli.options import Axes, Flag, MaskOptions, Output, Overwrite, Variable
+from unfoldr.cli.options import Axes, DeviceName, Flag, MaskOptions, Output, Overwrite, Variable
 from unfoldr.errors import UnfoldrError
 
 Repeatable = Annotated[list[str] | None, Parameter(negative=())]
@@ -26,6 +26,7 @@ def eval_command(
     report: Path | None = None,
     axes: Axes = None,
     variable: Variable = None,
+    device: DeviceName = None,
     overwrite: Overwrite = False,
 ) -> None:
     """Score methods and models on the same data.
@@ -50,6 +51,7 @@ def eval_command(
         report=report,
         axes=axes,
         variable=variable,
+        device=device,
         overwrite=overwrite,
     )
     found = evaluation.to_json()

@@ -15,6 +15,9 @@ Overwrite = Annotated[
         help="Also replace files that are not unfoldr's own of the same kind, but never an input.",
     ),
 ]
+DeviceName = Annotated[
+    str | None, Parameter(help="cpu, cuda, cuda:1 or mps. Default: CUDA where present, or the CPU.")
+]
 Axes = Annotated[
     str | None,
     Parameter(help="The names of an array's axes, such as kx,ky,coil or echo,coil,ky,kx."),

@@ -5,7 +5,7 @@ from dataclasses import asdict
 from pathlib import Path
 
 import unfoldr
-from unfoldr.cli.options import Axes, Flag, MaskOptions, Output, Overwrite, Variable
+from unfoldr.cli.options import Axes, DeviceName, Flag, MaskOptions, Output, Overwrite, Variable
 
 
 def info_command(
@@ -30,12 +30,17 @@ def recon_command(
     model: Path | None = None,
     axes: Axes = None,
     variable: Variable = None,
+    maps: Path | None = None,
+    reference: Path | None = None,
+    noise: Path | None = None,
     complex: Flag = False,
     uncertainty: Path | None = None,
     kspace: Path | None = None,
+    save_maps: Path | None = None,
     fov: str | None = None,
     recentre: Flag = False,
     keep_patient: Flag = False,
+    device: DeviceName = None,
     format: str | None = None,
     overwrite: Overwrite = False,
 ) -> None:
@@ -45,12 +50,16 @@ def recon_command(
         source: A Siemens twix, ISMRMRD, fastMRI, MATLAB, BART or NumPy file, or a folder of them.
         output: The picture: .nii.gz, .nii, .dcm, .png, .gif, .mp4, .npy, .cfl or .h5. For a
             folder, a folder.
-        method: auto (the default), zero-filled, grappa, raki, sense or l1-wavelet; for a time
-            series also streaming, l1-l1 or view-sharing.
+        method: auto (the default), zero-filled, grappa, raki, residual-raki, sense or l1-wavelet;
+            for a time series also streaming, l1-l1 or view-sharing.
         model: A trained model's run folder or file, in place of a method.
+        maps: Sensitivity maps of your own: a .npy of ([slice,] [set,] coil, y, x), or BART's.
+        reference: A centred, fully sampled block of k-space to calibrate on, in the scan's axes.
+        noise: Noise samples (coil, sample), to whiten the coils with.
         complex: Keep the phase, and its differences between echoes, repetitions and frames.
         uncertainty: Also write the expected error of each pixel here.
         kspace: Also write the completed k-space here: .npy, .cfl or .h5.
+        save_maps: Also write the sensitivity maps here: .npy or .cfl.
         fov: The picture's size in mm, as readout x phase x slice, such as 256x192x3.
         recentre: Shift the picture by half its size, if the object lies in its corners.
         keep_patient: Copy the patient's name, ID, birth date and sex into DICOM.
@@ -63,9 +72,14 @@ def recon_command(
         model=model,
         axes=axes,
         variable=variable,
+        maps=maps,
+        reference=reference,
+        noise=noise,
         complex=complex,
         uncertainty=uncertainty or False,
         kspace=kspace,
+        save_maps=save_maps,
+        device=device,
         fov=fov,
         recentre=recentre,
         keep_patient=keep_patient,

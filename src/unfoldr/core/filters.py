@@ -1,4 +1,4 @@
-"""Smoothing of real pictures, and the power, phase and direction of complex ones."""
+"""Smoothing of pictures, and the power, phase and direction of complex ones."""
 
 from functools import lru_cache
 
@@ -9,6 +9,8 @@ from torch.nn import functional
 
 def blur(pictures: Tensor, width: float) -> Tensor:
     """A Gaussian mean with a standard deviation of `width` pixels. Borders are renormalised."""
+    if pictures.is_complex():
+        return torch.complex(blur(pictures.real, width), blur(pictures.imag, width))
     height, length = pictures.shape[-2:]
     down, across = (gaussian(size, width).to(pictures) for size in (height, length))
     return down @ (pictures @ across.T)
@@ -32,15 +34,15 @@ def phase_of(values: Tensor) -> Tensor:
 
 
 def unit(vectors: Tensor) -> Tensor:
-    """``(coil, y, x)``, scaled to length 1 in each pixel that is not zero."""
-    return vectors * power(vectors).sum(-3).clamp_min(1e-30).rsqrt().to(vectors.dtype)
+    """``(..., coil, y, x)``, scaled to length 1 in each pixel that is not zero."""
+    return vectors * power(vectors).sum(-3, True).clamp_min(1e-30).rsqrt().to(vectors.dtype)
 
 
 @lru_cache(maxsize=32)
 def gaussian(size: int, width: float, cyclic: bool = False) -> Tensor:
     """The matrix that blurs along an axis, whose ends meet if it is `cyclic`."""
     with torch.inference_mode(False):
-        position = torch.arange(size, dtype=torch.float32)
+        position = torch.arange(size, dtype=torch.float32, device="cpu")
         distance = (position[:, None] - position).abs()
         distance = (distance.minimum(size - distance) if cyclic else distance) / width
         # Cutting the tails keeps subnormal numbers, which are slow, out of the products.

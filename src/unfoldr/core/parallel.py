@@ -1,7 +1,7 @@
 """Independent jobs side by side. That keeps cores busier than sharing out each small operation."""
 
 from collections import deque
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Generator, Iterable
 from concurrent.futures import Future, ThreadPoolExecutor
 from typing import TypeVar
 
@@ -11,7 +11,7 @@ T = TypeVar("T")
 R = TypeVar("R")
 
 
-def side_by_side(work: Callable[[T], R], jobs: Iterable[T], most: int) -> Iterator[R]:
+def side_by_side(work: Callable[[T], R], jobs: Iterable[T], most: int) -> Generator[R, None, None]:
     """``map(work, jobs)``, with torch's threads divided among at `most` workers.
 
     The calling thread draws the jobs, and stays just ahead of the workers.

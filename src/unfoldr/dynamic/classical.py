@@ -6,11 +6,10 @@ from torch import Tensor
 
 from unfoldr.core.operators import Product
 from unfoldr.core.wavelets import WaveletDictionary
-from unfoldr.dynamic.calibration import Calibration, calibrate
+from unfoldr.dynamic.calibration import SeriesCalibration
 from unfoldr.dynamic.operator import joined, parts
 from unfoldr.dynamic.series import TimeAverage
 from unfoldr.mri.data.kspace import KSpace, Reconstruction
-from unfoldr.mri.encoding import Fourier
 from unfoldr.sequence.solvers import Solver
 
 _ITERATIONS = 20
@@ -23,7 +22,7 @@ def l1_l1_series(frames: Sequence[KSpace]) -> Sequence[Reconstruction]:
 
     It runs forwards and then backwards, on two wavelet grids, and gives the mean of the two.
     """
-    calibration = calibrate(TimeAverage.of(frames), None)
+    calibration = SeriesCalibration.of(TimeAverage.of(frames), None)
     forwards = list(_sweep(calibration, frames, joined(calibration.start[0]), 0))
     backwards = list(_sweep(calibration, frames[::-1], forwards[-1], 3))
     pairs = zip(forwards, reversed(backwards), strict=True)
@@ -31,14 +30,14 @@ def l1_l1_series(frames: Sequence[KSpace]) -> Sequence[Reconstruction]:
 
 
 def _sweep(
-    calibration: Calibration, frames: Sequence[KSpace], start: Tensor, shift: int
+    calibration: SeriesCalibration, frames: Sequence[KSpace], start: Tensor, shift: int
 ) -> Iterator[Tensor]:
     noise = max(float(calibration.still.noise), _LEAST_NOISE)
     solver = Solver("l1-l1", _ITERATIONS, _SPARSITY * noise, _CLOSENESS * noise, step=1.8)
     dictionary = WaveletDictionary(start.shape[-2:], (shift, shift))
     code = dictionary.adjoint(start)
     for frame in frames:
-        fourier = Fourier(calibration.frame.region(frame.mask))
-        measured = fourier.forward(calibration.coil_images(frame.samples))
-        (code,) = solver.codes(measured[None], Product(fourier, calibration.maps), dictionary, code)
+        problem = calibration.still.problem(calibration.still.white.apply(frame))
+        encoding = Product(problem.sampler, calibration.maps)
+        (code,) = solver.codes(problem.samples[None], encoding, dictionary, code)
         yield dictionary.forward(code)

@@ -43,7 +43,7 @@ class _Unfolded(nn.Module):
         plain: int = 0,
     ) -> Estimate:
         """Run the layers and merge them. The first `plain` ones take the paper's step."""
-        normal, shape = Normal(problem.masks, problem.vectors), problem.seen.shape
+        normal, shape = Normal(problem.samplers, problem.vectors), problem.seen.shape
         facts, logits, outputs = _facts(problem), [], []
         for index in range(self.layers):
             change = problem.seen - normal(to_images(estimate.cells, shape))
@@ -121,8 +121,8 @@ class Causal(_Unfolded):
         blurs = (_correlation(problem.seen.shape[-1], width, True) for width in (3.0, 1.0))
         smoothers = [partial(torch.matmul, other=each.to(problem.seen)) for each in blurs]
         frames = []
-        for seen, mask in zip(problem.seen.split(1), problem.masks.split(1), strict=True):
-            one = problem._replace(seen=seen, masks=mask)
+        for seen, sampler in zip(problem.seen.split(1), problem.samplers, strict=True):
+            one = problem._replace(seen=seen, samplers=[sampler])
             now = self._solve(one, past.last, past.neighbours, smoothers, self.steps)
             past = Past(now, past.last.cells, past.mean.lerp(now.cells, _FADE))
             frames.append(now.cells)
@@ -155,7 +155,8 @@ def _covariance(variances: Tensor, weights: Tensor, smoothers: Sequence[_Smoothe
 @torch.no_grad()
 def _facts(problem: SeriesProblem) -> Tensor:
     """What the guide knows of the scan, as 8 channels for each cell."""
-    masks, sets = problem.masks.float(), len(problem.vectors)
+    masks = torch.stack([sampler.coverage for sampler in problem.samplers]).float()
+    sets = torch.arange(len(problem.vectors), device=masks.device)
     brightness = problem.start.square().sum(2, keepdim=True).sqrt()
     local = to_cells(torch.cat([brightness, (brightness + 0.01).log() / 2 + 1], 2))
     weights = to_cells(problem.weights[None])
@@ -166,7 +167,7 @@ def _facts(problem: SeriesProblem) -> Tensor:
         masks.mean((1, 2))[:, None, None, None].log() + 2,
         masks.amax(0).mean() - masks.mean(),
         (problem.vectors.shape[1] / 6) ** 0.5 - 1,
-        torch.arange(sets).reshape(-1, 1, 1),
+        sets.clamp_max(1).reshape(-1, 1, 1),
     ]
-    planes = [torch.as_tensor(fact).to(local) for fact in facts]
+    planes = [torch.as_tensor(fact, device=local.device).to(local) for fact in facts]
     return torch.stack(torch.broadcast_tensors(*planes), -1)

@@ -1,6 +1,6 @@
 """The default method for a time series: the offline network, a window of frames at a time."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
 from functools import reduce
 from itertools import pairwise
@@ -8,14 +8,16 @@ from itertools import pairwise
 import torch
 from torch import Tensor
 
+from unfoldr.core.devices import for_linalg
 from unfoldr.core.filters import power
-from unfoldr.dynamic.calibration import Calibration, calibrate
+from unfoldr.core.lazy import Lazy
+from unfoldr.dynamic.calibration import SeriesCalibration
 from unfoldr.dynamic.network import Offline
-from unfoldr.dynamic.series import Lazy, TimeAverage
+from unfoldr.dynamic.series import TimeAverage
+from unfoldr.dynamic.uncertainty import with_error_maps
+from unfoldr.mri.acs import at_most
 from unfoldr.mri.auto.admm import UnrolledAdmm
 from unfoldr.mri.auto.method import Auto
-from unfoldr.mri.auto.uncertainty import REPEATS, error_map, rescanned
-from unfoldr.mri.calibration import at_most
 from unfoldr.mri.data.kspace import KSpace, Reconstruction
 from unfoldr.mri.data.sampling import Sampling
 
@@ -35,50 +37,40 @@ class OfflineMethod:
     spatial: UnrolledAdmm
     uncertainty: bool = False
 
-    def __call__(self, frames: Sequence[KSpace]) -> Iterator[Reconstruction]:
+    def __call__(self, frames: Sequence[KSpace]) -> Iterable[Reconstruction]:
         calibration = self._calibrate(frames)
         results = calibration.results(frames, self._images(calibration, frames))
         if not self.uncertainty:
-            yield from results
-            return
-        white, repeats = calibration.white, []
-        for repeat in range(REPEATS):
-
-            def again(at: int, repeat: int = repeat) -> KSpace:
-                frame = calibration.history.within(frames[at])
-                return rescanned(frame, results[at], repeat, white.backward, at)
-
-            scans = Lazy(again, range(len(frames)))
-            other = self._calibrate(scans)
-            repeats.append(other.results(scans, self._images(other, scans)))
-        for frame, result, *others in zip(frames, results, *repeats, strict=True):
-            missing = calibration.history.within(frame).sampling.missing
-            yield replace(result, uncertainty=error_map(result, others, white.deviation, missing))
+            return results
+        whole, again = Lazy(calibration.average.within, frames), replace(self, uncertainty=False)
+        return with_error_maps(whole, results, calibration.still.white, again)
 
     @torch.no_grad()
-    def _calibrate(self, frames: Sequence[KSpace]) -> Calibration:
+    def _calibrate(self, frames: Sequence[KSpace]) -> SeriesCalibration:
         """Lines from different moments leave ghosts in the time average, and those spoil the maps.
 
         So the centre of k-space is recovered first, which is quick, and its frames are averaged.
         """
+        if frames[0].maps is not None:
+            return SeriesCalibration.of(TimeAverage.of(frames), self.spatial)
         history, centres = TimeAverage.of(frames), list(map(_centre, frames))
         small = TimeAverage.of(centres)
         for _ in range(_CALIBRATION_PASSES):
-            rough = calibrate(small, None)
+            rough = SeriesCalibration.of(small, None)
             results = rough.results(centres, self._temporal(rough, centres))
             average = reduce(torch.add, (result.kspace for result in results)) / len(results)
             small = small.with_centre(average)
-        return calibrate(history.with_centre(average), self.spatial)
+        return SeriesCalibration.of(history.with_centre(average), self.spatial)
 
-    def _images(self, calibration: Calibration, frames: Sequence[KSpace]) -> list[Tensor]:
+    def _images(self, calibration: SeriesCalibration, frames: Sequence[KSpace]) -> list[Tensor]:
         """A frame that could stand alone is also recovered so: the two networks err apart."""
         images, alone = self._temporal(calibration, frames), Auto(self.spatial)
-        for at, frame in enumerate(map(calibration.history.within, frames)):
-            if _stands_alone(frame):
+        for at, frame in enumerate(map(calibration.average.within, frames)):
+            if _has_own_acs(frame):
                 images[at] = (images[at] + calibration.combined(alone(frame).kspace)) / 2
         return images
 
-    def _temporal(self, calibration: Calibration, frames: Sequence[KSpace]) -> list[Tensor]:
+    def _temporal(self, calibration: SeriesCalibration, frames: Sequence[KSpace]) -> list[Tensor]:
         count, cyclic = len(frames), _is_cyclic(frames)
         window = 2 * _WINDOW_PIXELS // calibration.start.numel()
         pieces = -(-count // min(max(window, _LEAST_WINDOW), _LONGEST_WINDOW))
@@ -92,7 +84,7 @@ class OfflineMethod:
         return images
 
 
-def _stands_alone(frame: KSpace) -> bool:
+def _has_own_acs(frame: KSpace) -> bool:
     rate = frame.sampling.acceleration
     return min(frame.calibration_shape) >= _OWN_CENTRE and 1 < rate <= _MODEST_RATE
 
@@ -112,6 +104,6 @@ def _is_cyclic(frames: Sequence[KSpace]) -> bool:
         return False
     ends = [frames[at] for at in (-2, -1, 0, 1)]
     shared = torch.stack([frame.mask for frame in ends]).all(0)
-    samples = torch.stack([frame.samples[:, shared] for frame in ends]).to(torch.complex128)
-    before, across, after = power(samples.diff(dim=0)).sum((1, 2))
+    samples = torch.stack([frame.samples[:, shared] for frame in ends])
+    before, across, after = power(for_linalg(samples).to(torch.complex128).diff(dim=0)).sum((1, 2))
     return bool(across < 1.5 * max(before, after))

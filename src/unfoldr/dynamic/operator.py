@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 import torch
 from torch import Tensor
 
-from unfoldr.mri.encoding import Fourier, Sensitivities
+from unfoldr.mri.encoding import Sampler, Sensitivities
 
 
 class SeriesProblem(NamedTuple):
@@ -14,7 +14,7 @@ class SeriesProblem(NamedTuple):
 
     Attributes:
         seen: ``A_tᴴ y_t``.
-        masks: The measured samples ``(time, ky, kx)``, centred.
+        samplers: Each ``P_t``.
         vectors: The coil maps V.
         weights: How much signal each set of maps may hold in each pixel, from 0 to 1.
         start: The picture of the time average, as one frame.
@@ -22,7 +22,7 @@ class SeriesProblem(NamedTuple):
     """
 
     seen: Tensor
-    masks: Tensor
+    samplers: Sequence[Sampler]
     vectors: Tensor
     weights: Tensor
     start: Tensor
@@ -36,17 +36,17 @@ class Normal:
         coupled: The axes along which it mixes pixels. A fully sampled readout is not among them.
     """
 
-    def __init__(self, masks: Tensor, vectors: Tensor) -> None:
-        self.fouriers, self.maps = [Fourier(mask) for mask in masks], Sensitivities(vectors)
-        self.coupled: Sequence[int] = max((each.dims for each in self.fouriers), key=len)
+    def __init__(self, samplers: Sequence[Sampler], vectors: Tensor) -> None:
+        self.samplers, self.maps = samplers, Sensitivities(vectors)
+        self.coupled: Sequence[int] = max((each.dims for each in self.samplers), key=len)
 
     def __call__(self, images: Tensor) -> Tensor:
         return _SelfAdjoint.apply(images, self._apply)
 
     def _apply(self, images: Tensor) -> Tensor:
         frames = [
-            self.maps.adjoint(fourier.adjoint(fourier.forward(self.maps.forward(frame))))
-            for fourier, frame in zip(self.fouriers, joined(images), strict=True)
+            self.maps.adjoint(sampler.normal(self.maps.forward(frame)))
+            for sampler, frame in zip(self.samplers, joined(images), strict=True)
         ]
         return parts(torch.stack(frames))
 

@@ -1,22 +1,22 @@
 """A series of frames, and what their time average says."""
 
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from itertools import combinations
-from typing import Any, Generic, Protocol, TypeVar
+from typing import Protocol
 
 import torch
 from torch import Tensor
 
 from unfoldr.core.fourier import resize
+from unfoldr.core.lazy import Lazy
 from unfoldr.errors import UnfoldrError
-from unfoldr.mri.calibration import at_most
+from unfoldr.mri.acs import at_most
 from unfoldr.mri.data.kspace import KSpace, Reconstruction
-from unfoldr.mri.data.sampling import Sampling
-
-T = TypeVar("T")
+from unfoldr.mri.data.sampling import DENSE, Sampling
 
 _STRAY = 0.03  # This share of the samples may be exactly zero by chance.
+_CYCLE = 8
 WIDEST_CENTRE = 24  # In a wider one, the ghosts of the average pass for a second set of maps.
 
 
@@ -24,25 +24,6 @@ class SeriesReconstructor(Protocol):
     """Any method that takes the frames of one slice together."""
 
     def __call__(self, frames: Sequence[KSpace], /) -> Iterable[Reconstruction]: ...
-
-
-@dataclass(frozen=True)
-class Lazy(Sequence[T], Generic[T]):
-    """``make(item)`` for each of `items`, made on demand: a long series never lies in memory."""
-
-    make: Callable[[Any], T]
-    items: Sequence[Any]
-
-    def __len__(self) -> int:
-        return len(self.items)
-
-    def __getitem__(self, index: Any) -> Any:
-        if isinstance(index, slice):
-            return Lazy(self.make, self.items[index])
-        return self.make(self.items[index])
-
-    def __iter__(self) -> Iterator[T]:
-        return map(self.make, self.items)
 
 
 @dataclass(frozen=True)
@@ -86,7 +67,7 @@ class TimeAverage:
             frame.mask,
         )
 
-    def average(self) -> Tensor:
+    def mean(self) -> Tensor:
         return self.total / self.counts.clamp_min(1)
 
     def with_centre(self, average: Tensor) -> "TimeAverage":
@@ -113,10 +94,21 @@ def interleaved(frames: Sequence[KSpace]) -> bool:
     )
 
 
+def stands_alone(frames: Sequence[KSpace]) -> bool:
+    """Whether the coils alone can fill the gaps of each frame, calibrated on the time average."""
+    lent = with_reference(frames[max(0, len(frames) // 2 - _CYCLE // 2) :][:_CYCLE])
+    return all(
+        frame.sampling.outer_density > max(DENSE, 1.1 / frame.coils)
+        and min(frame.calibration_shape) >= WIDEST_CENTRE / 2
+        for frame in lent
+        if frame.mask.any()
+    )
+
+
 def with_reference(frames: Sequence[KSpace]) -> Sequence[KSpace]:
     """Let interleaved frames calibrate on their time average, as in TGRAPPA and TSENSE."""
     history = TimeAverage.of(frames)
-    average = replace(history.latest, samples=history.average(), reference=None)
+    average = replace(history.latest, samples=history.mean(), reference=None)
     if min(average.calibration_shape) == 0:
         return frames
     block = at_most(average.calibration(1), WIDEST_CENTRE)
@@ -130,7 +122,7 @@ def with_reference(frames: Sequence[KSpace]) -> Sequence[KSpace]:
 
 def view_sharing(frames: Sequence[KSpace]) -> Iterator[Reconstruction]:
     """The sliding window: each missing sample is taken from the last frame that measured it."""
-    samples = torch.zeros(())
+    samples: Tensor | float = 0.0
     for frame in frames:
         samples = torch.where(frame.mask, frame.samples, samples)
         yield Reconstruction(samples)

@@ -7,6 +7,7 @@ from pathlib import Path
 
 from unfoldr.errors import UnfoldrError, about
 from unfoldr.io.reading import Choices, parsed, parsing
+from unfoldr.mri.data.examination import examined
 from unfoldr.mri.data.scan import Scan
 
 _HDF5 = b"\x89HDF"
@@ -23,6 +24,7 @@ _READERS = (
     ("raw.twix", b"", ".dat .twix"),
     ("raw.philips", b"", ".list"),
 )
+_BARE_ARRAYS = ("npy", "npz", "hdf5", "matlab", "bart")
 SCAN_SUFFIXES = tuple(suffix for *_, suffixes in _READERS for suffix in suffixes.split())
 # Suffixes that other outputs share, and the module whose ``is_no_scan(path)`` tells them.
 _SHARED = {".npz": "arrays.npz", ".h5": "arrays.plain_hdf5"}
@@ -57,7 +59,11 @@ def open_scan(
     with ExitStack() as resources:
         with about(path), parsing():
             scan = _recognise(path, Choices(axes, variable), resources)
-        yield parsed(scan)
+        with about(path):
+            scan = parsed(scan)
+            if scan.header.format in _BARE_ARRAYS:
+                scan = examined(scan, guessed=not axes)
+        yield scan
 
 
 def _may_be_scan(file: Path) -> bool:

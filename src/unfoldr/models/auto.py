@@ -6,7 +6,7 @@ from pydantic import Field, PositiveInt
 
 from unfoldr.models.family import Family, Recipe
 from unfoldr.models.settings import Section
-from unfoldr.mri.auto.admm import UnrolledAdmm
+from unfoldr.mri.auto.admm import Constants, UnrolledAdmm
 from unfoldr.mri.auto.denoiser import Denoiser
 
 
@@ -35,6 +35,7 @@ class AdmmShape(DenoiserShape):
     rounds: int = Field(8, ge=2, le=64)
     steps: int = Field(6, ge=1, le=100)
     """Steps of conjugate gradients in a round; twice as many in the first."""
+    constants: Constants = Constants()
 
 
 class PracticeSettings(Section):
@@ -55,7 +56,8 @@ class AutoRecipe(Recipe):
 
 
 def build_admm(recipe: AutoRecipe) -> UnrolledAdmm:
-    return UnrolledAdmm(recipe.model.widths, recipe.model.rounds, recipe.model.steps)
+    model = recipe.model
+    return UnrolledAdmm(model.widths, model.rounds, model.steps, model.constants)
 
 
 DENOISER = Family(DenoiserRecipe, build_denoiser)

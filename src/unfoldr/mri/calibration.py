@@ -1,16 +1,162 @@
-"""The statistics of neighbouring samples in a fully sampled block of k-space."""
+"""The one way from a scan to its `Problem`: noise, scale and sensitivity maps. And the way back."""
 
+from dataclasses import dataclass, replace
+
+import torch
 from torch import Tensor
 
-from unfoldr.core.fourier import resize
+from unfoldr.core.filters import power
+from unfoldr.core.fourier import fft
+from unfoldr.errors import UnfoldrError
+from unfoldr.mri.acs import at_most
+from unfoldr.mri.combination import in_phase, phase_reference
+from unfoldr.mri.conditioning import Whitened, mix, whiten
+from unfoldr.mri.data.kspace import KSpace, Reconstruction
+from unfoldr.mri.encoding import Sensitivities
+from unfoldr.mri.espirit import SMALLEST_CENTRE, WIDEST_ACS, espirit
+from unfoldr.mri.grappa import grappa_with_error
+from unfoldr.mri.grid import CartesianGrid
+from unfoldr.mri.maps import CoilMaps
+from unfoldr.mri.problem import Problem, ProblemSolver, brightness, least_squares
+
+_OWN_ACS = 8  # A scan with fewer central lines than this is solved from a first guess.
+_GUESS_WIDTH = 32
+_MOST_UNEXPLAINED = 0.2
+_ROUGH_STEPS = 15
+_HELD = 0.1
 
 
-def patches(block: Tensor, kernel: tuple[int, int]) -> Tensor:
-    """The calibration matrix: a row for each place of `kernel`, in the order ``(ky, kx, coil)``."""
-    windows = block.permute(1, 2, 0).unfold(0, kernel[0], 1).unfold(1, kernel[1], 1)
-    return windows.permute(0, 1, 3, 4, 2).flatten(2).flatten(0, 1)
+@dataclass(frozen=True)
+class Calibration:
+    """What holds for every plane that the same coils saw in the same place.
+
+    Attributes:
+        white: The virtual coils.
+        scan: The scan that was calibrated on, in those coils.
+        grid: Where images are solved.
+        maps: On that grid, in those coils.
+        scale: The level of bright tissue, in units of the noise.
+        guess: A first estimate of its coil images, unless it was calibrated on its own ACS.
+        deviation: The error of a sample, in units of the noise. Maps from elsewhere add to it.
+    """
+
+    white: Whitened
+    scan: KSpace
+    grid: CartesianGrid
+    maps: CoilMaps
+    scale: float
+    guess: Tensor | None = None
+    deviation: float = 1.0
+
+    @property
+    def noise(self) -> Tensor:
+        """σ of its problems."""
+        return self.maps.values.new_tensor(self.deviation / self.scale)
+
+    def problem(self, kspace: KSpace) -> Problem:
+        """That of a plane in the virtual coils."""
+        sampler, samples, missing = self.grid.encode(kspace)
+        guess = None if self.guess is None else self.guess / self.scale
+        return Problem(samples / self.scale, sampler, self.maps, self.noise, missing, guess)
+
+    def solved(self, kspace: KSpace, solver: ProblemSolver) -> Reconstruction:
+        """A plane in the virtual coils, completed by `solver`."""
+        images, floor = solver(self.problem(kspace))
+        return self.grid.result(kspace, images * self.scale, floor * self.scale**2)
+
+    def images(self, samples: Tensor) -> Tensor:
+        """From Cartesian k-space in the scanner's coils to a problem's coil images."""
+        return self.grid.images(mix(self.white.forward, samples)) / self.scale
+
+    def kspace(self, images: Tensor) -> Tensor:
+        """The inverse of `images`."""
+        return mix(self.white.backward, self.grid.kspace(images * self.scale))
 
 
-def at_most(block: Tensor, width: int) -> Tensor:
-    """The middle of `block`, no wider than `width` either way."""
-    return resize(block, [min(size, width) for size in block.shape[-2:]])
+def calibrate(
+    kspace: KSpace,
+    average: Tensor | None = None,
+    pattern: Tensor | None = None,
+    widest: int = WIDEST_ACS,
+) -> Calibration:
+    """Take the maps, the reference scan and the noise that `kspace` has, and estimate the rest.
+
+    Args:
+        kspace: A plane, or for a series each sample as it was last measured.
+        average: For a series, the mean of each sample. It has less noise, and gives the maps.
+        pattern: For a series, the mask of one frame.
+        widest: The most central samples that ESPIRiT takes, each way.
+    """
+    white = whiten(kspace)
+    scan = white.kspace
+    if average is not None:
+        scan = replace(scan, samples=mix(white.forward, average))
+    grid = CartesianGrid.of(scan, scan.mask if pattern is None else pattern)
+    with torch.no_grad():
+        if scan.maps is None:
+            maps = espirit(_acs(scan, grid, widest), grid.shape)
+        else:
+            maps = CoilMaps.spanning(grid.maps_in(scan.maps))
+        own = replace(scan, reference=None)
+        anchored = scan.reference is None or min(own.calibration_shape) >= _OWN_ACS
+        if scan.maps is None and anchored:
+            if scan.reference is not None:  # It may have another contrast, and so another phase.
+                maps = maps.phased_like(_acs(own, grid, widest))
+            return Calibration(white, scan, grid, maps, brightness(grid.images(scan.samples)))
+        guess, misfit = _rough_sense(scan, grid, maps)
+        if scan.maps is None:
+            guess = grid.images(grappa_with_error(scan)[0].kspace)
+        maps = maps.phased_like(at_most(fft(guess), _GUESS_WIDTH)).tightened()
+        # The misfit of a time average is mostly motion.
+        deviation = max(1.0, misfit) if average is None else 1.0
+        return Calibration(white, scan, grid, maps, brightness(guess), guess, deviation)
+
+
+def solved_by(solver: ProblemSolver, kspace: KSpace) -> Reconstruction:
+    """Calibrate, solve, and return to the scanner's coils."""
+    calibration = calibrate(kspace)
+    return calibration.white.restore(calibration.solved(calibration.scan, solver))
+
+
+@torch.no_grad()
+def sensitivity_maps(kspace: KSpace, reference: Tensor | None = None) -> Tensor:
+    """The maps ``(set, coil, y, x)`` that the methods solve on, for the scanner's own coils.
+
+    Each has unit norm where it may hold signal, and is zero elsewhere. They are in phase with
+    a `phase_reference`, by default the plane's own, so they leave the object's phase in the image.
+    """
+    calibration = calibrate(kspace)
+    maps, white = calibration.maps, calibration.white
+    held = maps.weights() > _HELD
+    held[maps.needed :] = False
+    vectors = calibration.grid.maps_out(maps.vectors * held[:, None])
+    sets = (mix(white.backward / white.deviation, each) for each in vectors)
+    reference = phase_reference([kspace.samples]) if reference is None else reference
+    return torch.stack([in_phase(each, reference) for each in sets])
+
+
+def check_fit(kspace: KSpace) -> None:
+    """Refuse the user's maps or reference scan if they do not explain the samples."""
+    if not kspace.mask.any():
+        return
+    calibration = calibrate(kspace)
+    _, misfit = _rough_sense(scan := calibration.scan, calibration.grid, calibration.maps)
+    share = (misfit**2 - 2) / float(power(scan.samples[:, scan.mask]).mean())
+    if share > _MOST_UNEXPLAINED:
+        raise UnfoldrError(
+            f"The sensitivity maps do not fit: they miss {share:.0%} of the scan's energy.",
+            "Check the slice and the coils, and that nothing is transposed, flipped or conjugated.",
+        )
+
+
+def _acs(scan: KSpace, grid: CartesianGrid, widest: int) -> Tensor:
+    return grid.oriented(at_most(scan.calibration(SMALLEST_CENTRE), widest))
+
+
+def _rough_sense(scan: KSpace, grid: CartesianGrid, maps: CoilMaps) -> tuple[Tensor, float]:
+    """Coil images from a few steps of SENSE, and the RMS of what they leave of the samples."""
+    sampler, samples, missing = grid.encode(scan)
+    scale = brightness(sampler.adjoint(samples))
+    problem = Problem(samples / scale, sampler, maps, maps.values.new_tensor(1 / scale), missing)
+    images = Sensitivities(maps.vectors).forward(least_squares(problem, _ROUGH_STEPS, 1.0)) * scale
+    return images, float(power(samples - sampler.forward(images)).mean().sqrt())

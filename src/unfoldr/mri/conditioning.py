@@ -1,10 +1,11 @@
-"""What every calibrated method needs first: white noise, few coils, and a known scale."""
+"""Noise whitening and coil compression, which every calibrated method needs first."""
 
 from dataclasses import dataclass, replace
 
 import torch
 from torch import Tensor
 
+from unfoldr.core.devices import for_linalg
 from unfoldr.core.filters import power
 from unfoldr.mri.data.kspace import KSpace, Reconstruction
 from unfoldr.mri.noise import estimate_noise, has_null_space, null_space_power
@@ -34,6 +35,10 @@ class Whitened:
         """The standard deviation of an original sample, in an average coil."""
         return (self.noise_power / self.original.coils) ** 0.5
 
+    def apply(self, kspace: KSpace) -> KSpace:
+        """Another plane from the same coils, in the virtual ones."""
+        return _mixed(kspace, self.forward)
+
     def restore(self, result: Reconstruction) -> Reconstruction:
         """Go back to the scanner's coils, so that scale and shading stay as measured."""
         estimate = self.original.completed(mix(self.backward, result.kspace))
@@ -44,14 +49,15 @@ class Whitened:
 def whiten(kspace: KSpace) -> Whitened:
     """Whiten by the noise scan if there is one, and otherwise by the noise that the data shows."""
     with torch.no_grad():
-        flat = kspace.samples[:, kspace.mask].to(torch.complex128)
+        flat = for_linalg(kspace.samples[:, kspace.mask]).to(torch.complex128)
         scale = float(power(flat).mean().sqrt())
         spread = flat @ flat.mH
         # Dead and doubled channels hold nothing of their own, and would pass for free of noise.
         energies, axes = torch.linalg.eigh(spread)
         live = axes[:, energies > 1e-11 * energies[-1]]
         if kspace.noise is None:
-            covariance = estimate_noise(_mixed(kspace, live.mH / scale)).to(live) * scale**2
+            plain = _mixed(replace(kspace, maps=None).to(live.device), live.mH / scale)
+            covariance = estimate_noise(plain).to(live) * scale**2
         else:
             covariance = live.mH @ kspace.noise.to(live) @ live
         variances, axes = torch.linalg.eigh(covariance)
@@ -60,20 +66,27 @@ def whiten(kspace: KSpace) -> Whitened:
         ).sqrt()
         forward, backward = (live @ axes / deviations).mH, live @ axes * deviations
         strongest = torch.linalg.eigh(forward @ spread @ forward.mH)[1].flip(1)[:, :MOST_COILS]
-        forward, backward = strongest.mH @ forward, backward @ strongest
-    white = _mixed(kspace, forward)
+        forward, backward = (
+            m.to(kspace.samples) for m in (strongest.mH @ forward, backward @ strongest)
+        )
+    unit = torch.eye(len(forward), dtype=forward.dtype, device=forward.device)
+    white = replace(_mixed(kspace, forward), noise=unit)
     if white.reference is not None and has_null_space(white.reference):
         # A separate reference scan has a gain and a noise level of its own.
         reference = white.reference / white.reference.abs().max().clamp_min(1e-30)
-        white = replace(white, reference=reference / null_space_power(reference) ** 0.5)
+        white = replace(
+            white, reference=reference / null_space_power(for_linalg(reference.detach())) ** 0.5
+        )
     return Whitened(white, kspace, forward, backward, float(variances.sum()))
 
 
 def mix(matrix: Tensor, samples: Tensor) -> Tensor:
     """Apply `matrix` along the coil axis of ``(coil, y, x)``."""
-    return (matrix.to(samples.dtype) @ samples.flatten(1)).unflatten(1, samples.shape[1:])
+    return (matrix.to(samples) @ samples.flatten(1)).unflatten(1, samples.shape[1:])
 
 
 def _mixed(kspace: KSpace, matrix: Tensor) -> KSpace:
     reference = None if kspace.reference is None else mix(matrix, kspace.reference)
-    return replace(kspace, samples=mix(matrix, kspace.samples), reference=reference, noise=None)
+    maps = None if kspace.maps is None else torch.stack([mix(matrix, each) for each in kspace.maps])
+    samples = mix(matrix, kspace.samples)
+    return replace(kspace, samples=samples, reference=reference, noise=None, maps=maps)

@@ -1,36 +1,20 @@
-"""ESPIRiT coil maps (Uecker and others, 2014), with thresholds set by the noise."""
+"""ESPIRiT sensitivity maps (Uecker and others, 2014), with thresholds set by the noise."""
 
 import math
-from dataclasses import dataclass
 
 import torch
 from torch import Tensor
 
-from unfoldr.core.filters import phase_of, power, unit
-from unfoldr.core.fourier import ifft, resize
-from unfoldr.mri.calibration import at_most, patches
-from unfoldr.mri.conditioning import mix
-from unfoldr.mri.data.kspace import KSpace
+from unfoldr.core.devices import for_linalg
+from unfoldr.core.filters import unit
+from unfoldr.mri.acs import at_most, patches
+from unfoldr.mri.maps import CoilMaps
 
 SMALLEST_CENTRE = 4
+WIDEST_ACS = 48
 
-_WIDEST_CENTRE = 48
 _COARSE = 40
 _SHIFTS = (0.0, 0.4) * 4
-
-
-@dataclass(frozen=True)
-class CoilMaps:
-    """Orthonormal sensitivities ``(set, coil, y, x)``, and their eigenvalues ``(set, y, x)``.
-
-    An eigenvalue is near 1 where its set explains signal. The second set is needed where the
-    object folds over. Each set is turned so that its low-resolution image is real, and `shares`
-    is the part of those images' energy that each set holds.
-    """
-
-    vectors: Tensor
-    values: Tensor
-    shares: Tensor
 
 
 @torch.no_grad()
@@ -39,38 +23,13 @@ def espirit(block: Tensor, shape: tuple[int, int], noise: float = 1.0) -> CoilMa
 
     `shape` is the picture's, and `noise` is the standard deviation of the block's white noise.
     """
-    block = at_most(block, _WIDEST_CENTRE)
-    smooth = _low_resolution(block, shape)
+    block = at_most(block, WIDEST_ACS)
     if len(block) == 1:
-        vectors, values = torch.ones_like(smooth)[None], torch.ones_like(smooth.real)
+        vectors, values = block.new_ones(1, 1, *shape), block.real.new_ones(1, *shape)
     else:
-        vectors, values = _leading(_correlations(block, noise), shape)
-    images = (vectors.conj() * smooth).sum(1, keepdim=True)
-    energies = power(images).sum((1, 2, 3))
-    return CoilMaps(vectors * phase_of(images), values, energies / energies.sum())
-
-
-def combination_maps(samples: Tensor) -> Tensor:
-    """Unit-norm maps ``(coil, y, x)`` that combine the coils of complete k-space, keeping phase.
-
-    Their phase follows the array's strongest principal component, so it is smooth and leaves the
-    object's own phase in the picture.
-    """
-    kspace = KSpace.of(samples)
-    if kspace.coils == 1 or not kspace.mask.any():
-        return torch.full_like(kspace.samples, kspace.coils**-0.5)
-    smooth = _low_resolution(at_most(kspace.samples, 32), kspace.shape)
-    smooth = smooth / smooth.abs().max()
-    flat = smooth.flatten(1)
-    strongest = torch.linalg.eigh(flat @ flat.mH)[1][:, -1:]
-    strongest = strongest * strongest[strongest.abs().argmax()].sgn().conj()
-    return unit(smooth * mix(strongest.mH, smooth).sgn().conj())
-
-
-def _low_resolution(block: Tensor, shape: tuple[int, int]) -> Tensor:
-    """Coil images of this `shape` from a Hann-windowed centre."""
-    down, across = (torch.hann_window(size + 2, periodic=False)[1:-1] for size in block.shape[1:])
-    return ifft(resize(block * torch.outer(down, across).to(block.device), shape))
+        vectors, values = _leading(_correlations(for_linalg(block), noise), shape)
+    maps = CoilMaps(vectors.to(block.device), values.to(block.device), block.real.new_ones(()))
+    return maps.phased_like(block)
 
 
 def _correlations(block: Tensor, noise: float) -> Tensor:
@@ -106,13 +65,15 @@ def _leading(correlations: Tensor, shape: tuple[int, int]) -> tuple[Tensor, Tens
     exact = torch.linalg.eigh((down @ correlations @ across.T).permute(2, 3, 0, 1))[1]
     start = exact[..., [-1, -2]].permute(3, 2, 0, 1)
     rows, columns = (
-        (((torch.arange(size) - size // 2) * few / size).round().long() + few // 2) % few
+        ((_positions(size, start) * few / size).round().long() + few // 2) % few
         for size, few in zip(shape, coarse, strict=True)
     )
     down, across = _waves(shape, correlations)
     halfway = correlations @ across.T
     bands = []
-    for band in torch.arange(shape[0]).split(max(1, 2**19 // halfway[:, :, 0].numel())):
+    for band in torch.arange(shape[0], device=start.device).split(
+        max(1, 2**19 // halfway[:, :, 0].numel())
+    ):
         matrices = down[band] @ halfway
         basis = start[:, :, rows[band]][..., columns].contiguous()
         for shift in _SHIFTS:
@@ -126,10 +87,14 @@ def _leading(correlations: Tensor, shape: tuple[int, int]) -> tuple[Tensor, Tens
 def _waves(shape: tuple[int, int], kernel: Tensor) -> list[Tensor]:
     """For each axis, the matrix that takes the taps of `kernel` to the pixels."""
     angles = (
-        torch.outer(torch.arange(size) - size // 2, torch.arange(taps) - taps // 2) / size
+        torch.outer(_positions(size, kernel), _positions(taps, kernel)) / size
         for size, taps in zip(shape, kernel.shape[2:], strict=True)
     )
     return [torch.exp(2j * math.pi * angle).to(kernel) for angle in angles]
+
+
+def _positions(size: int, like: Tensor) -> Tensor:
+    return torch.arange(size, device=like.device) - size // 2
 
 
 def _times(matrices: Tensor, basis: Tensor, shift: float) -> Tensor:

@@ -19,10 +19,12 @@ from numpy.typing import NDArray
 from torch import Tensor
 from torch.nn import functional
 
+from unfoldr.core.devices import for_linalg
 from unfoldr.core.filters import blur, power
-from unfoldr.mri.calibration import at_most, patches
-from unfoldr.mri.conditioning import MOST_COILS
+from unfoldr.mri.acs import at_most, patches
+from unfoldr.mri.conditioning import MOST_COILS, whiten
 from unfoldr.mri.data.kspace import KSpace, Reconstruction
+from unfoldr.mri.data.sampling import line_axis
 
 SMALLEST_CENTRE = 4
 
@@ -43,18 +45,26 @@ class _State(NamedTuple):
 
 
 def grappa(kspace: KSpace) -> Reconstruction:
-    """Fill `kspace`, whose noise must be white with unit variance."""
-    return grappa_with_error(kspace)[0]
+    """Fill the gaps of `kspace`."""
+    white = whiten(kspace)
+    return white.restore(grappa_with_error(white.kspace)[0])
 
 
-def grappa_with_error(kspace: KSpace) -> tuple[Reconstruction, Tensor]:
-    """Also give the squared error ``(ky, kx)`` that the fit leads one to expect, over all coils."""
+def grappa_with_error(
+    kspace: KSpace, power_of: Tensor | None = None
+) -> tuple[Reconstruction, Tensor]:
+    """For noise that is white with unit variance.
+
+    It also gives the squared error ``(ky, kx)`` that the fit leads one to expect, over all coils.
+    The regularisation follows the power of the samples, or else `power_of` those given.
+    """
     block = at_most(kspace.calibration(SMALLEST_CENTRE), 96)
     extent, gram = kspace.sampling.extent, cache(partial(_gram, block))
     filled = kspace.samples.clone()
     passed, error = filled.real.new_zeros(2, *kspace.shape)
     state = _State(filled[:, *extent], kspace.mask[extent].clone(), passed[extent], error[extent])
-    reach, ridges = _reach(state.known, block), _ridges(state.samples, state.known)
+    levels = state.samples if power_of is None else power_of[:, *extent]
+    reach, ridges = _reach(state.known, block), _ridges(levels, state.known)
     # Gaps wider than the kernel close from their sides, over several passes.
     while not state.known.all():
         _fill(state, reach, ridges, gram)
@@ -87,7 +97,7 @@ def _padded(values: Tensor, known: Tensor, reach: Pair) -> Tensor:
     """Pad ``(..., ky, kx)``. Wrapping a fully sampled axis spares its ends kernels of their own."""
     values = values.reshape(-1, *known.shape)
     for axis, sides in enumerate([(0, 0, reach[0], reach[0]), (reach[1], reach[1], 0, 0)]):
-        full = bool((known.all(axis) == known.any(axis)).all())
+        full = line_axis(known) == 1 - axis
         values = functional.pad(values, sides, "circular" if full else "constant")
     return values
 
@@ -175,6 +185,6 @@ def _weights(gram: Tensor, width: int, offsets: Tensor, ridges: Tensor) -> tuple
     sources, targets = index[:, :-coils], index[:, -coils:]
     system, right = (gram[sources[..., None], part[:, None]] for part in (sources, targets))
     system.diagonal(dim1=1, dim2=2).add_(ridges[:, None])
-    weights = torch.linalg.solve(system, right)
+    weights = torch.linalg.solve(for_linalg(system), for_linalg(right)).to(right.device)
     left = gram.diagonal()[targets].sum(1) - (right.conj() * weights).sum((1, 2))
     return weights, left.real.clamp_min(0)

@@ -5,7 +5,7 @@ from torch import Tensor
 
 from unfoldr.core.filters import blur, power
 from unfoldr.core.fourier import resize
-from unfoldr.mri.calibration import at_most, patches
+from unfoldr.mri.acs import at_most, patches
 from unfoldr.mri.data.kspace import KSpace
 
 _QUIET_SHARE = 0.12
@@ -55,7 +55,7 @@ def _quiet_covariance(kspace: KSpace) -> Tensor:
     window = ((torch.hypot(y[:, None], x) - 0.35) / 0.45).clamp(0, 1) * mask
     # Each half of k-space picks the pixels for the other, so that the choice biases nothing.
     middle = mask.shape[1] // 2
-    halves = [(samples * window)[..., part] for part in (slice(middle), slice(middle, 2 * middle))]
+    halves = [(samples * window).narrow(-1, start, max(middle, 1)) for start in (0, middle)]
     images = [torch.fft.ifft2(half, norm="ortho") for half in halves]
     quiet = []
     for chooser, image in (images, images[::-1]):
@@ -80,7 +80,9 @@ def null_space_power(block: Tensor) -> float:
     some = slice(None, None, max(1, len(weights) // _ENOUGH_PATCHES))
     weights = (weights[some] + 1e-20).rsqrt()[:, None]
     generator = torch.Generator().manual_seed(0)
-    unit = torch.randn(block.shape, dtype=block.dtype, generator=generator).to(block.device)
+    unit = torch.randn(block.shape, dtype=block.dtype, generator=generator, device="cpu").to(
+        block.device
+    )
     # Only the data's values span more than single precision can square.
     data, noise = (
         _singular_values(weights * patches(values, (side, side))[some])

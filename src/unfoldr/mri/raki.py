@@ -17,12 +17,11 @@ from torch.nn import functional
 from unfoldr import progress
 from unfoldr.core.filters import blur, power
 from unfoldr.errors import UnfoldrError
-from unfoldr.mri.calibration import at_most
+from unfoldr.mri.acs import at_most
 from unfoldr.mri.conditioning import whiten
 from unfoldr.mri.data.kspace import KSpace, Reconstruction
-from unfoldr.mri.data.orientation import skips_rows, transposed
 from unfoldr.mri.data.sampling import Sampling
-from unfoldr.mri.grappa import grappa
+from unfoldr.mri.grappa import grappa_with_error
 
 _REACH = 3  # How far along the readout the layers look, each way.
 _PEAK = 0.015
@@ -35,18 +34,18 @@ _PATIENCE = 3
 def raki(kspace: KSpace, *, paper: bool = False, steps: int = 1000) -> Reconstruction:
     """Fill the gaps between evenly spaced lines, along either axis.
 
-    By default GRAPPA is a linear branch, the networks learn what it leaves, and they stop early.
-    With `paper` they work alone and take all the `steps`, as the MRI paper ran them.
+    By default it is residual RAKI: GRAPPA is a linear branch, and the networks learn what it leaves
+    until they stop early. With `paper` it is RAKI as published: they work alone, for all `steps`.
     """
-    if skips_rows(transposed(kspace)):
-        result = raki(transposed(kspace), paper=paper, steps=steps)
+    if kspace.sampling.skipped_axis == 1:
+        result = raki(kspace.transposed(), paper=paper, steps=steps)
         return replace(result, kspace=result.kspace.mT)
     stride, offset = _lattice(kspace)
     if paper:
         network = _fit_alone(kspace.calibration(1).detach(), stride, steps)
         return Reconstruction(kspace.completed(network.fill(kspace.samples, offset)))
     white = whiten(kspace)
-    linear = grappa(white.kspace)
+    linear = grappa_with_error(white.kspace)[0]
     network = _fit_beside_grappa(white.kspace.calibration(1).detach(), stride, steps)
     estimate = linear.kspace + network.fill(white.kspace.samples, offset)
     return white.restore(replace(linear, kspace=estimate))
@@ -55,7 +54,7 @@ def raki(kspace: KSpace, *, paper: bool = False, steps: int = 1000) -> Reconstru
 def suits(kspace: KSpace) -> bool:
     """Whether `raki` can fill this slice."""
     try:
-        _lattice(transposed(kspace) if skips_rows(transposed(kspace)) else kspace)
+        _lattice(kspace.transposed() if kspace.sampling.skipped_axis == 1 else kspace)
     except UnfoldrError:
         return False
     return True
@@ -68,7 +67,7 @@ def _lattice(kspace: KSpace) -> tuple[int, int]:
     offset = start % stride
     if (
         stride == 1
-        or not skips_rows(kspace)
+        or kspace.sampling.skipped_axis != 0
         or not {row for row in range(rows[0], rows[-1]) if row % stride == offset} <= set(rows)
     ):
         raise UnfoldrError(
@@ -180,4 +179,4 @@ def _left(block: Tensor, calibration: Tensor, stride: int, offset: int) -> Tenso
     mask = torch.zeros_like(block[0], dtype=torch.bool)
     mask[offset::stride] = True
     sampling = Sampling(mask, (slice(0, mask.shape[0]), slice(0, mask.shape[1])))
-    return block - grappa(KSpace(block * mask, sampling, calibration)).kspace
+    return block - grappa_with_error(KSpace(block * mask, sampling, calibration))[0].kspace

@@ -9,7 +9,6 @@ from torch import Tensor
 from unfoldr.core.filters import box_mean
 from unfoldr.core.fourier import fft, ifft
 from unfoldr.mri.data.kspace import KSpace
-from unfoldr.mri.data.orientation import skips_rows, transposed
 
 SPOT_WIDTH = 5
 SPOT_CONTRAST = 0.3
@@ -55,11 +54,11 @@ def held_out(kspace: KSpace, seed: int = 0) -> Tensor:
     Of a scan that skips lines it takes whole lines, since a single sample would be easy to guess
     from its neighbours on the line.
     """
-    if not skips_rows(kspace) and skips_rows(transposed(kspace)):
-        return held_out(transposed(kspace), seed).T
+    if kspace.sampling.skipped_axis == 1:
+        return held_out(kspace.transposed(), seed).T
     outer = kspace.mask.clone()
     outer[kspace.sampling.calibration] = False
-    units = outer.any(1, keepdim=True) if skips_rows(kspace) else outer
+    units = outer.any(1, keepdim=True) if kspace.sampling.skipped_axis == 0 else outer
     places = np.flatnonzero(units)
     # Even spacing covers low and high frequencies alike, whose energies differ by orders.
     stride = min(round(1 / HELD_OUT_SHARE), max(1, len(places)))

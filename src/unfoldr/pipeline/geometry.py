@@ -19,7 +19,6 @@ from unfoldr.models.loading import load_model
 from unfoldr.models.mri import MriRecipe
 from unfoldr.mri.data.kspace import KSpace
 from unfoldr.mri.data.masks import make_mask
-from unfoldr.mri.data.orientation import skips_rows, transposed
 from unfoldr.mri.data.scan import Scan
 from unfoldr.mri.network.model import Network
 from unfoldr.report.geometry import RECORD, draw_basis, draw_features, draw_frames, draw_regions
@@ -57,8 +56,8 @@ def inspect_geometry(
     network = inference_copy(loaded.network)
     with open_scan(scan, axes) as source, about(scan):
         kspace = _undersampled(source, plane, recipe)
-        turned = skips_rows(transposed(kspace))
-        problem, _ = network.pose(transposed(kspace) if turned else kspace)
+        turned = kspace.sampling.skipped_axis == 1
+        problem, _ = network.pose(kspace.transposed() if turned else kspace)
 
         def shown(picture: Tensor) -> Tensor:
             return source.picture(picture.mT if turned else picture)

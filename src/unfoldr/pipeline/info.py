@@ -13,7 +13,7 @@ from unfoldr.mri.data.arrays import SERIES_AXES
 from unfoldr.mri.data.kspace import KSpace
 from unfoldr.mri.data.sampling import box_shape
 from unfoldr.mri.data.scan import Scan
-from unfoldr.pipeline.methods import suitable
+from unfoldr.pipeline.catalogue import suitable
 from unfoldr.pipeline.planes import is_interleaved, middle_series
 
 _PLANES_EXAMINED = 5

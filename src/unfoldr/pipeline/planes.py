@@ -1,9 +1,10 @@
-"""The planes of a scan in the groups that methods take: alone, or as the frames of one slice."""
+"""The planes of a scan in the blocks that methods take: alone, or as the frames of one slice."""
 
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
 
-from unfoldr.dynamic.series import Lazy, interleaved
+from unfoldr.core.lazy import Lazy
+from unfoldr.dynamic.series import interleaved
 from unfoldr.errors import UnfoldrError
 from unfoldr.mri.data.kspace import KSpace
 from unfoldr.mri.data.masks import MaskSpec
@@ -31,7 +32,7 @@ def check_frames(scan: Scan, mask: MaskSpec) -> None:
         )
 
 
-def groups(scan: Scan, together: bool) -> Iterator[tuple[range, Sequence[KSpace]]]:
+def blocks(scan: Scan, together: bool) -> Iterator[tuple[range, Sequence[KSpace]]]:
     """The flat indices and the planes of each series if `together`, or else of each plane."""
     if not together:
         yield from ((range(at, at + 1), [plane]) for at, plane in enumerate(scan))

@@ -9,19 +9,20 @@ import torch
 from torch import Tensor
 
 from unfoldr import progress
+from unfoldr.core.lazy import Lazy
 from unfoldr.core.metrics import Score
-from unfoldr.dynamic.series import Lazy
 from unfoldr.errors import UnfoldrError, about
 from unfoldr.mri.data.kspace import KSpace, Reconstruction, zero_filled
 from unfoldr.mri.data.masks import MaskSpec
 from unfoldr.mri.data.scan import Scan
 from unfoldr.mri.trust import add_lesions, held_out
-from unfoldr.pipeline.methods import Method
-from unfoldr.pipeline.planes import check_frames, groups, is_interleaved
+from unfoldr.pipeline.method import Method
+from unfoldr.pipeline.planes import blocks, check_frames, is_interleaved
 from unfoldr.report.comparison import Exhibit, Result
 from unfoldr.tasks.data.slices import is_full
 
 _MOST_FRAMES_SHOWN = 100
+_CPU = torch.device("cpu")
 
 
 @dataclass
@@ -39,20 +40,20 @@ class _Tally:
         for _ in range(len(frames)):
             start = time.perf_counter()
             with about(self.name):
-                result = next(results)
+                result = next(results).to(_CPU)
             self.seconds.append(time.perf_counter() - start)
             yield result
 
     def pictures(self, frames: Sequence[KSpace]) -> Tensor:
         """Without counting the time."""
-        return torch.stack([result.magnitude() for result in self.method.series(frames)])
+        return torch.stack([result.magnitude() for result in self.method.series(frames)]).cpu()
 
 
 def score_scan(
     scan: Scan,
     name: str,
     methods: Mapping[str, Method],
-    spec: MaskSpec,
+    mask: MaskSpec | None,
     lesions: bool,
     exhibit: bool,
 ) -> tuple[list[Result], list[Exhibit]]:
@@ -63,16 +64,22 @@ def score_scan(
     peaks, full = _survey(scan)
     if lesions and not full:
         raise UnfoldrError("The lesion test needs a fully sampled scan.", "Leave out --lesions.")
+    if mask and not full:
+        raise UnfoldrError(
+            "The scan is undersampled already, so it has no reference to score a mask against.",
+            "Leave out the mask's options to score it on held-out samples, or give a full scan.",
+        )
+    spec = mask or MaskSpec()
     if full:
         check_frames(scan, spec)
     tallies = [_Tally(label, method, Score(max(peaks))) for label, method in methods.items()]
-    follows = any(method.follow for method in methods.values())
+    follows = any(method.joins for method in methods.values())
     together = (
         scan.time_axis == "time" or follows or (spec.changes if full else is_interleaved(scan))
     )
     shown = min(range(len(scan)), key=lambda at: (not peaks[at], abs(at - len(scan) // 2)))
     count, exhibits = len(scan.series()) if together else len(scan), []
-    for indices, planes in progress.track(groups(scan, together), name, count):
+    for indices, planes in progress.track(blocks(scan, together), name, count):
         seeds = [spec.seed + index for index in indices]
         frames, reference, pictures = planes, None, {}
         if full:

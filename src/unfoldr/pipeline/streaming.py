@@ -13,7 +13,7 @@ from unfoldr.dynamic.stream import Recurrence
 from unfoldr.errors import UnfoldrError
 from unfoldr.models.loading import load_model, shipped
 from unfoldr.mri.data.kspace import KSpace
-from unfoldr.pipeline.methods import STREAMING, spatial_network
+from unfoldr.pipeline.catalogue import STREAMING, spatial_network
 
 
 class Stream:

@@ -14,9 +14,9 @@ from unfoldr.models.auto import AutoRecipe, build_admm
 from unfoldr.models.loading import copy_weights, load_model
 from unfoldr.mri.auto.admm import UnrolledAdmm
 from unfoldr.mri.auto.denoiser import Denoiser
-from unfoldr.mri.encoding import Fourier, Problem
+from unfoldr.mri.encoding import Fourier
 from unfoldr.tasks.data.pictures import Pictures, load_pictures
-from unfoldr.tasks.data.practice import exercise, simulated_scan
+from unfoldr.tasks.data.practice import Exercise, exercise, simulated_scan
 from unfoldr.tasks.data.slices import StoredSlice, list_slices, split
 from unfoldr.tasks.job import Job
 from unfoldr.training.task import Batch, Task, examples
@@ -32,15 +32,15 @@ class Unfolding(Task):
         self.model = model
 
     def forward(self, *batch: Tensor) -> Tensor:
-        scans = examples(batch, len(Problem._fields) + 2)
-        return torch.stack([self._loss(Problem(*s[:-2]), *s[-2:]) for s in scans]).mean()
+        scans = examples(batch, len(Exercise._fields))
+        return torch.stack([self._loss(Exercise(*scan)) for scan in scans]).mean()
 
-    def _loss(self, problem: Problem, answer: Tensor, noise: Tensor) -> Tensor:
-        (estimate, floor), gaps = self.model(problem), Fourier(problem.missing)
+    def _loss(self, scan: Exercise) -> Tensor:
+        problem, answer, noise = scan.problem(), scan.answer, scan.answer_noise
+        (estimate, floor), gaps = self.model(problem), Fourier(scan.missing)
         # Where the noise is known it is taken out of the target, which steadies the gradient.
         guess, clean = (
-            problem.images + gaps.adjoint(gaps.forward(images))
-            for images in (estimate, answer - noise)
+            problem.images + gaps.normal(images) for images in (estimate, answer - noise)
         )
         unavoidable = power(answer - clean).mean() + 1e-6
         picture, truth = _picture(guess, floor), _picture(clean, floor)
@@ -78,9 +78,16 @@ class _Exercises:
 
 
 def auto_job(recipe: AutoRecipe, paths: Sequence[Path]) -> Job:
+    start = None if recipe.start is None else load_model(recipe.start)
+    if (
+        start
+        and isinstance(start.recipe, AutoRecipe)
+        and "constants" not in recipe.model.model_fields_set
+    ):
+        shape = recipe.model.model_copy(update={"constants": start.recipe.model.constants})
+        recipe = recipe.model_copy(update={"model": shape})
     network = build_admm(recipe)
-    if recipe.start is not None:
-        start = load_model(recipe.start)
+    if start:
         copy_weights(start, network.denoiser if isinstance(start.network, Denoiser) else network)
     if recipe.data.source == "pictures":
         data = _Exercises(*load_pictures(paths, recipe.data.exclude), recipe)

@@ -15,8 +15,9 @@ from unfoldr.dynamic.operator import Normal, SeriesProblem
 from unfoldr.models.dynamic import DynamicRecipe, build_dynamic
 from unfoldr.models.loading import copy_weights, load_model, shipped
 from unfoldr.mri.auto.admm import UnrolledAdmm
+from unfoldr.mri.encoding import Fourier
 from unfoldr.tasks.data.pictures import Pictures, load_pictures
-from unfoldr.tasks.data.practice import strip
+from unfoldr.tasks.data.practice import noisy_strip
 from unfoldr.tasks.data.series_practice import MARGIN, series_exercise, simulated_series
 from unfoldr.tasks.data.slices import StoredSlice, list_series, split
 from unfoldr.tasks.job import Job
@@ -35,11 +36,12 @@ class Following(Task):
 
     def forward(self, *batch: Tensor) -> Tensor:
         series = examples(batch, len(SeriesProblem._fields) + 1)
-        return torch.stack([self._loss(SeriesProblem(*s[:-1]), s[-1]) for s in series]).mean()
+        return torch.stack([self._loss(*each) for each in series]).mean()
 
-    def _loss(self, problem: SeriesProblem, answer: Tensor) -> Tensor:
+    def _loss(self, answer: Tensor, seen: Tensor, masks: Tensor, *rest: Tensor) -> Tensor:
+        problem = SeriesProblem(seen, list(map(Fourier, masks)), *rest)
         images = self.model(problem)[0] if isinstance(self.model, Causal) else self.model(problem)
-        images = images + problem.seen - Normal(problem.masks, problem.vectors)(images)
+        images = images + problem.seen - Normal(problem.samplers, problem.vectors)(images)
         floor = problem.vectors.shape[1] * problem.noise**2 + 1e-8
         picture, truth = ((each.square().sum((1, 2)) + floor).sqrt() for each in (images, answer))
         error = (picture - truth).square().mean() + 0.3 * (images - answer).square().mean()
@@ -75,7 +77,7 @@ class _Exercises:
             first = int(rng.integers(max(1, len(series) - total + 1)))
             whole = torch.stack([each.read().samples for each in series[first : first + total]])
             pair = torch.stack([whole, torch.zeros_like(whole)]).flatten(1, 2)
-            full, noise = strip(pair, pixels, False, rng).unflatten(1, whole.shape[:2])
+            full, noise = noisy_strip(pair, pixels, rng).unflatten(1, whole.shape[:2])
             lead = lead and min(lead, len(full))
         return series_exercise(full, noise, lead, self.spatial, rng)
 

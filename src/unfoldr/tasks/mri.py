@@ -11,16 +11,15 @@ import torch
 from numpy.typing import NDArray
 from torch import Tensor
 
-from unfoldr.core.filters import power
-from unfoldr.core.fourier import fft, ifft, resize
+from unfoldr.core.fourier import resize
 from unfoldr.errors import UnfoldrError, about
 from unfoldr.models.mri import ModelSettings, MriRecipe, build_network, make_scheme
 from unfoldr.mri.data.kspace import KSpace
 from unfoldr.mri.data.masks import make_mask
-from unfoldr.mri.data.orientation import skips_rows
 from unfoldr.mri.network.model import Network, NetworkInput
 from unfoldr.mri.simulation.variation import varied
 from unfoldr.tasks.data.slices import StoredSlice, list_slices, split
+from unfoldr.tasks.data.strips import cut_strip, strip_width
 from unfoldr.tasks.job import Job
 from unfoldr.training.group import ProcessGroup
 from unfoldr.training.task import Batch, Task, examples
@@ -94,10 +93,10 @@ class MriData:
             problem, basis = self.network.pose(kspace)
         answer = basis.forward(full.samples)
         height, width = full.shape
-        narrow = max(_NARROWEST_STRIP, data.pixels // height // 8 * 8) if data.pixels else width
+        narrow = strip_width(data.pixels, height, _NARROWEST_STRIP, 8) if data.pixels else width
         if narrow < width and self.network.domain == "kspace":
             problem, answer = problem.cropped((height, narrow)), resize(answer, (height, narrow))
-        elif narrow < width and skips_rows(kspace):
+        elif narrow < width and kspace.sampling.skipped_axis == 0:
             problem, answer = _strip(problem, answer, narrow, rng)
         return (*problem, answer)
 
@@ -113,13 +112,8 @@ def _first_with_signal(slices: list[StoredSlice], first: int) -> tuple[StoredSli
 def _strip(
     problem: NetworkInput, answer: Tensor, narrow: int, rng: np.random.Generator
 ) -> tuple[NetworkInput, Tensor]:
-    """A strip of the picture along the whole phase axis, which keeps all of its aliasing."""
-    lines = ifft(torch.stack([problem.samples, problem.guide, answer]), [-1])
-    # Strips are drawn by their signal, as those of the background teach little.
-    signal = power(lines[0]).sum((0, 1)).unfold(0, narrow, 1).sum(1).sqrt().double().numpy()
-    start = int(rng.choice(len(signal), p=signal / signal.sum()))
-    samples, guide, answer = fft(lines[..., start : start + narrow], [-1])
-    middle = lines.shape[-1] // 2
+    scans, middle = torch.stack([problem.samples, problem.guide, answer]), answer.shape[-1] // 2
+    samples, guide, answer = cut_strip(scans, narrow, rng)
     free, centre = (m[:, [middle] * narrow] for m in (problem.free, problem.centre))
     return NetworkInput(samples, guide, free, centre), answer
 

@@ -36,6 +36,13 @@ _DIMENSIONS = {
 def read(path: Path, choices: Choices, resources: ExitStack) -> Scan | None:
     if path.suffix.lower() not in (".cfl", ".hdr"):
         return None
+    array = open_pair(path)
+    names = axis_names(choices.axes, array.shape) if choices.axes else _names(array.shape)
+    return array_scan(array, names, Header("bart"), resources)
+
+
+def open_pair(path: Path) -> Mapped:
+    """The array of the pair of files that `path` is one of."""
     header, samples = (_partner(path, suffix) for suffix in (".hdr", ".cfl"))
     sizes = re.search(r"^# *Dimensions\s*\n([\d \t]+)$", header.read_text("latin-1"), re.MULTILINE)
     if not sizes:
@@ -50,14 +57,13 @@ def read(path: Path, choices: Choices, resources: ExitStack) -> Scan | None:
             f"The file is longer than the sizes in {header.name} allow.",
             "Export both files again, in single precision.",
         )
-    names = axis_names(choices.axes, shape) if choices.axes else _names(shape)
-    return array_scan(array, names, Header("bart"), resources)
+    return array
 
 
 def write_image(path: Path, image: Image) -> None:
     axes = [f"k{name}" if name in ("x", "y", "z") else name for name in image.axes]
     names = _layout(axes, image.header)
-    _write_header(
+    write_header(
         path, [image.pixels.shape[axes.index(n)] if n else 1 for n in names], image.record()
     )
     slowest_first = [axes.index(name) for name in reversed(names) if name]
@@ -67,7 +73,7 @@ def write_image(path: Path, image: Image) -> None:
 
 def write_kspace(path: Path, export: Export) -> None:
     names = _layout(export.scan.order, export.scan.header)
-    _write_header(path, export.shape(names), export.provenance)
+    write_header(path, export.shape(names), export.provenance)
     export.fill(Mapped.appended(path, export.shape(names), "F"), names)
 
 
@@ -103,6 +109,6 @@ def _layout(axes: Sequence[str], header: Header) -> list[str | None]:
     return [names.get(dimension) for dimension in range(_RANK)]
 
 
-def _write_header(path: Path, shape: Sequence[int], record: Mapping[str, str]) -> None:
+def write_header(path: Path, shape: Sequence[int], record: Mapping[str, str]) -> None:
     text = f"# Dimensions\n{' '.join(map(str, shape))}\n# Creator\n{json.dumps(dict(record))}\n"
     path.with_suffix(".hdr").write_text(text)

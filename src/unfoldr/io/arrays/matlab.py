@@ -2,6 +2,7 @@
 
 import errno
 import os
+from collections.abc import Mapping
 from contextlib import ExitStack
 from pathlib import Path
 from tempfile import TemporaryDirectory
@@ -21,12 +22,15 @@ _VERSION_7_3 = b"\x00\x02IM", b"\x02\x00MI"
 
 
 def read(path: Path, choices: Choices, resources: ExitStack) -> Scan:
+    return variable_scan(
+        matlab_variables(path, resources), "matlab", _usual_axes, choices, resources
+    )
+
+
+def matlab_variables(path: Path, resources: ExitStack) -> Mapping[str, Stored]:
     with path.open("rb") as file:
         hdf5 = file.read(128)[124:] in _VERSION_7_3
-    arrays = (
-        hdf5_variables(open_hdf5(path, resources), True) if hdf5 else _version_5(path, resources)
-    )
-    return variable_scan(arrays, "matlab", _usual_axes, choices, resources)
+    return hdf5_variables(open_hdf5(path, resources), True) if hdf5 else _version_5(path, resources)
 
 
 def _version_5(path: Path, resources: ExitStack) -> dict[str, Mapped]:

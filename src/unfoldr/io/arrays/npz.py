@@ -46,7 +46,7 @@ class _Member:
 
 
 def read(path: Path, choices: Choices, resources: ExitStack) -> Scan:
-    arrays = _members(path, resources)
+    arrays = npz_members(path, resources)
     if choices.variable is None and (contents := _other_contents(arrays)):
         raise UnfoldrError(f"The file holds {contents}, and no k-space.", "Give a scan's file.")
     return variable_scan(arrays, "npz", python_axes, choices, resources)
@@ -54,11 +54,11 @@ def read(path: Path, choices: Choices, resources: ExitStack) -> Scan:
 
 def is_no_scan(path: Path) -> bool:
     with ExitStack() as resources:
-        arrays = _members(path, resources)
+        arrays = npz_members(path, resources)
         return bool(_other_contents(arrays)) or not complex_matrices(arrays)
 
 
-def _members(path: Path, resources: ExitStack) -> dict[str, _Member]:
+def npz_members(path: Path, resources: ExitStack) -> dict[str, _Member]:
     archive = resources.enter_context(zipfile.ZipFile(path))
     entries = (entry for entry in archive.infolist() if entry.filename.endswith(".npy"))
     return {entry.filename.removesuffix(".npy"): _Member(archive, entry) for entry in entries}

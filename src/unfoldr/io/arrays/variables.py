@@ -96,8 +96,7 @@ def variable_scan(
         check_stored(array.dataset)
     names = axis_names(choices.axes or usual(array), array.shape)
     mask = _mask(arrays.get("mask"), array.shape, last=format != "matlab" and names[-1] != "coil")
-    notes = [] if choices.axes else [f"Its axes are read as {','.join(filter(None, names))}."]
-    notes += [] if mask is None else ["Samples where the variable 'mask' is 0 are left out."]
+    notes = [] if mask is None else ["Samples where the variable 'mask' is 0 are left out."]
     return array_scan(array, names, Header(format, notes=tuple(notes)), resources, mask)
 
 

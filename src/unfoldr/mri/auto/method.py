@@ -1,6 +1,7 @@
 """The default method: the unfolded network, merged with GRAPPA where that is the better guess."""
 
 from dataclasses import dataclass, replace
+from functools import partial
 
 import torch
 from torch import Tensor
@@ -8,74 +9,92 @@ from torch import Tensor
 from unfoldr.core.filters import blur, power
 from unfoldr.core.fourier import fft, ifft
 from unfoldr.mri.auto.admm import UnrolledAdmm
-from unfoldr.mri.auto.uncertainty import REPEATS, error_map, rescanned
-from unfoldr.mri.conditioning import mix, whiten
+from unfoldr.mri.auto.uncertainty import REPEATS, error_map, moved_mask, rescanned
+from unfoldr.mri.calibration import Calibration, calibrate
+from unfoldr.mri.conditioning import mix
 from unfoldr.mri.data.kspace import KSpace, Reconstruction
-from unfoldr.mri.encoding import pose
-from unfoldr.mri.grappa import grappa_with_error
+from unfoldr.mri.data.sampling import DENSE
+from unfoldr.mri.grappa import SMALLEST_CENTRE, grappa_with_error
 
 _QUIET = 0.004  # With more noise than this, the network's prior wins.
 _OPTIMISM = 4.0  # GRAPPA's true squared error over what its fit predicts, on real scans.
-_DENSE = 0.3  # Every third line, or more.
+_REGION = 6.0  # Samples over which errors are averaged.
 _GROSS = 4 * _OPTIMISM  # Twice GRAPPA's true error, squared.
 
 
 @dataclass(frozen=True)
 class Auto:
-    """A `Reconstructor` for any scan with a calibration region."""
+    """A `Reconstructor` for any scan with a calibration region, a reference scan or maps."""
 
     network: UnrolledAdmm
     uncertainty: bool = False
     attention: bool = True
 
     def __call__(self, kspace: KSpace) -> Reconstruction:
-        white = whiten(kspace)
-        filled = self._fill(white.kspace)
+        calibration = calibrate(kspace)
+        white, scan = calibration.white, calibration.scan
+        filled = self._fill(calibration, scan)
         result = white.restore(filled)
         if not self.uncertainty:
             return result
-        unit = torch.eye(white.kspace.coils, device=kspace.samples.device)
+        unit = torch.eye(scan.coils, device=kspace.samples.device)
 
         def again(repeat: int) -> Reconstruction:
-            scan = rescanned(white.kspace, filled, repeat, unit)
-            return Reconstruction(mix(white.backward, scan.completed(self._fill(scan).kspace)))
+            other = rescanned(scan, filled, repeat, unit)
+            return Reconstruction(mix(white.backward, self._fill(calibration, other).kspace))
 
-        first = Reconstruction(mix(white.backward, white.kspace.completed(filled.kspace)))
+        first = Reconstruction(mix(white.backward, filled.kspace))
         repeats, missing = map(again, range(REPEATS)), kspace.sampling.missing
         return replace(result, uncertainty=error_map(first, repeats, white.deviation, missing))
 
-    def _fill(self, white: KSpace) -> Reconstruction:
-        problem, frame = pose(white)
-        result = frame.outward(*self.network.to(white.samples.device)(problem, self.attention))
-        quiet, dense = bool(problem.noise < _QUIET), _outer_density(white) > _DENSE
-        if not quiet and not dense:
+    def _fill(self, calibration: Calibration, scan: KSpace) -> Reconstruction:
+        network = partial(self.network.to(scan.samples.device), attention=self.attention)
+        result = calibration.solved(scan, network)
+        quiet, dense = calibration.scale * _QUIET > 1, scan.sampling.outer_density > DENSE
+        if not (quiet or dense) or min(scan.calibration_shape) < SMALLEST_CENTRE:
             return result
-        other, expected = grappa_with_error(white)
-        samples = white.completed(result.kspace)
-        if quiet:
-            samples = _merged(samples, other.kspace, expected)
+        samples, (other, expected) = result.kspace, grappa_with_error(scan)
+        if quiet:  # The limit is then what two sets of maps can express, and GRAPPA has none.
+            share = _by_fit(samples, other.kspace, expected).maximum(
+                _by_recall(scan, samples, other.kspace)
+            )
+            samples = samples + share * (other.kspace - samples)
         if dense:
             samples = _overruled(samples, other.kspace, expected)
         return replace(result, kspace=samples)
 
 
-def _outer_density(kspace: KSpace) -> float:
-    """The share of the samples outside the calibration region that were measured."""
-    measured = kspace.mask.sum() - kspace.mask[kspace.sampling.calibration].sum()
-    return float(measured / (measured + kspace.sampling.missing.sum()).clamp_min(1))
+@torch.no_grad()
+def _by_fit(own: Tensor, other: Tensor, expected: Tensor) -> Tensor:
+    """GRAPPA's share ``(ky, kx)``, by the error that its fit leads one to expect.
 
-
-def _merged(own: Tensor, other: Tensor, expected: Tensor) -> Tensor:
-    """Where there is almost no noise, the limit is what two sets of maps can express.
-
-    GRAPPA has no such limit. If the two estimates err independently, the square of their
-    difference is the sum of their squared errors, and GRAPPA's own fit tells its part of that.
+    If the two estimates err independently, the square of their difference is the sum of their
+    squared errors.
     """
-    disagreement = blur(power((other - own).detach()).sum(0), 6.0) + 1e-9
-    expected = _OPTIMISM * blur(expected, 6.0)
+    disagreement = blur(power(other - own).sum(0), _REGION) + 1e-9
+    expected = _OPTIMISM * blur(expected, _REGION)
     # Its prediction is too rough to follow locally unless GRAPPA is also ahead on the whole.
     trust = ((1 - expected.sum() / disagreement.sum()) / 0.6).clamp(0, 1)
-    return own + trust * (1 - expected / disagreement).clamp_min(0) * (other - own)
+    return trust * (1 - expected / disagreement).clamp_min(0)
+
+
+@torch.no_grad()
+def _by_recall(scan: KSpace, own: Tensor, other: Tensor) -> Tensor:
+    """GRAPPA's share in the blend whose filled-in samples best predict the measured ones again."""
+    sampling, block = (
+        replace(scan.sampling, mask=moved_mask(scan, 0)),
+        scan.calibration(SMALLEST_CENTRE),
+    )
+    first, second = (
+        (grappa_with_error(KSpace(each * sampling.mask, sampling, block))[0].kspace - scan.samples)
+        * scan.mask
+        for each in (own, other)
+    )
+    change = first - second
+    gain, size = (
+        blur(each.sum(0), _REGION) for each in ((first.conj() * change).real, power(change))
+    )
+    return (gain / (size + 1e-9)).clamp(0, 1)
 
 
 def _overruled(own: Tensor, other: Tensor, expected: Tensor) -> Tensor:

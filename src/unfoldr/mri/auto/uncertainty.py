@@ -16,6 +16,7 @@ from torch import Tensor
 from unfoldr.core.filters import blur
 from unfoldr.mri.conditioning import mix
 from unfoldr.mri.data.kspace import KSpace, Reconstruction
+from unfoldr.mri.data.sampling import line_axis
 
 REPEATS = 3
 
@@ -27,8 +28,12 @@ def rescanned(
     kspace: KSpace, result: Reconstruction, repeat: int, mixing: Tensor, seed: int = 0
 ) -> KSpace:
     """The `result` for `kspace`, scanned again. `mixing` turns unit white noise into the scan's."""
-    generator, mask = torch.Generator().manual_seed(seed * REPEATS + repeat), _moved(kspace, repeat)
-    white = torch.randn(mixing.shape[1], *kspace.shape, dtype=torch.complex64, generator=generator)
+    generator, mask = (
+        torch.Generator().manual_seed(seed * REPEATS + repeat),
+        moved_mask(kspace, repeat),
+    )
+    shape = mixing.shape[1], *mask.shape
+    white = torch.randn(shape, dtype=torch.complex64, generator=generator, device="cpu")
     samples = kspace.completed(result.kspace + mix(mixing, white.to(mask.device))) * mask
     return replace(kspace, samples=samples, sampling=replace(kspace.sampling, mask=mask))
 
@@ -46,11 +51,11 @@ def error_map(
     return deviation * (_GAIN**2 * scatter + missing.float().mean() / 2).sqrt()
 
 
-def _moved(kspace: KSpace, repeat: int) -> Tensor:
+def moved_mask(kspace: KSpace, repeat: int) -> Tensor:
     """The shift of the mask that shares the least with it and earlier repeats. The centre stays."""
     extent = kspace.sampling.extent
     inner = kspace.mask[extent]
-    steps = (range(-3, 4) if (inner != inner.roll(1, axis)).any() else [0] for axis in (0, 1))
+    steps = ([0] if line_axis(inner) == 1 - axis else range(-3, 4) for axis in (0, 1))
     shifts = sorted(itertools.product(*steps), key=lambda s: abs(s[0]) + abs(s[1]))
     covered, candidates = (
         REPEATS * blur(inner.float(), 0.6),

@@ -2,12 +2,13 @@
 
 from collections.abc import Sequence
 from dataclasses import replace
+from typing import Any
 
 import numpy as np
 import torch
+from numpy.typing import NDArray
 
 from unfoldr.errors import UnfoldrError
-from unfoldr.mri.data.image import Image
 from unfoldr.mri.data.kspace import KSpace
 from unfoldr.mri.data.scan import Position, Scan
 
@@ -40,6 +41,8 @@ def with_field_of_view(scan: Scan, fov: float | str | Sequence[float]) -> Scan:
 
 def recentred(scan: Scan) -> Scan:
     """Shift the object by half the field of view along each encoded axis, by the shift theorem."""
+    if scan.recentred:
+        return scan
 
     def ramp(size: int) -> torch.Tensor:
         turns = (torch.arange(size) - size // 2) * (size // 2) % size / size
@@ -51,7 +54,7 @@ def recentred(scan: Scan) -> Scan:
             ramp(size).roll(part // 2 - size // 2)[torch.arange(part) % size]
             for size, part in zip(scan.shape, samples.shape[1:], strict=True)
         )
-        return samples * rows[:, None] * columns
+        return samples * (rows[:, None] * columns).to(samples.device)
 
     def read(position: Position) -> KSpace:
         if size := scan.axes.get("x"):
@@ -60,13 +63,11 @@ def recentred(scan: Scan) -> Scan:
         reference = None if kspace.reference is None else shifted(kspace.reference)
         return replace(kspace, samples=shifted(kspace.samples), reference=reference)
 
-    return replace(scan, read=read)
+    return replace(scan, read=read, recentred=True)
 
 
-def looks_uncentred(image: Image) -> bool:
-    """Whether the corners of the middle picture are far brighter than the cross between them."""
-    pixels = image.arranged(*image.series, "slice", "z", "y", "x")
-    picture = abs(pixels[tuple(size // 2 for size in pixels.shape[:-2])])
+def lies_in_corners(picture: NDArray[Any]) -> bool:
+    """Whether the corners of a picture ``(y, x)`` are far brighter than its middle."""
     rows, columns = (abs(np.linspace(-1, 1, size)) for size in picture.shape)
     corners, middle = picture[rows > 0.6][:, columns > 0.6], picture[rows < 0.4][:, columns < 0.4]
-    return bool(middle.size and corners.mean(dtype=float) > 3 * middle.mean(dtype=float))
+    return bool(middle.size and abs(corners).mean(dtype=float) > 3 * abs(middle).mean(dtype=float))

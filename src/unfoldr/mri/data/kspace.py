@@ -8,7 +8,7 @@ import torch
 from numpy.typing import NDArray
 from torch import Tensor
 
-from unfoldr.core.fourier import central, ifft
+from unfoldr.core.fourier import central, fft, ifft
 from unfoldr.errors import UnfoldrError
 from unfoldr.mri.data.sampling import Sampling, box_shape
 
@@ -23,12 +23,14 @@ class KSpace:
         reference: A separate, fully sampled calibration scan ``(coil, ky, kx)`` of any size, with
             the same spacing of samples. It never enters the image.
         noise: The covariance ``E[n nᴴ]`` of one sample across coils, if a noise scan gave it.
+        maps: Sensitivity maps ``(set, coil, y, x)`` of the user's own, at any scale.
     """
 
     samples: Tensor
     sampling: Sampling
     reference: Tensor | None = None
     noise: Tensor | None = None
+    maps: Tensor | None = None
 
     @classmethod
     def of(
@@ -73,17 +75,35 @@ class KSpace:
         sampling = replace(self.sampling, mask=self.mask & mask)
         return replace(self, samples=self.samples * sampling.mask, sampling=sampling)
 
+    def to(self, device: torch.device) -> "KSpace":
+        """The same scan on another device."""
+        return replace(
+            self, sampling=replace(self.sampling, mask=self.mask.to(device)), **_moved(self, device)
+        )
+
+    def transposed(self) -> "KSpace":
+        """The same scan with ``ky`` and ``kx`` exchanged."""
+        reference, maps = (None if v is None else v.mT for v in (self.reference, self.maps))
+        samples, sampling = self.samples.mT, self.sampling.transposed()
+        return replace(self, samples=samples, sampling=sampling, reference=reference, maps=maps)
+
     def calibration(self, least: int) -> Tensor:
         """The fully sampled centre to calibrate on, which must be `least` samples each way."""
         block = self.reference
         if block is None:
             block = self.samples[:, *map(_centred, self.sampling.calibration, self.shape)]
         height, width = block.shape[1:]
+        if min(height, width) < least and self.sampling.lacks_only_dc:
+            raise UnfoldrError(
+                "The sample at k = 0 is zero in all coils, which leaves a hole in the calibration "
+                "region.",
+                "Export the scan without removing its DC offset, or give --reference or --maps.",
+            )
         if min(height, width) < least:
             raise UnfoldrError(
                 f"The scan is undersampled and has no calibration region: its fully sampled "
                 f"centre is {height}×{width}, and this method needs {least}×{least} or more.",
-                "Acquire or keep more central lines, or use --method zero-filled.",
+                "Give --reference or --maps, keep more central lines, or use --method zero-filled.",
             )
         return block
 
@@ -114,6 +134,18 @@ class Reconstruction:
     floor: Tensor | float = 0.0
     uncertainty: Tensor | None = None
 
+    @classmethod
+    def of_images(cls, images: Tensor, maps: Tensor | None = None) -> "Reconstruction":
+        """From coil images ``(coil, y, x)``, or from images ``([set,] y, x)`` and their `maps`."""
+        images = images.to(torch.complex64).reshape(-1, *images.shape[-2:])
+        if maps is not None:
+            images = (maps.reshape(len(images), -1, *images.shape[1:]) * images[:, None]).sum(0)
+        return cls(fft(images))
+
+    def to(self, device: torch.device) -> "Reconstruction":
+        """The same result on another device."""
+        return replace(self, **_moved(self, device))
+
     def coil_images(self) -> Tensor:
         """Complex ``(coil, y, x)``."""
         return ifft(self.kspace)
@@ -137,6 +169,10 @@ def root_sum_of_squares(images: Tensor, floor: Tensor | float = 0.0) -> Tensor:
     power = power[..., 0] + power[..., 1] + (floor / peak) ** 2
     # The root has no finite slope at zero.
     return torch.where(power > 0, power.clamp_min(1e-30).sqrt(), 0) * peak
+
+
+def _moved(owner: object, device: torch.device) -> dict[str, Any]:
+    return {name: v.to(device) for name, v in vars(owner).items() if isinstance(v, Tensor)}
 
 
 def _centred(part: slice, size: int) -> slice:

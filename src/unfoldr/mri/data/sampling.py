@@ -7,10 +7,16 @@ import torch
 from numpy.typing import NDArray
 from torch import Tensor
 
+from unfoldr.core.fourier import resize
+
 Box = tuple[slice, slice]
 """A rectangle of k-space, as ranges of ``ky`` and ``kx``."""
 
+DENSE = 0.3
+"""An `outer_density` of every third line or more, at which parallel imaging is enough."""
+
 _USEFUL_CALIBRATION = 48
+_STRAY = 0.02  # A few samples that are exactly zero do not break a line.
 
 
 @dataclass(frozen=True)
@@ -28,7 +34,34 @@ class Sampling:
     def of(cls, mask: Tensor) -> "Sampling":
         """Find the extent from the mask alone."""
         rows, columns = (_extent(mask.any(axis).cpu().numpy()) for axis in (1, 0))
-        return cls(mask, (rows, columns))
+        sampling = cls(mask, (rows, columns))
+        # Receivers that correct their offset leave a zero at k = 0, which is no undersampling.
+        if sampling.lacks_only_dc and int(sampling.missing.sum()) == 1:
+            return cls(mask | sampling.missing, sampling.extent)
+        return sampling
+
+    @property
+    def lacks_only_dc(self) -> bool:
+        """Whether k = 0 is the one hole among the 3×3 central samples."""
+        around = resize(self.mask, (3, 3))
+        return not around[1, 1] and int(around.sum()) == 8
+
+    @property
+    def wanted(self) -> tuple[int, int]:
+        """The matrix that the picture is solved on: the extent and its mirror image."""
+        rows, columns = (
+            min(size, max(2 * (size // 2 - part.start), 2 * (part.stop - size // 2) - 1))
+            for part, size in zip(self.extent, self.mask.shape, strict=True)
+        )
+        return rows, columns
+
+    @property
+    def skipped_axis(self) -> int | None:
+        """The axis along which whole lines are skipped, if the other is fully sampled."""
+        return line_axis(self.mask[self.extent], _STRAY) if self.missing.any() else None
+
+    def transposed(self) -> "Sampling":
+        return Sampling(self.mask.T, (self.extent[1], self.extent[0]))
 
     @property
     def missing(self) -> Tensor:
@@ -42,6 +75,12 @@ class Sampling:
         """The net rate: samples in the extent over samples measured. 1 for an empty mask."""
         measured = int(self.mask.sum())
         return self.mask[self.extent].numel() / measured if measured else 1.0
+
+    @property
+    def outer_density(self) -> float:
+        """The share of the samples outside the calibration region that were measured."""
+        measured = self.mask.sum() - self.mask[self.calibration].sum()
+        return float(measured / (measured + self.missing.sum()).clamp_min(1))
 
     @property
     def calibration(self) -> Box:
@@ -66,6 +105,16 @@ class Sampling:
             slice(row - up, row + down + 1),
             slice(column - int(left[up, down]) + 1, column + int(right[up, down])),
         )
+
+
+def line_axis(mask: Tensor, stray: float = 0.0) -> int | None:
+    """0 if `mask` is made of whole rows, 1 if of whole columns, and else None. A full one is rows.
+
+    A `stray` share of the lines' samples may be off.
+    """
+    measured = int(mask.sum())
+    holes = [int(mask.any(1 - axis).sum()) * mask.shape[1 - axis] - measured for axis in (0, 1)]
+    return holes.index(min(holes)) if min(holes) <= stray * measured else None
 
 
 def box_shape(box: Box) -> tuple[int, int]:

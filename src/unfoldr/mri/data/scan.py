@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Callable, Iterator, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 from torch import Tensor
@@ -37,6 +37,7 @@ class Scan:
         read: Gives the plane at a position.
         order: The names of the file's own axes. Pictures keep this order, less ``coil``.
         crop: The part of a plane's picture that is shown, if not all.
+        recentred: Whether the picture has been moved by half its size.
     """
 
     header: Header
@@ -46,6 +47,7 @@ class Scan:
     read: Callable[[Position], KSpace]
     order: tuple[str, ...]
     crop: Box | None = None
+    recentred: bool = False
 
     def __post_init__(self) -> None:
         check_size(self.coils, self.shape, math.prod(self.axes.values()))
@@ -80,6 +82,15 @@ class Scan:
         stride = math.prod(sizes[list(self.axes).index(axis) + 1 :]) if count > 1 else 1
         firsts = (at for at in range(len(self)) if at // stride % count == 0)
         return [range(first, first + count * stride, stride) for first in firsts]
+
+    def survey(self, most: int) -> list[KSpace]:
+        """Up to `most` planes, evenly spread. Those of a 3-D scan are of its first volume."""
+        span = self.axes.get("x", len(self))
+        return [self[at] for at in sorted({(2 * n + 1) * span // (2 * most) for n in range(most)})]
+
+    def mapped(self, change: Callable[[KSpace, Position], KSpace]) -> "Scan":
+        """The scan with each plane changed as it is read."""
+        return replace(self, read=lambda position: change(self.read(position), position))
 
     def label(self, index: int, but: str | None = None) -> str:
         """Such as "slice 3, echo 0", counted from zero, leaving out the axis `but`."""

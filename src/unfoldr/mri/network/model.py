@@ -7,11 +7,11 @@ from typing import Literal, NamedTuple
 import torch
 from torch import Tensor, nn
 
-from unfoldr.core.fastpath import bfloat16_if_harmless, inference_copy
+from unfoldr.core.devices import Precision
+from unfoldr.core.fastpath import inference_copy
 from unfoldr.core.fourier import fft, ifft, resize
 from unfoldr.errors import UnfoldrError
 from unfoldr.mri.data.kspace import KSpace, Reconstruction, Reconstructor, root_sum_of_squares
-from unfoldr.mri.data.orientation import skips_rows, transposed
 from unfoldr.mri.network.rotation import LocalRotation, principal_axes
 from unfoldr.mri.network.schemes import Scheme
 
@@ -116,7 +116,8 @@ class Network(nn.Module):
             axes = principal_axes(samples.detach())
         padding = axes.new_zeros(self.components, kspace.coils)
         basis = Basis(torch.cat([axes, padding])[: self.components], scale)
-        block = _tapered_centre(kspace) if self.turn == "local" else samples[:, :0, :0]
+        local = self.turn == "local"
+        block = _guide(kspace.calibration(_LEAST_CALIBRATION)) if local else samples[:, :0, :0]
         free = kspace.sampling.missing | (kspace.mask & (not self.consistent))
         centre = torch.zeros_like(free)
         centre[kspace.sampling.calibration] = True
@@ -133,20 +134,20 @@ class Network(nn.Module):
             )
 
     def reconstructor(self) -> Reconstructor:
-        """The fast path: a folded copy, on the GPU if there is one, in bfloat16 where harmless."""
-        device = torch.device("cuda" if torch.cuda.is_available() else "cpu")
-        network, ratio = inference_copy(self).to(device), float(self.error_ratio)
+        """The fast path: batch norm folded away, on the scan's device, in bfloat16 if harmless."""
+        fast, ratio = inference_copy(self), float(self.error_ratio)
 
         def reconstruct(kspace: KSpace) -> Reconstruction:
             self.check_coils(kspace.coils)
             if not (kspace.mask.any() and kspace.sampling.missing.any()):
                 return Reconstruction(kspace.samples)
-            if skips_rows(transposed(kspace)):
-                return Reconstruction(reconstruct(transposed(kspace)).kspace.mT)
+            if kspace.sampling.skipped_axis == 1:
+                return Reconstruction(reconstruct(kspace.transposed()).kspace.mT)
             problem, basis = self.pose(kspace)
-            probe = problem.cropped((_PROBE, _PROBE)).to(device)
-            with bfloat16_if_harmless(device, lambda: network(probe) - probe.samples, ratio):
-                change = network(problem.to(device)).to(kspace.samples.device) - problem.samples
+            network, probe = fast.to(kspace.samples.device), problem.cropped((_PROBE, _PROBE))
+            precision = Precision(probe.samples.device, lambda: network(probe) - probe.samples)
+            with precision.leaving(ratio * precision.change):
+                change = network(problem) - problem.samples
             return Reconstruction(kspace.samples + basis.inverse(change))
 
         return reconstruct
@@ -184,19 +185,12 @@ class _Scan:
 
     def thinned(self, keep: float, generator: torch.Generator | None) -> Tensor:
         centre = self.problem.centre
-        drawn = torch.rand(centre.shape, generator=generator).to(centre.device) < keep
+        drawn = torch.rand(centre.shape, generator=generator, device="cpu").to(centre.device) < keep
         return self.encoded(self.problem.samples * (drawn | centre))
 
 
-def _tapered_centre(kspace: KSpace) -> Tensor:
-    """The calibration block about the centre of k-space, under a Hann window."""
-    block = kspace.calibration(_LEAST_CALIBRATION)
-    if kspace.reference is None:
-        box = kspace.sampling.calibration
-        reach = [
-            min(n // 2 - s.start, s.stop - n // 2) for n, s in zip(kspace.shape, box, strict=True)
-        ]
-        block = resize(kspace.samples, [2 * max(side, 1) for side in reach])
+def _guide(block: Tensor) -> Tensor:
+    """A square of the ACS under the root of a Hann window."""
     side = min(_GUIDE, *block.shape[1:]) // 2 * 2
     window = torch.hann_window(side, device=block.device).sqrt()
     return resize(block, (side, side)) * window[:, None] * window

@@ -5,6 +5,7 @@ from dataclasses import dataclass
 import torch
 from torch import Tensor
 
+from unfoldr.core.devices import for_linalg
 from unfoldr.core.filters import phase_of, unit
 
 
@@ -14,11 +15,11 @@ def principal_axes(samples: Tensor) -> Tensor:
     The strongest comes first, and each one's largest sample is real and positive. So the
     components do not depend on the order or the phases of the coils.
     """
-    rows = samples[:, (samples != 0).any(0)].to(torch.complex128)
+    rows = for_linalg(samples[:, (samples != 0).any(0)]).to(torch.complex128)
     axes = torch.linalg.eigh(rows @ rows.mH).eigenvectors.flip(1).mH
     components = axes @ rows
     peaks = components.gather(1, components.abs().argmax(1, keepdim=True))
-    return (phase_of(peaks).conj() * axes).to(samples.dtype)
+    return (phase_of(peaks).conj() * axes).to(samples)
 
 
 @dataclass(frozen=True)

@@ -1,6 +1,7 @@
 """Small, varied undersampled scans with known answers, to train the default method on."""
 
 import math
+from typing import NamedTuple
 
 import numpy as np
 import torch
@@ -8,15 +9,17 @@ from torch import Tensor
 
 from unfoldr.core.filters import blur
 from unfoldr.core.fourier import fft, ifft, resize
-from unfoldr.mri.conditioning import mix, whiten
+from unfoldr.mri.calibration import calibrate
 from unfoldr.mri.data.kspace import KSpace
 from unfoldr.mri.data.masks import make_mask
-from unfoldr.mri.encoding import pose
+from unfoldr.mri.encoding import Fourier
+from unfoldr.mri.maps import CoilMaps
+from unfoldr.mri.problem import Problem
 from unfoldr.mri.simulation.objects import resampled
 from unfoldr.mri.simulation.phantom import grid
 from unfoldr.mri.simulation.simulator import Simulator, matrix_for
 from unfoldr.mri.simulation.variation import varied
-from unfoldr.training.task import Batch
+from unfoldr.tasks.data.strips import cut_strip, strip_width
 
 _COILS = (1, 2, 4, 4, 4, 4, 5, 6, 6, 8, 8, 8, 8, 10, 12, 16)
 _MASKS: tuple[tuple[str, float | str], ...] = (
@@ -24,6 +27,24 @@ _MASKS: tuple[tuple[str, float | str], ...] = (
     *(("grid", rate) for rate in ("2x2", "3x2", "3x3", "3x3", "3x3")),
     *(("random", 4), ("random", 6), ("equispaced", 4), ("equispaced", 7), ("poisson", 7)),
 )
+
+
+class Exercise(NamedTuple):
+    """A `Problem` as tensors, its `answer` in coil images, and the noise in that."""
+
+    samples: Tensor
+    mask: Tensor
+    missing: Tensor
+    vectors: Tensor
+    values: Tensor
+    shares: Tensor
+    noise: Tensor
+    answer: Tensor
+    answer_noise: Tensor
+
+    def problem(self) -> Problem:
+        maps, missing = CoilMaps(self.vectors, self.values, self.shares), self.missing.float()
+        return Problem(self.samples, Fourier(self.mask), maps, self.noise, float(missing.mean()))
 
 
 def simulated_scan(picture: Tensor, rng: np.random.Generator) -> tuple[Tensor, Tensor]:
@@ -44,10 +65,13 @@ def simulated_scan(picture: Tensor, rng: np.random.Generator) -> tuple[Tensor, T
     return signal + added, added
 
 
-def exercise(full: Tensor, noise: Tensor, pixels: int, rng: np.random.Generator) -> Batch:
-    """A `Problem` from about this many `pixels` of a scan, its answer, and the answer's `noise`."""
+def exercise(full: Tensor, noise: Tensor, pixels: int, rng: np.random.Generator) -> Exercise:
+    """From about this many `pixels` of a `full` scan that holds this `noise`."""
     kind, rate = _MASKS[rng.integers(len(_MASKS))]
-    full, noise = strip(torch.stack([full, noise]), pixels, kind in ("grid", "poisson"), rng)
+    pair = torch.stack([full, noise])
+    if kind in ("grid", "poisson"):  # These need room for a centre along both axes.
+        pair = resize(pair, (min(full.shape[1], int(rng.integers(96, 145))), full.shape[2]))
+    full, noise = noisy_strip(pair, pixels, rng)
     scan = KSpace.of(full)
     height, width = scan.shape
     centre = 24 if rng.random() < 0.6 else int(rng.integers(12, 33))
@@ -56,9 +80,26 @@ def exercise(full: Tensor, noise: Tensor, pixels: int, rng: np.random.Generator)
         rate = min(float(rate), height / (centre + 6))
     centre = min(centre, height // 3, width // 3 if kind in ("grid", "poisson") else height)
     mask = make_mask(kind, scan.shape, rate, centre, int(rng.integers(2**31)))
-    white = whiten(scan.undersampled(mask))
-    problem, frame = pose(white.kspace)
-    return (*problem, *(frame.inward(mix(white.forward, part)) for part in (full, noise)))
+    calibration = calibrate(kspace := scan.undersampled(mask))
+    problem, maps = calibration.problem(calibration.scan), calibration.maps
+    measured, missing = map(calibration.grid.mask, (kspace.mask, kspace.sampling.missing))
+    answers = map(calibration.images, (full, noise))
+    return Exercise(
+        problem.samples,
+        measured,
+        missing,
+        maps.vectors,
+        maps.values,
+        maps.shares,
+        problem.noise,
+        *answers,
+    )
+
+
+def noisy_strip(pair: Tensor, pixels: int, rng: np.random.Generator) -> Tensor:
+    """About this many `pixels` of a scan and of its noise, which mostly fade at the cuts."""
+    width = strip_width(pixels, pair.shape[-2], 32, 4)
+    return cut_strip(pair, width, rng, rng.random() < 0.8) * (pair[0] != 0).any(0).any(1, True)
 
 
 def _spotted(picture: Tensor, rng: np.random.Generator) -> Tensor:
@@ -90,26 +131,3 @@ def _ghosts(signal: Tensor, rng: np.random.Generator) -> Tensor:
         vessel = torch.hypot(y - row, x - column) < rng.uniform(0.02, 0.05)
         ghosts += fft(ifft(signal) * vessel) * jitter[1] * rng.uniform(0.1, 0.6)
     return ghosts
-
-
-def strip(scans: Tensor, pixels: int, square: bool, rng: np.random.Generator) -> Tensor:
-    """A band along the phase axis, which keeps all of its aliasing, through some of the object."""
-    if square:
-        scans = resize(scans, (min(scans.shape[-2], int(rng.integers(96, 145))), scans.shape[-1]))
-    height, width = scans.shape[-2:]
-    narrow = max(32, pixels // height // 4 * 4)
-    if narrow >= width:
-        return scans
-    empty = (scans[0] == 0).all(0).all(1, keepdim=True)
-    lines = ifft(scans, [-1])
-    signal = lines[0].abs().sum((0, 1)).unfold(0, narrow, 1).sum(1).double().numpy() ** 2
-    start = int(rng.choice(len(signal), p=signal / signal.sum()))
-    full, noise = lines[..., start : start + narrow]
-    fade = edge_fade(narrow) if rng.random() < 0.8 else 1
-    return fft(torch.stack([(full - noise) * fade + noise, noise]), [-1]) * ~empty
-
-
-def edge_fade(width: int) -> Tensor:
-    """Fading the cut edges of a band keeps them from passing for fold-over."""
-    fade = torch.linspace(0, width / 7, width).clamp_max(1).square()
-    return fade * fade.flip(0)

@@ -8,7 +8,7 @@ from torch import Tensor
 
 from unfoldr.core.fourier import fft
 from unfoldr.dynamic.animation import course
-from unfoldr.dynamic.calibration import calibrate
+from unfoldr.dynamic.calibration import SeriesCalibration
 from unfoldr.dynamic.series import TimeAverage
 from unfoldr.mri.auto.admm import UnrolledAdmm
 from unfoldr.mri.data.kspace import KSpace
@@ -17,7 +17,7 @@ from unfoldr.mri.simulation.coils import coil_maps, coil_noise, noise_mixing
 from unfoldr.mri.simulation.objects import object_phase
 from unfoldr.mri.simulation.phantom import smooth_field
 from unfoldr.mri.simulation.variation import folded_over
-from unfoldr.tasks.data.practice import edge_fade
+from unfoldr.tasks.data.strips import edge_fade
 from unfoldr.training.task import Batch
 
 MARGIN = 6
@@ -50,17 +50,22 @@ def simulated_series(frames: Tensor, rng: np.random.Generator) -> tuple[Tensor, 
 def series_exercise(
     full: Tensor, noise: Tensor, lead: int | None, spatial: UnrolledAdmm, rng: np.random.Generator
 ) -> Batch:
-    """A `SeriesProblem` and its answer, which has the `noise` of the measured samples alone.
+    """An answer, with the `noise` of the measured samples alone, and its `SeriesProblem`.
 
     With a `lead`, only that many first frames calibrate, and the problem starts at their last.
     """
     masks = _masks(len(full), (full.shape[2], full.shape[3]), rng)
     frames = [KSpace.of(samples, mask) for samples, mask in zip(full, masks, strict=True)]
-    calibration, first = calibrate(TimeAverage.of(frames[:lead]), spatial), (lead or 1) - 1
+    calibration, first = (
+        SeriesCalibration.of(TimeAverage.of(frames[:lead]), spatial),
+        (lead or 1) - 1,
+    )
     answers = (full - noise * ~masks[:, None])[first:]
     problem = calibration.problem(frames[first:])
-    batch = (*problem, torch.stack(list(map(calibration.combined, answers))))
-    if not calibration.frame.turned:
+    answer = torch.stack(list(map(calibration.combined, answers)))
+    masks = torch.stack([sampler.coverage for sampler in problem.samplers])
+    batch = (answer, problem.seen, masks, *problem[2:])
+    if not calibration.still.grid.transposed:
         return batch
     # Under a mask of lines each readout position is a problem of its own. Two sets cost more.
     cut = max(MARGIN, full.shape[-1] // 3 * (len(problem.vectors) - 1))

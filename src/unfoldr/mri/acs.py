@@ -1,0 +1,26 @@
+"""The autocalibration signal (ACS): a fully sampled block at the centre of k-space."""
+
+import torch
+from torch import Tensor
+
+from unfoldr.core.fourier import ifft, resize
+
+
+def patches(block: Tensor, kernel: tuple[int, int]) -> Tensor:
+    """The calibration matrix: a row for each place of `kernel`, in the order ``(ky, kx, coil)``."""
+    windows = block.permute(1, 2, 0).unfold(0, kernel[0], 1).unfold(1, kernel[1], 1)
+    return windows.permute(0, 1, 3, 4, 2).flatten(2).flatten(0, 1)
+
+
+def at_most(block: Tensor, width: int) -> Tensor:
+    """The middle of `block`, no wider than `width` either way."""
+    return resize(block, [min(size, width) for size in block.shape[-2:]])
+
+
+def low_resolution(block: Tensor, shape: tuple[int, int]) -> Tensor:
+    """Images of this `shape` from a Hann-windowed centre."""
+    down, across = (
+        torch.hann_window(size + 2, periodic=False, device=block.device)[1:-1]
+        for size in block.shape[-2:]
+    )
+    return ifft(resize(block * torch.outer(down, across), shape))

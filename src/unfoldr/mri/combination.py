@@ -1,0 +1,48 @@
+"""Coil combination that keeps the phase and adds no noise floor: ``Σ_c conj(s_c) x_c``."""
+
+from collections.abc import Iterable
+
+import torch
+from torch import Tensor
+
+from unfoldr.core.devices import for_linalg
+from unfoldr.core.filters import blur, phase_of, unit
+from unfoldr.core.fourier import ifft
+from unfoldr.mri.acs import at_most, low_resolution
+from unfoldr.mri.conditioning import mix
+
+_START_WIDTH = 32
+
+
+def phase_reference(planes: Iterable[Tensor]) -> Tensor:
+    """The virtual coil ``(1, coil)`` whose phase counts as zero: the strongest principal component.
+
+    One for all the `planes` ``(coil, ky, kx)`` of a scan keeps the phase smooth across them.
+    """
+    rows = [for_linalg(plane.detach()).flatten(1).to(torch.complex128) for plane in planes]
+    spread = torch.stack([each @ each.mH for each in rows]).sum(0)
+    strongest = torch.linalg.eigh(spread)[1][:, -1:]
+    return (strongest * phase_of(strongest[strongest.abs().argmax()]).conj()).mH
+
+
+def combination_maps(samples: Tensor, reference: Tensor) -> Tensor:
+    """Unit-norm maps ``(coil, y, x)`` of complete k-space, in phase with the `reference` coil.
+
+    They are the leading eigenvectors of the coils' local covariance (Walsh and others, 2000), by
+    the power method. Unlike blurred images, that does not cancel where the object's phase jumps.
+    """
+    if len(samples) == 1 or not samples.any():
+        return torch.full_like(samples, len(samples) ** -0.5)
+    samples, (height, width) = samples / samples.abs().max(), samples.shape[1:]
+    images, maps = ifft(samples), low_resolution(at_most(samples, _START_WIDTH), (height, width))
+    for _ in range(2):
+        weighted = images * (unit(maps) * images.conj()).sum(0)
+        maps = blur(
+            weighted / weighted.abs().max().clamp_min(1e-30), max(2, height / 80, width / 80)
+        )
+    return in_phase(maps, reference)
+
+
+def in_phase(maps: Tensor, reference: Tensor) -> Tensor:
+    """`maps` at unit norm, with the phase that makes the `reference` coil's sensitivity real."""
+    return unit(maps * phase_of(mix(reference, maps)).conj())

@@ -1,0 +1,79 @@
+"""Find the centre of an array's k-space from its samples, and move it to index ``N // 2``."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+
+import torch
+from torch import Tensor
+
+from unfoldr.core.filters import gaussian, power
+from unfoldr.core.fourier import ifft, resize
+from unfoldr.mri.acs import at_most
+from unfoldr.mri.data.framing import lies_in_corners, recentred
+from unfoldr.mri.data.kspace import KSpace
+from unfoldr.mri.data.sampling import Sampling, box_shape
+from unfoldr.mri.data.scan import Position, Scan
+
+_USABLE = 4
+
+
+def centred(scan: Scan, planes: Sequence[KSpace]) -> Scan:
+    """`scan`, rolled as a few of its `planes` suggest. That changes no picture's magnitude."""
+    energy = torch.stack([power(plane.samples).sum(0) for plane in planes]).amax(0)
+    shifts = _shifts(energy, energy > 0)
+    if not any(shifts):
+        return scan
+
+    def rolled(kspace: KSpace, _: Position) -> KSpace:
+        sampling = Sampling.of(kspace.mask.roll(shifts, (0, 1)))
+        return replace(kspace, samples=kspace.samples.roll(shifts, (1, 2)), sampling=sampling)
+
+    moves = [f"{by} along {name}" for name, by in zip(scan.plane_axes, shifts, strict=True) if by]
+    note = f"The peak of k-space was off its centre, and is moved by {' and '.join(moves)}."
+    scan = scan.mapped(rolled)
+    # A plain FFT leaves k = 0 in the corner, and the image's origin too.
+    unshifted = all(by == size // 2 for by, size in zip(shifts, scan.shape, strict=True))
+    small = torch.stack(
+        [power(ifft(at_most(rolled(each, {}).samples, 32))).sum(0) for each in planes]
+    )
+    if unshifted and lies_in_corners(small.sum(0).sqrt().numpy()):
+        scan, note = recentred(scan), f"{note} So is the object, out of the picture's corners."
+    return replace(scan, header=replace(scan.header, notes=(*scan.header.notes, note)))
+
+
+def _shifts(energy: Tensor, mask: Tensor) -> tuple[int, int]:
+    """The roll that centres a clear peak, on each axis where that helps calibration."""
+    level = _level(energy, mask)
+    if level.max() < level[mask].median() + 2 or Sampling.of(mask).lacks_only_dc:
+        return 0, 0
+    peak = divmod(int((energy * (level > level.max() - 0.5)).argmax()), mask.shape[1])
+    moves = []
+    for at, size in zip(peak, mask.shape, strict=True):
+        in_corner = min(at, size - at) <= _near(size) / 2
+        moves.append(size // 2 - (0 if in_corner else at))
+
+    def helps(axis: int) -> bool:
+        """Each axis is judged with the other one on the peak."""
+        rest = [0 if each == axis else by for each, by in enumerate(moves)]
+        before, after = (
+            box_shape(Sampling.of(mask.roll(shifts, (0, 1))).calibration)[axis]
+            for shifts in (rest, moves)
+        )
+        low = resize(level.roll(rest, (0, 1)), (1, 1)) < level.max() - 1
+        far = bool(low) and abs(moves[axis]) > _near(mask.shape[axis])
+        return before < _USABLE <= after or (far and after >= min(before, _USABLE))
+
+    return moves[0] * helps(0), moves[1] * helps(1)
+
+
+def _near(size: int) -> float:
+    """Field errors move an echo this many samples, which does no harm."""
+    return min(max(6, size / 20), size / 4)
+
+
+def _level(energy: Tensor, mask: Tensor) -> Tensor:
+    """The logarithm of the measured energy, smoothed so that a spike does not show."""
+    down, across = (gaussian(size, min(2.0, size / 16), cyclic=True) for size in mask.shape)
+    weight = down @ mask.float() @ across.T
+    level = down @ (energy.clamp_min(1e-30).log() * mask) @ across.T / weight.clamp_min(1e-6)
+    return torch.where(weight > 0.15 * weight.max(), level, -torch.inf)

@@ -1,0 +1,180 @@
+"""Check the reading of an array against its samples: is it centred Cartesian k-space at all?
+
+Each test refuses on evidence against that, never for want of evidence. So noise, a point source
+and a few samples all pass.
+"""
+
+from dataclasses import replace
+
+import torch
+from torch import Tensor
+
+from unfoldr.core.filters import blur, power
+from unfoldr.core.fourier import fft, ifft, resize
+from unfoldr.errors import UnfoldrError
+from unfoldr.mri.data.centring import centred
+from unfoldr.mri.data.kspace import KSpace
+from unfoldr.mri.data.scan import Scan
+
+_PLANES = 3
+_LEAST_SIDE = 32  # Smaller arrays hold too little evidence.
+
+
+@torch.no_grad()
+def examined(scan: Scan, guessed: bool) -> Scan:
+    """`scan` centred on its peak, with a note of how it was read. Its axes may be `guessed`."""
+    planes = [plane.to(torch.device("cpu")) for plane in scan.survey(_PLANES)]
+    reading = _reading(scan)
+    scan = replace(scan, header=replace(scan.header, notes=(f"{reading}.", *scan.header.notes)))
+    peak = max(float(plane.samples.abs().max()) for plane in planes)
+    if not 0 < peak < torch.inf:
+        return scan
+    planes = [replace(plane, samples=plane.samples / peak) for plane in planes]
+    energy = torch.stack([power(plane.samples).sum(0) for plane in planes]).amax(0)
+    strongest = max(planes, key=lambda plane: float(power(plane.samples).sum()))
+    if _has_shots(energy) or _has_shots(energy.T):
+        raise UnfoldrError(
+            f"{reading}, every line crosses the centre of k-space, as radial or spiral shots do.",
+            "Give its trajectory with --trajectory; or if one of those axes is coils or frames, "
+            "name them with --axes.",
+        )
+    if _is_picture(strongest.samples):
+        raise UnfoldrError(
+            f"{reading}, it holds images, not k-space: it has edges, and its transform one peak.",
+            "Give raw k-space, or make some from pictures with `unfoldr simulate`.",
+        )
+    scan = centred(scan, planes)
+    if guessed:
+        _check_axes(scan, strongest, reading)
+    return scan
+
+
+def _reading(scan: Scan) -> str:
+    sizes = {**scan.axes, "coil": scan.coils, "kx": scan.axes.get("x", 1)}
+    sizes |= dict(zip(scan.plane_axes, scan.shape, strict=True))
+    shape = "×".join(str(sizes.get(name, 1)) for name in scan.order)
+    return f"Read as {','.join(scan.order)} ({shape})"
+
+
+def _has_shots(energy: Tensor) -> bool:
+    """Whether each row has the same narrow, high peak. In Cartesian k-space only the middle do."""
+    rows = energy[energy.any(1)]
+    if len(rows) < 2 or rows.shape[1] < _LEAST_SIDE:
+        return False
+    peaks, places = rows.max(1)
+    profile = rows.mean(0)
+    width = int((profile > profile.max() / 2).sum())
+    level = peaks.quantile(0.1) > 0.2 * peaks.max()
+    high = peaks.median() > 100 * profile[profile > 0].median()
+    aligned = (places - profile.argmax()).abs().float().quantile(0.9) <= 2 + width
+    varied = rows.sqrt().var(0).max() > 4 * profile.median()  # Unlike those of one thin line.
+    at_start = profile.argmax() < len(profile) / 32
+    # A Cartesian peak is about as wide one way as the other, so a few lines may all lie in it.
+    return bool(
+        level and high and aligned and varied and (at_start or len(rows) >= max(8, 3 * width))
+    )
+
+
+def _is_picture(samples: Tensor) -> bool:
+    """Whether the transform is what k-space should be: one peak, with tails as edges give."""
+    if min(samples.shape[1:]) < _LEAST_SIDE:
+        return False
+    given, spectrum = power(samples).sum(0), power(fft(samples)).sum(0)
+    given = given[given.any(1)][:, given.any(0)]
+    if _area(spectrum) > 0.05 * _area(given):
+        return False
+    row, column = divmod(int(spectrum.argmax()), spectrum.shape[1])
+    y, x = (
+        (torch.arange(size, device="cpu") - at + size // 2) % size - size // 2
+        for size, at in zip(spectrum.shape, (row, column), strict=True)
+    )
+    radius = torch.hypot(y[:, None].float(), x.float())
+    near, middle, far = (
+        spectrum[(radius >= low) & (radius < high)].median()
+        for low, high in ((2, 5), (7, 12), (min(spectrum.shape) / 2.2, torch.inf))
+    )
+    # The k-space of a tiny object is broad too, but it is highest at its centre, with no edge.
+    smooth = blur(given, 1.0)
+    top, some = ((smooth > share * smooth.max()).float().mean() for share in (0.7, 0.2))
+    plateau = top > some / 2 and (given < 0.03 * smooth.max()).float().mean() > 0.1
+    peaked = resize(smooth, (3, 3)).max() > 0.9 * smooth.max()
+    return bool(near > 2 * middle and middle > 2 * far and (plateau or not peaked))
+
+
+def _area(energy: Tensor) -> float:
+    """The number of samples that hold most of the `energy`."""
+    return float(energy.double().sum() ** 2 / energy.double().square().sum())
+
+
+def _check_axes(scan: Scan, plane: KSpace, reading: str) -> None:
+    """Refuse coils that are slices, and coils or slices that are partitions."""
+    profiles = {"coil": power(plane.samples).sum((1, 2))}
+    if list(scan.axes) == ["slice"] and len(scan) >= 8:
+        ends = (0, 1, len(scan) - 2, len(scan) - 1)
+        near = range(len(scan) // 2 - 2, len(scan) // 2 + 3)
+        known = {
+            at: power(scan[at].samples.cpu().to(torch.complex128)).sum() for at in {*ends, *near}
+        }
+        profiles["slice"] = torch.stack([known.get(at, known[0]) for at in range(len(scan))])
+    for name, profile in profiles.items():
+        if "x" not in scan.axes and _is_encoded(profile):
+            order = ["kz" if each == name else each for each in scan.order]
+            order = ["coil" if each == "slice" and name == "coil" else each for each in order]
+            raise UnfoldrError(
+                f"{reading}, the power peaks sharply in the middle {name}, as along a third axis "
+                "of k-space.",
+                f"For a 3-D scan give --axes {','.join(order)}; otherwise --axes "
+                f"{','.join(scan.order)}.",
+            )
+    if _see_other_edges(plane):
+        other = [
+            "slice" if each == "coil" else "echo" if each == "slice" else each
+            for each in scan.order
+        ]
+        raise UnfoldrError(
+            f"{reading}, the coils would show different objects, so that axis is not coils.",
+            f"Name the axes, as in --axes {','.join(other)}; or insist with --axes "
+            f"{','.join(scan.order)}.",
+        )
+
+
+def _is_encoded(profile: Tensor) -> bool:
+    """Whether power along an axis has the sharp central peak and the low ends of k-space."""
+    middle, count = len(profile) // 2, len(profile)
+    if count < 8 or abs((peak := int(profile.argmax())) - middle) > 1:
+        return False
+    ends = profile[[0, 1, -2, -1]]
+    flanks = profile[[peak - 2, peak + 2]]
+    return bool(
+        0 < ends.max() < profile[peak] / 20 and ends.max() < flanks.mean() < profile[peak] / 3
+    )
+
+
+def _see_other_edges(plane: KSpace) -> bool:
+    """Whether the channels show different objects.
+
+    Coils see the same edges. So near an edge, fine detail lies along one vector of coils, but for
+    its noise. In real scans that holds for 98% of its energy, and across slices for about 70%.
+    """
+    block = plane.calibration(0)
+    if plane.coils < 3 or min(block.shape[1:]) < 16 or max(block.shape[1:]) < _LEAST_SIDE:
+        return False
+    block = resize(block, [min(size, 128) for size in block.shape[1:]])
+    y, x = (torch.arange(size, device="cpu") - size // 2 for size in block.shape[1:])
+    radius = torch.hypot(y[:, None].float(), x.float()) / (max(block.shape[1:]) / 2)
+    taper = torch.outer(*(torch.cos(at * torch.pi / len(at)) for at in (y, x)))
+    detail = ifft(block * ((radius - 0.25) / 0.25).clamp(0, 1) * taper)
+    energy, picture = blur(power(detail).sum(0), 1.5), power(ifft(block * taper)).sum(0)
+    noise = energy[picture > 0.05 * picture.flatten().quantile(0.98)].quantile(0.1)
+    edges = energy > max(4 * noise, energy.flatten().quantile(0.8))
+    if edges.sum() < 20:
+        return False
+    rows, columns = edges.nonzero()[:: 1 + int(edges.sum()) // 200].T
+    near = torch.arange(-2, 3, device="cpu")
+    windows = detail[
+        :, (rows[:, None] + near)[:, :, None] % len(y), (columns[:, None] + near)[:, None] % len(x)
+    ]
+    values = torch.linalg.svdvals(windows.flatten(2).transpose(0, 1)).square()
+    shared = (values[:, 0] + noise * len(near) ** 2) / values.sum(1)
+    # In a small block a neighbourhood is so wide that the coils' own sensitivities change.
+    return bool(shared.median() < (0.84 if min(block.shape[1:]) >= 48 else 0.75))

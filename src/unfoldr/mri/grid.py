@@ -1,0 +1,77 @@
+"""The grid on which a Cartesian scan is solved, and the way there and back."""
+
+from dataclasses import dataclass
+
+import torch
+from torch import Tensor
+
+from unfoldr.core.fourier import fft, ifft, resize
+from unfoldr.mri.data.kspace import KSpace, Reconstruction
+from unfoldr.mri.data.sampling import line_axis
+from unfoldr.mri.encoding import Fourier
+
+
+@dataclass(frozen=True)
+class CartesianGrid:
+    """Padding is cut off, and skipped lines go to the last axis, where transforms are fastest.
+
+    Attributes:
+        matrix: The size of the scan's k-space.
+        wanted: Its size without the padding.
+    """
+
+    matrix: tuple[int, int]
+    wanted: tuple[int, int]
+    transposed: bool
+
+    @classmethod
+    def of(cls, kspace: KSpace, pattern: Tensor) -> "CartesianGrid":
+        """The grid of `kspace` that suits masks like `pattern`."""
+        wanted = kspace.sampling.wanted
+        return cls(kspace.shape, wanted, line_axis(resize(pattern, wanted)) == 0)
+
+    @property
+    def shape(self) -> tuple[int, int]:
+        return (self.wanted[1], self.wanted[0]) if self.transposed else self.wanted
+
+    def oriented(self, values: Tensor) -> Tensor:
+        """From the order of the scan's axes to the grid's, or back."""
+        return values.mT if self.transposed else values
+
+    def encode(self, kspace: KSpace) -> tuple[Fourier, Tensor, float]:
+        """The scan's operator, its samples, and the share of k-space that is missing."""
+        sampler, missing = Fourier(self.mask(kspace.mask)), self.mask(kspace.sampling.missing)
+        return sampler, sampler.forward(self.images(kspace.samples)), float(missing.float().mean())
+
+    def mask(self, mask: Tensor) -> Tensor:
+        """From a mask of the scan's samples to one of the grid's."""
+        return self.oriented(resize(mask, self.wanted)).contiguous()
+
+    def images(self, samples: Tensor) -> Tensor:
+        """From the scan's k-space to coil images on the grid."""
+        return ifft(self.oriented(resize(samples, self.wanted))).contiguous()
+
+    def kspace(self, images: Tensor) -> Tensor:
+        """The inverse of `images`."""
+        return resize(self.oriented(fft(images)), self.matrix)
+
+    def result(self, kspace: KSpace, images: Tensor, floor: Tensor) -> Reconstruction:
+        """From coil images and their noise power, with the samples of `kspace` put back."""
+        spread = self.maps_out(floor) * floor.numel() / (self.matrix[0] * self.matrix[1])
+        return Reconstruction(kspace.completed(self.kspace(images)), spread.sqrt())
+
+    def maps_in(self, maps: Tensor) -> Tensor:
+        """From maps on the scan's matrix to maps on the grid."""
+        return self.oriented(_nearest(maps, self.wanted)).contiguous()
+
+    def maps_out(self, maps: Tensor) -> Tensor:
+        """The inverse of `maps_in`."""
+        return _nearest(self.oriented(maps), self.matrix)
+
+
+def _nearest(values: Tensor, shape: tuple[int, int]) -> Tensor:
+    """The same field of view in another number of pixels. Maps have edges, which would ring."""
+    for axis, size in zip((-2, -1), shape, strict=True):
+        old, places = values.shape[axis], torch.arange(size, device=values.device) - size // 2
+        values = values.index_select(axis, ((places * old / size).round().long() + old // 2) % old)
+    return values

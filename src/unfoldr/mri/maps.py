@@ -1,0 +1,73 @@
+"""Sensitivity maps, in the form that the solvers take."""
+
+from dataclasses import dataclass, replace
+
+import torch
+from torch import Tensor
+
+from unfoldr.core.filters import phase_of, power, unit
+from unfoldr.mri.acs import low_resolution
+
+FOLDED = 0.005
+"""A second set that holds this share of the energy shows fold-over, and is solved for in full."""
+
+_FIRST_RAMP, _SECOND_RAMP = (0.3, 0.8), (0.5, 0.95)
+_LEAST_WEIGHT = 0.05
+_AJAR = 0.6
+
+
+@dataclass(frozen=True)
+class CoilMaps:
+    """Orthonormal sensitivities ``(set, coil, y, x)``, and their eigenvalues ``(set, y, x)``.
+
+    An eigenvalue is near 1 where its set explains signal. Further sets are needed where the
+    object folds over. Each set has the phase that makes its low-resolution image real, and
+    `shares` is the part of those images' energy that each set holds.
+    """
+
+    vectors: Tensor
+    values: Tensor
+    shares: Tensor
+
+    @classmethod
+    def spanning(cls, maps: Tensor) -> "CoilMaps":
+        """From any `maps`, by Gram and Schmidt in each pixel. Where a map is zero it stays so.
+
+        An array gets at least two sets, the second if need be empty, as ESPIRiT gives it.
+        """
+        maps = maps / maps.abs().max().clamp_min(1e-30)
+        sets: list[Tensor] = []
+        for each in maps:
+            rest = each - sum(other * (other.conj() * each).sum(0) for other in sets)
+            sets.append(unit(rest) * (power(rest).sum(0) > 1e-6 * power(each).sum(0) + 1e-12))
+        if len(sets) == 1 < maps.shape[1]:
+            sets.append(torch.zeros_like(sets[0]))
+        values = power(vectors := torch.stack(sets)).sum(1)
+        return cls(vectors, values, values.sum((1, 2)) / values.sum().clamp_min(1))
+
+    @property
+    def needed(self) -> int:
+        """The number of sets up to the last that shows fold-over."""
+        return 1 + max((at for at, s in enumerate(self.shares.tolist()) if s > FOLDED), default=0)
+
+    def phased_like(self, block: Tensor) -> "CoilMaps":
+        """With the phase and the shares that a central `block` of k-space shows."""
+        smooth = low_resolution(block, (self.values.shape[1], self.values.shape[2]))
+        images = (self.vectors.conj() * smooth).sum(1, keepdim=True)
+        energies = power(images).sum((1, 2, 3))
+        shares = energies / energies.sum().clamp_min(1e-30)
+        return CoilMaps(self.vectors * phase_of(images), self.values, shares)
+
+    def tightened(self) -> "CoilMaps":
+        """With the sets that show no fold-over all but closed."""
+        kept, spare = self.values.split([self.needed, len(self.values) - self.needed])
+        return replace(self, values=torch.cat([kept, spare.clamp_max(_AJAR)]))
+
+    def weights(self) -> Tensor:
+        """How much signal each set may hold, from 0 to 1: a soft form of ESPIRiT's crop."""
+        first = _ramp(self.values[:1], *_FIRST_RAMP).clamp_min(_LEAST_WEIGHT)
+        return torch.cat([first, _ramp(self.values[1:], *_SECOND_RAMP).square()])
+
+
+def _ramp(values: Tensor, low: float, high: float) -> Tensor:
+    return ((values - low) / (high - low)).clamp(0, 1)

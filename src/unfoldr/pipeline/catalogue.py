@@ -1,0 +1,132 @@
+"""The MRI methods by name, and trained models in the same guise."""
+
+from collections.abc import Callable
+from dataclasses import replace
+from functools import cache, partial
+from typing import Any, cast
+
+from unfoldr.core.devices import Device, pick_device
+from unfoldr.core.fastpath import inference_copy
+from unfoldr.dynamic.classical import l1_l1_series
+from unfoldr.dynamic.network import Causal, Offline
+from unfoldr.dynamic.offline import OfflineMethod
+from unfoldr.dynamic.series import view_sharing
+from unfoldr.dynamic.stream import streamed
+from unfoldr.errors import UnfoldrError
+from unfoldr.models.loading import ModelSource, as_model, load_model, shipped
+from unfoldr.mri import raki
+from unfoldr.mri.auto.admm import UnrolledAdmm
+from unfoldr.mri.auto.method import Auto
+from unfoldr.mri.data.kspace import KSpace, zero_filled
+from unfoldr.mri.espirit import SMALLEST_CENTRE
+from unfoldr.mri.grappa import grappa
+from unfoldr.mri.network import Network
+from unfoldr.mri.sense import l1_wavelet, sense
+from unfoldr.pipeline.method import DefaultMethod, Method, one_by_one, together, users_method
+
+DEFAULT = "auto"
+STREAMING = "streaming"
+
+MethodSource = str | Callable[[KSpace], Any]
+
+_ACS_ALONE = frozenset({"calibration"})
+
+METHODS = {
+    method.name: method
+    for method in (
+        Method("zero-filled", one_by_one(zero_filled), takes=frozenset()),
+        Method("grappa", one_by_one(grappa), takes=_ACS_ALONE),
+        Method("raki", one_by_one(partial(raki.raki, paper=True)), takes=_ACS_ALONE),
+        Method("residual-raki", one_by_one(raki.raki), takes=_ACS_ALONE),
+        Method("sense", one_by_one(sense)),
+        Method("l1-wavelet", one_by_one(l1_wavelet)),
+        Method("view-sharing", together(view_sharing), "time", takes=frozenset()),
+        Method("l1-l1", together(l1_l1_series), "time"),
+    )
+}
+"""The methods that need no weights."""
+
+
+def choose(
+    method: MethodSource | None = None,
+    model: ModelSource | None = None,
+    uncertainty: bool = False,
+    device: Device | None = None,
+) -> Method:
+    """A method by its name, a callable of the user's own or a trained model; by default ``auto``.
+
+    It computes on `device`, or without one on the device of the samples that it is given.
+    """
+    if method is None or isinstance(method, str):
+        chosen = _named((method or DEFAULT).lower(), model, uncertainty)
+    elif not callable(method) or model is not None:
+        raise UnfoldrError(
+            f"The method is a {type(method).__name__}{', beside a model' * (model is not None)}.",
+            "Give a method's name, a callable that takes a KSpace, or a model.",
+        )
+    else:
+        chosen = method if isinstance(method, Method) else users_method(method)
+    if uncertainty and not chosen.uncertainty:
+        raise UnfoldrError(
+            f"{chosen.name} gives no uncertainty map.",
+            "Use the default method, or a model fine-tuned from it.",
+        )
+    return chosen if device is None else replace(chosen, device=pick_device(device))
+
+
+def spatial_network() -> UnrolledAdmm:
+    """The default method's network for single slices, which gives a series its start."""
+    return cast(UnrolledAdmm, load_model(shipped(DEFAULT)).network.requires_grad_(False))
+
+
+def suitable(kspace: KSpace, timed: bool = False) -> list[str]:
+    """The methods that can reconstruct this slice, which is a frame of a series if `timed`."""
+    if not kspace.sampling.missing.any():
+        return [DEFAULT, "zero-filled"]
+    calibrated = min(kspace.calibration_shape) >= SMALLEST_CENTRE
+    parallel = calibrated and kspace.coils > 1
+    suited = {
+        DEFAULT: calibrated,
+        "zero-filled": True,
+        "grappa": parallel,
+        **dict.fromkeys(("raki", "residual-raki"), parallel and raki.suits(kspace)),
+        "sense": parallel,
+        "l1-wavelet": calibrated,
+        "view-sharing": timed,
+        **dict.fromkeys(("l1-l1", STREAMING), timed and calibrated),
+    }
+    return [name for name, suits in suited.items() if suits]
+
+
+def _named(name: str, model: ModelSource | None, uncertainty: bool) -> Method:
+    if name not in (known := [DEFAULT, *METHODS, STREAMING]):
+        raise UnfoldrError(f"There is no method {name!r}.", f"Use one of: {', '.join(known)}.")
+    if name != DEFAULT and model is not None:
+        raise UnfoldrError(f"{name} takes no model.", "Give --method or --model, not both.")
+    if name in METHODS:
+        return METHODS[name]
+    trained = _trained(shipped(name) if model is None else model, uncertainty)
+    if name != DEFAULT or model is not None:
+        return trained
+    return DefaultMethod(
+        **vars(trained), dynamic=cache(lambda: _trained(shipped("cine"), uncertainty))
+    )
+
+
+def _trained(source: ModelSource, uncertainty: bool) -> Method:
+    model = as_model(source)
+    method = partial(Method, model.name, model=f"{model.name} {model.digest}")
+    if isinstance(model.network, Network):
+        return method(one_by_one(model.network.reconstructor()), takes=_ACS_ALONE)
+    network = inference_copy(model.network)
+    if isinstance(network, UnrolledAdmm):
+        return method(one_by_one(Auto(network, uncertainty), uncertainty), uncertainty=uncertainty)
+    if isinstance(network, Offline):
+        offline = OfflineMethod(network, spatial_network(), uncertainty)
+        return method(together(offline, uncertainty), "time", uncertainty=uncertainty)
+    if isinstance(network, Causal):
+        return method(together(partial(streamed, network, spatial_network())), "time")
+    raise UnfoldrError(
+        f"{model.name} is a {model.recipe.family} model, and a scan needs an MRI one.",
+        "Give one that was trained from a recipe such as image-iterative or auto-finetune.",
+    )

@@ -1,0 +1,1 @@
+"""A scan's way through ``recon``: open, prepare, solve, combine, write."""

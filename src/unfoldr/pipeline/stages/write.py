@@ -1,0 +1,128 @@
+"""Write: the picture, its uncertainty, the completed k-space and the sensitivity maps."""
+
+import math
+from collections import deque
+from collections.abc import Iterable, Iterator
+from contextlib import ExitStack
+from pathlib import Path
+from typing import NamedTuple
+
+from torch import Tensor
+
+from unfoldr.core.lazy import Lazy
+from unfoldr.dynamic.series import interleaved, with_reference
+from unfoldr.errors import UnfoldrError
+from unfoldr.io.arrays.maps import check_maps_name, write_maps
+from unfoldr.io.outputs import image_writer, kspace_writer, output_suffix
+from unfoldr.io.targets import Target, replacing
+from unfoldr.mri.calibration import sensitivity_maps
+from unfoldr.mri.data.arrays import SERIES_AXES
+from unfoldr.mri.data.export import Export
+from unfoldr.mri.data.framing import lies_in_corners
+from unfoldr.mri.data.image import Image
+from unfoldr.mri.data.scan import Position, Scan
+from unfoldr.mri.data.volumes import Shelf
+from unfoldr.pipeline.stages.combine import blank_image, scans_phase_reference
+from unfoldr.pipeline.stages.solve import Solved, naming
+
+
+class Outputs(NamedTuple):
+    """The files that were asked for."""
+
+    picture: Path | None = None
+    uncertainty: Path | None = None
+    kspace: Path | None = None
+    maps: Path | None = None
+
+    def targets(self, pictures: int = 1) -> list[Target | None]:
+        pairs = zip(self, ("image", "image", "k-space", "maps"), strict=True)
+        return [Target(file, kind, pictures) if file else None for file, kind in pairs]
+
+
+class Writer:
+    """Refuses, before any work, what it could not write. Files appear when `resources` close."""
+
+    def __init__(
+        self,
+        scan: Scan,
+        files: Outputs,
+        phase: bool,
+        inputs: Iterable[object],
+        overwrite: bool,
+        resources: ExitStack,
+    ) -> None:
+        self._scan, self._files, blank = scan, files, blank_image(scan)
+        self._writers = {file: image_writer(file, blank) for file in files[:2] if file}
+        self._export = kspace_writer(files.kspace) if files.kspace else None
+        if files.maps:
+            check_maps_name(files.maps)
+        sizes = zip(blank.axes, blank.pixels.shape, strict=True)
+        pictures = math.prod(size for name, size in sizes if name not in ("y", "x")) * (1 + phase)
+        targets = list(filter(None, files.targets(pictures)))
+        self._stages = resources.enter_context(replacing(targets, inputs, overwrite))
+
+    def planes(self, planes: Iterable[Solved], record: dict[str, str]) -> None:
+        """Go through all the `planes`, and write their k-space if that is wanted."""
+        if self._export and self._files.kspace:
+            ordered = _in_order(planes, self._scan.coils)
+            self._export(self._stages[self._files.kspace], Export(self._scan, ordered, record))
+        deque(planes, maxlen=0)
+
+    def image(self, image: Image) -> None:
+        """Write the picture, and what goes with it."""
+        for file, content in zip(self._files, (image, image.uncertainty), strict=False):
+            if file and content:
+                self._writers[file](self._stages[file], content)
+        if self._files.maps:
+            write_maps(
+                self._stages[self._files.maps], self._scan, _maps(self._scan), image.provenance
+            )
+
+
+def closing_notes(image: Image, file: Path | None) -> list[str]:
+    """What the user should know of an image that was written to `file`."""
+    notes, geometry = list(image.header.notes), image.header.geometry
+    if file and output_suffix(file) in (".nii", ".nii.gz", ".dcm") and not geometry.placed:
+        notes.append(
+            "The geometry is unknown, and the image is marked so: left may be right."
+            + ("" if geometry.spacing else " Give its size with --fov.")
+        )
+    pixels = image.arranged(*image.series, "slice", "z", "y", "x")
+    if not geometry.spacing and lies_in_corners(pixels[tuple(n // 2 for n in pixels.shape[:-2])]):
+        notes.append("The object seems to lie in the picture's corners. --recentre moves it back.")
+    if file:
+        model = image.provenance["model"]
+        notes.append(
+            f"Wrote {file}, with {image.provenance['method'] if model == 'none' else model}."
+        )
+    return notes
+
+
+def _in_order(planes: Iterable[Solved], coils: int) -> Iterator[Tensor]:
+    """The completed samples by flat index. Those that come early wait on a shelf."""
+    with Shelf() as early:
+        due = 0
+        for index, _, result in planes:
+            if len(samples := result.kspace.detach().cpu()) != coils:
+                raise UnfoldrError(
+                    "The method gives a combined picture, and no k-space of the coils.",
+                    "Leave out --kspace, or have it return coil images.",
+                )
+            if index != due:
+                early[index] = samples
+            while index == due or due in early:
+                yield samples if index == due else early[due]
+                due += 1
+
+
+def _maps(scan: Scan) -> Iterator[tuple[Position, Tensor]]:
+    """For each slice, those of its first echo and frame, or of the average of interleaved ones."""
+    reference = scans_phase_reference(scan)
+    for indices in scan.series():
+        position = scan.position(indices[0])
+        if not any(position.get(name) for name in SERIES_AXES):
+            frames = Lazy(scan.__getitem__, indices)
+            with naming(scan, indices[0]):
+                first = (with_reference(frames) if interleaved(frames) else frames)[0]
+                if first.mask.any():
+                    yield position, sensitivity_maps(first, reference)
