@@ -20,7 +20,7 @@ class DenseForm(SequenceModel):
             back = least_norm(encoding)
         else:
             back = encoding.T / torch.linalg.matrix_norm(encoding, 2) ** 2
-        self.g = network.guess(identity).T
+        self.g = network.predictor()(identity).T
         self.u = [step * back for step in network.step()]  # One, or one for each layer.
         self.s = [identity - u @ encoding for u in self.u]
         self.w = self.s[0] @ self.g

@@ -59,6 +59,14 @@ def test_soft_threshold_is_the_minimiser(u, threshold):
     assert float(result) == pytest.approx(brute_force(u, threshold, 0, 0), abs=1e-7)
 
 
+def test_soft_threshold_has_the_gradients_of_finite_differences():
+    u = torch.randn(5, 7, dtype=torch.float64, generator=torch.Generator().manual_seed(0))
+    thresholds = torch.linspace(0.1, 1, 7, dtype=torch.float64)
+    assert torch.autograd.gradcheck(
+        soft_threshold, [u.requires_grad_(), thresholds.requires_grad_()]
+    )
+
+
 def test_soft_threshold_keeps_the_phase_and_has_a_gradient_at_zero():
     u = torch.tensor([3 + 4j, 0.3j, 0], requires_grad=True)
     result = soft_threshold(u, 1.0)

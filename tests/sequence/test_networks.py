@@ -9,7 +9,7 @@ from unfoldr.sequence.blocks import cycling_dct
 from unfoldr.sequence.dictionaries import dct, pixels_and_dct
 from unfoldr.sequence.solvers import Solver
 from unfoldr.sequence.stacked import CELLS, StackedRNN
-from unfoldr.sequence.unfolded import L1L1RNN, Changes, Lista, SistaRNN
+from unfoldr.sequence.unfolded import L1L1RNN, Changes, Lista, SistaRNN, Start
 from unfoldr.sequence.video import VideoRNN
 
 LAYERS = 3
@@ -66,6 +66,24 @@ def test_the_untrained_sista_rnn_is_sista():
     close(
         network(x)[0], solved(x, Solver("sista", LAYERS, 0.02 * bound, closeness, step=1 / bound))
     )
+
+
+def test_sista_rnn_is_sista_with_a_transition_and_a_long_step():
+    _, x = make("sista-rnn")
+    network = SistaRNN(A, D, LAYERS, Start(0.5, 1.5, 0.03, 0.25)).double()
+    bound, closeness = 1.25 * CURVATURE, 0.25 * CURVATURE / float(torch.linalg.svdvals(D)[0] ** 2)
+    half = Matrix(0.5 * torch.eye(16).double())
+    solver = Solver("sista", LAYERS, 0.03 * bound, closeness, half, 1.5 / bound)
+    close(network(x)[0], solved(x, solver))
+
+
+def test_a_temporal_weight_of_zero_leaves_ista_from_the_guess_and_does_not_learn():
+    _, x = make("l1l1-rnn")
+    network = L1L1RNN(A, D, LAYERS, start=Start(closeness=0)).double()
+    signals = network(x)[0]
+    close(signals, solved(x, Solver("l1-l1", LAYERS, 0.02 * CURVATURE, 0, step=1 / CURVATURE)))
+    signals.square().sum().backward()
+    assert network.closeness() == network.closeness.log.grad == 0
 
 
 def test_whitened_steps_use_the_pseudo_inverse():

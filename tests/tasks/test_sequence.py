@@ -43,6 +43,37 @@ def test_each_recipe_trains_a_model_that_loads(recipe):
     assert unfoldr.recover(x, model="run").shape == SPARSE.shape
 
 
+@pytest.mark.parametrize("recipe", ["l1l1-rnn", "sista-rnn", "lista"])
+def test_the_tuned_start_and_paces_pass_the_best_linear_code_sooner(recipe):
+    # Independent pixels have no structure that a linear code could use: it keeps m/n of the
+    # variance. Sparsity is then all that a network can gain from.
+    rng = np.random.default_rng(0)
+    frames = rng.random((2000, 2, 8, 8)) * (rng.random((2000, 2, 8, 8)) < 0.04)
+    np.save("dots.npy", frames)
+    fields = {"train.steps": 150, "train.rate": 3e-3, "data.frames": 2, "sensing.rate": 0.375}
+    errors = {}
+    for tuned in (True, False):
+        run = f"run-{tuned}"
+        unfoldr.train(recipe, "dots.npy", run, overrides=fields | {"model.tuned": tuned})
+        unseen = frames[-200:]
+        recovered = unfoldr.recover(unfoldr.measure(unseen, model=run), model=run)
+        errors[tuned] = np.mean((recovered - unseen) ** 2)
+    assert errors[True] < 0.5 * (1 - 0.375) * frames.var()
+    assert errors[True] < 0.7 * errors[False]
+
+
+@pytest.mark.parametrize("recipe", ["digits", "video", "l1l1-rnn-plus", "l1l1-rnn-paper"])
+def test_the_recipes_of_the_shipped_models_and_of_the_paper_keep_plain_adam(folder, recipe):
+    job = sequence_job(read_recipe(recipe, SMALL), [folder / "data"])
+    assert not job.task.paces
+
+
+@pytest.mark.parametrize("name", ["digits", "video"])
+def test_a_shipped_model_s_recipe_is_the_one_that_made_it(folder, name):
+    made, stored = read_recipe(name), unfoldr.load_model(name).recipe
+    assert (made.model, made.data, made.train) == (stored.model, stored.data, stored.train)
+
+
 @pytest.mark.parametrize(
     ("recipe", "data", "shape", "whole_frames"),
     [

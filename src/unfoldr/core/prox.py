@@ -8,7 +8,9 @@ from torch import Tensor
 
 def soft_threshold(u: Tensor, threshold: Tensor | float) -> Tensor:
     """The map of ``γ|h|``. A complex entry shrinks in magnitude and keeps its phase."""
-    return u.sgn() * (u.abs() - threshold).relu()
+    if u.is_complex():
+        return u.sgn() * (u.abs() - threshold).relu()
+    return _OneClamp.apply(u, torch.as_tensor(threshold, dtype=u.dtype, device=u.device))
 
 
 def l1_l1(u: Tensor, sparsity: Tensor | float, closeness: Tensor | float, guess: Tensor) -> Tensor:
@@ -25,6 +27,22 @@ def l1_l1(u: Tensor, sparsity: Tensor | float, closeness: Tensor | float, guess:
         for value in (sparsity + closeness, sparsity - closeness)
     )
     return _TwoClamps.apply(u, total, difference, guess)
+
+
+class _OneClamp(torch.autograd.Function):
+    """u less its clamp to ``±γ``. The derivative is written out, as that of `_TwoClamps` is."""
+
+    @staticmethod
+    def forward(ctx: Any, u: Tensor, threshold: Tensor) -> Tensor:
+        shrunk = u - u.clamp(-threshold, threshold)
+        ctx.save_for_backward(shrunk)
+        return shrunk
+
+    @staticmethod
+    def backward(ctx: Any, gradient: Tensor) -> tuple[Tensor, Tensor | None]:
+        side = ctx.saved_tensors[0].sign()
+        signed = gradient * side
+        return signed * side, -signed if ctx.needs_input_grad[1] else None
 
 
 class _TwoClamps(torch.autograd.Function):

@@ -1,6 +1,7 @@
 """The recipe of the sequence models."""
 
 import math
+from dataclasses import replace
 from typing import Annotated, Literal, Self
 
 import torch
@@ -14,7 +15,7 @@ from unfoldr.sequence.dictionaries import dct, pixels_and_dct
 from unfoldr.sequence.model import SequenceModel
 from unfoldr.sequence.motion import CELL
 from unfoldr.sequence.stacked import CELLS, StackedRNN
-from unfoldr.sequence.unfolded import L1L1RNN, Changes, Lista, SistaRNN
+from unfoldr.sequence.unfolded import L1L1RNN, Changes, Lista, SistaRNN, Start
 from unfoldr.sequence.video import VideoRNN
 
 PHASES = 8
@@ -24,6 +25,14 @@ MOST_PIXELS = 4096
 """Of one block. The published network has a matrix of 16 times its square."""
 
 Side = Annotated[int, Field(ge=1, le=MOST_PIXELS)]
+
+_PLAIN = {"l1l1-rnn": Start(), "sista-rnn": Start(closeness=0.05), "lista": Start()}
+_TUNED = {
+    "l1l1-rnn": Start(transition=0.25, step=2.0, sparsity=0.05, closeness=0.0125),
+    "sista-rnn": Start(transition=0.25, step=2.0, sparsity=0.025, closeness=0.2),
+    "lista": Start(step=2.0, sparsity=0.05),
+}
+_TUNED_GRU_GAIN = 10.0
 
 
 class SensingSettings(Section):
@@ -55,6 +64,10 @@ class SequenceShape(Section):
     contractive: bool = False
     width: int = Field(default=256, ge=1, le=4096)
     """Cells in each layer of a stacked RNN, LSTM or GRU."""
+    tuned: bool = False
+    """Take the start, and each parameter's pace, that were found best for this kind of network."""
+    closeness: float | None = Field(default=None, ge=0)
+    """Where the weight of the temporal term starts, as in `Start`. Zero leaves that term out."""
 
 
 class VideoSettings(Section):
@@ -120,12 +133,18 @@ def build_sequence_model(recipe: SequenceRecipe, sensing: Tensor | None = None) 
     if sensing is None:
         sensing = torch.nn.init.orthogonal_(torch.empty(recipe.measured, math.prod(block)))
     if model.kind in CELLS:
-        return StackedRNN(sensing, model.kind, model.width, model.layers)
+        gain = _TUNED_GRU_GAIN if model.tuned and model.kind == "gru" else 1.0
+        return StackedRNN(sensing, model.kind, model.width, model.layers, gain)
     dictionary = dct(block, 2) if model.dictionary == "overcomplete-dct" else pixels_and_dct(block)
+    if model.tuned and model.dictionary == "overcomplete-dct":
+        dictionary = dictionary / 4  # Short atoms are soon reshaped, as steps have a fixed size.
+    start = (_TUNED if model.tuned else _PLAIN)[model.kind]
+    if model.closeness is not None:
+        start = replace(start, closeness=model.closeness)
     if model.kind == "l1l1-rnn":
         changes = Changes(model.per_layer, model.summed, model.whitened, model.contractive)
-        return L1L1RNN(sensing, dictionary, model.layers, changes)
-    return (Lista if model.kind == "lista" else SistaRNN)(sensing, dictionary, model.layers)
+        return L1L1RNN(sensing, dictionary, model.layers, changes, start)
+    return (Lista if model.kind == "lista" else SistaRNN)(sensing, dictionary, model.layers, start)
 
 
 SEQUENCE = Family(SequenceRecipe, build_sequence_model)

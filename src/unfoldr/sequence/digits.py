@@ -1,5 +1,7 @@
 """Moving MNIST (Srivastava, Mansimov and Salakhutdinov, 2015), reduced to 16×16."""
 
+import itertools
+
 import numpy as np
 import torch
 from numpy.lib.stride_tricks import sliding_window_view
@@ -28,7 +30,8 @@ def moving_digits(
     padded = np.pad(chosen, [(0, 0), *zip(room, room, strict=True)])
     windows = sliding_window_view(padded, (CANVAS, CANVAS), axis=(1, 2))
     y, x = np.moveaxis(room - corner, -1, 0)
-    layers = windows[np.arange(2 * count)[:, None], y, x]
-    canvas = np.maximum(layers[:count], layers[count:])
-    total = sum(canvas[..., i::4, j::4].astype(np.float32) for i in (1, 2) for j in (1, 2))
+    total = np.zeros((count, frames, SIZE, SIZE), np.float32)
+    for i, j in itertools.product((1, 2), repeat=2):
+        layers = windows[..., i::4, j::4][np.arange(2 * count)[:, None], y, x]
+        total += np.maximum(layers[:count], layers[count:])
     return torch.as_tensor(total) / (4 * 255)

@@ -58,10 +58,8 @@ def whitening(matrix: Tensor) -> Tensor:
     A gradient step on ``‖W x − W B h‖²`` uses ``Bᵀ(BBᵀ + εI)⁻¹`` in place of ``Bᵀ/a``, and so
     meets the measurements at once.
     """
-    gram = (matrix @ matrix.mT).double()
-    identity = torch.eye(gram.shape[-1]).to(gram)
-    ridge = _RIDGE * gram.diagonal(dim1=-2, dim2=-1).mean()
-    factor = torch.linalg.cholesky(gram + ridge * identity)
+    factor = torch.linalg.cholesky(_ridged(matrix @ matrix.mT))
+    identity = torch.eye(factor.shape[-1]).to(factor)
     return torch.linalg.solve_triangular(factor, identity, upper=False).to(matrix.dtype)
 
 
@@ -69,3 +67,14 @@ def least_norm(matrix: Tensor) -> Tensor:
     """``Bᵀ(BBᵀ + εI)⁻¹``, which gives the smallest h with ``B h = x``."""
     weights = whitening(matrix)
     return (weights @ matrix).mT @ weights
+
+
+def ridged_inverse(gram: Tensor) -> Tensor:
+    """``(BBᵀ + εI)⁻¹``, from ``BBᵀ``."""
+    return torch.linalg.inv(_ridged(gram).to(gram.dtype))
+
+
+def _ridged(gram: Tensor) -> Tensor:
+    gram = gram.double()
+    ridge = _RIDGE * gram.diagonal(dim1=-2, dim2=-1).mean()
+    return gram + ridge * torch.eye(gram.shape[-1]).to(gram)

@@ -8,13 +8,18 @@ CELLS: dict[str, type[nn.RNN | nn.LSTM | nn.GRU]] = {"rnn": nn.RNN, "lstm": nn.L
 
 
 class StackedRNN(SequenceModel):
-    """`layers` layers of `width` cells of one of the kinds in `CELLS`."""
+    """`layers` layers of `width` cells of one of the kinds in `CELLS`.
 
-    def __init__(self, sensing: Tensor, cell: str, width: int, layers: int) -> None:
+    The cells see `gain` times the measurements of an A with unit rows, whatever its own units.
+    """
+
+    def __init__(
+        self, sensing: Tensor, cell: str, width: int, layers: int, gain: float = 1.0
+    ) -> None:
         super().__init__(sensing)
         _, measured, pixels = self.sensing.shape
         self.gain: Tensor
-        self.register_buffer("gain", 1 / sensing.norm(dim=-1).mean())  # For A in any units.
+        self.register_buffer("gain", gain / sensing.norm(dim=-1).mean())
         self.cells = CELLS[cell](measured, width, layers)
         self.read_out = nn.Linear(width, pixels)
 

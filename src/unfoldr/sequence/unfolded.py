@@ -5,6 +5,7 @@ Steps and thresholds are stored as logarithms, which keeps them positive. Each s
 """
 
 import math
+from collections.abc import Callable
 from dataclasses import dataclass
 
 import torch
@@ -13,20 +14,39 @@ from torch import Tensor, nn
 from unfoldr.core.operators import Matrix, largest_eigenvalue
 from unfoldr.core.prox import soft_threshold
 from unfoldr.core.solvers import l1_l1_step
-from unfoldr.sequence.model import SequenceModel, State, least_norm, whitening
-from unfoldr.sequence.solvers import sista_step
+from unfoldr.sequence.model import SequenceModel, State, ridged_inverse, whitening
+from unfoldr.sequence.shared import SharedMatrix
 
 # Adam moves every parameter at about the same pace, which suits matrix entries but is too slow
 # for a logarithm. The logarithms are therefore stored divided by this.
 _PACE = 10.0
+_NOUGHT = -100.0  # Its exponential is exactly zero, and so is its gradient.
+
+
+@dataclass(frozen=True)
+class Start:
+    """The values that an unfolded network has before training.
+
+    Attributes:
+        transition: G or F, as a factor on the identity.
+        step: In units of ``1/a``. Repeated without end, steps above 2 would diverge.
+        sparsity: The threshold ``λ₁/a``.
+        closeness: The threshold ``λ₂/a``; in SISTA, the pull's curvature over that of the fit.
+            Zero leaves the temporal term out for good.
+    """
+
+    transition: float = 1.0
+    step: float = 1.0
+    sparsity: float = 0.02
+    closeness: float = 0.005
 
 
 class Positive(nn.Module):
-    """Learned positive numbers."""
+    """Learned positive numbers. Those that start at zero stay there."""
 
     def __init__(self, value: float, *shape: int) -> None:
         super().__init__()
-        self.log = nn.Parameter(torch.full(shape, math.log(value) / _PACE))
+        self.log = nn.Parameter(torch.full(shape, math.log(value) / _PACE if value else _NOUGHT))
 
     def forward(self) -> Tensor:
         return (_PACE * self.log).exp()
@@ -70,7 +90,12 @@ class L1L1RNN(Unfolded):
     """
 
     def __init__(
-        self, sensing: Tensor, dictionary: Tensor, layers: int, changes: Changes | None = None
+        self,
+        sensing: Tensor,
+        dictionary: Tensor,
+        layers: int,
+        changes: Changes | None = None,
+        start: Start = Start(),
     ) -> None:
         super().__init__(sensing, dictionary, layers)
         self.changes = changes = changes or Changes()
@@ -78,11 +103,11 @@ class L1L1RNN(Unfolded):
         shape = (layers, atoms) if changes.per_layer else (1, 1)
         self.first = nn.Parameter(torch.zeros(atoms))
         self.transition = nn.Parameter(
-            torch.zeros(atoms) if changes.contractive else torch.eye(atoms)
+            torch.zeros(atoms) if changes.contractive else start.transition * torch.eye(atoms)
         )
-        self.step = Positive(1.0, shape[0], 1)
-        self.sparsity = Positive(0.02, *shape)
-        self.closeness = Positive(0.005, *shape)
+        self.step = Positive(start.step, shape[0], 1)
+        self.sparsity = Positive(start.sparsity, *shape)
+        self.closeness = Positive(start.closeness, *shape)
         if changes.summed:
             self.shares = nn.Parameter(torch.eye(layers)[-1].clone())
 
@@ -100,11 +125,11 @@ class L1L1RNN(Unfolded):
         pair = (self.sparsity(), self.closeness())
         return list(zip(*(values.expand(self.layers, -1) for values in pair), strict=True))
 
-    def guess(self, code: Tensor) -> Tensor:
-        """``v = G h``."""
+    def predictor(self) -> Callable[[Tensor], Tensor]:
+        """The map from h to ``v = G h``."""
         if self.changes.contractive:
-            return code * torch.sigmoid(_PACE * self.transition)
-        return code @ self.transition.T
+            return torch.sigmoid(_PACE * self.transition).mul
+        return SharedMatrix(self.transition).forward
 
     def merged(self, codes: list[Tensor]) -> Tensor:
         """The frame's code, from those of all its layers."""
@@ -116,9 +141,9 @@ class L1L1RNN(Unfolded):
         operator, measurements, steps = self.system(measurements)
         layers = list(zip(steps, self.thresholds(), strict=True))
         (code,) = state.memory or (self.first,)
-        codes = []
+        predict, codes = self.predictor(), []
         for frame in measurements.unbind(1):
-            code = guess = self.guess(code)
+            code = guess = predict(code)
             visited = []
             for step, thresholds in layers:
                 code = l1_l1_step(code, operator, frame, step, thresholds, guess)
@@ -129,37 +154,51 @@ class L1L1RNN(Unfolded):
 
 
 class SistaRNN(Unfolded):
-    """SISTA unfolded (Wisdom and others, 2016): each frame is drawn towards ``F D h_{t−1}``."""
+    """SISTA unfolded (Wisdom and others, 2016): each frame is drawn towards ``p = F D h_{t−1}``.
 
-    def __init__(self, sensing: Tensor, dictionary: Tensor, layers: int) -> None:
+    A layer is ``h ← soft(h + Dᵀ(Aᵀ(x − A s) + λ₂(p − s))/a, λ₁/a)`` with ``s = D h``: both squares
+    share its two products with D. The first starts from ``h = Dᵀ(DDᵀ + εI)⁻¹p``, and needs one.
+    """
+
+    def __init__(
+        self, sensing: Tensor, dictionary: Tensor, layers: int, start: Start = Start(closeness=0.05)
+    ) -> None:
         super().__init__(sensing, dictionary, layers)
         self.first = nn.Parameter(torch.zeros(dictionary.shape[1]))
-        self.transition = nn.Parameter(torch.eye(len(dictionary)))
-        self.step = Positive(1.0)
-        self.sparsity = Positive(0.02)
-        self.closeness = Positive(0.05)
+        self.transition = nn.Parameter(start.transition * torch.eye(len(dictionary)))
+        self.step = Positive(start.step)
+        self.sparsity = Positive(start.sparsity)
+        self.closeness = Positive(start.closeness)
 
-    def constants(self) -> tuple[Tensor, tuple[Tensor, Tensor]]:
-        """The step, and λ₁ and λ₂ in the units of the measurements."""
-        fit, size = (
-            largest_eigenvalue(Matrix(matrix), self.first)
-            for matrix in (self.encoding(), self.dictionary)
-        )
-        bound = fit * (1 + self.closeness())
-        return self.step() / bound, (self.sparsity() * bound, self.closeness() * fit / size)
+    def constants(self, gram: Tensor) -> tuple[Tensor, Tensor, Tensor]:
+        """``1/a``, ``λ₁/a`` and ``λ₂/a``, given ``DDᵀ``."""
+        sensing = self.sensing[0]
+        fit, size = (torch.linalg.eigvalsh(m)[-1] for m in (sensing @ gram @ sensing.T, gram))
+        step = self.step() / (1 + self.closeness())
+        return step / fit, self.step() * self.sparsity(), step * self.closeness() / size
 
     def recover(self, measurements: Tensor, state: State) -> tuple[Tensor, tuple[Tensor, ...]]:
-        operator, dictionary = Matrix(self.encoding()), Matrix(self.dictionary)
-        analysis = Matrix(least_norm(self.dictionary))
-        step, weights = self.constants()
-        (signal,) = state.memory or (dictionary.forward(self.first),)
+        with torch.autocast(measurements.device.type, enabled=False):
+            gram = self.dictionary @ self.dictionary.T
+            step, threshold, pull = self.constants(gram)
+        sensing, dictionary, transition, inverse, square = map(
+            SharedMatrix,
+            (self.sensing[0], self.dictionary, self.transition, ridged_inverse(gram), gram),
+        )
+        (signal,) = state.memory or (self.dictionary @ self.first,)
         signals = []
         for frame in measurements.unbind(1):
-            prediction = signal @ self.transition.T
-            code = analysis.forward(prediction)
+            prediction = transition.forward(signal)
+            dual = inverse.forward(prediction)
+            signal, code = square.forward(dual), None
             for _ in range(self.layers):
-                code = sista_step(code, operator, frame, step, weights, dictionary, prediction)
-            signal = dictionary.forward(code)
+                move = sensing.adjoint(step * (frame - sensing.forward(signal)))
+                move = move + pull * (prediction - signal)
+                if code is None:
+                    code = soft_threshold(dictionary.adjoint(dual + move), threshold)
+                else:
+                    code = soft_threshold(code + dictionary.adjoint(move), threshold)
+                signal = dictionary.forward(code)
             signals.append(signal)
         return torch.stack(signals, 1), (signal,)
 
@@ -167,13 +206,15 @@ class SistaRNN(Unfolded):
 class Lista(Unfolded):
     """``h ← soft(Ξh + Zx, γ)`` from zero (Gregor and LeCun, 2010). It recovers each frame alone."""
 
-    def __init__(self, sensing: Tensor, dictionary: Tensor, layers: int) -> None:
+    def __init__(
+        self, sensing: Tensor, dictionary: Tensor, layers: int, start: Start = Start()
+    ) -> None:
         super().__init__(sensing, dictionary, layers)
         encoding = self.encoding().detach()
-        entry = encoding.T / largest_eigenvalue(Matrix(encoding), encoding[0])
+        entry = start.step * encoding.T / largest_eigenvalue(Matrix(encoding), encoding[0])
         self.entry = nn.Parameter(entry.contiguous())
         self.mixing = nn.Parameter(torch.eye(len(entry)) - entry @ encoding)
-        self.threshold = Positive(0.02)
+        self.threshold = Positive(start.sparsity)
 
     def recover(self, measurements: Tensor, state: State) -> tuple[Tensor, tuple[Tensor, ...]]:
         drive, threshold = measurements @ self.entry.T, self.threshold()

@@ -7,6 +7,7 @@ from pathlib import Path
 import torch
 from torch import Tensor
 
+from unfoldr.core.memory import keep_freed_memory
 from unfoldr.errors import UnfoldrError, about
 from unfoldr.io.sequences.signals import open_real, read_span
 from unfoldr.models.recipes import parse_recipe
@@ -17,9 +18,26 @@ from unfoldr.sequence.motion import CELL
 from unfoldr.sequence.video import VideoRNN
 from unfoldr.tasks.data.sequences import SequenceData, read_material
 from unfoldr.tasks.job import Job
+from unfoldr.training.optimisers import Pace
 from unfoldr.training.task import Task
 
 _GOOD_ENOUGH = 1e-4  # The mean squared error below which a crop of video counts for less.
+
+# The first pattern that fits a parameter's name gives its pace. G and Ξ have a million entries,
+# which drown the codes in noise if each moves as fast as those of A and D.
+_THIN = {"*.sensing": Pace(4, orthogonal=True), "*.dictionary": Pace(6, orthogonal=True)}
+_PACES = {
+    "l1l1-rnn": _THIN | {"*.transition": Pace(0.4)},
+    "sista-rnn": _THIN | {"*.transition": Pace(4, orthogonal=True)},
+    "lista": _THIN | {"*.entry": Pace(4, orthogonal=True), "*.mixing": Pace(1)},
+    "rnn": {"*": Pace(3)},
+    "lstm": {
+        "*.sensing": Pace(4, orthogonal=True),
+        "*.weight*": Pace(4, orthogonal=True),
+        "*": Pace(3),
+    },
+    "gru": {"*": Pace(10)},
+}
 
 
 class SequenceTask(Task):
@@ -34,6 +52,9 @@ class SequenceTask(Task):
     def __init__(self, model: SequenceModel, recipe: SequenceRecipe) -> None:
         super().__init__()
         self.model, self.block, self.noise = model, recipe.block, recipe.sensing.noise
+        self.paces = (
+            _PACES[recipe.model.kind] if recipe.model.tuned and not recipe.video.use else {}
+        )
 
     def forward(self, frames: Tensor) -> Tensor:
         signals = to_blocks(frames, self.block)
@@ -49,6 +70,7 @@ class SequenceTask(Task):
 def sequence_job(asked: SequenceRecipe, paths: Sequence[Path]) -> Job:
     """Read the data and the user's matrix, and settle what the recipe left to them."""
     matrix = _read_matrix(Path(asked.sensing.matrix)) if asked.sensing.matrix else None
+    keep_freed_memory()
     material = read_material(paths, asked.data.prefer)
     recipe = _settled(asked, material.size, matrix)
     model = build_sequence_model(recipe, matrix)
