@@ -1,18 +1,22 @@
-"""Real-time MRI from Python."""
+"""Real-time MRI: methods that take one frame at a time, and remember those before it."""
 
-from dataclasses import replace
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+from functools import partial
 from pathlib import Path
 from typing import Any
 
 from numpy.typing import NDArray
 from torch import Tensor
 
+from unfoldr.core.fastpath import inference_copy
 from unfoldr.core.memory import keep_freed_memory
 from unfoldr.dynamic.network import Causal
+from unfoldr.dynamic.series import view_sharing
 from unfoldr.dynamic.stream import Recurrence
 from unfoldr.errors import UnfoldrError
-from unfoldr.models.loading import load_model, shipped
-from unfoldr.mri.data.kspace import KSpace
+from unfoldr.models.loading import Model, load_model, shipped
+from unfoldr.mri.data.kspace import KSpace, Reconstruction, Reconstructor
 from unfoldr.pipeline.catalogue import STREAMING, spatial_network
 
 
@@ -33,7 +37,7 @@ class Stream:
             raise UnfoldrError(
                 f"{model} is not a model for streams.", "Give one of the recipe streaming."
             )
-        self._recurrence = Recurrence(network, spatial_network())
+        self._recurrence = Recurrence(inference_copy(network), spatial_network())
         self._reference = None if reference is None else KSpace.of(reference).samples
         keep_freed_memory()
 
@@ -55,3 +59,39 @@ class Stream:
         if isinstance(frame, KSpace):
             return result
         return result.magnitude() if isinstance(frame, Tensor) else result.magnitude().numpy()
+
+
+@dataclass(frozen=True)
+class CausalMethod:
+    """A method for time series that needs only the past.
+
+    Attributes:
+        model: The name and digest of its weights.
+        start: Makes the state of a new series, which is then called with each frame in turn.
+    """
+
+    name: str
+    model: str | None
+    start: Callable[[], Reconstructor]
+
+
+def causal_model(model: Model) -> CausalMethod | None:
+    """The `model` for any number of series, if it is causal."""
+    if not isinstance(model.network, Causal):
+        return None
+    start = partial(Recurrence, inference_copy(model.network), spatial_network())
+    return CausalMethod(model.name, f"{model.name} {model.digest}", start)
+
+
+def _sliding_window() -> Reconstructor:
+    latest: list[KSpace] = []
+
+    def follow(frame: KSpace) -> Reconstruction:
+        *_, result = view_sharing([*latest, frame])
+        latest[:] = [KSpace.of(result.kspace)]
+        return result
+
+    return follow
+
+
+SLIDING_WINDOW = CausalMethod("view-sharing", None, _sliding_window)

@@ -4,9 +4,10 @@ What is given is sorted by `assemble`, like a file, and so has the same samples.
 """
 
 import math
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass, field
+from functools import lru_cache
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -28,6 +29,7 @@ _REPEATS = "set", "contrast", "average"
 _STEPS = "kspace_encoding_step_2", "kspace_encoding_step_1"
 _KEPT_BYTES = 2**28
 _BYTES_PER_READOUT = 1024  # Its header, and what Python needs to hold it.
+_role_of = lru_cache(256)(role_of)
 
 
 class Place(NamedTuple):
@@ -45,28 +47,57 @@ class Part:
     Attributes:
         place: Its counters.
         again: Whether it replaces an earlier part, for which more lines came after all.
+        series: What the frames of one series have in common.
+        follows: Whether more frames of that series are to come; None if the header does not say.
+        gated: Whether the frames of that series are measured side by side, over several beats.
+        interleaved: Whether the header says that the frames calibrate each other.
+        size: The bytes that its own readouts take.
+        heads: The headers of its own image lines.
         xml: The stream's header.
         readouts: Its own, and those that calibrate or complete it.
+        places: Those of the image lines among them.
     """
 
     place: Place
     again: bool
+    series: tuple[int, int]
+    follows: bool | None
+    gated: bool
+    interleaved: bool
+    size: int
+    heads: NDArray[Any] = field(repr=False)
     xml: Node = field(repr=False)
     readouts: tuple[Readout, ...] = field(repr=False)
+    places: frozenset[Place] = field(repr=False)
 
     @contextmanager
     def open(self) -> Iterator[Scan]:
         """Sort it. This is the slow step, and may run in any thread while the stream goes on."""
+        with open_frames([self]) as (scan, _):
+            yield scan
 
-        def fetch(lines: Lines) -> Iterator[NDArray[np.complex64]]:
-            return (self.readouts[address][1] for address in lines["address"].tolist())
 
-        with ExitStack() as resources:
-            with parsing():
-                heads = np.array([head for head, _ in self.readouts])
-                readouts = mrd_readouts(self.xml, heads, fetch, whole=False)
-                scan = assemble(readouts, resources, self.place._asdict())
-            yield parsed(scan)
+@contextmanager
+def open_frames(parts: Sequence[Part]) -> Iterator[tuple[Scan, list[Place]]]:
+    """Sort parts of one series together. Gives their scan, and the place of each of its frames."""
+    readouts = list({id(each): each for part in parts for each in part.readouts}.values())
+    counters = zip(Place._fields, zip(*(part.place for part in parts), strict=True), strict=True)
+    only = {name: values[0] for name, values in counters if len(set(values)) == 1}
+    places = {place for part in parts for place in part.places}
+
+    def fetch(lines: Lines) -> Iterator[NDArray[np.complex64]]:
+        return (readouts[address][1] for address in lines["address"].tolist())
+
+    with ExitStack() as resources:
+        with parsing():
+            heads = _table([each[0] for each in readouts])
+            scan = assemble(mrd_readouts(parts[0].xml, heads, fetch, whole=False), resources, only)
+        yield parsed(scan), sorted(at for at in places if only.items() <= at._asdict().items())
+
+
+def _table(heads: Sequence[np.void]) -> NDArray[Any]:
+    """``np.array`` would compare the types of all the records, field by field."""
+    return np.frombuffer(bytearray().join(head.tobytes() for head in heads), heads[0].dtype)
 
 
 @dataclass
@@ -74,6 +105,7 @@ class _Held:
     """What has come for one place."""
 
     readouts: list[Readout] = field(default_factory=list)
+    imaging: list[np.void] = field(default_factory=list)
     counters: set[tuple[int, ...]] = field(default_factory=set)
     size: int = 0
     due: bool = False  # It has image lines that have not been given yet.
@@ -82,7 +114,7 @@ class _Held:
     @property
     def waiting(self) -> bool:
         """Whether it is still needed. One that holds only navigators and the like never is."""
-        useful = (role_of(int(head["flags"])) for head, _ in self.readouts)
+        useful = (_role_of(int(each[0]["flags"])) for each in self.readouts)
         return self.due or (not self.given and any(useful))
 
     def add(self, readout: Readout) -> int:
@@ -104,7 +136,7 @@ class ReadoutStream:
     """
 
     def __init__(self, xml: str | bytes, most_bytes: int = 2**32) -> None:
-        with parsing():
+        try:
             self._xml = Node.of(xml)
             encoding = self._xml.all("encoding")[0]
             limits = {
@@ -114,10 +146,23 @@ class ReadoutStream:
                 ]
                 for name in (*_REPEATS, *_STEPS)
             }
+            self._last_frame = {
+                name: encoding.integer(f"encodingLimits/{name}/maximum")
+                for name in ("phase", "repetition")
+            }
+        except (SyntaxError, LookupError, ValueError, OverflowError) as error:
+            raise UnfoldrError(
+                "The ISMRMRD header is damaged: it is no XML, or has no readable encoding.",
+                "Send the header that the scanner's converter wrote.",
+            ) from error
         self._last = {name: last for name, (_, last) in limits.items()}
         self._lines = math.prod(last + 1 - first for first, last in limits.values())
         mode = encoding.text("parallelImaging/calibrationMode").lower()
         self._embedded, self._separate = mode == "embedded", mode in ("separate", "external")
+        self._interleaved = mode == "interleaved"
+        self._phased = bool(self._last_frame["phase"])  # Or else the frames are the repetitions.
+        self._latest: dict[tuple[int, int], int] = {}  # The highest phase of each series so far.
+        self._gated: set[tuple[int, int]] = set()
         self._most_bytes = most_bytes
         self._noise = _Held()
         self._held: dict[Place, _Held] = {}
@@ -140,7 +185,7 @@ class ReadoutStream:
                 "Send (channel, sample) data of the size that the header gives.",
             )
         flags, counters = int(head["flags"]), head["idx"]
-        role, readout = role_of(flags), (head.copy(), np.array(samples, np.complex64))
+        role, readout = _role_of(flags), (head.copy(), np.array(samples, np.complex64))
         if Role.NOISE in role:
             if len(self._noise.readouts) < NOISE_LINES:
                 self._grow(self._noise.add(readout))
@@ -160,6 +205,12 @@ class ReadoutStream:
         self._grow(held.add(readout))
         if not imaging:
             return []
+        held.imaging.append(readout[0])
+        self._phased |= place.time > 0
+        if place.time < self._latest.get(series := self._series(place), 0):
+            self._gated.add(series)
+        else:
+            self._latest[series] = place.time
         first = not held.counters
         repeats = [int(counters[name]) for name in _REPEATS]
         kz, ky = (int(counters[f"kspace_encode_step_{step}"]) for step in (2, 1))
@@ -205,17 +256,52 @@ class ReadoutStream:
                 "Flag the last line of each slice, or reconstruct the scan from a file.",
             )
 
+    def _series(self, place: Place) -> tuple[int, int]:
+        return place.slice, place.repetition if self._phased else 0
+
+    def _follows(self, place: Place) -> bool | None:
+        """Short heartbeats may leave a gated series without its last frames."""
+        series = self._series(place)
+        if any(held.due and self._series(at) == series for at, held in self._held.items()):
+            return True
+        if series in self._gated:
+            return False
+        last = self._last_frame["phase" if self._phased else "repetition"]
+        frame = place.time if self._phased else place.repetition
+        return None if last is None or frame > last else frame < last
+
+    def _neighbours(self, place: Place) -> list[Place]:
+        """The frames that can complete an incomplete one."""
+        own = self._held[place].counters
+        frames = {
+            at: held.counters
+            for at, held in self._held.items()
+            if (at.repetition, at.slice) == (place.repetition, place.slice)
+        }
+        short = any(own < other or len(own) < 0.75 * len(other) for other in frames.values())
+        return list(frames) if short else []
+
     def _give(self, places: list[Place]) -> list[Part]:
         parts = []
         for place in sorted(place for place in places if self._held[place].due):
-            held = self._held[place]
-            frames = [at for at in self._held if at._replace(time=place.time) == place]
-            if len(held.counters) >= max(len(self._held[at].counters) for at in frames):
-                frames = [place]  # Only an incomplete frame needs its neighbours.
-            sources = {*frames, self._calibrating.get(place.slice, place)} - {place}
-            readouts = [*self._noise.readouts]
-            for source in (*sorted(sources), place):
-                readouts += self._held[source].readouts
-            parts.append(Part(place, held.given, self._xml, tuple(readouts)))
-            held.due, held.given = False, True
+            held, series = self._held[place], self._series(place)
+            again, held.due, held.given = held.given, False, True
+            others = {*self._neighbours(place), self._calibrating.get(place.slice, place)} - {place}
+            sources = {at: self._held[at] for at in (*sorted(others), place)}
+            readouts = [each for at in (self._noise, *sources.values()) for each in at.readouts]
+            parts.append(
+                Part(
+                    place=place,
+                    again=again,
+                    series=series,
+                    follows=self._follows(place),
+                    gated=series in self._gated,
+                    interleaved=self._interleaved,
+                    size=held.size,
+                    heads=_table(held.imaging),
+                    xml=self._xml,
+                    readouts=tuple(readouts),
+                    places=frozenset(at for at, source in sources.items() if source.imaging),
+                )
+            )
         return parts

@@ -1,0 +1,231 @@
+"""One client's scan, from its first message to the server's last."""
+
+import io
+import logging
+import threading
+import time
+import traceback
+from collections import deque
+from collections.abc import Callable
+from contextlib import suppress
+from functools import partial
+from typing import Any
+
+from unfoldr.errors import UnfoldrError
+from unfoldr.io.raw.stream import Part, ReadoutStream
+from unfoldr.server.configuration import Configuration
+from unfoldr.server.engine import Engine
+from unfoldr.server.imager import Finished, Imager
+from unfoldr.server.limits import Limits
+from unfoldr.server.messages import (
+    CLOSE_MESSAGE,
+    MessageId,
+    ReadoutMessage,
+    TextMessage,
+    error_message,
+    image_message,
+    read_messages,
+)
+from unfoldr.server.replies import replies
+
+_BUFFER_BYTES = 2**20
+_log = logging.getLogger("unfoldr.server")
+
+
+class Connection:
+    """Receives in a thread of its own, so that a slow reconstruction does not stall the sender.
+
+    Args:
+        name: Starts its lines in the log.
+        receive: Fills a buffer with what has come, and gives its size, which is 0 at the end.
+        send: Sends some of its bytes, and gives their number. Like `receive`, it raises
+            `TimeoutError` now and then while it waits, if the limit on idle time is to hold.
+    """
+
+    def __init__(
+        self,
+        name: str,
+        receive: Callable[[Any], int],
+        send: Callable[[memoryview], int],
+        engine: Engine,
+        limits: Limits,
+    ) -> None:
+        self._name, self._receive, self._send = name, receive, send
+        self._engine, self._limits = engine, limits
+        self._configuration = Configuration()
+        self._changed = threading.Condition()  # Of the next four.
+        self._backlog: deque[Part] = deque()  # A part stays until its images have been sent.
+        self._backlog_bytes = self._kept_bytes = 0
+        self._ended = False
+        self._failure: UnfoldrError | None = None  # Why the input ended early.
+        self._stopped = threading.Event()
+        self._active = time.monotonic()  # When a whole message last came or went.
+        self._sent = [0, 0]  # The images of each series.
+        self._intact = True  # No message has been sent by half.
+
+    def answer(self) -> UnfoldrError | None:
+        """Send each image when it is ready, until the scan ends. Gives the cause if it failed."""
+        threading.Thread(target=self._listen, name="unfoldr-receiver", daemon=True).start()
+        try:
+            self._reconstruct()
+        except Exception as error:
+            self._failure = _explained(error)
+        finally:
+            self.stop()
+        failure = self._failure
+        outcome = f"{failure.cause} {failure.remedy}" if failure else "Done."
+        self._note(f"{outcome} Images sent: {sum(self._sent)}.", failed=bool(failure))
+        return failure
+
+    def close(self, failure: UnfoldrError | None) -> None:
+        """Send the last messages, if the client can still take them."""
+        if self._intact:
+            with suppress(UnfoldrError):
+                self._write((error_message(failure) if failure else b"") + CLOSE_MESSAGE)
+
+    def stop(self) -> None:
+        """Give up the work that is left. Any thread may call this."""
+        self._stopped.set()
+        with self._changed:
+            self._changed.notify_all()
+
+    def _listen(self) -> None:
+        try:
+            self._gather()
+        except Exception as error:
+            if not self._stopped.is_set():
+                self._failure = _explained(error)
+        finally:
+            with self._changed:
+                self._ended = True
+                self._changed.notify_all()
+
+    def _gather(self) -> None:
+        stream, started = None, False
+        for message in read_messages(io.BufferedReader(_Input(self._fill), _BUFFER_BYTES).read):
+            match message:
+                case TextMessage(MessageId.HEADER, xml):
+                    if stream:
+                        raise UnfoldrError("A second header came.", "Connect anew for each scan.")
+                    stream = ReadoutStream(xml, self._limits.half_memory)
+                case TextMessage() if not started:
+                    self._configuration = self._configuration.after(message)
+                case ReadoutMessage():
+                    if not stream:
+                        raise UnfoldrError(
+                            "A readout came before the header.", "Send the XML header first."
+                        )
+                    started = True
+                    self._queue(stream.push(message.head, message.samples))
+            self._active = time.monotonic()
+        self._queue(stream.close() if stream else [])
+
+    def _fill(self, buffer: Any) -> int:
+        """Receive. A client that waits for its images is not idle, and one that trickles is."""
+        while True:
+            self._check()
+            if not self._backlog and time.monotonic() > self._active + self._limits.idle:
+                raise UnfoldrError(
+                    f"No whole message came for {self._limits.idle:g} s.",
+                    "Send the scan again, or start the server with a longer --idle.",
+                )
+            with suppress(TimeoutError):
+                return self._receive(buffer)
+
+    def _queue(self, parts: list[Part]) -> None:
+        """Only when the memory is full does the sender have to wait."""
+        for part in parts:
+            with self._changed:
+                room = self._limits.half_memory - part.size
+                while self._backlog and self._backlog_bytes + self._kept_bytes > room:
+                    self._check()
+                    self._changed.wait()
+                self._backlog.append(part)
+                self._backlog_bytes += part.size
+                self._changed.notify_all()
+
+    def _next(self) -> Part | None:
+        with self._changed:
+            self._changed.wait_for(lambda: self._backlog or self._ended or self._stopped.is_set())
+            self._check()
+            return self._backlog[0] if self._backlog else None
+
+    def _reconstruct(self) -> None:
+        if not self._next():
+            return
+        imager = self._engine.compute(self._imager)
+        while part := self._next():
+            self._deliver(partial(imager.take, part))
+            with self._changed:
+                self._active, self._kept_bytes = time.monotonic(), imager.size
+                self._backlog_bytes -= self._backlog.popleft().size
+                self._changed.notify_all()
+            if self._kept_bytes > self._limits.half_memory:
+                raise UnfoldrError(
+                    f"The series take more than the limit of {self._limits.half_memory:,} bytes.",
+                    "Start the server with more --memory, or reconstruct the scan from a file.",
+                )
+        if not self._failure:
+            self._deliver(imager.close)
+
+    def _imager(self) -> Imager:
+        asked = self._configuration
+        served = self._engine.served(asked.method, asked.uncertainty)
+        unknown = f" There is no method {asked.unknown!r}." * bool(asked.unknown)
+        self._note(f"Reconstructing with {served.method.name}.{unknown}")
+        return Imager(served, asked.complex, self._check)
+
+    def _deliver(self, work: Callable[[], list[Finished]]) -> None:
+        for finished in self._engine.compute(work):
+            for reply in replies(finished):
+                self._sent[reply.image_series_index] += 1
+                reply.image_index = self._sent[reply.image_series_index] % 2**16
+                self._write(image_message(reply))
+
+    def _write(self, message: bytes) -> None:
+        """A client may send its whole scan before it reads, so it is not idle while it sends."""
+        rest, start, self._intact = memoryview(message), time.monotonic(), False
+        while rest:
+            try:
+                rest = rest[self._send(rest) :]
+            except TimeoutError:
+                self._check()
+            except OSError as error:
+                raise _explained(error) from None
+            if rest and time.monotonic() > max(start, self._active) + self._limits.idle:
+                raise UnfoldrError(
+                    f"The client took no image for {self._limits.idle:g} s.",
+                    "Have it read while it sends.",
+                )
+        self._intact = True
+
+    def _check(self) -> None:
+        if self._stopped.is_set():
+            raise UnfoldrError("The server is stopping.", "Send the scan again when it is back.")
+
+    def _note(self, text: str, failed: bool = False) -> None:
+        """A client's text can neither start a line of the log nor steer a terminal."""
+        plain = "".join(char if char.isprintable() else " " for char in text)
+        _log.log(logging.WARNING if failed else logging.INFO, "%s: %s", self._name, plain)
+
+
+class _Input(io.RawIOBase):
+    def __init__(self, fill: Callable[[Any], int]) -> None:
+        self._fill = fill
+
+    def readable(self) -> bool:
+        return True
+
+    def readinto(self, buffer: Any) -> int:
+        return self._fill(buffer)
+
+
+def _explained(error: Exception) -> UnfoldrError:
+    """Without its traceback, whose frames would keep the scan in memory."""
+    if isinstance(error, UnfoldrError):
+        return UnfoldrError(error.cause, error.remedy)
+    if isinstance(error, ConnectionError):
+        return UnfoldrError("The client broke off the connection.", "Send the whole scan again.")
+    # The text of an unforeseen error might quote the header, so only its place is told.
+    _log.error("%s at\n%s", type(error).__name__, "".join(traceback.format_tb(error.__traceback__)))
+    return UnfoldrError(f"The server failed with a {type(error).__name__}.", "Its log says where.")

@@ -1,0 +1,52 @@
+"""Finished pictures as ISMRMRD images with the counters and stamps of the client's readouts."""
+
+from collections.abc import Iterator, Mapping
+from typing import Any
+
+import numpy as np
+
+from unfoldr.io.images.mrd import COUNTER_NAMES, mrd_images
+from unfoldr.io.raw.stream import Part
+from unfoldr.mri.data.image import Image
+from unfoldr.server.imager import Finished
+
+_FROM_READOUT = (
+    "measurement_uid",
+    "position",
+    "patient_table_position",
+    "acquisition_time_stamp",
+    "physiology_time_stamp",
+    "user_int",
+    "user_float",
+)
+
+
+def replies(finished: Finished) -> Iterator[Any]:
+    """Each ``ismrmrd.Image`` that is due. Pictures are series 0, and their uncertainty series 1."""
+    for series, image in enumerate(filter(None, (finished.image, finished.image.uncertainty))):
+        for position, reply in mrd_images(image):
+            if part := finished.parts[position.get("time", position.get("repetition", 0))]:
+                _stamp(reply, part, image, position)
+                reply.image_series_index = series
+                yield reply
+
+
+def _stamp(reply: Any, part: Part, image: Image, position: Mapping[str, int]) -> None:
+    heads = part.heads
+    reply.repetition, reply.phase, reply.slice = part.place
+    for axis in ("set", "echo"):
+        name = COUNTER_NAMES[axis]
+        counters = np.unique(part.heads["idx"][name])
+        # Sets that a user counter tells apart have no counter of their own, and keep their index.
+        if len(counters) == (image.pixels.shape[image.axes.index(axis)] if axis in position else 1):
+            setattr(reply, name, counter := int(counters[position.get(axis, 0)]))
+            own = heads[heads["idx"][name] == counter]
+            heads = own if len(own) else heads
+    for name in _FROM_READOUT:
+        value = heads[name][len(heads) // 2].tolist()
+        setattr(reply, name, tuple(value) if isinstance(value, list) else value)
+    notes = [*image.header.notes]
+    if part.again:
+        notes.append("More lines came for this image, and it replaces the one sent before.")
+    if notes:
+        reply.meta["notes"] = notes
