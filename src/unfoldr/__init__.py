@@ -26,6 +26,7 @@ _HOMES = {
     "open_scan": "io.scans",
     "reconstruct": "pipeline.recon",
     "recover": "pipeline.video.sensing",
+    "serve": "server.serve",
     "simulate": "pipeline.simulate",
     "sensitivity_maps": "mri.calibration",
     "solve": "pipeline.inverse",

@@ -5,7 +5,7 @@ from collections.abc import Callable
 from cyclopts import App
 
 from unfoldr import __version__
-from unfoldr.cli import evaluate, geometry, scans, sequences, simulate, train
+from unfoldr.cli import evaluate, geometry, scans, sequences, serve, simulate, train
 
 app = App(
     name="unfoldr",
@@ -18,6 +18,7 @@ _COMMANDS: list[Callable[..., None]] = [
     evaluate.demo_command,
     scans.info_command,
     scans.recon_command,
+    serve.serve_command,
     scans.undersample_command,
     simulate.simulate_command,
     train.train_command,

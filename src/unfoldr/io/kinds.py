@@ -128,7 +128,7 @@ def _json(path: Path) -> Record:
 _READERS: dict[str, Callable[[Path], Record]] = {
     ".npy": _npy,
     **dict.fromkeys((".cfl", ".hdr"), _bart),
-    ".h5": _hdf5,
+    **dict.fromkeys((".h5", ".mrd"), _hdf5),
     **dict.fromkeys((".nii", ".nii.gz"), _nifti),
     ".dcm": _dicom,
     ".png": _png,

@@ -15,6 +15,7 @@ _WRITERS = {
     ".nii.gz": "images.nifti",
     ".nii": "images.nifti",
     ".dcm": "images.dicom",
+    ".mrd": "images.mrd",
     ".png": "images.png",
     ".gif": "images.movie",
     ".mp4": "images.movie",
@@ -29,13 +30,13 @@ def output_suffix(path: Path) -> str | None:
 
 
 def own_suffix(scan: Path) -> str | None:
-    """The suffix of a scan's own format, if that can be written. ISMRMRD only shares one."""
+    """The suffix of a scan's own format, if that can be written. Raw ISMRMRD only shares one."""
     suffix = output_suffix(scan)
     if suffix == ".h5":
         from unfoldr.io.arrays.fastmri import holds_kspace
 
         return suffix if holds_kspace(scan) else None
-    return suffix
+    return None if suffix == ".mrd" else suffix
 
 
 def image_writer(path: Path, blank: Image) -> Callable[[Path, Image], None]:

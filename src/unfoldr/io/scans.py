@@ -18,6 +18,7 @@ _READERS = (
     ("arrays.matlab", b"MATLAB", ".mat"),
     ("arrays.fastmri", _HDF5, ".h5 .hdf5"),
     ("raw.mrd", _HDF5, ".mrd"),
+    ("images.mrd", _HDF5, ""),
     ("arrays.plain_hdf5", _HDF5, ""),
     ("arrays.npz", b"PK", ""),
     ("arrays.bart", b"", ".cfl"),
@@ -27,7 +28,7 @@ _READERS = (
 _BARE_ARRAYS = ("npy", "npz", "hdf5", "matlab", "bart")
 SCAN_SUFFIXES = tuple(suffix for *_, suffixes in _READERS for suffix in suffixes.split())
 # Suffixes that other outputs share, and the module whose ``is_no_scan(path)`` tells them.
-_SHARED = {".npz": "arrays.npz", ".h5": "arrays.plain_hdf5"}
+_SHARED = {".npz": "arrays.npz", ".h5": "arrays.plain_hdf5", ".mrd": "images.mrd"}
 
 
 def find_scans(path: str | Path) -> list[Path]:
