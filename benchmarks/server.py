@@ -1,0 +1,152 @@
+"""The delay from the last readout of a slice or frame to its image, at a client on loopback.
+
+python -m benchmarks.server
+
+The server is a process of its own, with its defaults. Each image is awaited before the next slice
+or frame is sent. The scans are drawn, with 8 coils and a readout that is oversampled twice.
+"""
+
+import re
+import socket
+import struct
+import subprocess
+import tempfile
+import time
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import replace
+from pathlib import Path
+from statistics import median
+from typing import Any
+
+import h5py
+import ismrmrd
+import numpy as np
+from ismrmrd.serialization import ProtocolDeserializer, ProtocolSerializer
+
+from benchmarks.common import UNFOLDR
+from benchmarks.raw_files import Array, Line, lines_of, transform, write_mrd
+from unfoldr.mri.data.masks import make_mask
+from unfoldr.mri.simulation.phantom import head_phantom
+from unfoldr.mri.simulation.simulator import Simulator
+
+_SLICES, _FRAMES, _SETTLED = 6, 72, 8
+
+
+class Client:
+    """Speaks through the ``ismrmrd`` package, but for the header, which it sends as it is."""
+
+    def __init__(self, address: tuple[str, int]) -> None:
+        self.socket = socket.create_connection(address, timeout=120)
+        self.socket.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, True)
+        self._output, self._input = self.socket.makefile("wb"), self.socket.makefile("rb")
+        self._serializer = ProtocolSerializer(self._output)
+        self.replies = ProtocolDeserializer(self._input).deserialize()
+
+    def send(self, *messages: Any) -> None:
+        """Bytes go as they are."""
+        for message in messages:
+            if isinstance(message, bytes):
+                self._output.write(message)
+            else:
+                self._serializer.serialize(message)
+        self._output.flush()
+
+    def finish(self) -> list[Any]:
+        """Send the closing message, and give all that comes before the server's."""
+        self._serializer.close()
+        return list(self.replies)
+
+    def __enter__(self) -> "Client":
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        for end in (self._output, self._input, self.socket):
+            end.close()
+
+
+def messages_of(path: Path) -> list[Any]:
+    """The header's message, and an ``ismrmrd.Acquisition`` for each readout of a file."""
+    with h5py.File(path) as file:
+        xml, records = file["dataset/xml"][0], file["dataset/data"][()]
+    messages: list[Any] = [struct.pack("<HI", 3, len(xml)) + xml]
+    for head, trajectory, values in records:
+        messages.append(readout := ismrmrd.Acquisition(head.tobytes()))
+        readout.data.flat, readout.traj.flat = values.view(np.complex64), trajectory
+    return messages
+
+
+def ended(lines: Sequence[Line]) -> list[Line]:
+    """With the last one flagged as the last of its slice."""
+    return [*lines[:-1], replace(lines[-1], flags=(*lines[-1].flags, ismrmrd.ACQ_LAST_IN_SLICE))]
+
+
+def drawn_scan(path: Path, side: int, counter: str, masks: Sequence[Any]) -> Path:
+    """A head that shifts a little with each step of the `counter`."""
+    rng = np.random.default_rng(0)
+    samples = Simulator(8, (side, side), 0.005)(head_phantom(2 * side, rng), rng).numpy()
+    images = np.pad(transform(samples, inverse=True), ((0, 0), (0, 0), (side // 2, side // 2)))
+
+    def lines(at: int, mask: Array) -> list[Line]:
+        kspace = transform(np.roll(images, at % 3, -1))
+        return ended(lines_of(kspace, np.flatnonzero(mask.any(1)), **{counter: at}))
+
+    return write_mrd(
+        path,
+        (line for at, mask in enumerate(masks) for line in lines(at, mask.numpy())),
+        (2 * side, side, 1),
+        (side, side, 1),
+        counts={"repetition": 1, counter: len(masks)},
+    )
+
+
+@contextmanager
+def _server() -> Iterator[tuple[str, int]]:
+    command = [*UNFOLDR, "serve", "--port", "0"]
+    with subprocess.Popen(command, stderr=subprocess.PIPE, text=True) as process:
+        try:
+            assert process.stderr
+            if not (found := re.search(r"on (\S+):(\d+)", line := process.stderr.readline())):
+                raise SystemExit(line)
+            yield found[1], int(found[2])
+        finally:
+            process.terminate()
+
+
+def _delays(address: tuple[str, int], messages: Iterable[Any]) -> Iterator[float]:
+    """In milliseconds."""
+    with Client(address) as client:
+        for message in messages:
+            start = time.perf_counter()
+            client.send(message)
+            if not isinstance(message, bytes) and message.is_flag_set(ismrmrd.ACQ_LAST_IN_SLICE):
+                if isinstance(reply := next(client.replies), str):
+                    raise SystemExit(reply)
+                yield 1000 * (time.perf_counter() - start)
+        client.finish()
+
+
+def main() -> None:
+    lines = [make_mask("line", (256, 256), 4, 24)] * _SLICES
+    frames = [make_mask("interleaved", (192, 192), 8, 4, frame=at) for at in range(_FRAMES)]
+    with tempfile.TemporaryDirectory() as folder:
+        slices = messages_of(drawn_scan(Path(folder, "slices.h5"), 256, "slice", lines))
+        series = messages_of(drawn_scan(Path(folder, "series.h5"), 192, "repetition", frames))
+    start = time.perf_counter()
+    with _server() as address:
+        print(f"The server listens after {time.perf_counter() - start:.1f} s.")
+        first, *rest = _delays(address, slices)
+        print(
+            f"256×256, every 4th line and 24 central ones: the first slice {first:.0f} ms; "
+            f"then median {median(rest):.0f}, most {max(rest):.0f} ms"
+        )
+        delays = list(_delays(address, series))
+    early, later = ", ".join(f"{ms:.0f}" for ms in delays[:_SETTLED]), delays[_SETTLED:]
+    print(
+        f"192×192, interleaved with a stride of 8: the first frames {early} ms; "
+        f"then median {median(later):.0f}, most {max(later):.0f} ms"
+    )
+
+
+if __name__ == "__main__":
+    main()
