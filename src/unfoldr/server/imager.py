@@ -119,7 +119,7 @@ class Imager:
                 series.pattern = KSpace(frame.samples.new_empty(0), frame.sampling)
             joined = self._needs_series(series, frame, first, part.follows)
             # With no word of more frames, this may be a lone slice that lacks its calibration.
-            known = self._method.joins or series.interleaved or part.follows
+            known = self._method.joins or series.interleaved or series.previous or part.follows
             if joined and not (self._causal and known and "x" not in scan.axes):
                 series.waiting.append(part)
                 return []
