@@ -1,7 +1,9 @@
 """The scripts in examples/, run as a user would run them."""
 
+import csv
 import re
 import runpy
+import shutil
 import sys
 from pathlib import Path
 
@@ -52,6 +54,18 @@ def test_compare(example):
     scores = example("compare.py test page.html")
     assert max(scores, key=scores.get) == "auto"
     assert "l1-wavelet" in Path("page.html").read_text()
+
+
+@pytest.mark.skipif(not shutil.which("bart"), reason="needs BART")
+def test_own_method(example):
+    np.save("test/scan.npy", head(4, (48, 48)))
+    example("own_method.py test results")
+    with Path("results/scores.csv").open() as file:
+        scores = {(row["method"], row["mask"]): float(row["psnr"]) for row in csv.DictReader(file)}
+    assert len(scores) == 9
+    for method in ("auto", "pocs_sense", "bart"):
+        assert scores[method, "line 2"] > scores[method, "line 4"] > 25
+    assert "PSNR against rate" in Path("results/scores.html").read_text()
 
 
 @pytest.mark.parametrize(("script", "steps"), [("train.py", 25), ("own_backbone.py", 60)])

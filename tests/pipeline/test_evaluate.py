@@ -51,7 +51,8 @@ def test_the_page_stands_alone_and_keeps_names_as_text(run, scan, tmp_path):
     assert "<script>" not in page
     assert "&lt;script&gt;&amp;.npy" in page
     sources = re.findall(r'(?:src|href)="(.{10})', page)
-    assert sources == ["data:image"] * 8
+    assert sources == ["data:image"] * 10 + ["data:appli"]  # With two colour bars and a PDF.
+    assert page.count('<input type="checkbox"><img') == 8
     assert re.search(r"grappa +\| +([\d.]+)", table)[1] in page
 
 

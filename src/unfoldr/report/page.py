@@ -2,12 +2,13 @@
 
 import base64
 import io
+import warnings
 from pathlib import Path
-from typing import Any
+from typing import Any, Literal
 
 import numpy as np
 from jinja2 import Environment, PackageLoader, StrictUndefined
-from matplotlib import colormaps
+from matplotlib import colormaps, rc_context
 from matplotlib.figure import Figure
 from numpy.typing import ArrayLike
 from PIL import Image
@@ -52,7 +53,7 @@ def picture_uri(picture: ArrayLike, peak: float, colours: str | None = None) -> 
         first.save(buffer, "webp", save_all=True, append_images=rest, duration=80, quality=92)
     else:
         first.save(buffer, "png")
-    return _uri(buffer, "webp" if rest else "png")
+    return _uri(buffer, "image/webp" if rest else "image/png")
 
 
 def rgb_uri(picture: ArrayLike) -> str:
@@ -71,5 +72,15 @@ def figure_uri(figure: Figure) -> str:
     return _uri(buffer)
 
 
-def _uri(content: io.BytesIO, kind: str = "png") -> str:
-    return f"data:image/{kind};base64," + base64.b64encode(content.getvalue()).decode()
+def vector_uri(figure: Figure, kind: Literal["svg", "pdf"]) -> str:
+    """A figure at its own size: SVG for ``<img src>``, or PDF with TrueType fonts for a link."""
+    buffer = io.BytesIO()
+    undated = {"Date" if kind == "svg" else "CreationDate": None}
+    with rc_context({"pdf.fonttype": 42, "svg.hashsalt": "unfoldr"}), warnings.catch_warnings():
+        warnings.filterwarnings("ignore", "Glyph .* missing from")  # Users' names, in any script.
+        figure.savefig(buffer, format=kind, dpi=300, metadata=undated, bbox_inches="tight")
+    return _uri(buffer, "image/svg+xml" if kind == "svg" else "application/pdf")
+
+
+def _uri(content: io.BytesIO, kind: str = "image/png") -> str:
+    return f"data:{kind};base64," + base64.b64encode(content.getvalue()).decode()

@@ -2,6 +2,8 @@
 
 import gzip
 import json
+import re
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -17,6 +19,7 @@ from unfoldr.mri.data.scan import time_axis
 _LPS_TO_RAS = np.diag([-1.0, -1.0, 1.0, 1.0])
 _TOLERANCE_MM = 0.05
 _MAX_SIDE = 32767
+_AFTER_PART = r"(proc|space|split|recording|chunk|res|den|label|desc)-.*|[^-]*"
 # BIDS's name for each setting, and its unit in ours.
 _SIDECAR = {
     "TE": ("EchoTime", 1000),
@@ -35,15 +38,12 @@ def check(image: Image) -> None:
         raise UnfoldrError(f"NIfTI has at most {_MAX_SIDE} voxels a side.", "Write .npy or .h5.")
 
 
-def write_image(path: Path, image: Image) -> None:
-    """A placed picture gets the voxel order that dcm2niix gives the same scan's DICOM.
-
-    A BIDS sidecar is written beside it.
-    """
+def nifti_volume(image: Image) -> Nifti1Image:
+    """A placed picture gets the voxel order that dcm2niix gives the same scan's DICOM."""
     slices = image.slices()
     affine = _affine(slices, image.thickness)
     voxels = np.stack([each.pixels for each in slices], -3).T
-    if placed := image.header.geometry.placed:
+    if image.header.geometry.placed:
         volume = Nifti1Image(voxels, _LPS_TO_RAS @ affine).slicer[:, ::-1]
         if "z" in image.axes:
             volume = as_closest_canonical(volume)
@@ -54,7 +54,40 @@ def write_image(path: Path, image: Image) -> None:
     else:
         volume = Nifti1Image(voxels, None)
         volume.header["pixdim"][1:4] = affine.diagonal()[:3]
-    sizes = dict(zip(image.series[::-1], voxels.shape[3:], strict=True))
+    return volume
+
+
+def part_names(path: Path) -> tuple[Path, Path]:
+    """BIDS's names for the magnitude and the phase of a picture that would be called `path`."""
+    if not (name := re.fullmatch(r"(.*)(\.nii(?:\.gz)?)", path.name, re.IGNORECASE | re.DOTALL)):
+        raise UnfoldrError(
+            f"A magnitude and phase pair is NIfTI, and {path.name} is not.",
+            "End the name in .nii.gz or .nii; for a folder, add --format nii.gz.",
+        )
+    words = [word for word in name[1].split("_") if not word.startswith("part-")]
+    # In a BIDS name the entities have an order, and a suffix such as T1w comes after them.
+    later = (at for at, word in enumerate(words) if at and re.fullmatch(_AFTER_PART, word))
+    at = next(later, len(words)) if name[1].startswith("sub-") else len(words)
+    magnitude, phase = (
+        path.with_name("_".join([*words[:at], f"part-{part}", *words[at:]]) + name[2])
+        for part in ("mag", "phase")
+    )
+    return magnitude, phase
+
+
+def image_parts(image: Image) -> tuple[Image, Image]:
+    """The magnitude of a complex image, and its phase in radians."""
+    magnitude, phase = (
+        replace(image, pixels=pixels, provenance={**image.provenance, "part": part})
+        for part, pixels in (("mag", abs(image.pixels)), ("phase", np.angle(image.pixels)))
+    )
+    return magnitude, phase
+
+
+def write_image(path: Path, image: Image) -> None:
+    """A BIDS sidecar is written beside it."""
+    volume, placed = nifti_volume(image), image.header.geometry.placed
+    sizes = dict(zip(image.series[::-1], volume.shape[3:], strict=True))
     axis = time_axis(sizes)
     # Without time stamps the step is TR, as dcm2niix has it.
     if step := axis and (image.header.time_steps.get(axis) or image.setting("TR", {})):
@@ -93,6 +126,8 @@ def _sidecar(image: Image, sizes: dict[str, int]) -> dict[str, Any]:
         fields["TriggerDelayTime"] = [time / 1000 for time in image.header.trigger_times]
     if image.header.patient_position:
         fields["PatientPosition"] = image.header.patient_position[:4]
+    if image.provenance.get("part") == "phase":
+        fields["Units"] = "rad"
     method = {"ReconstructionMethod": image.provenance.get("method", "")}
     return {
         **fields,

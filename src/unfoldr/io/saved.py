@@ -1,0 +1,71 @@
+"""Pictures that any program saved, as arrays of magnitudes whose axes have no names."""
+
+import math
+from collections.abc import Sequence
+from contextlib import ExitStack
+from pathlib import Path
+from typing import Any
+
+import h5py
+import numpy as np
+from nibabel import loadsave
+from numpy.typing import NDArray
+
+from unfoldr.errors import UnfoldrError, about
+from unfoldr.io.arrays.plain import read_array
+from unfoldr.io.hdf5 import check_stored, open_hdf5
+from unfoldr.io.reading import parsing
+
+SAVED_SUFFIXES = (".npy", ".cfl", ".h5", ".hdf5", ".nii", ".nii.gz", ".mat", ".npz")
+
+
+def saved_pictures(folder: Path) -> dict[str, list[Path]]:
+    """The files of pictures in a folder, by their names without the suffix."""
+    found: dict[str, list[Path]] = {}
+    for file in sorted(filter(Path.is_file, folder.iterdir())):
+        for suffix in filter(file.name.lower().endswith, SAVED_SUFFIXES):
+            found.setdefault(file.name[: -len(suffix)], []).append(file)
+    return found
+
+
+def read_saved(source: Path | NDArray[Any], sizes: Sequence[tuple[int, ...]]) -> NDArray[Any]:
+    """Float32 magnitudes without axes of size 1. They must be as many as one of `sizes` holds."""
+    with ExitStack() as resources:
+        array = _opened(source, resources) if isinstance(source, Path) else source
+        with about(source if isinstance(source, Path) else "The array"), parsing():
+            if math.prod(array.shape) not in map(math.prod, sizes):
+                raise wrong_size(array.shape, sizes[0])
+            if array.dtype.kind not in "uifc":
+                raise UnfoldrError(f"It holds {array.dtype}.", "Save real or complex numbers.")
+            values = np.squeeze(array[...])
+            magnitudes = np.abs(values.astype(np.result_type(values, "f4"))).astype(np.float32)
+            if not np.isfinite(magnitudes).all():
+                raise UnfoldrError("It holds NaN or infinite values.", "Make the picture again.")
+    return np.asarray(magnitudes)
+
+
+def wrong_size(found: Sequence[int], wanted: Sequence[int]) -> UnfoldrError:
+    has, needs = ("×".join(str(n) for n in shape if n != 1) or "1" for shape in (found, wanted))
+    return UnfoldrError(
+        f"Its size is {has}, and that of the scan's picture is {needs}.",
+        "Save all of a scan's slices in one file, with coils and sets of maps combined.",
+    )
+
+
+def _opened(path: Path, resources: ExitStack) -> Any:
+    """The array, not yet read."""
+    name = path.name.lower()
+    if not name.endswith((".h5", ".hdf5", ".nii", ".nii.gz")):
+        return read_array(path, resources)
+    with about(path), parsing():
+        if name.endswith((".nii", ".nii.gz")):
+            volume: Any = loadsave.load(path)
+            return volume.dataobj
+        members = open_hdf5(path, resources).items()
+        arrays = {key: a for key, a in members if isinstance(a, h5py.Dataset) and a.ndim > 1}
+        if "reconstruction" not in arrays and len(arrays) != 1:
+            raise UnfoldrError(
+                f"It has the arrays {list(arrays)}.", "Name the picture 'reconstruction'."
+            )
+        check_stored(dataset := arrays.get("reconstruction", next(iter(arrays.values()))))
+        return dataset

@@ -1,0 +1,1 @@
+"""The parts of ``unfoldr eval``: what competes, on which samples, and how it is scored."""
