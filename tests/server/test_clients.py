@@ -9,6 +9,7 @@ import threading
 import time
 import tracemalloc
 from contextlib import ExitStack
+from io import BytesIO
 
 import ismrmrd
 import numpy as np
@@ -20,6 +21,8 @@ from benchmarks.raw_files import coil_images, error, lines_of, write_mrd
 from benchmarks.server import Client, messages_of
 from tests.server.scans import SIDE, exchange, kspace, pixels, scan_file, served, tiny
 from unfoldr.mri.data.kspace import zero_filled
+from unfoldr.server.connection import Connection
+from unfoldr.server.limits import Limits
 
 PICTURES = [np.linalg.norm(coil_images((8, 64), seed=at), axis=0) for at in range(6)]
 
@@ -136,6 +139,20 @@ def test_a_client_that_stalls_is_told_so(start):
     assert "No whole message came for 0.1 s" in text
 
 
+def test_a_client_that_reads_slowly_still_gets_the_closing_message():
+    received, full = bytearray(), iter([True, False] * 2)
+
+    def send(content):
+        if next(full):
+            raise TimeoutError
+        received.append(content[0])
+        return 1
+
+    connection = Connection("slow", BytesIO(b"\4\0").readinto, send, None, Limits(1, 1, 600))
+    connection.close(connection.answer())
+    assert received == b"\4\0"
+
+
 def test_clients_beyond_the_limit_are_told_so(start, tmp_path):
     address, messages = start(connections=1).address, tiny(tmp_path / "a.h5")
     with Client(address) as first:
@@ -163,6 +180,7 @@ def test_mistakes_are_named(address, tmp_path):
         "before the header": [readout],
         "second header": [header, header],
         "header is damaged": [struct.pack("<HI", 3, 5) + b"Dummy"],
+        "XML entities": [struct.pack("<HI", 3, 8) + b"<!ENTITY"],
         "compressed": [header, compressed],
         "sent an image": [ismrmrd.Image.from_array(np.ones((2, 2), np.float32))],
         "not valid JSON": [ConfigText("{method: grappa}")],

@@ -99,9 +99,11 @@ def test_grappa_waits_for_the_time_average(address, tmp_path, counts):
 
 def test_repetitions_with_one_mask_stay_apart(address, tmp_path):
     frames = [(EMBEDDED, {"repetition": t}) for t in range(2)]
-    path = scan_file(tmp_path / "a.h5", frames, counts={"repetition": 2})
+    times = "<sequenceParameters><TR>9</TR><TI>100</TI><TI>200</TI></sequenceParameters>"
+    path = scan_file(tmp_path / "a.h5", frames, counts={"repetition": 2}, extra=times)
     images = step_by_step(address, messages_of(path))
     assert np.array_equal(pixels(images), reconstruct(path).pixels)
+    assert (images[1].meta["RepetitionTime"], images[1].meta.get("InversionTime")) == ("9", None)
 
 
 def test_a_gated_cine_is_reconstructed_whole_when_its_slice_ends(address, tmp_path):

@@ -58,7 +58,8 @@ class Connection:
         self._backlog_bytes = self._kept_bytes = 0
         self._ended = False
         self._failure: UnfoldrError | None = None  # Why the input ended early.
-        self._stopped = threading.Event()
+        self._stopped = threading.Event()  # No more is received or reconstructed.
+        self._hurried = False  # Nor is the client waited for.
         self._active = time.monotonic()  # When a whole message last came or went.
         self._sent = [0, 0]  # The images of each series.
         self._intact = True  # No message has been sent by half.
@@ -71,7 +72,7 @@ class Connection:
         except Exception as error:
             self._failure = _explained(error)
         finally:
-            self.stop()
+            self._halt()
         failure = self._failure
         outcome = f"{failure.cause} {failure.remedy}" if failure else "Done."
         self._note(f"{outcome} Images sent: {sum(self._sent)}.", failed=bool(failure))
@@ -85,6 +86,10 @@ class Connection:
 
     def stop(self) -> None:
         """Give up the work that is left. Any thread may call this."""
+        self._hurried = True
+        self._halt()
+
+    def _halt(self) -> None:
         self._stopped.set()
         with self._changed:
             self._changed.notify_all()
@@ -107,6 +112,8 @@ class Connection:
                 case TextMessage(MessageId.HEADER, xml):
                     if stream:
                         raise UnfoldrError("A second header came.", "Connect anew for each scan.")
+                    if b"<!ENTITY" in xml:  # They can swell it a hundredfold.
+                        raise UnfoldrError("The header defines XML entities.", "Leave them out.")
                     stream = ReadoutStream(xml, self._limits.half_memory)
                 case TextMessage() if not started:
                     self._configuration = self._configuration.after(message)
@@ -189,7 +196,8 @@ class Connection:
             try:
                 rest = rest[self._send(rest) :]
             except TimeoutError:
-                self._check()
+                if self._hurried:
+                    self._check()
             except OSError as error:
                 raise _explained(error) from None
             if rest and time.monotonic() > max(start, self._active) + self._limits.idle:

@@ -1,6 +1,7 @@
 """Finished pictures as ISMRMRD images with the counters and stamps of the client's readouts."""
 
 from collections.abc import Iterator, Mapping
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -24,11 +25,19 @@ _FROM_READOUT = (
 def replies(finished: Finished) -> Iterator[Any]:
     """Each ``ismrmrd.Image`` that is due. Pictures are series 0, and their uncertainty series 1."""
     for series, image in enumerate(filter(None, (finished.image, finished.image.uncertainty))):
-        for position, reply in mrd_images(image):
+        for position, reply in mrd_images(_with_own_settings(image)):
             if part := finished.parts[position.get("time", position.get("repetition", 0))]:
                 _stamp(reply, part, image, position)
                 reply.image_series_index = series
                 yield reply
+
+
+def _with_own_settings(image: Image) -> Image:
+    """Without a list, such as of inversion times, that runs along frames that are not here."""
+    sizes = {1, *(image.pixels.shape[image.axes.index(axis)] for axis in image.series)}
+    settings = image.header.sequence.items()
+    own = {name: values for name, values in settings if name == "TE" or len(values) in sizes}
+    return replace(image, header=replace(image.header, sequence=own))
 
 
 def _stamp(reply: Any, part: Part, image: Image, position: Mapping[str, int]) -> None:

@@ -19,7 +19,7 @@ from unfoldr.io.raw.lines import NOISE_LINES, Lines, Role
 from unfoldr.io.raw.mrd_header import Node
 from unfoldr.io.raw.mrd_lines import flag_mask, mrd_readouts, role_of
 from unfoldr.io.reading import parsed, parsing
-from unfoldr.mri.data.scan import Scan
+from unfoldr.mri.data.scan import MAX_PLANES, Scan
 
 Readout = tuple[np.void, NDArray[np.complex64]]
 """ISMRMRD's acquisition header, and its ``(coil, sample)`` data."""
@@ -169,6 +169,7 @@ class ReadoutStream:
         self._calibrating: dict[int, Place] = {}  # Each slice's first place with a reference.
         self._dropped: set[Place] = set()
         self._size = 0
+        self._tidy_at = min(_KEPT_BYTES, most_bytes)
 
     def push(self, head: np.void, samples: NDArray[Any]) -> list[Part]:
         """Take one readout, and return the parts that it completes.
@@ -198,6 +199,8 @@ class ReadoutStream:
                 "Give all averages, echoes and sets in the header's encodingLimits.",
             )
         held = self._held.setdefault(place, _Held())
+        if len(self._held) + len(self._dropped) > MAX_PLANES:
+            raise UnfoldrError(f"The scan has over {MAX_PLANES:,} images.", "Split it.")
         if Role.REFERENCE in role:
             self._calibrating.setdefault(place.slice, place)
         imaging = Role.IMAGE in role or (Role.REFERENCE in role and self._embedded)
@@ -242,7 +245,7 @@ class ReadoutStream:
     def _grow(self, size: int) -> None:
         """Forget the oldest of what has been given, and refuse to hold more than the limit."""
         self._size += size
-        if self._size > min(_KEPT_BYTES, self._most_bytes):
+        if self._size > self._tidy_at:
             pinned = set(self._calibrating.values())
             for place, held in list(self._held.items()):
                 if not held.waiting and place not in pinned:
@@ -250,6 +253,7 @@ class ReadoutStream:
                     self._dropped.update([place] if held.given else [])
                 if self._size <= min(_KEPT_BYTES, self._most_bytes) // 2:
                     break
+            self._tidy_at = min(max(_KEPT_BYTES, self._size + _KEPT_BYTES // 8), self._most_bytes)
         if self._size > self._most_bytes:
             raise UnfoldrError(
                 f"The incomplete images take more than the limit of {self._most_bytes:,} bytes.",
