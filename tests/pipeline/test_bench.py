@@ -59,6 +59,8 @@ def test_a_function_from_the_command_line(run, place):
     found = json.loads(run("eval", "scan.npy", *method, *OPTIONS, "--json").out)
     expected = psnr(picture_of(FULL), picture_of(sampled(FULL).samples))
     assert found["mean"]["plain"]["psnr"] == pytest.approx(expected, abs=1e-3)
+    run("recon", "scan.npy", "-o", "out.npy", *method)
+    assert np.load("out.npy") == pytest.approx(picture_of(FULL).numpy(), abs=1e-5)
 
 
 @pytest.mark.parametrize(

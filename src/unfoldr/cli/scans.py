@@ -6,6 +6,7 @@ from pathlib import Path
 
 import unfoldr
 from unfoldr.cli.options import Axes, DeviceName, Flag, MaskOptions, Output, Overwrite, Variable
+from unfoldr.cli.own_code import resolve_method
 
 
 def info_command(
@@ -34,6 +35,7 @@ def recon_command(
     reference: Path | None = None,
     noise: Path | None = None,
     complex: Flag = False,
+    mag_phase: Flag = False,
     uncertainty: Path | None = None,
     kspace: Path | None = None,
     save_maps: Path | None = None,
@@ -51,12 +53,14 @@ def recon_command(
         output: The picture: .nii.gz, .nii, .dcm, .png, .gif, .mp4, .npy, .cfl or .h5. For a
             folder, a folder.
         method: auto (the default), zero-filled, grappa, raki, residual-raki, sense or l1-wavelet;
-            for a time series also streaming, l1-l1 or view-sharing.
+            for a time series also streaming, l1-l1 or view-sharing; or your own, as
+            module:function or file.py:function.
         model: A trained model's run folder or file, in place of a method.
         maps: Sensitivity maps of your own: a .npy of ([slice,] [set,] coil, y, x), or BART's.
         reference: A centred, fully sampled block of k-space to calibrate on, in the scan's axes.
         noise: Noise samples (coil, sample), to whiten the coils with.
         complex: Keep the phase, and its differences between echoes, repetitions and frames.
+        mag_phase: As --complex, written as BIDS's pair of NIfTI files, part-mag and part-phase.
         uncertainty: Also write the expected error of each pixel here.
         kspace: Also write the completed k-space here: .npy, .cfl or .h5.
         save_maps: Also write the sensitivity maps here: .npy or .cfl.
@@ -68,7 +72,7 @@ def recon_command(
     unfoldr.reconstruct(
         source,
         output,
-        method=method,
+        method=method and resolve_method(method),
         model=model,
         axes=axes,
         variable=variable,
@@ -76,6 +80,7 @@ def recon_command(
         reference=reference,
         noise=noise,
         complex=complex,
+        mag_phase=mag_phase,
         uncertainty=uncertainty or False,
         kspace=kspace,
         save_maps=save_maps,

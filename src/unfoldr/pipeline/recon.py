@@ -42,6 +42,7 @@ def reconstruct(
     reference: Source | None = None,
     noise: Source | None = None,
     complex: bool = False,
+    mag_phase: bool = False,
     uncertainty: Name | bool = False,
     kspace: Name | None = None,
     save_maps: Name | None = None,
@@ -67,6 +68,7 @@ def reconstruct(
         noise: Noise samples ``(coil, sample)``. Like the last two it is an array, a file, or a
             folder of files named like the scans.
         complex: Keep the phase, and its differences between echoes, repetitions and frames.
+        mag_phase: As `complex`, written as BIDS's pair of NIfTI files, part-mag and part-phase.
         uncertainty: A file for the expected error of each pixel, or True to have it returned.
         kspace: A file for the completed k-space.
         save_maps: A file for the sensitivity maps.
@@ -82,6 +84,7 @@ def reconstruct(
         ``uncertainty=True`` a pair of picture and uncertainty. For a folder, None. Gradients flow
         from the picture to a tensor that requires them.
     """
+    complex, format = complex or mag_phase, format or ("nii.gz" if mag_phase else None)
     home = source.device if isinstance(source, Tensor) else None
     chosen = choose(method, model, bool(uncertainty), device)
     chosen = replace(chosen, device=chosen.device or home or pick_device())
@@ -91,7 +94,8 @@ def reconstruct(
             "Use auto, sense or l1-wavelet; or add --complex to combine the coils by them.",
         )
     given = Preparation(maps, reference, noise, fov, recentre, keep_patient)
-    order = _Order(chosen, axes, variable, given, complex, getattr(model, "path", model), overwrite)
+    weights = getattr(model, "path", model)
+    order = _Order(chosen, axes, variable, given, complex, weights, overwrite, mag_phase)
     names = (output, uncertainty, kspace, save_maps)
     files = Outputs(*(Path(name) if isinstance(name, Name) else None for name in names))
     if is_traced(source) and (any(files) or uncertainty):
@@ -126,6 +130,7 @@ class _Order:
     phase: bool
     model: object
     overwrite: bool
+    pair: bool
 
     def carry_out(self, source: Source, *names: Path | None) -> Image | Tensor:
         """Open, prepare, solve, combine, write."""
@@ -137,7 +142,7 @@ class _Order:
                 given = given.for_file(source) if isinstance(source, Path) else given
                 scan = prepared(scan, given, resources)
             inputs = [source, self.model, *given.inputs.values()]
-            writer = Writer(scan, files, self.phase, inputs, self.overwrite, resources)
+            writer = Writer(scan, files, self.phase, inputs, self.overwrite, resources, self.pair)
             with naming():
                 method = self.method.suited_to(middle_series(scan))
                 record = {**SOFTWARE, "method": method.name, "model": method.model or "none"}
@@ -148,7 +153,7 @@ class _Order:
                     return combiner.traced(planes)
                 writer.planes(combiner.gathering(planes), record)
                 writer.image(image := combiner.image(record))
-        for note in closing_notes(image, files.picture):
+        for note in closing_notes(image, writer.pictures):
             progress.note(note)
         return image
 

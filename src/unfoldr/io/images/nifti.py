@@ -2,8 +2,6 @@
 
 import gzip
 import json
-import re
-from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -19,7 +17,6 @@ from unfoldr.mri.data.scan import time_axis
 _LPS_TO_RAS = np.diag([-1.0, -1.0, 1.0, 1.0])
 _TOLERANCE_MM = 0.05
 _MAX_SIDE = 32767
-_AFTER_PART = r"(proc|space|split|recording|chunk|res|den|label|desc)-.*|[^-]*"
 # BIDS's name for each setting, and its unit in ours.
 _SIDECAR = {
     "TE": ("EchoTime", 1000),
@@ -55,33 +52,6 @@ def nifti_volume(image: Image) -> Nifti1Image:
         volume = Nifti1Image(voxels, None)
         volume.header["pixdim"][1:4] = affine.diagonal()[:3]
     return volume
-
-
-def part_names(path: Path) -> tuple[Path, Path]:
-    """BIDS's names for the magnitude and the phase of a picture that would be called `path`."""
-    if not (name := re.fullmatch(r"(.*)(\.nii(?:\.gz)?)", path.name, re.IGNORECASE | re.DOTALL)):
-        raise UnfoldrError(
-            f"A magnitude and phase pair is NIfTI, and {path.name} is not.",
-            "End the name in .nii.gz or .nii; for a folder, add --format nii.gz.",
-        )
-    words = [word for word in name[1].split("_") if not word.startswith("part-")]
-    # In a BIDS name the entities have an order, and a suffix such as T1w comes after them.
-    later = (at for at, word in enumerate(words) if at and re.fullmatch(_AFTER_PART, word))
-    at = next(later, len(words)) if name[1].startswith("sub-") else len(words)
-    magnitude, phase = (
-        path.with_name("_".join([*words[:at], f"part-{part}", *words[at:]]) + name[2])
-        for part in ("mag", "phase")
-    )
-    return magnitude, phase
-
-
-def image_parts(image: Image) -> tuple[Image, Image]:
-    """The magnitude of a complex image, and its phase in radians."""
-    magnitude, phase = (
-        replace(image, pixels=pixels, provenance={**image.provenance, "part": part})
-        for part, pixels in (("mag", abs(image.pixels)), ("phase", np.angle(image.pixels)))
-    )
-    return magnitude, phase
 
 
 def write_image(path: Path, image: Image) -> None:

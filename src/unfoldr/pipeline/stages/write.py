@@ -2,7 +2,7 @@
 
 import math
 from collections import deque
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import ExitStack
 from pathlib import Path
 from typing import NamedTuple
@@ -13,6 +13,7 @@ from unfoldr.core.lazy import Lazy
 from unfoldr.dynamic.series import interleaved, with_reference
 from unfoldr.errors import UnfoldrError
 from unfoldr.io.arrays.maps import check_maps_name, write_maps
+from unfoldr.io.images.bids import image_parts, part_names
 from unfoldr.io.outputs import image_writer, kspace_writer, output_suffix
 from unfoldr.io.targets import Target, replacing
 from unfoldr.mri.calibration import sensitivity_maps
@@ -50,15 +51,23 @@ class Writer:
         inputs: Iterable[object],
         overwrite: bool,
         resources: ExitStack,
+        pair: bool = False,
     ) -> None:
         self._scan, self._files, blank = scan, files, blank_image(scan)
-        self._writers = {file: image_writer(file, blank) for file in files[:2] if file}
+        self.pictures = [files.picture] if files.picture else []
+        """The picture's file, or with `pair` those of its magnitude and phase."""
+        if pair and files.picture:
+            self.pictures = list(part_names(files.picture))
+        self._writers = {
+            file: image_writer(file, blank) for file in (*self.pictures, files.uncertainty) if file
+        }
         self._export = kspace_writer(files.kspace) if files.kspace else None
         if files.maps:
             check_maps_name(files.maps)
         sizes = zip(blank.axes, blank.pixels.shape, strict=True)
         pictures = math.prod(size for name, size in sizes if name not in ("y", "x")) * (1 + phase)
-        targets = list(filter(None, files.targets(pictures)))
+        targets = [Target(file, "image", pictures) for file in self.pictures]
+        targets += filter(None, files.targets(pictures)[1:])
         self._stages = resources.enter_context(replacing(targets, inputs, overwrite))
 
     def planes(self, planes: Iterable[Solved], record: dict[str, str]) -> None:
@@ -70,7 +79,9 @@ class Writer:
 
     def image(self, image: Image) -> None:
         """Write the picture, and what goes with it."""
-        for file, content in zip(self._files, (image, image.uncertainty), strict=False):
+        parts = image_parts(image) if self.pictures[1:] else [image]
+        files = [*zip(self.pictures, parts, strict=False)]
+        for file, content in (*files, (self._files.uncertainty, image.uncertainty)):
             if file and content:
                 self._writers[file](self._stages[file], content)
         if self._files.maps:
@@ -79,10 +90,10 @@ class Writer:
             )
 
 
-def closing_notes(image: Image, file: Path | None) -> list[str]:
-    """What the user should know of an image that was written to `file`."""
+def closing_notes(image: Image, files: Sequence[Path]) -> list[str]:
+    """What the user should know of an image that was written to `files`."""
     notes, geometry = list(image.header.notes), image.header.geometry
-    if file and output_suffix(file) in (".nii", ".nii.gz", ".dcm") and not geometry.placed:
+    if files and output_suffix(files[0]) in (".nii", ".nii.gz", ".dcm") and not geometry.placed:
         notes.append(
             "The geometry is unknown, and the image is marked so: left may be right."
             + ("" if geometry.spacing else " Give its size with --fov.")
@@ -90,8 +101,8 @@ def closing_notes(image: Image, file: Path | None) -> list[str]:
     pixels = image.arranged(*image.series, "slice", "z", "y", "x")
     if not geometry.spacing and lies_in_corners(pixels[tuple(n // 2 for n in pixels.shape[:-2])]):
         notes.append("The object seems to lie in the picture's corners. --recentre moves it back.")
-    if file:
-        model = image.provenance["model"]
+    if files:
+        model, file = image.provenance["model"], " and ".join(map(str, files))
         notes.append(
             f"Wrote {file}, with {image.provenance['method'] if model == 'none' else model}."
         )
