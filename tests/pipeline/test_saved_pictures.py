@@ -52,7 +52,7 @@ def test_undersample_then_recon_scores_exactly_as_inside_at_each_rate(run, forma
     assert scores[0] == scores[1] != scores[2] == scores[3]
 
 
-@pytest.mark.parametrize(("suffix", "three_d"), [("nii", False), ("nii", True), ("h5", False)])
+@pytest.mark.parametrize(("suffix", "three_d"), [("nii", False), ("nii", True), ("mrd", False)])
 def test_placed_echoes_in_interleaved_slices_or_a_volume(tmp_path, suffix, three_d):
     scan = placed_scan(tmp_path, TURNS["sagittal"], three_d, echoes=2)
     unfoldr.reconstruct(scan, f"picture.{suffix}", method="zero-filled")
@@ -90,6 +90,9 @@ def test_other_programs_files():
     with h5py.File("a.h5", "w") as file:
         file["out"], file["lambda"] = PICTURE[:, None], 0.1
     assert_same(SLICES, "a.h5")
+    with h5py.File("b.h5", "w") as file:
+        file["group/data"] = (PICTURE * 1j).view([("real", "f8"), ("imag", "f8")])
+    assert_same(SLICES, "b.h5")
     volume = nibabel.Nifti1Image(PICTURE.T, np.eye(4), dtype=np.int16)  # It gets a slope.
     nibabel.save(volume, "a.nii")
     assert both(SLICES, "a.nii")[0][1][0] == pytest.approx(inside(), abs=0.01)

@@ -16,7 +16,8 @@ from unfoldr.io.arrays.plain import read_array
 from unfoldr.io.hdf5 import check_stored, open_hdf5
 from unfoldr.io.reading import parsing
 
-SAVED_SUFFIXES = (".npy", ".cfl", ".h5", ".hdf5", ".nii", ".nii.gz", ".mat", ".npz")
+_HDF5, _NIFTI = (".h5", ".hdf5", ".mrd"), (".nii", ".nii.gz")
+SAVED_SUFFIXES = (".npy", ".cfl", *_HDF5, *_NIFTI, ".mat", ".npz")
 
 
 def saved_pictures(folder: Path) -> dict[str, list[Path]]:
@@ -35,9 +36,11 @@ def read_saved(source: Path | NDArray[Any], sizes: Sequence[tuple[int, ...]]) ->
         with about(source if isinstance(source, Path) else "The array"), parsing():
             if math.prod(array.shape) not in map(math.prod, sizes):
                 raise wrong_size(array.shape, sizes[0])
-            if array.dtype.kind not in "uifc":
-                raise UnfoldrError(f"It holds {array.dtype}.", "Save real or complex numbers.")
             values = np.squeeze(array[...])
+            if values.dtype.names == ("real", "imag"):  # As ISMRMRD and MATLAB store them.
+                values = values["real"] + 1j * values["imag"]
+            if values.dtype.kind not in "uifc":
+                raise UnfoldrError(f"It holds {values.dtype}.", "Save real or complex numbers.")
             magnitudes = np.abs(values.astype(np.result_type(values, "f4"))).astype(np.float32)
             if not np.isfinite(magnitudes).all():
                 raise UnfoldrError("It holds NaN or infinite values.", "Make the picture again.")
@@ -55,14 +58,17 @@ def wrong_size(found: Sequence[int], wanted: Sequence[int]) -> UnfoldrError:
 def _opened(path: Path, resources: ExitStack) -> Any:
     """The array, not yet read."""
     name = path.name.lower()
-    if not name.endswith((".h5", ".hdf5", ".nii", ".nii.gz")):
+    if not name.endswith((*_HDF5, *_NIFTI)):
         return read_array(path, resources)
     with about(path), parsing():
-        if name.endswith((".nii", ".nii.gz")):
+        if name.endswith(_NIFTI):
             volume: Any = loadsave.load(path)
             return volume.dataobj
-        members = open_hdf5(path, resources).items()
-        arrays = {key: a for key, a in members if isinstance(a, h5py.Dataset) and a.ndim > 1}
+        members: dict[str, Any] = {}
+        open_hdf5(path, resources).visititems(members.__setitem__)
+        arrays = {
+            key: a for key, a in members.items() if isinstance(a, h5py.Dataset) and a.ndim > 1
+        }
         if "reconstruction" not in arrays and len(arrays) != 1:
             raise UnfoldrError(
                 f"It has the arrays {list(arrays)}.", "Name the picture 'reconstruction'."
