@@ -36,3 +36,12 @@ def test_scores_of_slices_add_up_to_the_volumes():
 def test_shapes_must_agree():
     with pytest.raises(UnfoldrError, match="differ"):
         psnr(torch.ones(8, 8), torch.ones(1, 8))
+
+
+@pytest.mark.parametrize("score", [psnr, ssim, nmse])
+def test_arrays_score_as_tensors_and_anything_else_is_refused(score):
+    truth, guess = torch.rand(2, 8, 8, generator=torch.Generator().manual_seed(0))
+    assert score(truth.numpy(), guess.numpy()) == score(truth, guess)
+    for wrong in (None, "a.npy", guess[1:], guess * 1j):
+        with pytest.raises(UnfoldrError):
+            score(truth, wrong)

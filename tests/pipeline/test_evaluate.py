@@ -110,4 +110,6 @@ def test_a_failure_leaves_no_page(refused, scan, tmp_path):
 
 def test_real_frames_go_to_the_sequence_models(run, tmp_path):
     np.save(tmp_path / "frames.npy", np.random.default_rng(0).random((3, 16, 16)))
-    assert "digits" in run("eval", tmp_path / "frames.npy", "--model", "digits").out
+    table = tmp_path / "scores.csv"
+    assert "digits" in run("eval", tmp_path / "frames.npy", "--model", "digits", "--csv", table).out
+    assert "digits" in table.read_text()

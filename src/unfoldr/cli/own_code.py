@@ -34,7 +34,7 @@ def resolve_method(text: str, qualified: bool = False) -> Any:
     )
     if not callable(found):
         raise UnfoldrError(
-            f"{place} has no function {attribute}.",
+            f"{getattr(module, '__file__', None) or place} has no function {attribute}.",
             "Name one that takes a KSpace, after the colon.",
         )
     name = text if qualified else attribute

@@ -2,8 +2,12 @@
 
 import math
 from dataclasses import dataclass
+from numbers import Real
+from typing import Any
 
+import numpy as np
 import torch
+from numpy.typing import NDArray
 from torch import Tensor
 from torch.nn import functional
 
@@ -11,20 +15,24 @@ from unfoldr.errors import UnfoldrError
 
 _WINDOW = 7
 
+_Pictures = Tensor | NDArray[Any]
 
-def psnr(reference: Tensor, estimate: Tensor, peak: float | None = None) -> float:
+
+def psnr(reference: _Pictures, estimate: _Pictures, peak: float | None = None) -> float:
     """In dB, from the mean squared error of the whole stack. `peak` defaults to its maximum."""
+    reference, estimate = _pair(reference, estimate)
     return Score.of(reference, estimate, _peak(reference, peak), structure=False).psnr
 
 
-def nmse(reference: Tensor, estimate: Tensor) -> float:
+def nmse(reference: _Pictures, estimate: _Pictures) -> float:
     """The error's energy over the reference's."""
-    return Score.of(reference, estimate, 1.0, structure=False).nmse
+    return Score.of(*_pair(reference, estimate), 1.0, structure=False).nmse
 
 
-def ssim(reference: Tensor, estimate: Tensor, peak: float | None = None) -> float:
+def ssim(reference: _Pictures, estimate: _Pictures, peak: float | None = None) -> float:
     """The mean over ``(..., y, x)``, with a uniform 7×7 window and the sample covariance."""
-    if min(reference.shape[-2:]) < _WINDOW:
+    reference, estimate = _pair(reference, estimate)
+    if reference.ndim < 2 or min(reference.shape[-2:]) < _WINDOW:
         raise UnfoldrError(
             f"SSIM needs pictures of {_WINDOW}×{_WINDOW} or more.", "Score larger pictures."
         )
@@ -55,11 +63,7 @@ class Score:
     def of(
         cls, reference: Tensor, estimate: Tensor, peak: float, structure: bool = True
     ) -> "Score":
-        if reference.shape != estimate.shape:
-            raise UnfoldrError(
-                f"The shapes {tuple(reference.shape)} and {tuple(estimate.shape)} differ.",
-                "Score pictures of the same shape.",
-            )
+        reference, estimate = _pair(reference, estimate)
         truth, pixels = reference.detach().double(), reference.numel()
         error = float((estimate.detach().double() - truth).square().sum())
         similarity = ssim(truth, estimate.detach(), peak) * pixels if structure else 0.0
@@ -89,5 +93,32 @@ class Score:
         return self.error / self.energy if self.energy else math.inf if self.error else 0.0
 
 
+def _pair(reference: object, estimate: object) -> tuple[Tensor, Tensor]:
+    truth, guess = _real(reference), _real(estimate)
+    if truth.shape != guess.shape:
+        raise UnfoldrError(
+            f"The shapes {tuple(truth.shape)} and {tuple(guess.shape)} differ.",
+            "Score pictures of the same shape.",
+        )
+    return truth, guess
+
+
+def _real(pictures: object) -> Tensor:
+    if isinstance(pictures, np.ndarray) and pictures.dtype.kind in "buif":
+        return torch.from_numpy(pictures.astype(float, order="C"))
+    if isinstance(pictures, Tensor) and not pictures.is_complex():
+        return pictures
+    raise UnfoldrError(
+        f"Pictures of {getattr(pictures, 'dtype', type(pictures).__name__)} cannot be scored.",
+        "Give real arrays or tensors, such as magnitudes.",
+    )
+
+
 def _peak(reference: Tensor, peak: float | None) -> float:
-    return float(reference.detach().max()) if peak is None else peak
+    if not reference.numel():
+        raise UnfoldrError("The pictures are empty.", "Score pictures with pixels.")
+    if peak is None:
+        return float(reference.detach().max())
+    if not isinstance(peak, Real | Tensor) or not 0 <= peak < math.inf:
+        raise UnfoldrError(f"{peak!r} is no peak.", "Give the pictures' range, such as 1 or 255.")
+    return float(peak)

@@ -88,7 +88,7 @@ def evaluate(
     _check_types(bool, "True or False", fit_scale=fit_scale, lesions=lesions, overwrite=overwrite)
     for name in _listed(axes):
         _check_types(str, "text, such as 'kx,ky,coil'", axes=name)
-    for model in (trained := _listed(models)):
+    for model in (trained := [model for model in _listed(models) if model is not None]):
         _check_types(ModelSource, "a run folder, a model file or a loaded model", models=model)
     asked = methods if isinstance(methods, Mapping) else _listed(methods)
     weights = [getattr(model, "path", model) for model in trained]

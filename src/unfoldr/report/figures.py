@@ -1,6 +1,7 @@
 """Figures of a comparison, at the sizes of a journal's columns and legible in grey."""
 
 import math
+from bisect import insort
 from collections.abc import Mapping, Sequence
 from itertools import cycle
 
@@ -16,16 +17,24 @@ _POINTS = 8
 # Okabe and Ito's colours, which the colour-blind can tell apart.
 _COLOURS = ("#0072b2", "#d55e00", "#009e73", "#cc79a7", "#e69f00", "#56b4e9", "#000000")
 _MARKERS = "os^Dv<>P"
+_DASHES = ("-", "--", ":", "-.")
 
 
 def rate_figure(standings: Sequence[Standing]) -> Figure | None:
-    """Mean PSNR against the net acceleration, with the spread over scans. None without a sweep."""
-    curves: dict[str, list[Standing]] = {}
-    for each in sorted(standings, key=lambda each: each.acceleration):
-        if math.isfinite(each.mean.get("psnr", math.nan)):
-            curves.setdefault(each.method, []).append(each)
-    if not any(curve[1:] for curve in curves.values()):
+    """Mean PSNR against the net acceleration, with the spread over scans. None without a sweep.
+
+    A curve joins the rates of one method and one kind of mask.
+    """
+    points = [each for each in standings if math.isfinite(each.mean.get("psnr", math.nan))]
+    if len({each.mask for each in points}) < 2:
         return None
+    curves: dict[tuple[str, str], list[Standing]] = {}
+    for each in points:
+        kind = word if (word := each.mask.split()[0]) != each.mask else "own masks"
+        insort(curves.setdefault((each.method, kind), []), each, key=lambda at: at.acceleration)
+    methods, kinds = (dict.fromkeys(names) for names in zip(*curves, strict=True))
+    colours, markers = (dict(zip(methods, cycle(looks))) for looks in (_COLOURS, _MARKERS))
+    dashes = dict(zip(kinds, cycle(_DASHES)))
     figure = Figure(figsize=(_ONE_COLUMN, 2.6))
     axes = figure.add_axes((0.14, 0.15, 0.84, 0.83))
     lines = [
@@ -33,21 +42,22 @@ def rate_figure(standings: Sequence[Standing]) -> Figure | None:
             [each.acceleration for each in curve],
             [each.mean["psnr"] for each in curve],
             [each.spread.get("psnr", math.nan) for each in curve] if curve[0].spread else None,
-            color=colour,
-            marker=marker,
+            color=colours[method],
+            marker=markers[method],
+            linestyle=dashes[kind],
             markersize=4,
             linewidth=1.2,
             elinewidth=0.6,
             capsize=2,
         )
-        for curve, colour, marker in zip(curves.values(), cycle(_COLOURS), cycle(_MARKERS))
+        for (method, kind), curve in curves.items()
     ]
     axes.set_xlabel("Net acceleration", size=_POINTS)
     axes.set_ylabel("PSNR (dB)", size=_POINTS)
     axes.tick_params(labelsize=_POINTS)
     axes.spines[["top", "right"]].set_visible(False)
     axes.grid(linewidth=0.3)
-    names = [_literal(name) for name in curves]
+    names = [_literal(f"{method}, {kind}" if len(kinds) > 1 else method) for method, kind in curves]
     axes.legend(
         lines,
         names,
