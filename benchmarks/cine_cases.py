@@ -68,6 +68,7 @@ _SOURCES: dict[str, Callable[[], Tensor]] = {
         for label, frames in (
             ("", slice(None)),
             (", first 8", slice(8)),
+            (", every 2nd", slice(0, 24, 2)),
             (", every 3rd", slice(0, 24, 3)),
         )
     },

@@ -3,7 +3,7 @@
 import subprocess
 import tempfile
 import time
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
@@ -13,9 +13,13 @@ import torch
 from numpy.typing import NDArray
 from torch import Tensor
 
+from unfoldr.core.cg import conjugate_gradients
 from unfoldr.core.fourier import fft, resize
 from unfoldr.core.metrics import psnr
 from unfoldr.mri.data.kspace import KSpace, Reconstruction
+from unfoldr.mri.noncartesian.density import Weighted
+from unfoldr.mri.noncartesian.nufft import Nufft
+from unfoldr.mri.noncartesian.shots import Shots, pooled
 
 
 @dataclass(frozen=True)
@@ -104,6 +108,58 @@ def bart_temporal_tv(samples: Tensor, temporal: float, spatial: float) -> tuple[
             for stem in ("maps", "image")
         )
     return torch.where(measured, samples, fft((maps * images).sum(1))), seconds
+
+
+def bart_on_shots(frames: Sequence[Shots], penalty: str) -> tuple[Tensor, float]:
+    """Coil images ``(time, coil, y, x)`` by ``pics -t -p`` with this `penalty`, and its seconds.
+
+    BART gets density weights, and ``ecalib -m1`` gets the central 20×20 of each coil's least
+    squares fit. Three of our steps of data consistency follow, which are not timed.
+    """
+    everything, shape = pooled(frames), frames[0].matrix
+    scale = float(everything.samples.abs().max()) / 100
+    inside = (everything.points.abs() <= 24).all(1)
+    small = Weighted(everything.points[inside], (48, 48))
+    seen = small.adjoint(everything.samples[:, everything.mask][:, inside] * small.roots)
+    centre = resize(fft(conjugate_gradients(small.normal, seen, 12)), (20, 20))
+    samplers = [Weighted(f.points, shape, _pipe_menon(f.points, shape)) for f in frames]
+    roots = torch.stack(
+        [
+            torch.zeros(f.mask.shape).masked_scatter(f.mask, s.roots)
+            for f, s in zip(frames, samplers, strict=True)
+        ]
+    )
+    points = torch.stack([frame.trajectory.flip(-1) for frame in frames])
+    with tempfile.TemporaryDirectory() as name:
+        folder = Path(name)
+        _write(folder / "centre", resize(centre, shape).numpy().T[:, :, None] / scale)
+        for stem, values in (
+            ("k", torch.stack([frame.samples for frame in frames])[..., None] / scale),
+            ("t", torch.nn.functional.pad(points, (0, 1))[:, None]),
+            ("w", roots[:, None, ..., None]),
+        ):
+            _write(folder / stem, np.expand_dims(values.numpy().T, (4, 5, 6, 7, 8, 9)))
+        seconds = _bart(folder, "ecalib -m1 -r20 centre maps")
+        seconds += _bart(folder, f"pics -S -i100 {penalty} -t t -p w k maps image")
+        maps, images = (
+            torch.from_numpy(_read(folder / s).T[:, 0, :, 0].copy()) for s in ("maps", "image")
+        )
+    results = []
+    for frame, sampler, image in zip(frames, samplers, maps * images, strict=True):
+        samples, predicted = frame.samples[:, frame.mask] * sampler.roots, sampler.forward(image)
+        gain = (predicted.conj() * samples).sum() / predicted.abs().square().sum()
+        left = sampler.adjoint(samples - gain * predicted)
+        results.append(gain * image + conjugate_gradients(sampler.normal, left, 3))
+    return torch.stack(results), seconds
+
+
+def _pipe_menon(points: Tensor, shape: tuple[int, int]) -> Tensor:
+    """With the usual kernel, whose transform spans one field of view."""
+    y, x = (1 - (torch.arange(size) - size // 2).abs() / (size / 2) for size in shape)
+    nufft, weights = Nufft(points, shape, 1e-3), torch.ones(len(points))
+    for _ in range(8):
+        weights = weights / nufft.forward(torch.outer(y, x) * nufft.adjoint(weights)).abs()
+    return weights
 
 
 def _bart(folder: Path, command: str) -> float:

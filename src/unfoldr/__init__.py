@@ -4,7 +4,6 @@ The public names are imported on first use, so that ``unfoldr --help`` does not 
 """
 
 from importlib import import_module
-from importlib.metadata import version
 from typing import Any
 
 _HOMES = {
@@ -13,6 +12,7 @@ _HOMES = {
     "MaskSpec": "mri.data.masks",
     "Reconstruction": "mri.data.kspace",
     "Scan": "mri.data.scan",
+    "Shots": "mri.noncartesian.shots",
     "Stream": "pipeline.streaming",
     "UnfoldrError": "errors",
     "choose": "pipeline.catalogue",
@@ -36,10 +36,11 @@ _HOMES = {
 }
 
 __all__ = list(_HOMES)
-__version__ = version("unfoldr")
 
 
 def __getattr__(name: str) -> Any:
+    if name == "__version__":
+        return import_module("importlib.metadata").version("unfoldr")
     if name == "progress":
         return import_module("unfoldr.progress")
     if name not in _HOMES:

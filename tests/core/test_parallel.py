@@ -1,12 +1,10 @@
 import threading
 
-import numpy as np
 import pytest
 import torch
-from unfoldr.pipeline.imaging import make_image
 
 from tests.simulated import head, sampled
-from unfoldr import choose, open_scan, reconstruct
+from unfoldr import reconstruct
 from unfoldr.core.parallel import side_by_side
 
 
@@ -35,14 +33,14 @@ def test_a_failure_stops_the_drawing_of_jobs():
     assert next(jobs) < 8
 
 
-def test_a_failed_export_gives_the_threads_back(tmp_path):
-    def export(planes):
+def test_a_failed_export_gives_the_threads_back(tmp_path, monkeypatch):
+    def export(path, planes):
         next(iter(planes.planes))
         raise OSError("full disk")
 
-    np.save(tmp_path / "scan.npy", torch.stack([head(4, (32, 32))] * 8))
-    with open_scan(tmp_path / "scan.npy") as scan, pytest.raises(OSError, match="full") as failure:
-        make_image(scan, choose("zero-filled"), export=export)
+    monkeypatch.setattr("unfoldr.pipeline.stages.write.kspace_writer", lambda _: export)
+    with pytest.raises(OSError, match="full") as failure:
+        reconstruct(torch.stack([head(4, (32, 32))] * 8), kspace=tmp_path / "k.npy")
     assert failure.tb  # It is still held, as in a folder's list of failures.
     assert torch.get_num_threads() == 4
 

@@ -188,7 +188,8 @@ def test_segments_merge_and_other_counters_become_axes(recon, saved):
         for segment in range(2):
             counters = {"set": s, "repetition": r, "phase": p, "contrast": c, "segment": segment}
             lines += lines_of(at * KSPACE, range(segment, 32, 2), **counters)
-    assert error(recon(saved(lines)), np.arange(1, 17).reshape(2, 2, 2, 2, 1, 1) * PICTURE) < 1e-6
+    # Echoes are combined by their sensitivities, which is not quite the root-sum-of-squares.
+    assert error(recon(saved(lines)), np.arange(1, 17).reshape(2, 2, 2, 2, 1, 1) * PICTURE) < 3e-3
 
 
 @pytest.mark.parametrize("order", [(0, 2, 4, 1, 3), (1, 3, 5, 0, 2, 4)])

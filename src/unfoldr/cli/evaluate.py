@@ -9,7 +9,18 @@ from cyclopts import Parameter
 
 import unfoldr
 from unfoldr import progress
-from unfoldr.cli.options import Axes, DeviceName, Flag, MaskOptions, Output, Overwrite, Variable
+from unfoldr.cli.options import (
+    Axes,
+    DeviceName,
+    Flag,
+    FrameShots,
+    MaskOptions,
+    MatrixSide,
+    Output,
+    Overwrite,
+    TrajectoryName,
+    Variable,
+)
 from unfoldr.cli.own_code import resolve_method
 from unfoldr.errors import UnfoldrError
 
@@ -23,8 +34,8 @@ class SweepOptions:
 
     Args:
         mask: line, grid, random, equispaced (fastMRI's two) or poisson; for a time series also
-            interleaved or kt-random; or a file of ones and zeros. Repeatable. Default: line, or
-            grid for a rate like 3x3.
+            interleaved or kt-random; the trajectories radial180, radial360, golden or spiral; or a
+            file of ones and zeros. Repeatable. Default: line, or grid for a rate like 3x3.
         accel: The stride of a line, grid or interleaved mask (4, 3x3), or the others' net rate.
             Repeat it for a sweep. Default: 4.
         acs: The width of the fully sampled centre. Default: 24; for fastMRI's masks its share of
@@ -75,6 +86,9 @@ def eval_command(
     report: Path | None = None,
     axes: Axes = None,
     variable: Variable = None,
+    trajectory: TrajectoryName = None,
+    matrix: MatrixSide = None,
+    frame_shots: FrameShots = None,
     device: DeviceName = None,
     overwrite: Overwrite = False,
 ) -> None:
@@ -117,6 +131,9 @@ def eval_command(
         report=report,
         axes=axes,
         variable=variable,
+        trajectory=trajectory,
+        matrix=matrix,
+        frame_shots=frame_shots,
         device=device,
         overwrite=overwrite,
     )
@@ -150,4 +167,6 @@ def demo_command(*, output: Output = Path("demo"), overwrite: Overwrite = False)
     scan, video = unfoldr.demo(output, overwrite=overwrite)
     print(f"A simulated 8-coil head, from every 4th line and 24 centre lines:\n\n{scan.table()}\n")
     print(f"A made-up video, from a quarter as many measurements as pixels:\n\n{video.table()}\n")
-    progress.note(f"Open {output / 'report.html'} and {output / 'video.html'}.")
+    progress.note(
+        f"Open {output / 'report.html'}, {output / 'radial.png'} and {output / 'video.html'}."
+    )

@@ -22,6 +22,19 @@ Axes = Annotated[
     str | None,
     Parameter(help="The names of an array's axes, such as kx,ky,coil or echo,coil,ky,kx."),
 ]
+TrajectoryName = Annotated[
+    str | None,
+    Parameter(
+        help="For radial or spiral samples: a .npy, .cfl, .mat or Pulseq .seq file; or for plain "
+        "spokes radial180, radial360 or golden."
+    ),
+]
+MatrixSide = Annotated[
+    int | None, Parameter(help="The picture's side, on a trajectory. Default: by its reach.")
+]
+FrameShots = Annotated[
+    int | None, Parameter(help="Cut a scan on a trajectory into frames of this many shots.")
+]
 Variable = Annotated[
     str | None,
     Parameter(help="Which MATLAB array, ISMRMRD group or twix measurement, if there are several."),
@@ -35,7 +48,8 @@ class MaskOptions:
 
     Args:
         mask: line, grid, random, equispaced (fastMRI's two) or poisson; for a time series also
-            interleaved or kt-random. Default: line, or grid for a rate like 3x3.
+            interleaved or kt-random; or the trajectories radial180, radial360, golden or spiral.
+            Default: line, or grid for a rate like 3x3.
         accel: The stride of a line, grid or interleaved mask (4, 3x3), or the others' net rate.
         acs: The width of the fully sampled centre. Default: 24; for fastMRI's masks its share of
             the lines; 4 for interleaved and kt-random.

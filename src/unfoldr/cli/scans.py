@@ -5,12 +5,31 @@ from dataclasses import asdict
 from pathlib import Path
 
 import unfoldr
-from unfoldr.cli.options import Axes, DeviceName, Flag, MaskOptions, Output, Overwrite, Variable
+from unfoldr.cli.options import (
+    Axes,
+    DeviceName,
+    Flag,
+    FrameShots,
+    MaskOptions,
+    MatrixSide,
+    Output,
+    Overwrite,
+    TrajectoryName,
+    Variable,
+)
 from unfoldr.cli.own_code import resolve_method
 
 
 def info_command(
-    file: Path, /, *, json: Flag = False, axes: Axes = None, variable: Variable = None
+    file: Path,
+    /,
+    *,
+    json: Flag = False,
+    axes: Axes = None,
+    variable: Variable = None,
+    trajectory: TrajectoryName = None,
+    matrix: MatrixSide = None,
+    frame_shots: FrameShots = None,
 ) -> None:
     """Say what a scan's file holds, and which methods suit it.
 
@@ -18,7 +37,14 @@ def info_command(
         file: Siemens twix, ISMRMRD, fastMRI, MATLAB, BART or NumPy.
         json: Print one JSON object.
     """
-    found = unfoldr.info(file, axes=axes, variable=variable)
+    found = unfoldr.info(
+        file,
+        axes=axes,
+        variable=variable,
+        trajectory=trajectory,
+        matrix=matrix,
+        frame_shots=frame_shots,
+    )
     print(json_format.dumps(asdict(found)) if json else found)
 
 
@@ -31,6 +57,9 @@ def recon_command(
     model: Path | None = None,
     axes: Axes = None,
     variable: Variable = None,
+    trajectory: TrajectoryName = None,
+    matrix: MatrixSide = None,
+    frame_shots: FrameShots = None,
     maps: Path | None = None,
     reference: Path | None = None,
     noise: Path | None = None,
@@ -76,6 +105,9 @@ def recon_command(
         model=model,
         axes=axes,
         variable=variable,
+        trajectory=trajectory,
+        matrix=matrix,
+        frame_shots=frame_shots,
         maps=maps,
         reference=reference,
         noise=noise,
@@ -101,6 +133,9 @@ def undersample_command(
     mask: MaskOptions = MaskOptions(),  # noqa: B008
     axes: Axes = None,
     variable: Variable = None,
+    trajectory: TrajectoryName = None,
+    matrix: MatrixSide = None,
+    frame_shots: FrameShots = None,
     format: str | None = None,
     overwrite: Overwrite = False,
 ) -> None:
@@ -108,7 +143,8 @@ def undersample_command(
 
     Args:
         source: A scan's file, or a folder of them.
-        output: The k-space: .npy, .cfl or fastMRI's .h5. For a folder, a folder.
+        output: The k-space: .npy, .cfl or fastMRI's .h5; along a trajectory, .h5. For a folder,
+            a folder.
         format: The suffix of a folder's outputs. Default: the input's own, or else npy.
     """
     unfoldr.undersample(
@@ -117,6 +153,9 @@ def undersample_command(
         mask.spec(),
         axes=axes,
         variable=variable,
+        trajectory=trajectory,
+        matrix=matrix,
+        frame_shots=frame_shots,
         format=format,
         overwrite=overwrite,
     )

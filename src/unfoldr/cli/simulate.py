@@ -7,7 +7,7 @@ from cyclopts import Parameter
 
 import unfoldr
 from unfoldr import progress
-from unfoldr.cli.options import Flag, Output, Overwrite
+from unfoldr.cli.options import Flag, MaskOptions, Output, Overwrite
 
 
 def simulate_command(
@@ -19,6 +19,8 @@ def simulate_command(
     noise: float | None = None,
     seed: int = 0,
     series: Flag = False,
+    trajectory: str | None = None,
+    accel: str = "4",
     keep_names: Flag = False,
     overwrite: Overwrite = False,
 ) -> None:
@@ -33,6 +35,8 @@ def simulate_command(
         noise: The noise's standard deviation, relative to bright tissue. Default: 0.003 to 0.03.
         seed: Fixes the coils, the phase and the noise.
         series: Take every stack for the frames of one slice, as an .npz always is.
+        trajectory: Sample along radial180, radial360, golden or spiral. Default: the full grid.
+        accel: The net rate of that trajectory.
         keep_names: Name each scan by its picture's folder and file, which may name a person.
     """
     written = unfoldr.simulate(
@@ -44,6 +48,7 @@ def simulate_command(
         noise=noise,
         seed=seed,
         series=series,
+        mask=MaskOptions(trajectory, accel).spec() if trajectory else None,
         keep_names=keep_names,
         overwrite=overwrite,
     )

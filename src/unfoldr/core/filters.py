@@ -23,6 +23,11 @@ def box_mean(pictures: Tensor, width: int) -> Tensor:
     return means.reshape(pictures.shape)
 
 
+def high_pass(radius: Tensor) -> Tensor:
+    """A window that keeps fine detail, for a `radius` that is 1 at the edge of k-space."""
+    return ((radius - 0.35) / 0.45).clamp(0, 1)
+
+
 def power(values: Tensor) -> Tensor:
     """``|values|²``, without the root that ``abs`` takes."""
     return values.real.square() + values.imag.square()

@@ -7,14 +7,17 @@ import torch
 from torch import Tensor
 
 from unfoldr.core.filters import blur, power
+from unfoldr.core.fourier import ifft
 from unfoldr.core.lazy import Lazy
 from unfoldr.dynamic.operator import SeriesProblem, joined, parts
-from unfoldr.dynamic.series import WIDEST_CENTRE, TimeAverage
+from unfoldr.dynamic.series import WIDEST_CENTRE, TimeAverage, pooling_stride, time_pooled
 from unfoldr.mri.auto.admm import UnrolledAdmm
 from unfoldr.mri.calibration import Calibration, calibrate
 from unfoldr.mri.conditioning import mix
 from unfoldr.mri.data.kspace import KSpace, Reconstruction
-from unfoldr.mri.encoding import Sensitivities
+from unfoldr.mri.encoding import Sampler, Sensitivities
+from unfoldr.mri.noncartesian.density import Weighted
+from unfoldr.mri.noncartesian.shots import pooled
 
 _FEW_GAPS = 0.2  # Lines that a random mask never drew are left to the temporal network.
 
@@ -24,29 +27,14 @@ class SeriesCalibration:
     """How the frames of a series become a `SeriesProblem`, and the way back.
 
     Attributes:
-        still: The calibration of the time `average`.
+        still: The calibration of the time average.
         maps: Its sets that hold signal.
         start: The picture of the average, as one frame.
     """
 
-    average: TimeAverage
     still: Calibration
     maps: Sensitivities
     start: Tensor
-
-    @classmethod
-    @torch.no_grad()
-    def of(cls, average: TimeAverage, spatial: UnrolledAdmm | None) -> "SeriesCalibration":
-        """The `spatial` network, if there is one, fills the samples that no frame has measured."""
-        still = calibrate(average.latest, average.mean(), average.mask, WIDEST_CENTRE)
-        maps, problem = (
-            Sensitivities(still.maps.vectors[: still.maps.needed]),
-            still.problem(still.scan),
-        )
-        images = problem.start
-        if spatial is not None and problem.missing > _FEW_GAPS:
-            images, _ = spatial.to(images.device)(problem)
-        return cls(average, still, maps, parts(maps.adjoint(images))[None])
 
     def problem(self, frames: Iterable[KSpace]) -> SeriesProblem:
         problems = map(self.still.problem, map(self.still.white.apply, frames))
@@ -68,6 +56,44 @@ class SeriesCalibration:
         """The inverse of `combined`."""
         return self.still.kspace(self.maps.forward(joined(image)))
 
+    def within(self, frame: KSpace) -> KSpace:
+        """`frame` as a part of the series."""
+        return frame
+
+    def results(self, frames: Sequence[KSpace], images: Sequence[Tensor]) -> Lazy[Reconstruction]:
+        """Each of the `frames`, completed by its estimated image."""
+        raise NotImplementedError
+
+    def _completed(
+        self, frame: KSpace, image: Tensor, rest: Tensor | float = 0.0
+    ) -> Reconstruction:
+        explained, white = (
+            self.maps.forward(joined(image)),
+            replace(self.still.white, original=frame),
+        )
+        return white.restore(
+            self.still.solved(
+                white.apply(frame), lambda own: (explained + rest, own.floor(explained))
+            )
+        )
+
+
+@dataclass(frozen=True)
+class CartesianSeries(SeriesCalibration):
+    """For frames under masks."""
+
+    average: TimeAverage
+
+    @classmethod
+    @torch.no_grad()
+    def of(cls, average: TimeAverage, spatial: UnrolledAdmm | None) -> "CartesianSeries":
+        """The `spatial` network, if there is one, fills the samples that no frame has measured."""
+        still = calibrate(average.latest, average.mean(), average.mask, WIDEST_CENTRE)
+        return cls(still, *_maps_and_start(still, spatial), average)
+
+    def within(self, frame: KSpace) -> KSpace:
+        return self.average.within(frame)
+
     def misfit(self, kspace: KSpace, image: Tensor) -> KSpace:
         """What `image` leaves unexplained of its frame's samples."""
         return replace(kspace, samples=(kspace.samples - self.spread(image)) * kspace.mask)
@@ -82,14 +108,61 @@ class SeriesCalibration:
         self, kspace: KSpace, image: Tensor, remainder: Tensor | float = 0.0
     ) -> Reconstruction:
         """The frame `kspace`, completed by its estimated `image`."""
-        kspace, explained = self.average.within(kspace), self.maps.forward(joined(image))
-        white = replace(self.still.white, original=kspace)
-        result = white.restore(
-            self.still.solved(white.apply(kspace), lambda own: (explained, own.floor(explained)))
-        )
+        result = self._completed(kspace := self.within(kspace), image)
         return replace(result, kspace=result.kspace + remainder * kspace.sampling.missing)
 
     def results(self, frames: Sequence[KSpace], images: Sequence[Tensor]) -> Lazy[Reconstruction]:
-        """Those of a whole series."""
         remainder = self.remainder(TimeAverage.of(map(self.misfit, frames, images)))
         return Lazy(lambda at: self.result(frames[at], images[at], remainder), range(len(frames)))
+
+
+@dataclass(frozen=True)
+class TrajectorySeries(SeriesCalibration):
+    """For frames along trajectories. Their shots together are the time average."""
+
+    @classmethod
+    @torch.no_grad()
+    def of(cls, frames: Sequence[KSpace], spatial: UnrolledAdmm) -> "TrajectorySeries":
+        still = calibrate(time_pooled(frames))
+        maps, start = _maps_and_start(still, spatial)
+        # Where shots crowd, their noise averages out. A frame's own shots crowd less.
+        one, all_ = (_outer_weight(still.grid.encode(each)[0]) for each in (frames[0], still.scan))
+        return cls(
+            replace(
+                still,
+                deviation=still.deviation * (one / all_) ** 0.5,
+            ),
+            maps,
+            start,
+        )
+
+    def results(self, frames: Sequence[KSpace], images: Sequence[Tensor]) -> Lazy[Reconstruction]:
+        """What the maps miss in all frames alike is added back."""
+        still, misfits, stride = self.still, [], pooling_stride(frames)
+        for frame, image in zip(frames[::stride], images[::stride], strict=True):
+            explained = still.grid.kspace(self.maps.forward(joined(image)) * still.scale)
+            white = still.white.apply(frame)
+            left = white.samples.masked_scatter(
+                white.mask, white.samples[:, white.mask] - white.predicted(explained, white.mask)
+            )
+            misfits.append(replace(white, samples=left))
+        rest = ifft(pooled(misfits).gridded()) / still.scale
+        return Lazy(lambda at: self._completed(frames[at], images[at], rest), range(len(frames)))
+
+
+def _maps_and_start(
+    still: Calibration, spatial: UnrolledAdmm | None
+) -> tuple[Sensitivities, Tensor]:
+    maps, problem = (
+        Sensitivities(still.maps.vectors[: still.maps.needed]),
+        still.problem(still.scan),
+    )
+    images = problem.start
+    if spatial is not None and problem.missing > _FEW_GAPS:
+        images, _ = spatial.to(images.device)(problem)
+    return maps, parts(maps.adjoint(images))[None]
+
+
+def _outer_weight(sampler: Sampler) -> float:
+    assert isinstance(sampler, Weighted)
+    return float(sampler.weights.square().sum() / sampler.weights.sum())

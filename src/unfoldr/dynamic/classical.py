@@ -6,7 +6,7 @@ from torch import Tensor
 
 from unfoldr.core.operators import Product
 from unfoldr.core.wavelets import WaveletDictionary
-from unfoldr.dynamic.calibration import SeriesCalibration
+from unfoldr.dynamic.calibration import CartesianSeries
 from unfoldr.dynamic.operator import joined, parts
 from unfoldr.dynamic.series import TimeAverage
 from unfoldr.mri.data.kspace import KSpace, Reconstruction
@@ -22,7 +22,7 @@ def l1_l1_series(frames: Sequence[KSpace]) -> Sequence[Reconstruction]:
 
     It runs forwards and then backwards, on two wavelet grids, and gives the mean of the two.
     """
-    calibration = SeriesCalibration.of(TimeAverage.of(frames), None)
+    calibration = CartesianSeries.of(TimeAverage.of(frames), None)
     forwards = list(_sweep(calibration, frames, joined(calibration.start[0]), 0))
     backwards = list(_sweep(calibration, frames[::-1], forwards[-1], 3))
     pairs = zip(forwards, reversed(backwards), strict=True)
@@ -30,7 +30,7 @@ def l1_l1_series(frames: Sequence[KSpace]) -> Sequence[Reconstruction]:
 
 
 def _sweep(
-    calibration: SeriesCalibration, frames: Sequence[KSpace], start: Tensor, shift: int
+    calibration: CartesianSeries, frames: Sequence[KSpace], start: Tensor, shift: int
 ) -> Iterator[Tensor]:
     noise = max(float(calibration.still.noise), _LEAST_NOISE)
     solver = Solver("l1-l1", _ITERATIONS, _SPARSITY * noise, _CLOSENESS * noise, step=1.8)

@@ -11,7 +11,7 @@ from torch import Tensor
 from unfoldr.core.devices import for_linalg
 from unfoldr.core.filters import power
 from unfoldr.core.lazy import Lazy
-from unfoldr.dynamic.calibration import SeriesCalibration
+from unfoldr.dynamic.calibration import CartesianSeries, SeriesCalibration, TrajectorySeries
 from unfoldr.dynamic.network import Offline
 from unfoldr.dynamic.series import TimeAverage
 from unfoldr.dynamic.uncertainty import with_error_maps
@@ -20,6 +20,7 @@ from unfoldr.mri.auto.admm import UnrolledAdmm
 from unfoldr.mri.auto.method import Auto
 from unfoldr.mri.data.kspace import KSpace, Reconstruction
 from unfoldr.mri.data.sampling import Sampling
+from unfoldr.mri.noncartesian.shots import Shots
 
 _WINDOW_PIXELS = 1_700_000  # The network needs about 900 bytes for each.
 _LEAST_WINDOW, _LONGEST_WINDOW = 8, 40
@@ -42,7 +43,7 @@ class OfflineMethod:
         results = calibration.results(frames, self._images(calibration, frames))
         if not self.uncertainty:
             return results
-        whole, again = Lazy(calibration.average.within, frames), replace(self, uncertainty=False)
+        whole, again = Lazy(calibration.within, frames), replace(self, uncertainty=False)
         return with_error_maps(whole, results, calibration.still.white, again)
 
     @torch.no_grad()
@@ -51,21 +52,23 @@ class OfflineMethod:
 
         So the centre of k-space is recovered first, which is quick, and its frames are averaged.
         """
+        if isinstance(frames[0], Shots):
+            return TrajectorySeries.of(frames, self.spatial)
         if frames[0].maps is not None:
-            return SeriesCalibration.of(TimeAverage.of(frames), self.spatial)
+            return CartesianSeries.of(TimeAverage.of(frames), self.spatial)
         history, centres = TimeAverage.of(frames), list(map(_centre, frames))
         small = TimeAverage.of(centres)
         for _ in range(_CALIBRATION_PASSES):
-            rough = SeriesCalibration.of(small, None)
+            rough = CartesianSeries.of(small, None)
             results = rough.results(centres, self._temporal(rough, centres))
             average = reduce(torch.add, (result.kspace for result in results)) / len(results)
             small = small.with_centre(average)
-        return SeriesCalibration.of(history.with_centre(average), self.spatial)
+        return CartesianSeries.of(history.with_centre(average), self.spatial)
 
     def _images(self, calibration: SeriesCalibration, frames: Sequence[KSpace]) -> list[Tensor]:
         """A frame that could stand alone is also recovered so: the two networks err apart."""
         images, alone = self._temporal(calibration, frames), Auto(self.spatial)
-        for at, frame in enumerate(map(calibration.average.within, frames)):
+        for at, frame in enumerate(map(calibration.within, frames)):
             if _has_own_acs(frame):
                 images[at] = (images[at] + calibration.combined(alone(frame).kspace)) / 2
         return images
@@ -85,7 +88,7 @@ class OfflineMethod:
 
 
 def _has_own_acs(frame: KSpace) -> bool:
-    rate = frame.sampling.acceleration
+    rate = frame.acceleration
     return min(frame.calibration_shape) >= _OWN_CENTRE and 1 < rate <= _MODEST_RATE
 
 
@@ -100,7 +103,7 @@ def _is_cyclic(frames: Sequence[KSpace]) -> bool:
 
     It does if the two differ no more than each does from its neighbour, in samples all four have.
     """
-    if len(frames) < 6:
+    if len(frames) < 6 or isinstance(frames[0], Shots):
         return False
     ends = [frames[at] for at in (-2, -1, 0, 1)]
     shared = torch.stack([frame.mask for frame in ends]).all(0)

@@ -12,11 +12,14 @@ from unfoldr.core.fourier import resize
 from unfoldr.core.lazy import Lazy
 from unfoldr.errors import UnfoldrError
 from unfoldr.mri.acs import at_most
+from unfoldr.mri.calibration import sensitivity_maps
 from unfoldr.mri.data.kspace import KSpace, Reconstruction
 from unfoldr.mri.data.sampling import DENSE, Sampling
+from unfoldr.mri.noncartesian.shots import Shots, pooled
 
 _STRAY = 0.03  # This share of the samples may be exactly zero by chance.
 _CYCLE = 8
+_MOST_POOLED = 2**18  # Samples.
 WIDEST_CENTRE = 24  # In a wider one, the ghosts of the average pass for a second set of maps.
 
 
@@ -87,15 +90,30 @@ def interleaved(frames: Sequence[KSpace]) -> bool:
     """Whether frames measure what their neighbours skip, judged in the middle of the series."""
     if len(frames) < 2:
         return False
-    masks = [frame.mask for frame in frames[max(0, len(frames) // 2 - 2) :][:4]]
+    middle = list(frames[max(0, len(frames) // 2 - 2) :][:4])
+    if paths := [frame.trajectory for frame in middle if isinstance(frame, Shots)]:
+        return any((first - second).abs().max() > 0.5 for first, second in combinations(paths, 2))
+    masks = [frame.mask for frame in middle]
     return any(
         min((first & ~second).sum(), (second & ~first).sum()) > _STRAY * (first | second).sum()
         for first, second in combinations(masks, 2)
     )
 
 
+def time_pooled(frames: Sequence[KSpace]) -> Shots:
+    """The time average of frames on trajectories: all their shots, or of a long series enough."""
+    return pooled(frames[:: pooling_stride(frames)])
+
+
+def pooling_stride(frames: Sequence[KSpace]) -> int:
+    """The step between the frames that are pooled. It is odd, lest it keep step with them."""
+    return -(-len(frames) * frames[0].mask.numel() // _MOST_POOLED) | 1
+
+
 def stands_alone(frames: Sequence[KSpace]) -> bool:
     """Whether the coils alone can fill the gaps of each frame, calibrated on the time average."""
+    if isinstance(frame := frames[len(frames) // 2], Shots):
+        return frame.acceleration < 2
     lent = with_reference(frames[max(0, len(frames) // 2 - _CYCLE // 2) :][:_CYCLE])
     return all(
         frame.sampling.outer_density > max(DENSE, 1.1 / frame.coils)
@@ -107,6 +125,9 @@ def stands_alone(frames: Sequence[KSpace]) -> bool:
 
 def with_reference(frames: Sequence[KSpace]) -> Sequence[KSpace]:
     """Let interleaved frames calibrate on their time average, as in TGRAPPA and TSENSE."""
+    if isinstance(first := frames[0], Shots):
+        maps = sensitivity_maps(time_pooled(frames)) if first.maps is None else first.maps
+        return Lazy(lambda frame: replace(frame, maps=maps), frames)
     history = TimeAverage.of(frames)
     average = replace(history.latest, samples=history.mean(), reference=None)
     if min(average.calibration_shape) == 0:

@@ -5,7 +5,7 @@ from collections.abc import Iterator, Sequence
 import torch
 from torch import Tensor
 
-from unfoldr.dynamic.calibration import SeriesCalibration
+from unfoldr.dynamic.calibration import CartesianSeries
 from unfoldr.dynamic.layer import to_cells, to_images
 from unfoldr.dynamic.network import Causal, Past
 from unfoldr.dynamic.series import TimeAverage
@@ -29,7 +29,7 @@ class Recurrence:
         self._network, self._spatial = network, spatial
         self._history: TimeAverage | None = None
         self._misfits: TimeAverage | None = None
-        self._calibration: SeriesCalibration | None = None
+        self._calibration: CartesianSeries | None = None
         self._past: Past | None = None
         self._count = 0
 
@@ -42,7 +42,7 @@ class Recurrence:
         if frame.maps is None and min(history.latest.calibration_shape) < SMALLEST_CENTRE:
             return Reconstruction(history.latest.samples)
         if not self._calibration or self._count.bit_count() == 1 or self._count % _PERIOD == 0:
-            new = SeriesCalibration.of(history, self._spatial if self._count <= _SETTLED else None)
+            new = CartesianSeries.of(history, self._spatial if self._count <= _SETTLED else None)
             self._past, self._calibration = self._carried(new), new
         network = self._network.to(frame.samples.device)
         images, self._past = network(self._calibration.problem([frame]), self._past)
@@ -52,7 +52,7 @@ class Recurrence:
             frame, images[0], self._calibration.remainder(self._misfits)
         )
 
-    def _carried(self, new: SeriesCalibration) -> Past | None:
+    def _carried(self, new: CartesianSeries) -> Past | None:
         """The past under the `new` maps, or None to start afresh."""
         old = self._calibration
         if not old or not self._past or self._count <= _SETTLED:

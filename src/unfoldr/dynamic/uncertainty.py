@@ -24,5 +24,5 @@ def with_error_maps(
 
     repeats = [solve(Lazy(partial(again, repeat), range(len(frames)))) for repeat in range(REPEATS)]
     for frame, result, *others in zip(frames, results, *repeats, strict=True):
-        error = error_map(result, others, white.deviation, frame.sampling.missing)
+        error = error_map(result, others, white.deviation, frame.missing_share)
         yield replace(result, uncertainty=error)

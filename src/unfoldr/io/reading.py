@@ -10,6 +10,7 @@ import numpy as np
 from unfoldr.errors import UnfoldrError
 from unfoldr.mri.data.kspace import KSpace
 from unfoldr.mri.data.scan import Position, Scan
+from unfoldr.mri.noncartesian.units import Trajectory
 
 
 @dataclass(frozen=True)
@@ -19,10 +20,23 @@ class Choices:
     Attributes:
         axes: The names of an array's axes.
         variable: Which of a file's arrays, groups or measurements to read.
+        trajectory: Where the samples lie: a `Trajectory`, or the name of plain spokes.
+        matrix: The picture's side, on a trajectory.
     """
 
     axes: str | Sequence[str] | None = None
     variable: str | None = None
+    trajectory: Trajectory | str | None = None
+    matrix: int | None = None
+
+
+def check_choices(scan: Scan, choices: Choices) -> None:
+    """Refuse a trajectory or a matrix that the reader had no use for."""
+    if not scan.shots and (choices.trajectory is not None or choices.matrix is not None):
+        raise UnfoldrError(
+            "The scan is read as Cartesian, so it takes no trajectory or matrix.",
+            "--matrix needs a trajectory, and that needs an array, a twix or an ISMRMRD file.",
+        )
 
 
 def check_length(path: Path, needed: int) -> None:

@@ -6,7 +6,8 @@ from importlib import import_module
 from pathlib import Path
 
 from unfoldr.errors import UnfoldrError, about
-from unfoldr.io.reading import Choices, parsed, parsing
+from unfoldr.io.reading import Choices, check_choices, parsed, parsing
+from unfoldr.io.trajectories import TrajectorySource, read_trajectory
 from unfoldr.mri.data.examination import examined
 from unfoldr.mri.data.scan import Scan
 
@@ -16,6 +17,7 @@ _HDF5 = b"\x89HDF"
 _READERS = (
     ("arrays.npy", b"\x93NUMPY", ".npy"),
     ("arrays.matlab", b"MATLAB", ".mat"),
+    ("arrays.shots_file", _HDF5, ""),
     ("arrays.fastmri", _HDF5, ".h5 .hdf5"),
     ("raw.mrd", _HDF5, ".mrd"),
     ("images.mrd", _HDF5, ""),
@@ -47,7 +49,12 @@ def find_scans(path: str | Path) -> list[Path]:
 
 @contextmanager
 def open_scan(
-    path: str | Path, axes: str | Sequence[str] | None = None, variable: str | None = None
+    path: str | Path,
+    axes: str | Sequence[str] | None = None,
+    variable: str | None = None,
+    *,
+    trajectory: TrajectorySource | None = None,
+    matrix: int | None = None,
 ) -> Iterator[Scan]:
     """Open a scan read-only, recognising its format by its content.
 
@@ -55,14 +62,20 @@ def open_scan(
         path: The file.
         axes: The names of an array's axes, such as ``"kx,ky,coil"``, if not the format's usual.
         variable: Which array, group or measurement to read, if the file has several.
+        trajectory: For radial or spiral samples, a file or an array; or the name of plain spokes.
+        matrix: The picture's side, on a trajectory.
     """
     path = _existing(Path(path))
+    choices = Choices(
+        axes, variable, None if trajectory is None else read_trajectory(trajectory), matrix
+    )
     with ExitStack() as resources:
         with about(path), parsing():
-            scan = _recognise(path, Choices(axes, variable), resources)
+            scan = _recognise(path, choices, resources)
         with about(path):
             scan = parsed(scan)
-            if scan.header.format in _BARE_ARRAYS:
+            check_choices(scan, choices)
+            if scan.header.format in _BARE_ARRAYS and not scan.shots:
                 scan = examined(scan, guessed=not axes)
         yield scan
 

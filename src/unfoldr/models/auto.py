@@ -43,6 +43,8 @@ class PracticeSettings(Section):
     """Fully sampled k-space, or pictures to simulate it from."""
     pixels: int = Field(7680, ge=1024)
     """The size of the strip of a slice that a step learns from."""
+    trajectories: float = Field(0.0, ge=0, le=1)
+    """The share of the default method's steps that sample along spokes or spirals."""
     axes: str | None = None
     exclude: tuple[str, ...] = ()
     """Pictures whose path contains one of these words are left out."""

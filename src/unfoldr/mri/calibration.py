@@ -17,13 +17,19 @@ from unfoldr.mri.espirit import SMALLEST_CENTRE, WIDEST_ACS, espirit
 from unfoldr.mri.grappa import grappa_with_error
 from unfoldr.mri.grid import CartesianGrid
 from unfoldr.mri.maps import CoilMaps
+from unfoldr.mri.noncartesian.acs import fitted_acs
+from unfoldr.mri.noncartesian.grid import TrajectoryGrid
+from unfoldr.mri.noncartesian.shots import Shots
 from unfoldr.mri.problem import Problem, ProblemSolver, brightness, least_squares
+
+Grid = CartesianGrid | TrajectoryGrid
 
 _OWN_ACS = 8  # A scan with fewer central lines than this is solved from a first guess.
 _GUESS_WIDTH = 32
 _MOST_UNEXPLAINED = 0.2
 _ROUGH_STEPS = 15
 _HELD = 0.1
+_FITTED_NOISE = 0.5  # A fitted ACS averages many samples.
 
 
 @dataclass(frozen=True)
@@ -37,12 +43,12 @@ class Calibration:
         maps: On that grid, in those coils.
         scale: The level of bright tissue, in units of the noise.
         guess: A first estimate of its coil images, unless it was calibrated on its own ACS.
-        deviation: The error of a sample, in units of the noise. Maps from elsewhere add to it.
+        deviation: The error of a sample, in units of the noise that whitening took it to have.
     """
 
     white: Whitened
     scan: KSpace
-    grid: CartesianGrid
+    grid: Grid
     maps: CoilMaps
     scale: float
     guess: Tensor | None = None
@@ -91,6 +97,8 @@ def calibrate(
     scan = white.kspace
     if average is not None:
         scan = replace(scan, samples=mix(white.forward, average))
+    if isinstance(scan, Shots):
+        return _along_trajectory(white, scan)
     grid = CartesianGrid.of(scan, scan.mask if pattern is None else pattern)
     with torch.no_grad():
         if scan.maps is None:
@@ -149,11 +157,26 @@ def check_fit(kspace: KSpace) -> None:
         )
 
 
+@torch.no_grad()
+def _along_trajectory(white: Whitened, scan: Shots) -> Calibration:
+    """The estimate of the noise takes in streaks, so what SENSE leaves may bound it lower."""
+    grid, (acs, bound) = TrajectoryGrid(scan.reach()), fitted_acs(scan)
+    if scan.maps is not None:
+        maps = CoilMaps.spanning(scan.maps)
+    elif scan.reference is not None:
+        maps = espirit(scan.reference, grid.shape)
+    else:
+        maps = espirit(acs, grid.shape, _FITTED_NOISE)
+    sampler, samples, _ = grid.encode(scan)
+    scale = brightness(sampler.adjoint(samples))
+    return Calibration(white, scan, grid, maps.phased_like(acs), scale, None, min(bound, 1.0))
+
+
 def _acs(scan: KSpace, grid: CartesianGrid, widest: int) -> Tensor:
     return grid.oriented(at_most(scan.calibration(SMALLEST_CENTRE), widest))
 
 
-def _rough_sense(scan: KSpace, grid: CartesianGrid, maps: CoilMaps) -> tuple[Tensor, float]:
+def _rough_sense(scan: KSpace, grid: Grid, maps: CoilMaps) -> tuple[Tensor, float]:
     """Coil images from a few steps of SENSE, and the RMS of what they leave of the samples."""
     sampler, samples, missing = grid.encode(scan)
     scale = brightness(sampler.adjoint(samples))

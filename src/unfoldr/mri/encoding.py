@@ -16,11 +16,13 @@ class Sampler(LinearOperator):
         coverage: How fully it measures each point of the centred Cartesian grid, from 0 to 1.
         dims: The axes along which ``PᴴP`` mixes pixels. A fully sampled readout is not among them.
         effort: The factor on a solver's steps that makes up for ``PᴴP`` not being a projection.
+        step: One over a bound on the eigenvalues of ``PᴴP``.
     """
 
     coverage: Tensor
     dims: tuple[int, ...]
     effort: float
+    step = 1.0
 
     @cached_property
     def density(self) -> float:

@@ -7,6 +7,7 @@ from unfoldr.core.filters import blur, power
 from unfoldr.core.fourier import resize
 from unfoldr.mri.acs import at_most, patches
 from unfoldr.mri.data.kspace import KSpace
+from unfoldr.mri.noncartesian.shots import Shots
 
 _QUIET_SHARE = 0.12
 _ENOUGH_PATCHES = 2000
@@ -23,6 +24,8 @@ def estimate_noise(kspace: KSpace) -> Tensor:
     level = covariance.diagonal().real.mean()
     white = level * torch.eye(kspace.coils, device=covariance.device)
     covariance = covariance + 1e-3 * white + 1e-14 * torch.eye(kspace.coils, device=white.device)
+    if isinstance(kspace, Shots):  # Streaks reach every pixel, and would pass for correlation.
+        return torch.diag_embed(covariance.diagonal().mean().expand(kspace.coils))
     block = _centre(kspace)
     if not has_null_space(block):
         return covariance
@@ -49,21 +52,15 @@ def _centre(kspace: KSpace) -> Tensor:
 
 
 def _quiet_covariance(kspace: KSpace) -> Tensor:
-    samples = kspace.samples[:, *kspace.sampling.extent]
-    mask = kspace.mask[kspace.sampling.extent]
-    y, x = (torch.linspace(-1, 1, size, device=mask.device) for size in mask.shape)
-    window = ((torch.hypot(y[:, None], x) - 0.35) / 0.45).clamp(0, 1) * mask
     # Each half of k-space picks the pixels for the other, so that the choice biases nothing.
-    middle = mask.shape[1] // 2
-    halves = [(samples * window).narrow(-1, start, max(middle, 1)) for start in (0, middle)]
-    images = [torch.fft.ifft2(half, norm="ortho") for half in halves]
+    images, gain = kspace.fine_detail()
     quiet = []
     for chooser, image in (images, images[::-1]):
         loudness = blur(power(chooser).sum(0), 2.0).flatten()
         count = min(len(loudness), max(int(_QUIET_SHARE * len(loudness)), 40 * len(image)))
         quiet.append(image.flatten(1)[:, loudness.topk(count, largest=False).indices])
     pixels = torch.cat(quiet, 1)
-    return pixels @ pixels.mH / (pixels.shape[1] * window.square().mean().clamp_min(1e-9))
+    return pixels @ pixels.mH / (pixels.shape[1] * gain.clamp_min(1e-9))
 
 
 def has_null_space(block: Tensor) -> bool:

@@ -47,5 +47,7 @@ def _sparse(problem: Problem) -> tuple[Tensor, Tensor]:
         return dictionary.forward(sparse)
 
     encoding = Product(problem.sampler, maps)
-    explained = maps.forward(fista(encoding, problem.samples, shrink, iterations=60, step=1.0))
+    explained = maps.forward(
+        fista(encoding, problem.samples, shrink, iterations=60, step=problem.sampler.step)
+    )
     return explained, problem.floor(explained)

@@ -9,6 +9,7 @@ from torch import Tensor
 from unfoldr.core.filters import box_mean
 from unfoldr.core.fourier import fft, ifft
 from unfoldr.mri.data.kspace import KSpace
+from unfoldr.mri.noncartesian.shots import Shots
 
 SPOT_WIDTH = 5
 SPOT_CONTRAST = 0.3
@@ -52,8 +53,13 @@ def held_out(kspace: KSpace, seed: int = 0) -> Tensor:
     """A mask of a tenth of the measured samples outside the calibration region.
 
     Of a scan that skips lines it takes whole lines, since a single sample would be easy to guess
-    from its neighbours on the line.
+    from its neighbours on the line. Of a trajectory it takes whole shots.
     """
+    if isinstance(kspace, Shots):
+        count = len(kspace.mask)
+        stride = min(round(1 / HELD_OUT_SHARE), count)
+        shots = torch.arange(count, device=kspace.mask.device)[:, None]
+        return kspace.mask & (shots % stride == (stride // 2 + seed) % stride) & (count > 1)
     if kspace.sampling.skipped_axis == 1:
         return held_out(kspace.transposed(), seed).T
     outer = kspace.mask.clone()

@@ -21,6 +21,7 @@ from unfoldr.mri.data.kspace import KSpace, zero_filled
 from unfoldr.mri.espirit import SMALLEST_CENTRE
 from unfoldr.mri.grappa import grappa
 from unfoldr.mri.network import Network
+from unfoldr.mri.noncartesian.shots import Shots
 from unfoldr.mri.sense import l1_wavelet, sense
 from unfoldr.pipeline.method import DefaultMethod, Method, one_by_one, together, users_method
 
@@ -30,18 +31,19 @@ STREAMING = "streaming"
 MethodSource = str | Callable[[KSpace], Any]
 
 _ACS_ALONE = frozenset({"calibration"})
+_CARTESIAN = frozenset({"calibration", "maps"})
 
 METHODS = {
     method.name: method
     for method in (
-        Method("zero-filled", one_by_one(zero_filled), takes=frozenset()),
+        Method("zero-filled", one_by_one(zero_filled), takes=frozenset({"trajectory"})),
         Method("grappa", one_by_one(grappa), takes=_ACS_ALONE),
         Method("raki", one_by_one(partial(raki.raki, paper=True)), takes=_ACS_ALONE),
         Method("residual-raki", one_by_one(raki.raki), takes=_ACS_ALONE),
         Method("sense", one_by_one(sense)),
         Method("l1-wavelet", one_by_one(l1_wavelet)),
         Method("view-sharing", together(view_sharing), "time", takes=frozenset()),
-        Method("l1-l1", together(l1_l1_series), "time"),
+        Method("l1-l1", together(l1_l1_series), "time", takes=_CARTESIAN),
     )
 }
 """The methods that need no weights."""
@@ -81,6 +83,11 @@ def spatial_network() -> UnrolledAdmm:
 
 def suitable(kspace: KSpace, timed: bool = False) -> list[str]:
     """The methods that can reconstruct this slice, which is a frame of a series if `timed`."""
+    if isinstance(kspace, Shots):
+        return [
+            DEFAULT,
+            *(name for name, method in METHODS.items() if "trajectory" in method.takes),
+        ]
     if not kspace.sampling.missing.any():
         return [DEFAULT, "zero-filled"]
     calibrated = min(kspace.calibration_shape) >= SMALLEST_CENTRE
@@ -125,7 +132,9 @@ def _trained(source: ModelSource, uncertainty: bool) -> Method:
         offline = OfflineMethod(network, spatial_network(), uncertainty)
         return method(together(offline, uncertainty), "time", uncertainty=uncertainty)
     if isinstance(network, Causal):
-        return method(together(partial(streamed, network, spatial_network())), "time")
+        return method(
+            together(partial(streamed, network, spatial_network())), "time", takes=_CARTESIAN
+        )
     raise UnfoldrError(
         f"{model.name} is a {model.recipe.family} model, and a scan needs an MRI one.",
         "Give one that was trained from a recipe such as image-iterative or auto-finetune.",

@@ -7,6 +7,7 @@ import numpy as np
 
 from unfoldr.io.arrays.fastmri_output import write_training_file
 from unfoldr.io.targets import Target, replacing
+from unfoldr.mri.data.masks import MaskSpec
 from unfoldr.mri.simulation.phantom import head_phantom
 from unfoldr.mri.simulation.simulator import Simulator
 from unfoldr.pipeline.evaluate import evaluate
@@ -22,6 +23,8 @@ _KINDS = {
     "undersampled.h5": "k-space",
     "image.png": "image",
     "report.html": "report",
+    "radial.h5": "k-space",
+    "radial.png": "image",
     "video-original.mp4": "image",
     "video-measurements.npz": "measurements",
     "video-recovered.mp4": "image",
@@ -46,4 +49,6 @@ def _demo_scan(folder: Path) -> Evaluation | SequenceEvaluation:
     write_training_file(folder / "phantom.h5", [samples], subject="phantom")
     undersample(folder / "phantom.h5", folder / "undersampled.h5")
     reconstruct(folder / "undersampled.h5", folder / "image.png")
+    undersample(folder / "phantom.h5", folder / "radial.h5", MaskSpec("golden", 5))
+    reconstruct(folder / "radial.h5", folder / "radial.png")
     return evaluate(folder / "phantom.h5", _METHODS, report=folder / "report.html")

@@ -18,12 +18,13 @@ from unfoldr.io.scans import SCAN_SUFFIXES
 from unfoldr.io.sequences import video
 from unfoldr.io.sequences.mnist import is_mnist
 from unfoldr.io.targets import replacing
+from unfoldr.io.trajectories import TrajectorySource
 from unfoldr.models.loading import ModelSource
 from unfoldr.pipeline.bench import entries
 from unfoldr.pipeline.bench.masks import MaskSource, named_masks
 from unfoldr.pipeline.bench.scoring import AS_MEASURED, Bench, Findings
 from unfoldr.pipeline.catalogue import MethodSource
-from unfoldr.pipeline.stages.open import Source, opened, to_numpy
+from unfoldr.pipeline.stages.open import Reading, Source, opened, to_numpy
 from unfoldr.pipeline.video.evaluate import SequenceEvaluation, evaluate_sequences
 from unfoldr.report.comparison import Evaluation, with_failures_counted
 from unfoldr.report.comparison_page import write_report
@@ -52,6 +53,9 @@ def evaluate(
     report: Name | None = None,
     axes: str | Sequence[str] | None = None,
     variable: str | None = None,
+    trajectory: TrajectorySource | None = None,
+    matrix: int | None = None,
+    frame_shots: int | None = None,
     device: Device | None = None,
     overwrite: bool = False,
 ) -> Evaluation | SequenceEvaluation:
@@ -79,6 +83,7 @@ def evaluate(
         report: An HTML page to write, with plots, pictures and error maps.
         axes: The names of an array's axes.
         variable: Which array, group or measurement of the file to read.
+        trajectory, matrix, frame_shots: As for `reconstruct`.
         device: By default CUDA where present, or else the CPU.
         overwrite: Also replace files that are not unfoldr's own of the same kind, but no input.
     """
@@ -93,7 +98,8 @@ def evaluate(
     asked = methods if isinstance(methods, Mapping) else _listed(methods)
     weights = [getattr(model, "path", model) for model in trained]
     tables = [] if csv is None else [table_target(csv)]
-    if not any((asked, axes, images, baseline, subject, fit_scale)) and _holds_sequences(source):
+    for_scans = asked, axes, images, baseline, subject, fit_scale, trajectory is not None
+    if not any(for_scans) and _holds_sequences(source):
         with replacing(tables, [source, *weights], overwrite) as stages:
             clips = evaluate_sequences(
                 cast(Source, source), trained, report=report, overwrite=overwrite
@@ -108,12 +114,13 @@ def evaluate(
     saved = entries.named_pictures(images or {}, list(scans), Bench({}, masks).sweep)
     bench = Bench(inside | saved, masks, lesions, fit_scale)
     _check_names([*inside, *saved], baseline)
+    reading = Reading(axes, variable, trajectory, matrix, frame_shots)
     pattern = entries.subject_pattern(subject)
     pages = [] if report is None else [page_target(report)]
     pictures = [file for each in saved.values() for files in each.found.values() for file in files]
-    inputs = [*scans.values(), *weights, *pictures, *_listed(mask)]
+    inputs = [*scans.values(), *weights, *pictures, *_listed(mask), trajectory]
     with replacing([*tables, *pages], inputs, overwrite) as stages:
-        found, failures = _score_all(bench, scans, pattern, axes, variable, bool(pages))
+        found, failures = _score_all(bench, scans, pattern, reading, bool(pages))
         retrospective = any(result.mask != AS_MEASURED for result in found.results)
         evaluation = Evaluation(
             "; ".join(bench.sweep) if retrospective else AS_MEASURED,
@@ -134,8 +141,7 @@ def _score_all(
     bench: Bench,
     scans: Mapping[str, entries.Entry],
     pattern: re.Pattern[str] | None,
-    axes: str | Sequence[str] | None,
-    variable: str | None,
+    reading: Reading,
     exhibits: bool,
 ) -> tuple[Findings, dict[str, str]]:
     """Also what failed on each scan. That is raised instead if it leaves nothing to compare."""
@@ -146,7 +152,7 @@ def _score_all(
         try:
             with ExitStack() as resources:
                 with nullcontext() if isinstance(entry, Path) else about(name):
-                    scan = opened(entry, axes, variable, resources)
+                    scan = opened(entry, reading, resources)
                 with about(place):
                     key = entries.subject_key(scan, name, pattern)
                     subject = subjects.setdefault(key, len(subjects) + 1)

@@ -1,6 +1,7 @@
 """``unfoldr info``."""
 
 from collections.abc import Sequence
+from contextlib import ExitStack
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -8,13 +9,12 @@ import numpy as np
 
 from unfoldr.dynamic.series import with_reference
 from unfoldr.errors import about
-from unfoldr.io.scans import open_scan
+from unfoldr.io.trajectories import TrajectorySource
 from unfoldr.mri.data.arrays import SERIES_AXES
-from unfoldr.mri.data.kspace import KSpace
 from unfoldr.mri.data.sampling import box_shape
-from unfoldr.mri.data.scan import Scan
 from unfoldr.pipeline.catalogue import suitable
 from unfoldr.pipeline.planes import is_interleaved, middle_series
+from unfoldr.pipeline.stages.open import Reading, opened
 
 _PLANES_EXAMINED = 5
 _LEAST_CALIBRATION = 4
@@ -43,6 +43,7 @@ class Info:
         simulated: Whether the file says so.
         methods: The methods that suit the scan.
         notes: What else to know about how the file is read.
+        shots: On a trajectory, the number of shots in a picture, and of samples in a shot.
     """
 
     format: str
@@ -63,6 +64,7 @@ class Info:
     simulated: bool
     methods: tuple[str, ...]
     notes: tuple[str, ...]
+    shots: tuple[int, int] | None = None
 
     def __str__(self) -> str:
         counts = {"coil": self.coils, "slice": self.slices, **self.series}
@@ -77,6 +79,10 @@ class Info:
             sampling += ", with other samples in each frame"
             source = source if self.separate_calibration else "time-averaged centre"
         usable = min(self.calibration) >= _LEAST_CALIBRATION
+        calibration = f"a {source} of {_size(self.calibration)}" if usable else "none"
+        if self.shots:
+            sampling += f", in {self.shots[0]} shots along a trajectory"
+            calibration = "the centre that the shots cross"
         rows = {
             "Format": f"{self.format}, {len(self.axes)}-D" + ", simulated" * self.simulated,
             "Holds": ", ".join(
@@ -86,7 +92,7 @@ class Info:
             "Matrix": f"{_size(self.matrix)} ({', '.join(self.axes)})"
             + f", for a picture of {_size(self.image)}" * (self.image != self.matrix),
             "Sampling": sampling,
-            "Calibration": f"a {source} of {_size(self.calibration)}" if usable else "none",
+            "Calibration": calibration,
             "Voxel": f"{_size(self.voxel_mm)} mm" if self.voxel_mm else "",
             "Geometry": self.geometry,
             "Sequence": ", ".join(f"{name} {_size(v, '/')}" for name, v in self.sequence.items()),
@@ -97,14 +103,25 @@ class Info:
 
 
 def info(
-    path: str | Path, *, axes: str | Sequence[str] | None = None, variable: str | None = None
+    path: str | Path,
+    *,
+    axes: str | Sequence[str] | None = None,
+    variable: str | None = None,
+    trajectory: TrajectorySource | None = None,
+    matrix: int | None = None,
+    frame_shots: int | None = None,
 ) -> Info:
     """Describe a scan. Its sampling is that of the most undersampled of a few planes."""
-    with open_scan(path, axes, variable) as scan, about(path):
-        kspace = max(_examined(scan), key=lambda k: (bool(k.mask.any()), k.sampling.acceleration))
-        rate, separate = kspace.sampling.acceleration, kspace.reference is not None
-        if shared := is_interleaved(scan):
-            kspace = with_reference(middle_series(scan))[0]
+    with ExitStack() as resources:
+        scan = opened(
+            Path(path), Reading(axes, variable, trajectory, matrix, frame_shots), resources
+        )
+        with about(path):
+            planes = scan.survey(1 if "x" in scan.axes else _PLANES_EXAMINED)
+            kspace = max(planes, key=lambda plane: (bool(plane.mask.any()), plane.acceleration))
+            rate, separate = kspace.acceleration, kspace.reference is not None
+            if (shared := is_interleaved(scan)) and not scan.shots:
+                kspace = with_reference(middle_series(scan))[0]
     header = scan.header
     names = tuple(name for name in scan.order if name in (*scan.plane_axes, "kx"))
 
@@ -121,7 +138,7 @@ def info(
         slices=scan.axes.get("slice", 1) * (scan.picture_shape[1] if "x" in scan.axes else 1),
         series={name: size for name, size in scan.axes.items() if name in SERIES_AXES},
         acceleration=round(rate, 4),
-        acquired=ordered(box_shape(kspace.sampling.extent)),
+        acquired=ordered(scan.shape if scan.shots else box_shape(kspace.sampling.extent)),
         calibration=ordered(kspace.calibration_shape),
         separate_calibration=separate,
         interleaved=shared,
@@ -131,14 +148,8 @@ def info(
         simulated=header.simulated,
         methods=tuple(suitable(kspace, bool(scan.time_axis))),
         notes=header.notes,
+        shots=scan.shots,
     )
-
-
-def _examined(scan: Scan) -> list[KSpace]:
-    """The planes of a 3-D scan share their sampling, so one will do."""
-    if "x" in scan.axes:
-        return [scan[scan.axes["x"] // 2]]
-    return [scan[int(at)] for at in np.unique(np.linspace(0, len(scan) - 1, _PLANES_EXAMINED) // 1)]
 
 
 def _size(values: Sequence[float], between: str = "×") -> str:

@@ -14,6 +14,7 @@ from unfoldr.dynamic.linear import average_plus_change, is_still
 from unfoldr.dynamic.series import SeriesReconstructor, interleaved, stands_alone, with_reference
 from unfoldr.errors import UnfoldrError
 from unfoldr.mri.data.kspace import KSpace, Reconstruction, Reconstructor, zero_filled
+from unfoldr.mri.noncartesian.shots import Shots
 
 
 @dataclass(frozen=True)
@@ -25,7 +26,7 @@ class Method:
         joins: ``time`` if a block must be all the frames of a slice. With None, it is any planes.
         model: The name and digest of its weights.
         uncertainty: Whether its results have an uncertainty map.
-        takes: What it uses of a scan beyond the samples: ``calibration``, ``maps``.
+        takes: What it uses of a scan beyond the samples: ``calibration``, ``maps``, ``trajectory``.
         device: Where it computes. With None, that is where the samples are.
         thread_safe: Whether several blocks may be solved at once.
     """
@@ -35,7 +36,7 @@ class Method:
     joins: str | None = None
     model: str | None = None
     uncertainty: bool = False
-    takes: frozenset[str] = frozenset({"calibration", "maps"})
+    takes: frozenset[str] = frozenset({"calibration", "maps", "trajectory"})
     device: torch.device | None = None
     thread_safe: bool = True
 
@@ -61,7 +62,12 @@ class Method:
         keep_freed_memory()
         if self.device:
             block = Lazy(partial(KSpace.to, device=self.device), block)
-        if self.joins and len(block) == 1 and _has_gaps(block[0]):
+        if "trajectory" not in self.takes and isinstance(block[0], Shots):
+            raise UnfoldrError(
+                f"{self.name} needs Cartesian samples, and the scan has a trajectory.",
+                "Use auto, sense, l1-wavelet, or zero-filled for gridding.",
+            )
+        if self.joins and len(block) == 1 and block[0].has_gaps:
             raise UnfoldrError(
                 f"{self.name} is for time series, and this scan has no time axis.",
                 "Name it, as in --axes time,coil,ky,kx, or use the default method.",
@@ -84,7 +90,7 @@ class DefaultMethod(Method):
             return self
         if not stands_alone(frames):
             return replace(self.dynamic(), name=self.name, device=self.device)
-        if frames[0].maps is None and is_still(frames):
+        if not isinstance(frames[0], Shots) and frames[0].maps is None and is_still(frames):
             linear = together(
                 partial(average_plus_change, uncertainty=self.uncertainty), self.uncertainty
             )
@@ -96,7 +102,7 @@ def one_by_one(fill: Reconstructor, uncertainty: bool = False) -> SeriesReconstr
     """`fill` for each plane with gaps. An empty or a full one comes out as its plain transform."""
 
     def solve(kspace: KSpace) -> Reconstruction:
-        if not _has_gaps(kspace):
+        if not kspace.has_gaps:
             return _plain(kspace, uncertainty)
         with torch.set_grad_enabled(kspace.samples.requires_grad):
             return fill(kspace)
@@ -108,7 +114,7 @@ def together(follow: SeriesReconstructor, uncertainty: bool = False) -> SeriesRe
     """`follow` for the frames that are not empty, if any of them has gaps."""
 
     def solve(frames: Sequence[KSpace]) -> Iterator[Reconstruction]:
-        states = [(bool(frame.mask.any()), _has_gaps(frame)) for frame in frames]
+        states = [(bool(frame.mask.any()), frame.has_gaps) for frame in frames]
         needed = any(gaps for _, gaps in states)
         measured = [at for at, (some, _) in enumerate(states) if some]
         results = iter(follow(Lazy(frames.__getitem__, measured)) if needed else ())
@@ -140,10 +146,6 @@ def users_method(function: Callable[[KSpace], Any]) -> Method:
         )
 
     return Method(name, partial(map, solve), thread_safe=False)
-
-
-def _has_gaps(kspace: KSpace) -> bool:
-    return bool(kspace.mask.any() and kspace.sampling.missing.any())
 
 
 def _plain(kspace: KSpace, uncertainty: bool) -> Reconstruction:

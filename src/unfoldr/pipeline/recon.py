@@ -15,6 +15,7 @@ from unfoldr.core.devices import Device, pick_device
 from unfoldr.errors import UnfoldrError, about
 from unfoldr.io.kinds import SOFTWARE
 from unfoldr.io.outputs import own_suffix
+from unfoldr.io.trajectories import TrajectorySource
 from unfoldr.models.loading import ModelSource
 from unfoldr.mri.data.image import Image
 from unfoldr.pipeline.catalogue import MethodSource, choose
@@ -22,7 +23,7 @@ from unfoldr.pipeline.files import dotted, for_each_scan
 from unfoldr.pipeline.method import Method
 from unfoldr.pipeline.planes import middle_series
 from unfoldr.pipeline.stages.combine import Combiner
-from unfoldr.pipeline.stages.open import Source, is_traced, opened
+from unfoldr.pipeline.stages.open import Reading, Source, is_traced, opened
 from unfoldr.pipeline.stages.prepare import Preparation, prepared
 from unfoldr.pipeline.stages.solve import solved
 from unfoldr.pipeline.stages.write import Outputs, Writer, closing_notes
@@ -38,6 +39,9 @@ def reconstruct(
     model: ModelSource | None = None,
     axes: str | Sequence[str] | None = None,
     variable: str | None = None,
+    trajectory: TrajectorySource | None = None,
+    matrix: int | None = None,
+    frame_shots: int | None = None,
     maps: Source | None = None,
     reference: Source | None = None,
     noise: Source | None = None,
@@ -63,6 +67,10 @@ def reconstruct(
         model: In place of a method: a run folder, a model file, or what `load_model` gave.
         axes: The names of an array's axes, such as ``"kx,ky,coil"``.
         variable: Which array, group or measurement of the file to read.
+        trajectory: For radial or spiral samples: an array, a ``.npy``, ``.cfl``, ``.mat`` or
+            ``.seq`` file, or for plain spokes ``radial180``, ``radial360`` or ``golden``.
+        matrix: The picture's side, on a trajectory. By default its reach decides.
+        frame_shots: Cut a scan on a trajectory into frames of this many shots.
         maps: Sensitivity maps ``([slice,] [set,] coil, y, x)``, or BART's.
         reference: A centred, fully sampled block of k-space to calibrate on, in the scan's axes.
         noise: Noise samples ``(coil, sample)``. Like the last two it is an array, a file, or a
@@ -95,7 +103,8 @@ def reconstruct(
         )
     given = Preparation(maps, reference, noise, fov, recentre, keep_patient)
     weights = getattr(model, "path", model)
-    order = _Order(chosen, axes, variable, given, complex, weights, overwrite, mag_phase)
+    reading = Reading(axes, variable, trajectory, matrix, frame_shots)
+    order = _Order(chosen, reading, given, complex, weights, overwrite, mag_phase)
     names = (output, uncertainty, kspace, save_maps)
     files = Outputs(*(Path(name) if isinstance(name, Name) else None for name in names))
     if is_traced(source) and (any(files) or uncertainty):
@@ -115,7 +124,7 @@ def reconstruct(
         return order.carry_out(path, *placed)
     if output is None:
         raise UnfoldrError(f"{source} is a folder of scans.", "Give a folder for the pictures too.")
-    inputs = [order.model, *given.inputs.values()]
+    inputs = [order.model, trajectory, *given.inputs.values()]
     return for_each_scan(path, files.targets(), suffixes, order.carry_out, inputs, overwrite)
 
 
@@ -124,8 +133,7 @@ class _Order:
     """What `reconstruct` was asked to do with each scan."""
 
     method: Method
-    axes: str | Sequence[str] | None
-    variable: str | None
+    reading: Reading
     given: Preparation
     phase: bool
     model: object
@@ -136,12 +144,12 @@ class _Order:
         """Open, prepare, solve, combine, write."""
         files, given = Outputs(*names), self.given
         with ExitStack() as resources:
-            scan = opened(source, self.axes, self.variable, resources)
+            scan = opened(source, self.reading, resources)
             naming = partial(about, source) if isinstance(source, Path) else nullcontext
             with naming():
                 given = given.for_file(source) if isinstance(source, Path) else given
                 scan = prepared(scan, given, resources)
-            inputs = [source, self.model, *given.inputs.values()]
+            inputs = [source, self.model, self.reading.trajectory, *given.inputs.values()]
             writer = Writer(scan, files, self.phase, inputs, self.overwrite, resources, self.pair)
             with naming():
                 method = self.method.suited_to(middle_series(scan))

@@ -13,10 +13,17 @@ import torch
 from unfoldr import progress
 from unfoldr.errors import UnfoldrError
 from unfoldr.io.arrays.fastmri_output import write_training_file
+from unfoldr.io.arrays.shots_file import write_shots
 from unfoldr.io.digest import content_digest
+from unfoldr.io.kinds import SOFTWARE
 from unfoldr.io.pictures import find_pictures, picture_suffix, read_pictures
 from unfoldr.io.targets import Target, replacing
+from unfoldr.mri.data.header import Header
+from unfoldr.mri.data.kspace import KSpace
+from unfoldr.mri.data.masks import MaskSpec
+from unfoldr.mri.data.scan import Scan
 from unfoldr.mri.simulation.simulator import Simulator, matrix_for
+from unfoldr.pipeline.planes import retrospective
 
 MOST_COILS = 128
 
@@ -31,6 +38,7 @@ def simulate(
     noise: float | None = None,
     seed: int = 0,
     series: bool = False,
+    mask: MaskSpec | None = None,
     keep_names: bool = False,
     overwrite: bool = False,
 ) -> list[Path]:
@@ -47,10 +55,16 @@ def simulate(
         noise: The noise's standard deviation relative to bright tissue; by default it varies.
         seed: Fixes the coils, the phase and the noise.
         series: Take every stack for the frames of one slice, as an ``.npz`` always is.
+        mask: Spokes or a spiral to sample along, in place of the full Cartesian grid.
         keep_names: Name each scan by its picture's folder and file.
         overwrite: Also replace files that are not unfoldr's own of the same kind, but no input.
     """
     _check(coils, size, slices, noise, seed)
+    if mask is not None and not mask.has_trajectory:
+        raise UnfoldrError(
+            f"{mask} is no trajectory.",
+            "Use radial180, radial360, golden or spiral; `unfoldr undersample` applies masks.",
+        )
     paths = [images] if isinstance(images, str | Path) else images
     files = find_pictures(map(Path, paths))
     if not files:
@@ -72,10 +86,30 @@ def simulate(
                 signal + added for each in stacks for signal, added in scanner.parts(each, rng)
             )
             axis = "time" if timed else "slice"
-            write_training_file(stages[target], scanned, subject=subject, axis=axis)
+            if mask is None:
+                write_training_file(stages[target], scanned, subject=subject, axis=axis)
+            else:
+                full = _scan_of(list(scanned), axis, subject)
+                write_shots(stages[target], retrospective(full, mask, name), SOFTWARE)
     for file, target in zip(files, targets, strict=True):
         progress.note(f"{file} became {target.name}")
     return targets
+
+
+def _scan_of(planes: list[torch.Tensor], axis: str, subject: str) -> Scan:
+    header, (coils, rows, columns) = (
+        Header("hdf5", subject=subject, simulated=True),
+        planes[0].shape,
+    )
+    order = (axis, "coil", "ky", "kx")
+    return Scan(
+        header,
+        {axis: len(planes)},
+        coils,
+        (rows, columns),
+        lambda at: KSpace.of(planes[at[axis]]),
+        order,
+    )
 
 
 def _check(coils: int, size: int, slices: int | None, noise: float | None, seed: int) -> None:

@@ -15,7 +15,7 @@ from numpy.typing import NDArray
 
 from unfoldr.errors import UnfoldrError
 from unfoldr.io.images.mrd import ismrmrd_package
-from unfoldr.io.raw.mrd_lines import flag_mask
+from unfoldr.io.raw.mrd.lines import flag_mask
 
 LARGEST_MESSAGE = 2**26
 LONGEST_TEXT = 2**24

@@ -16,7 +16,7 @@ from unfoldr.mri.auto.admm import UnrolledAdmm
 from unfoldr.mri.auto.denoiser import Denoiser
 from unfoldr.mri.encoding import Fourier
 from unfoldr.tasks.data.pictures import Pictures, load_pictures
-from unfoldr.tasks.data.practice import Exercise, exercise, simulated_scan
+from unfoldr.tasks.data.practice import Exercise, exercise, simulated_scan, trajectory_exercise
 from unfoldr.tasks.data.slices import StoredSlice, list_slices, split
 from unfoldr.tasks.job import Job
 from unfoldr.training.task import Batch, Task, examples
@@ -37,10 +37,11 @@ class Unfolding(Task):
 
     def _loss(self, scan: Exercise) -> Tensor:
         problem, answer, noise = scan.problem(), scan.answer, scan.answer_noise
-        (estimate, floor), gaps = self.model(problem), Fourier(scan.missing)
+        (estimate, floor), normal = self.model(problem), problem.sampler.normal
         # Where the noise is known it is taken out of the target, which steadies the gradient.
-        guess, clean = (
-            problem.images + gaps.normal(images) for images in (estimate, answer - noise)
+        guess, clean, answer = map(
+            Fourier(scan.wanted).normal,
+            (estimate + problem.images - normal(estimate), answer - noise + normal(noise), answer),
         )
         unavoidable = power(answer - clean).mean() + 1e-6
         picture, truth = _picture(guess, floor), _picture(clean, floor)
@@ -67,13 +68,14 @@ class _Exercises:
         return (self._draw(self.held_out, rng) for _ in range(_VALIDATION_SCANS))
 
     def _draw(self, source: Pictures | list[StoredSlice], rng: np.random.Generator) -> Batch:
-        pixels = self.recipe.data.pixels
+        pixels, share = self.recipe.data.pixels, self.recipe.data.trajectories
+        make = trajectory_exercise if share and rng.random() < share else exercise
         if isinstance(source, Pictures):
-            return exercise(*simulated_scan(source.draw(rng), rng), pixels, rng)
+            return make(*simulated_scan(source.draw(rng), rng), pixels, rng)
         for index in rng.permutation(len(source)):
             if (full := source[index].read()).mask.any():
                 with about(source[index].path):
-                    return exercise(full.samples, torch.zeros_like(full.samples), pixels, rng)
+                    return make(full.samples, torch.zeros_like(full.samples), pixels, rng)
         raise UnfoldrError("The scans hold only zeros.", "Train on scans with signal.")
 
 

@@ -10,6 +10,7 @@ import numpy as np
 
 from unfoldr.errors import UnfoldrError
 from unfoldr.io.arrays.mapped import Mapped
+from unfoldr.io.arrays.shots import array_shots
 from unfoldr.io.reading import Choices, check_length
 from unfoldr.mri.data.arrays import array_scan, axis_names
 from unfoldr.mri.data.export import Export
@@ -37,6 +38,8 @@ def read(path: Path, choices: Choices, resources: ExitStack) -> Scan | None:
     if path.suffix.lower() not in (".cfl", ".hdr"):
         return None
     array = open_pair(path)
+    if choices.trajectory is not None:
+        return array_shots(array, Header("bart"), choices)
     names = axis_names(choices.axes, array.shape) if choices.axes else _names(array.shape)
     return array_scan(array, names, Header("bart"), resources)
 
@@ -95,7 +98,8 @@ def _names(shape: tuple[int, ...]) -> list[str | None]:
     if len(encoded) < 2 or unknown:
         raise UnfoldrError(
             f"The sizes {' '.join(map(str, shape))} are not those of Cartesian k-space in BART.",
-            "Name the axes that are longer than 1 with --axes, such as --axes kx,ky,coil,time.",
+            "Name the axes that are longer than 1, as in --axes kx,ky,coil,time; or give "
+            "--trajectory.",
         )
     return [None if size == 1 else meanings[at] for at, size in enumerate(shape)]
 

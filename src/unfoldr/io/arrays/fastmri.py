@@ -18,7 +18,7 @@ from unfoldr.errors import UnfoldrError
 from unfoldr.io.hdf5 import check_stored, open_hdf5
 from unfoldr.io.raw.averages import drift_corrections
 from unfoldr.io.raw.lines import unsupported
-from unfoldr.io.raw.mrd_header import Node, sequence_settings
+from unfoldr.io.raw.mrd.header import Node, sequence_settings
 from unfoldr.io.raw.sorting import centred_block
 from unfoldr.io.reading import Choices
 from unfoldr.mri.data.arrays import array_scan, axis_names, check_complex
@@ -35,6 +35,8 @@ _USUAL = {3: "slice,kx,ky", 4: "slice,coil,kx,ky", 5: "average,slice,coil,kx,ky"
 def read(path: Path, choices: Choices, resources: ExitStack) -> Scan | None:
     file = open_hdf5(path, resources)
     if not isinstance(samples := file.get("kspace"), h5py.Dataset):
+        return None
+    if choices.trajectory is not None or "trajectory" in file:
         return None
     plain = choices.variable not in (None, "kspace") or samples.dtype.names or samples.ndim < 3
     if plain and "software" not in file.attrs:

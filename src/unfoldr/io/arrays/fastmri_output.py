@@ -5,7 +5,7 @@ from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from dataclasses import replace
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeVar
 
 import h5py
 import numpy as np
@@ -15,16 +15,18 @@ from torch import Tensor
 
 from unfoldr.core.fourier import ifft
 from unfoldr.io.arrays.fastmri import TARGETS
-from unfoldr.io.raw.mrd_header import minimal_header
+from unfoldr.io.raw.mrd.header import minimal_header
 from unfoldr.mri.data.export import Export
 from unfoldr.mri.data.image import Image
 from unfoldr.mri.data.kspace import root_sum_of_squares
 from unfoldr.mri.data.sampling import Sampling, box_shape
 
+T = TypeVar("T")
+
 
 def write_image(path: Path, image: Image) -> None:
     """The submission layout: ``reconstruction``, with one picture after another."""
-    with _created(path) as (file, _):
+    with new_hdf5(path) as (file, _):
         file["reconstruction"] = image.in_plane_order()
         file.attrs.update(image.record())
 
@@ -40,7 +42,7 @@ def write_kspace(path: Path, export: Export) -> None:
         seen.logical_or_((samples != 0).any(0))
         return samples
 
-    with _created(path) as (file, disk):
+    with new_hdf5(path) as (file, disk):
         samples = file.create_dataset("kspace", export.shape(names), np.complex64)
         replace(export, planes=map(watched, disk.while_sound(export.planes))).fill(samples, names)
         file.attrs.update(export.provenance, axes=",".join(names), simulated=scan.header.simulated)
@@ -73,7 +75,7 @@ def write_training_file(
         spacing: The voxel's size along x, y and z in millimetres, if known.
         axis: ``time`` if they are the frames of one slice.
     """
-    with _created(path) as (file, disk):
+    with new_hdf5(path) as (file, disk):
         peak = energy = 0.0
         for samples in disk.while_sound(slices):
             target = root_sum_of_squares(ifft(samples))
@@ -110,7 +112,7 @@ class _Disk(io.FileIO):
             self.failure = self.failure or error
             return 0
 
-    def while_sound(self, planes: Iterable[Tensor]) -> Iterator[Tensor]:
+    def while_sound(self, planes: Iterable[T]) -> Iterator[T]:
         """Yield `planes`, but make no more of them once a write has failed."""
         for plane in planes:
             yield plane
@@ -119,7 +121,8 @@ class _Disk(io.FileIO):
 
 
 @contextmanager
-def _created(path: Path) -> Iterator[tuple[h5py.File, _Disk]]:
+def new_hdf5(path: Path) -> Iterator[tuple[h5py.File, _Disk]]:
+    """A file to write, which raises the first failure of its disk when it closes."""
     with _Disk(path, "w+") as disk:
         try:
             with h5py.File(disk, "w") as file:

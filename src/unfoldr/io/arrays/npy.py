@@ -3,11 +3,13 @@
 import json
 from collections.abc import Mapping, Sequence
 from contextlib import ExitStack
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
 
 from unfoldr.io.arrays.mapped import Mapped
+from unfoldr.io.arrays.shots import array_shots
 from unfoldr.io.reading import Choices, check_length
 from unfoldr.mri.data.arrays import array_scan, axis_names, check_complex, usual_axes
 from unfoldr.mri.data.export import Export
@@ -30,6 +32,8 @@ def read(path: Path, choices: Choices, resources: ExitStack) -> Scan:
         file.seek(array.end)
         rest = file.read(_LONGEST_RECORD)
     axes = choices.axes or (json.loads(rest)["axes"] if rest.startswith(_RECORD) else None)
+    if choices.trajectory is not None:
+        return array_shots(array, Header("npy"), replace(choices, axes=axes))
     names = axis_names(axes, shape) if axes else usual_axes(array)
     return array_scan(array, names, Header("npy"), resources)
 

@@ -3,7 +3,7 @@
 import math
 from collections.abc import Callable, Mapping
 from contextlib import ExitStack
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import h5py
@@ -11,11 +11,13 @@ import numpy as np
 from numpy.typing import NDArray
 
 from unfoldr.errors import UnfoldrError
+from unfoldr.io.arrays.shots import array_shots, trajectory_among
 from unfoldr.io.hdf5 import check_stored
 from unfoldr.io.reading import Choices, pick_variable
 from unfoldr.mri.data.arrays import Stored, array_scan, axis_names, usual_axes
 from unfoldr.mri.data.header import Header
 from unfoldr.mri.data.scan import Scan
+from unfoldr.mri.noncartesian.units import Trajectory
 
 _MOST_LIKELY_COILS = 64
 _PARTS = {("real", "imag"), ("re", "im"), ("r", "i")}
@@ -85,6 +87,11 @@ def variable_scan(
     resources: ExitStack,
 ) -> Scan:
     """The scan in the one complex array, or the chosen one. `usual` guesses its axes."""
+    if (own := trajectory_among(arrays)) and own != choices.variable:
+        if choices.trajectory is None:
+            found = Trajectory.of(arrays[own][(slice(None),) * len(arrays[own].shape)])
+            choices = replace(choices, trajectory=found)
+        arrays = {name: array for name, array in arrays.items() if name != own}
     if not (matrices := complex_matrices(arrays)):
         raise UnfoldrError(
             f"None of the file's arrays is complex k-space: it has {list(arrays)[:12]}.",
@@ -94,6 +101,8 @@ def variable_scan(
     array = arrays[pick_variable(matrices, choice, "complex arrays")]
     if isinstance(array, Variable):
         check_stored(array.dataset)
+    if choices.trajectory is not None:
+        return array_shots(array, Header(format), choices)
     names = axis_names(choices.axes or usual(array), array.shape)
     mask = _mask(arrays.get("mask"), array.shape, last=format != "matlab" and names[-1] != "coil")
     notes = [] if mask is None else ["Samples where the variable 'mask' is 0 are left out."]

@@ -15,7 +15,7 @@ import numpy as np
 from unfoldr.errors import UnfoldrError
 from unfoldr.io.hdf5 import open_hdf5
 from unfoldr.io.images.window import white_level
-from unfoldr.io.raw.mrd_header import minimal_header
+from unfoldr.io.raw.mrd.header import minimal_header
 from unfoldr.io.reading import Choices
 from unfoldr.mri.data.image import Image
 

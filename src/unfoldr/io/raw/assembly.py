@@ -4,6 +4,7 @@ import math
 from collections.abc import Iterator, Mapping
 from contextlib import ExitStack
 from dataclasses import replace
+from functools import partial
 from itertools import product
 
 import numpy as np
@@ -19,11 +20,14 @@ from unfoldr.io.raw.lines import (
     Role,
     grouped,
     having,
+    image_lines,
     noise_covariance,
 )
+from unfoldr.io.raw.shots import raw_shots
 from unfoldr.io.raw.sorting import Sorter
 from unfoldr.io.raw.view_sharing import shared_views
 from unfoldr.io.raw.weighing import weighed
+from unfoldr.io.reading import Choices
 from unfoldr.mri.data.geometry import Geometry
 from unfoldr.mri.data.header import Header
 from unfoldr.mri.data.kspace import KSpace
@@ -36,7 +40,10 @@ _LONGEST_BEAT_MS = 10_000
 
 
 def assemble(
-    readouts: Readouts, resources: ExitStack, only: Mapping[str, int] | None = None
+    readouts: Readouts,
+    resources: ExitStack,
+    only: Mapping[str, int] | None = None,
+    choices: Choices = Choices(),  # noqa: B008
 ) -> Scan:
     """The scan that the readouts hold. Segments and averages merge, and other counters become axes.
 
@@ -45,7 +52,12 @@ def assemble(
         resources: Holds the temporary files of a 3-D scan.
         only: The counters of the images that are wanted, if not all. The other lines still
             calibrate them, and complete them.
+        choices: The user's trajectory and matrix.
     """
+    if readouts.curved or choices.trajectory is not None:
+        image = _selected(image_lines(readouts.lines), only)
+        readouts = replace(readouts, header=_timed(readouts.header, image))
+        return raw_shots(readouts, image, choices, partial(_slices, encodings=readouts.encodings))
     readouts = weighed(readouts)
     lines, fetch, encodings = readouts.lines, readouts.fetch, readouts.encodings
     image, reference = (lines[having(lines, role)] for role in (Role.IMAGE, Role.REFERENCE))
@@ -58,8 +70,7 @@ def assemble(
             f"{len(borrowed)} incomplete frames were filled with lines of the frames beside them."
         )
         image = np.concatenate([image, *borrowed])
-    for counter, value in (only or {}).items():
-        image = image[image[counter] == value]
+    image = _selected(image, only)
 
     values = {counter: np.unique(image[counter]) for counter in COUNTERS}
     values["slice"], geometry = _slices(image, encodings)
@@ -90,6 +101,12 @@ def assemble(
     crop = central(y.grid, y.kept), central(second.grid, second.kept)
     header = replace(header, geometry=geometry, notes=(*header.notes, *notes))
     return Scan(header, axes, coils, (y.grid, second.grid), read, order, crop)
+
+
+def _selected(image: Lines, only: Mapping[str, int] | None) -> Lines:
+    for counter, value in (only or {}).items():
+        image = image[image[counter] == value]
+    return image
 
 
 def _merging_notes(image: Lines) -> Iterator[str]:

@@ -42,6 +42,8 @@ Lines = NDArray[Any]
 Fetch = Callable[[Lines], Iterable[NDArray[np.complex64]]]
 """Reads the ``(coil, sample)`` arrays of some lines, in their order."""
 
+Points = Callable[[Lines], Iterable[NDArray[np.float32]]]
+
 MAX_LINES = 2**24
 NOISE_LINES = 256
 
@@ -120,6 +122,8 @@ class Readouts:
         header: The rest of what it says.
         trusted: False if the header is known not to come from the sequence, as with Pulseq.
         last_line: If the scan has no end mark, the ky counter that it must have reached.
+        curved: The name of the trajectory that the header declares, unless that is Cartesian.
+        points: Reads the ``(sample, dimension)`` trajectories of some lines, if they have any.
     """
 
     lines: Lines
@@ -128,12 +132,14 @@ class Readouts:
     header: Header
     trusted: bool = True
     last_line: int = 0
+    curved: str = ""
+    points: Points | None = None
 
 
 def unsupported(kind: str) -> UnfoldrError:
     return UnfoldrError(
         f"This is {kind} data, which cannot be reconstructed here.",
-        "Give a Cartesian 2-D or 3-D imaging scan, or use a tool made for this kind.",
+        "Give a Cartesian, radial or spiral imaging scan, or use a tool made for this kind.",
     )
 
 

@@ -84,14 +84,17 @@ def _skip_navigators(lines: Lines, fetch: Fetch, trusted: bool) -> Iterator[str]
             raise unsupported("spectroscopy or other phase-less (one line of k-space)")
         raise UnfoldrError(
             "All lines have the same counter, as in spectroscopy or an unlabelled Pulseq sequence.",
-            "For a Cartesian scan, label the lines (LIN) or sort them into a .npy array.",
+            "Give the sequence's .seq file with --trajectory, or label the lines (LIN).",
         )
     kinds = [image[at] for at in grouped(lines[image], "set", "echo", "samples").values()]
     level, alike, peaked = np.transpose([_likeness(lines[kind], fetch) for kind in kinds])
     flat = level > 0.5
     # Only a sheet one pixel thin gives Cartesian lines that are so level, and they are all alike.
     if (flat & (peaked > 4) & ((alike < 0.98) | (not trusted))).all():
-        raise unsupported("non-Cartesian (radial or spiral: every line crosses the centre)")
+        raise UnfoldrError(
+            "This is non-Cartesian data: every line crosses the centre, as radial shots do.",
+            "Give its trajectory with --trajectory: a file, or radial180, radial360 or golden.",
+        )
     unencoded = flat & (alike > 0.7)
     if not unencoded.all():
         navigator = np.zeros(len(lines), bool)

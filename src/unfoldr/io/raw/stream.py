@@ -16,8 +16,8 @@ from numpy.typing import NDArray
 from unfoldr.errors import UnfoldrError
 from unfoldr.io.raw.assembly import assemble
 from unfoldr.io.raw.lines import NOISE_LINES, Lines, Role
-from unfoldr.io.raw.mrd_header import Node
-from unfoldr.io.raw.mrd_lines import flag_mask, mrd_readouts, role_of
+from unfoldr.io.raw.mrd.header import Node
+from unfoldr.io.raw.mrd.lines import flag_mask, mrd_readouts, role_of
 from unfoldr.io.reading import parsed, parsing
 from unfoldr.mri.data.scan import MAX_PLANES, Scan
 

@@ -4,7 +4,7 @@ import torch
 from torch import Tensor
 
 from unfoldr.core.cg import conjugate_gradients
-from unfoldr.core.filters import blur, power
+from unfoldr.core.filters import blur, high_pass, power
 from unfoldr.core.fourier import fft, ifft
 from unfoldr.core.operators import LinearOperator, largest_eigenvalue
 from unfoldr.errors import UnfoldrError
@@ -100,6 +100,6 @@ def _white(like: Tensor) -> Tensor:
 def _quiet_level(seen: Tensor, unit: Tensor) -> float:
     """σ, from where the fine detail of ``Aᴴy`` is faintest beside that of ``Aᴴ`` of unit noise."""
     y, x = (torch.linspace(-1, 1, size, device=seen.device) for size in seen.shape[1:])
-    window = ((torch.hypot(y[:, None], x) - 0.35) / 0.45).clamp(0, 1)
+    window = high_pass(torch.hypot(y[:, None], x))
     detail, noise = (blur(power(ifft(fft(each[0]) * window)), 4.0) for each in (seen, unit))
     return float((detail / noise)[noise > noise.mean() / 4].quantile(0.2).sqrt())

@@ -37,21 +37,24 @@ class Auto:
         result = white.restore(filled)
         if not self.uncertainty:
             return result
-        unit = torch.eye(scan.coils, device=kspace.samples.device)
+        unit = torch.eye(scan.coils, device=kspace.samples.device) * min(calibration.deviation, 1)
 
         def again(repeat: int) -> Reconstruction:
             other = rescanned(scan, filled, repeat, unit)
             return Reconstruction(mix(white.backward, self._fill(calibration, other).kspace))
 
         first = Reconstruction(mix(white.backward, filled.kspace))
-        repeats, missing = map(again, range(REPEATS)), kspace.sampling.missing
-        return replace(result, uncertainty=error_map(first, repeats, white.deviation, missing))
+        repeats, missing = map(again, range(REPEATS)), kspace.missing_share
+        deviation = white.deviation * min(calibration.deviation, 1)
+        return replace(result, uncertainty=error_map(first, repeats, deviation, missing))
 
     def _fill(self, calibration: Calibration, scan: KSpace) -> Reconstruction:
         network = partial(self.network.to(scan.samples.device), attention=self.attention)
         result = calibration.solved(scan, network)
+        if min(scan.calibration_shape) < SMALLEST_CENTRE:
+            return result
         quiet, dense = calibration.scale * _QUIET > 1, scan.sampling.outer_density > DENSE
-        if not (quiet or dense) or min(scan.calibration_shape) < SMALLEST_CENTRE:
+        if not quiet and not dense:
             return result
         samples, (other, expected) = result.kspace, grappa_with_error(scan)
         if quiet:  # The limit is then what two sets of maps can express, and GRAPPA has none.

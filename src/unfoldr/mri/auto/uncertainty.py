@@ -1,12 +1,13 @@
 """The expected error of a reconstruction, by a parametric bootstrap.
 
 The completed k-space is taken for the truth and scanned again, with fresh noise, through the same
-mask moved onto the samples that were filled in. Where the method then fails to find its own result
-again, it is likely to have erred the first time. That takes in aliasing, noise amplification and
-detail that the prior cannot vouch for.
+mask moved onto the samples that were filled in, or the trajectory rotated. Where the method then
+fails to find its own result again, it is likely to have erred the first time. That takes in
+aliasing, noise amplification and detail that the prior cannot vouch for.
 """
 
 import itertools
+import math
 from collections.abc import Iterable
 from dataclasses import replace
 
@@ -17,6 +18,8 @@ from unfoldr.core.filters import blur
 from unfoldr.mri.conditioning import mix
 from unfoldr.mri.data.kspace import KSpace, Reconstruction
 from unfoldr.mri.data.sampling import line_axis
+from unfoldr.mri.noncartesian.delays import spoke_steps
+from unfoldr.mri.noncartesian.shots import Shots, sampled_along
 
 REPEATS = 3
 
@@ -28,19 +31,23 @@ def rescanned(
     kspace: KSpace, result: Reconstruction, repeat: int, mixing: Tensor, seed: int = 0
 ) -> KSpace:
     """The `result` for `kspace`, scanned again. `mixing` turns unit white noise into the scan's."""
-    generator, mask = (
+    generator, shape = (
         torch.Generator().manual_seed(seed * REPEATS + repeat),
-        moved_mask(kspace, repeat),
+        (mixing.shape[1], *kspace.shape),
     )
-    shape = mixing.shape[1], *mask.shape
     white = torch.randn(shape, dtype=torch.complex64, generator=generator, device="cpu")
-    samples = kspace.completed(result.kspace + mix(mixing, white.to(mask.device))) * mask
-    return replace(kspace, samples=samples, sampling=replace(kspace.sampling, mask=mask))
+    noisy = result.kspace + mix(mixing, white.to(result.kspace.device))
+    if isinstance(kspace, Shots):
+        return kspace.holding(sampled_along(noisy, _rotated(kspace, repeat)))
+    mask = moved_mask(kspace, repeat)
+    return replace(
+        kspace, samples=kspace.completed(noisy) * mask, sampling=replace(kspace.sampling, mask=mask)
+    )
 
 
 @torch.no_grad()
 def error_map(
-    result: Reconstruction, repeats: Iterable[Reconstruction], deviation: float, missing: Tensor
+    result: Reconstruction, repeats: Iterable[Reconstruction], deviation: float, missing: float
 ) -> Tensor:
     """The RMS error ``(y, x)`` to expect of the picture, for samples with noise of `deviation`."""
     first, *others = (
@@ -48,7 +55,15 @@ def error_map(
     )
     scatter = blur((torch.stack(others) - first).square().mean(0), 1.5)
     # No method can know the noise of the missing samples; half of it shows in a magnitude.
-    return deviation * (_GAIN**2 * scatter + missing.float().mean() / 2).sqrt()
+    return deviation * (_GAIN**2 * scatter + missing / 2).sqrt()
+
+
+def _rotated(scan: Shots, repeat: int) -> Tensor:
+    """The trajectory, turned by a part of the gap between its shots."""
+    used, sides = scan.trajectory[scan.mask.any(1)], scan.trajectory.new_tensor(scan.matrix)
+    angle = math.pi / len(used) * (0.5, 0.25, 0.75)[repeat] * (1 + (spoke_steps(used) is None))
+    cosine, sine = math.cos(angle), math.sin(angle)
+    return used / sides @ used.new_tensor([[cosine, -sine], [sine, cosine]]) * sides
 
 
 def moved_mask(kspace: KSpace, repeat: int) -> Tensor:

@@ -22,7 +22,14 @@ SERIES_AXES = ("set", "repetition", "time", "echo")
 """Leading axes along which one slice is seen again."""
 
 _AXES = (*SERIES_AXES, "slice", "average", "coil", "kz", "ky", "kx")
-_SYNONYMS = {"frame": "time", "contrast": "echo", "channel": "coil", "rep": "repetition"}
+_SYNONYMS = {
+    "frame": "time",
+    "contrast": "echo",
+    "channel": "coil",
+    "rep": "repetition",
+    "spoke": "shot",
+    "interleaf": "shot",
+}
 _USUAL = ("slice", "coil", "ky", "kx")
 
 
@@ -38,14 +45,18 @@ class Stored(Protocol):
     def __getitem__(self, index: Any, /) -> Any: ...
 
 
-def axis_names(axes: str | Sequence[str], shape: Sequence[int]) -> tuple[str | None, ...]:
+def axis_names(
+    axes: str | Sequence[str], shape: Sequence[int], encoded: tuple[str, str] = ("ky", "kx")
+) -> tuple[str | None, ...]:
     """A name for each axis, from the user's list, which may leave out all axes of size 1."""
     words = [word.strip().lower() for word in (axes.split(",") if isinstance(axes, str) else axes)]
-    names = [_SYNONYMS.get(word, word) for word in words]
-    if not {"ky", "kx"} <= set(names) <= set(_AXES) or len(set(names)) < len(names):
+    names, known = [_SYNONYMS.get(word, word) for word in words], (*_AXES[:-2], *encoded)
+    if not set(encoded) <= set(names) <= set(known) or len(set(names)) < len(names):
         raise UnfoldrError(
             f"--axes {','.join(words)} is not a list of axes.",
-            f"Name each axis once, ky and kx among them, from: {', '.join(_AXES)}.",
+            "Give --trajectory too."
+            if "shot" in names and "shot" not in encoded
+            else f"Name each axis once, with {' and '.join(encoded)}, from: {', '.join(known)}.",
         )
     if len(names) == len(shape):
         return tuple(names)

@@ -43,6 +43,8 @@ def recentred(scan: Scan) -> Scan:
     """Shift the object by half the field of view along each encoded axis, by the shift theorem."""
     if scan.recentred:
         return scan
+    if scan.shots:
+        raise UnfoldrError("--recentre is for Cartesian arrays.", "Leave it out.")
 
     def ramp(size: int) -> torch.Tensor:
         turns = (torch.arange(size) - size // 2) * (size // 2) % size / size

@@ -8,6 +8,7 @@ import torch
 from numpy.typing import NDArray
 from torch import Tensor
 
+from unfoldr.core.filters import high_pass
 from unfoldr.core.fourier import central, fft, ifft
 from unfoldr.errors import UnfoldrError
 from unfoldr.mri.data.sampling import Sampling, box_shape
@@ -113,6 +114,37 @@ class KSpace:
             return box_shape(self.sampling.calibration)
         return self.reference.shape[1], self.reference.shape[2]
 
+    @property
+    def has_gaps(self) -> bool:
+        """Whether a method has anything to fill in, and anything to fill it from."""
+        return bool(self.mask.any() and self.sampling.missing.any())
+
+    @property
+    def acceleration(self) -> float:
+        """The net rate."""
+        return self.sampling.acceleration
+
+    @property
+    def missing_share(self) -> float:
+        """The share of the matrix that a method has to fill in."""
+        return float(self.sampling.missing.float().mean())
+
+    def predicted(self, samples: Tensor, mask: Tensor) -> Tensor:
+        """What Cartesian k-space `samples` say of this scan's samples under `mask`."""
+        return samples[:, mask]
+
+    def gridded(self) -> Tensor:
+        """Cartesian k-space, with zeros where nothing was measured."""
+        return self.samples
+
+    def fine_detail(self) -> tuple[list[Tensor], Tensor]:
+        """High-pass coil images from two halves of k-space, and the power of unit noise in them."""
+        samples, mask = self.samples[:, *self.sampling.extent], self.mask[self.sampling.extent]
+        y, x = (torch.linspace(-1, 1, size, device=mask.device) for size in mask.shape)
+        window, middle = high_pass(torch.hypot(y[:, None], x)) * mask, mask.shape[1] // 2
+        halves = [(samples * window).narrow(-1, start, max(middle, 1)) for start in (0, middle)]
+        return [torch.fft.ifft2(half, norm="ortho") for half in halves], window.square().mean()
+
     def completed(self, estimate: Tensor) -> Tensor:
         """The measured samples, with `estimate` in the gaps. Padding stays empty."""
         return torch.where(self.sampling.missing, estimate, self.samples)
@@ -182,5 +214,5 @@ def _centred(part: slice, size: int) -> slice:
 
 
 def zero_filled(kspace: KSpace) -> Reconstruction:
-    """Leave the missing samples at zero."""
-    return Reconstruction(kspace.samples)
+    """Leave the missing samples at zero. On a trajectory, that is density-weighted gridding."""
+    return Reconstruction(kspace.gridded())

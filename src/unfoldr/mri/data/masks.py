@@ -17,6 +17,7 @@ from unfoldr.errors import UnfoldrError
 Mask = NDArray[np.bool_]
 Rates = tuple[float, ...]
 
+_TRAJECTORIES = ("radial180", "radial360", "golden", "spiral")
 _CENTRE = 24
 _CHANGING_CENTRE = 4
 _FASTMRI_CENTRE = 0.32  # Over the rate: 8% of the lines at 4×, and 4% at 8×.
@@ -28,7 +29,8 @@ class MaskSpec:
 
     Attributes:
         kind: ``line``, ``grid``, ``random``, ``equispaced`` or ``poisson``; or ``interleaved`` or
-            ``kt-random``, which change from frame to frame. By default ``grid`` for a rate like
+            ``kt-random``, which change from frame to frame; or the trajectories ``radial180``,
+            ``radial360``, ``golden`` and ``spiral``. By default ``grid`` for a rate like
             ``3x3``, and otherwise ``line``.
         accel: The stride of a line, grid or interleaved mask; the net rate of the others.
         acs: The width of the fully sampled centre. By default 24, fastMRI's share of the lines for
@@ -48,6 +50,15 @@ class MaskSpec:
     def changes(self) -> bool:
         """Whether each frame of a series gets a mask of its own."""
         return _kind(self.kind, _rates(self.accel)) in _CHANGING_KINDS
+
+    @property
+    def has_trajectory(self) -> bool:
+        """Whether it names spokes or a spiral, which have no mask on the Cartesian grid."""
+        return _kind(self.kind, _rates(self.accel)) in _TRAJECTORIES
+
+    @property
+    def rate(self) -> float:
+        return math.prod(_rates(self.accel))
 
     def make(self, shape: tuple[int, int], name: str = "", frame: int = 0) -> Tensor:
         """The ``(ky, kx)`` mask for a `frame` of the file called `name`."""
@@ -72,6 +83,10 @@ def make_mask(
     """A boolean ``(ky, kx)`` mask; `MaskSpec` explains the arguments."""
     rates = _rates(accel)
     kind = _kind(kind, rates)
+    if kind in _TRAJECTORIES:
+        raise UnfoldrError(
+            f"{kind} is a trajectory, and has no mask.", "Use a Cartesian kind here."
+        )
     if (acs or 0) < 0 or seed < 0:
         raise UnfoldrError("The centre's width or the seed is negative.", "Give 0 or more.")
     if shift is not None and kind != "interleaved":
@@ -98,7 +113,7 @@ def _rates(accel: float | str) -> Rates:
 
 def _kind(kind: str | None, rates: Rates) -> str:
     kind = (kind or ("grid" if len(rates) == 2 else "line")).lower()
-    if kind not in (known := [*_KINDS, *_CHANGING_KINDS]):
+    if kind not in (known := [*_KINDS, *_CHANGING_KINDS, *_TRAJECTORIES]):
         raise UnfoldrError(f"There is no mask {kind!r}.", f"Use one of: {', '.join(known)}.")
     if len(rates) == 2 and kind != "grid":
         raise UnfoldrError(f"A {kind} mask takes one rate.", "Give one number, or use a grid mask.")

@@ -38,6 +38,7 @@ class Scan:
         order: The names of the file's own axes. Pictures keep this order, less ``coil``.
         crop: The part of a plane's picture that is shown, if not all.
         recentred: Whether the picture has been moved by half its size.
+        shots: If its planes are `Shots`, the number of shots in one, and of samples in a shot.
     """
 
     header: Header
@@ -48,6 +49,7 @@ class Scan:
     order: tuple[str, ...]
     crop: Box | None = None
     recentred: bool = False
+    shots: tuple[int, int] | None = None
 
     def __post_init__(self) -> None:
         check_size(self.coils, self.shape, math.prod(self.axes.values()))

@@ -16,7 +16,8 @@ from unfoldr.io.arrays.plain import read_array
 from unfoldr.mri.data.kspace import KSpace
 from unfoldr.mri.data.masks import MaskSpec
 from unfoldr.mri.data.scan import Position, Scan
-from unfoldr.pipeline.planes import check_frames
+from unfoldr.mri.noncartesian.shots import Shots
+from unfoldr.pipeline.planes import retrospective
 from unfoldr.pipeline.stages.open import Source, to_numpy
 
 MaskSource = MaskSpec | Source
@@ -72,17 +73,21 @@ def named_masks(given: MaskSource | Sequence[MaskSource] | None) -> dict[str, Un
 
 def undersampled(scan: Scan, mask: Undersampling, name: str) -> Scan:
     """The samples that methods get. They are those that `undersample` writes for a file `name`."""
-    if isinstance(mask, OwnMask):
-        frames = list(mask.frames(scan))
-    else:
-        check_frames(scan, mask)
-        count = scan.axes.get(scan.time_axis or "", 1)
-        frames = [mask.make(scan.shape, name, frame) for frame in range(count)]
+    if isinstance(mask, MaskSpec):
+        return retrospective(scan, mask, name)
+    frames = mask.frames(scan)
 
     def kept(plane: KSpace, position: Position) -> KSpace:
         return plane.undersampled(frames[position.get(scan.time_axis or "", 0)])
 
     return scan.mapped(kept)
+
+
+def within_reach(full: Scan, given: Scan) -> Scan:
+    """`full` without the corners of k-space that the trajectory of `given` never aims at."""
+    plane = given[0]
+    assert isinstance(plane, Shots)
+    return full.mapped(lambda each, _: each.undersampled(plane.reach()))
 
 
 def _mask(given: object, number: int) -> Undersampling:

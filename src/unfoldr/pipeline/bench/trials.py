@@ -20,7 +20,7 @@ from unfoldr.mri.data.scan import Position, Scan
 from unfoldr.mri.trust import Lesions, add_lesions, held_out
 from unfoldr.pipeline.bench import alignment
 from unfoldr.pipeline.bench.entries import Entry
-from unfoldr.pipeline.bench.masks import Undersampling, undersampled
+from unfoldr.pipeline.bench.masks import Undersampling, undersampled, within_reach
 from unfoldr.pipeline.bench.running import image_planes, plain_image, run_timed, scored_part
 from unfoldr.pipeline.method import Method
 from unfoldr.pipeline.stages.solve import Solved
@@ -44,6 +44,8 @@ class ReferenceTrial:
         self._scan, self.reference, self._mask, self._name = scan, reference, mask, name
         self._lesions, self._fit_scale = lesions, fit_scale
         self._given = undersampled(scan, mask, name)
+        if self._given.shots:
+            self.reference = reference = plain_image(within_reach(scan, self._given))
         self._truth = image_planes(scan, scored_part(scan, reference))
         self.acceleration = _net_acceleration(self._given)
         self.blank = self._scores(replace(reference, pixels=np.zeros_like(reference.pixels)))
@@ -100,7 +102,7 @@ class ReferenceTrial:
         seen = run_timed(undersampled(spotted, self._mask, self._name), method).image
         truly, apparently = (
             image_planes(scan, after) - image_planes(scan, before)
-            for after, before in ((plain_image(spotted), self.reference), (seen, image))
+            for after, before in ((plain_image(spotted), plain_image(scan)), (seen, image))
         )
         for at, plane in enumerate(scan):
             lesions = self._spots(plane, at)
@@ -147,7 +149,7 @@ def _predicted(result: Reconstruction, plane: KSpace, hidden: Tensor) -> Tensor:
             "It gives a combined picture, which predicts no held-out samples of the coils.",
             "Return coil images, or score it on a fully sampled scan.",
         )
-    return result.kspace[:, hidden]
+    return plane.predicted(result.kspace, hidden)
 
 
 def _changed(scan: Scan, change: Callable[[KSpace, int], KSpace]) -> Scan:
@@ -164,6 +166,6 @@ def _changed(scan: Scan, change: Callable[[KSpace, int], KSpace]) -> Scan:
 
 def _net_acceleration(scan: Scan) -> float:
     """Over all the planes that hold samples."""
-    if not (rates := [plane.sampling.acceleration for plane in scan if plane.mask.any()]):
+    if not (rates := [plane.acceleration for plane in scan if plane.mask.any()]):
         raise UnfoldrError("The mask keeps no measured sample.", "Give one that fits the scan.")
     return harmonic_mean(rates)

@@ -3,7 +3,7 @@
 import math
 from collections.abc import Sequence
 from contextlib import ExitStack
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
@@ -13,28 +13,52 @@ from numpy.typing import NDArray
 from torch import Tensor
 
 from unfoldr.errors import UnfoldrError
+from unfoldr.io.arrays.shots import array_shots
+from unfoldr.io.reading import Choices, check_choices
 from unfoldr.io.scans import open_scan
+from unfoldr.io.trajectories import TrajectorySource, read_trajectory
 from unfoldr.mri.data.arrays import array_scan, axis_names, usual_axes
 from unfoldr.mri.data.examination import examined
 from unfoldr.mri.data.header import Header
 from unfoldr.mri.data.kspace import KSpace
 from unfoldr.mri.data.scan import Scan
+from unfoldr.mri.noncartesian.scans import in_frames
 
 Source = str | Path | NDArray[Any] | Tensor
 
 
-def opened(
-    source: Source, axes: str | Sequence[str] | None, variable: str | None, resources: ExitStack
-) -> Scan:
+@dataclass(frozen=True)
+class Reading:
+    """The options that say how a source is read. `reconstruct` explains them."""
+
+    axes: str | Sequence[str] | None = None
+    variable: str | None = None
+    trajectory: TrajectorySource | None = None
+    matrix: int | None = None
+    frame_shots: int | None = None
+
+
+def opened(source: Source, reading: Reading, resources: ExitStack) -> Scan:
     """The scan in `source`. The planes of a tensor that needs gradients stay attached to it."""
     if isinstance(source, str | Path):
-        return resources.enter_context(open_scan(source, axes, variable))
-    array = to_numpy(source)
-    names = axis_names(axes, array.shape) if axes else usual_axes(array)
-    scan = array_scan(array, names, Header("npy"), resources)
-    if isinstance(source, Tensor) and is_traced(source):
-        scan = _attached(scan, source)
-    return examined(scan, guessed=not axes)
+        options: dict[str, Any] = {"trajectory": reading.trajectory, "matrix": reading.matrix}
+        scan = resources.enter_context(open_scan(source, reading.axes, reading.variable, **options))
+    else:
+        scan = _in_memory(source, reading, resources)
+    return scan if reading.frame_shots is None else in_frames(scan, reading.frame_shots)
+
+
+def _in_memory(source: NDArray[Any] | Tensor, reading: Reading, resources: ExitStack) -> Scan:
+    axes, array, header = reading.axes, to_numpy(source), Header("npy")
+    traced = source if isinstance(source, Tensor) and is_traced(source) else None
+    if reading.trajectory is not None:
+        choices = Choices(axes, None, read_trajectory(reading.trajectory), reading.matrix)
+        return array_shots(array if traced is None else traced, header, choices)
+    scan = array_scan(
+        array, axis_names(axes, array.shape) if axes else usual_axes(array), header, resources
+    )
+    check_choices(scan, Choices(matrix=reading.matrix))
+    return examined(scan if traced is None else _attached(scan, traced), guessed=not axes)
 
 
 def is_traced(source: Source) -> bool:

@@ -11,9 +11,13 @@ from unfoldr.core.filters import blur
 from unfoldr.core.fourier import fft, ifft, resize
 from unfoldr.mri.calibration import calibrate
 from unfoldr.mri.data.kspace import KSpace
-from unfoldr.mri.data.masks import make_mask
+from unfoldr.mri.data.masks import MaskSpec, make_mask
 from unfoldr.mri.encoding import Fourier
+from unfoldr.mri.grid import CartesianGrid
 from unfoldr.mri.maps import CoilMaps
+from unfoldr.mri.noncartesian.density import Weighted
+from unfoldr.mri.noncartesian.retrospective import designed
+from unfoldr.mri.noncartesian.shots import sampled_along
 from unfoldr.mri.problem import Problem
 from unfoldr.mri.simulation.objects import resampled
 from unfoldr.mri.simulation.phantom import grid
@@ -22,6 +26,7 @@ from unfoldr.mri.simulation.variation import varied
 from unfoldr.tasks.data.strips import cut_strip, strip_width
 
 _COILS = (1, 2, 4, 4, 4, 4, 5, 6, 6, 8, 8, 8, 8, 10, 12, 16)
+_TRAJECTORIES = ("golden", "golden", "radial180", "spiral", "spiral")
 _MASKS: tuple[tuple[str, float | str], ...] = (
     *(("line", rate) for rate in (2, 3, 3, 4, 4, 4, 4, 5, 6, 6, 6)),
     *(("grid", rate) for rate in ("2x2", "3x2", "3x3", "3x3", "3x3")),
@@ -30,11 +35,16 @@ _MASKS: tuple[tuple[str, float | str], ...] = (
 
 
 class Exercise(NamedTuple):
-    """A `Problem` as tensors, its `answer` in coil images, and the noise in that."""
+    """A `Problem` as tensors, its `answer` in coil images, and the noise in that.
+
+    Attributes:
+        pattern: A mask, or for a trajectory ``(point, 3)``: each point's ky, kx and weight.
+        wanted: The mask of the Cartesian samples that are measured or to be filled in.
+    """
 
     samples: Tensor
-    mask: Tensor
-    missing: Tensor
+    pattern: Tensor
+    wanted: Tensor
     vectors: Tensor
     values: Tensor
     shares: Tensor
@@ -42,9 +52,50 @@ class Exercise(NamedTuple):
     answer: Tensor
     answer_noise: Tensor
 
+    @classmethod
+    def of(cls, kspace: KSpace, full: Tensor, noise: Tensor) -> "Exercise":
+        """For what was measured of a `full` scan that holds this `noise`."""
+        calibration = calibrate(kspace)
+        problem, maps, grid = (
+            calibration.problem(calibration.scan),
+            calibration.maps,
+            calibration.grid,
+        )
+        if isinstance(grid, CartesianGrid):
+            pattern, wanted = (
+                problem.sampler.coverage,
+                grid.mask(kspace.mask | kspace.sampling.missing),
+            )
+        else:
+            sampler, wanted = grid.encode(kspace)[0], grid.wanted
+            pattern = torch.cat([sampler.nufft.points, sampler.weights[:, None]], 1)
+        answers = map(calibration.images, (full, noise))
+        return cls(
+            problem.samples,
+            pattern,
+            wanted,
+            maps.vectors,
+            maps.values,
+            maps.shares,
+            problem.noise,
+            *answers,
+        )
+
     def problem(self) -> Problem:
-        maps, missing = CoilMaps(self.vectors, self.values, self.shares), self.missing.float()
-        return Problem(self.samples, Fourier(self.mask), maps, self.noise, float(missing.mean()))
+        pattern, (height, width) = self.pattern, self.wanted.shape
+        sampler = (
+            Fourier(pattern)
+            if pattern.dtype == torch.bool
+            else Weighted(pattern[:, :2], (height, width), pattern[:, 2])
+        )
+        missing = max(0.0, float(self.wanted.float().mean()) - sampler.density)
+        return Problem(
+            self.samples,
+            sampler,
+            CoilMaps(self.vectors, self.values, self.shares),
+            self.noise,
+            missing,
+        )
 
 
 def simulated_scan(picture: Tensor, rng: np.random.Generator) -> tuple[Tensor, Tensor]:
@@ -80,19 +131,18 @@ def exercise(full: Tensor, noise: Tensor, pixels: int, rng: np.random.Generator)
         rate = min(float(rate), height / (centre + 6))
     centre = min(centre, height // 3, width // 3 if kind in ("grid", "poisson") else height)
     mask = make_mask(kind, scan.shape, rate, centre, int(rng.integers(2**31)))
-    calibration = calibrate(kspace := scan.undersampled(mask))
-    problem, maps = calibration.problem(calibration.scan), calibration.maps
-    measured, missing = map(calibration.grid.mask, (kspace.mask, kspace.sampling.missing))
-    answers = map(calibration.images, (full, noise))
-    return Exercise(
-        problem.samples,
-        measured,
-        missing,
-        maps.vectors,
-        maps.values,
-        maps.shares,
-        problem.noise,
-        *answers,
+    return Exercise.of(scan.undersampled(mask), full, noise)
+
+
+def trajectory_exercise(
+    full: Tensor, noise: Tensor, pixels: int, rng: np.random.Generator
+) -> Exercise:
+    """Streaks cross the whole picture, so it is made small by its resolution, and not by a cut."""
+    shape = matrix_for(full.shape, round(math.sqrt(1.5 * pixels)))
+    full, noise = resize(torch.stack([full, noise]), shape)
+    spec = MaskSpec(str(rng.choice(_TRAJECTORIES)), rng.uniform(2, 8))
+    return Exercise.of(
+        sampled_along(full, designed(spec, shape, int(rng.integers(64)))), full, noise
     )
 
 

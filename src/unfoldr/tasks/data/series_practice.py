@@ -8,7 +8,7 @@ from torch import Tensor
 
 from unfoldr.core.fourier import fft
 from unfoldr.dynamic.animation import course
-from unfoldr.dynamic.calibration import SeriesCalibration
+from unfoldr.dynamic.calibration import CartesianSeries
 from unfoldr.dynamic.series import TimeAverage
 from unfoldr.mri.auto.admm import UnrolledAdmm
 from unfoldr.mri.data.kspace import KSpace
@@ -57,7 +57,7 @@ def series_exercise(
     masks = _masks(len(full), (full.shape[2], full.shape[3]), rng)
     frames = [KSpace.of(samples, mask) for samples, mask in zip(full, masks, strict=True)]
     calibration, first = (
-        SeriesCalibration.of(TimeAverage.of(frames[:lead]), spatial),
+        CartesianSeries.of(TimeAverage.of(frames[:lead]), spatial),
         (lead or 1) - 1,
     )
     answers = (full - noise * ~masks[:, None])[first:]

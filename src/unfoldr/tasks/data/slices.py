@@ -11,6 +11,7 @@ from unfoldr.errors import UnfoldrError
 from unfoldr.io.scans import find_scans, open_scan
 from unfoldr.mri.data.kspace import KSpace
 from unfoldr.mri.data.scan import Scan
+from unfoldr.mri.noncartesian.shots import Shots
 from unfoldr.tasks.data.open_scans import OpenScans
 
 _ELLIPTICAL = 1.3  # A scan that leaves out the corners of k-space still counts as full.
@@ -36,7 +37,7 @@ class StoredSlice:
         kspace = self.plane()
         if not is_full(kspace):
             raise UnfoldrError(
-                f"{self.path}: It is undersampled {kspace.sampling.acceleration:.2f}×, "
+                f"{self.path}: It is undersampled {kspace.acceleration:.2f}× or has a trajectory, "
                 "so it holds no answer to learn from.",
                 "Train on fully sampled scans, such as those of `unfoldr simulate`.",
             )
@@ -44,7 +45,7 @@ class StoredSlice:
 
 
 def is_full(kspace: KSpace) -> bool:
-    return kspace.sampling.acceleration <= _ELLIPTICAL
+    return not isinstance(kspace, Shots) and kspace.acceleration <= _ELLIPTICAL
 
 
 def list_slices(paths: Sequence[Path], axes: str | None = None) -> list[StoredSlice]:

@@ -19,4 +19,4 @@ def read(path: Path, choices: Choices, resources: ExitStack) -> Scan | None:
     # Only now is twixtools worth its import, which takes over a second.
     from unfoldr.io.raw.twix.protocol import twix_readouts
 
-    return assemble(twix_readouts(file, several, choices.variable), resources)
+    return assemble(twix_readouts(file, several, choices.variable), resources, choices=choices)

@@ -47,7 +47,7 @@ _COUNTERS = {
     "set": "Set",
 }
 _USER_COUNTERS = "Ida", "Idb", "Idc", "Idd", "Ide"
-_TRAJECTORIES = {2: "radial", 4: "spiral", 8: "BLADE"}
+_TRAJECTORIES = {1: "", 2: "radial", 4: "spiral", 8: "BLADE"}
 _ADJUSTMENT_DWELLS = {"AdjCoilSens": 5.0, "AdjQuietCoilSens": 4.0}
 _EMBEDDED = 2
 _NO_INVERSION = 4
@@ -79,7 +79,8 @@ def twix_readouts(file: BinaryIO, modern: bool, choice: str | None) -> Readouts:
     if not having(lines, Role.NOISE).any():
         lines = np.concatenate([lines, *(_earlier_noise(earlier) for earlier in found[:chosen])])
     header = replace(_header(protocol), notes=tuple(notes))
-    return Readouts(lines, measurement.fetch, (x, y, z), header, trusted, last)
+    curved = _TRAJECTORIES.get(_setting(protocol, "MeasYaps.sKSpace.ucTrajectory", 1), "other")
+    return Readouts(lines, measurement.fetch, (x, y, z), header, trusted, last, curved)
 
 
 def _setting(protocol: Protocol, path: str, default: Any) -> Any:
@@ -153,8 +154,6 @@ def _check_supported(protocol: Protocol, heads: NDArray[Any], image: Lines) -> N
     zigzag = all(np.ptp(image["reversed"][at].view("u1")) for at in grouped(image, "echo").values())
     if _setting(protocol, "Dicom.tScanningSequence", "") == "EP" or zigzag:
         raise unsupported("EPI (echo-planar)")
-    if (trajectory := _setting(protocol, "MeasYaps.sKSpace.ucTrajectory", 1)) != 1:
-        raise unsupported(f"non-Cartesian ({_TRAJECTORIES.get(trajectory, 'other')})")
     bands = _setting(protocol, "MeasYaps.sSliceAcceleration.lMultiBandFactor", 1)
     if bands > 1 or _flagged(heads, "SLICE_ACCEL_REFSCAN").any():
         raise unsupported("multiband (simultaneous multi-slice)")

@@ -14,8 +14,8 @@ from unfoldr.errors import UnfoldrError
 from unfoldr.io.hdf5 import check_stored, open_hdf5
 from unfoldr.io.raw.assembly import assemble
 from unfoldr.io.raw.lines import MAX_LINES, Lines
-from unfoldr.io.raw.mrd_header import Node
-from unfoldr.io.raw.mrd_lines import mrd_readouts
+from unfoldr.io.raw.mrd.header import Node
+from unfoldr.io.raw.mrd.lines import mrd_readouts
 from unfoldr.io.reading import Choices, pick_variable
 from unfoldr.mri.data.scan import Scan
 
@@ -31,15 +31,22 @@ def read(path: Path, choices: Choices, resources: ExitStack) -> Scan | None:
     xml, records = Node.parse(group["xml"]), group["data"]
     heads, mended = _heads(records)
 
-    def fetch(lines: Lines) -> Iterator[NDArray[np.complex64]]:
+    def stored(lines: Lines, field: str) -> Iterator[NDArray[np.float32]]:
         for start in range(0, len(lines), _BLOCK):
-            block = lines[start : start + _BLOCK]
-            ascending, which = np.unique(block["address"], return_inverse=True)
-            for line, values in zip(block, records[ascending]["data"][which], strict=True):
-                samples = np.asarray(values, np.float32).view(np.complex64)
-                yield samples.reshape(line["coils"], line["samples"])
+            ascending, which = np.unique(lines["address"][start:][:_BLOCK], return_inverse=True)
+            yield from (
+                np.asarray(values, np.float32) for values in records[ascending][field][which]
+            )
 
-    scan = assemble(mrd_readouts(xml, heads, fetch), resources)
+    def fetch(lines: Lines) -> Iterator[NDArray[np.complex64]]:
+        for line, values in zip(lines, stored(lines, "data"), strict=True):
+            yield values.view(np.complex64).reshape(line["coils"], line["samples"])
+
+    def points(lines: Lines) -> Iterator[NDArray[np.float32]]:
+        for line, values in zip(lines, stored(lines, "traj"), strict=True):
+            yield values.reshape(line["samples"], len(values) // line["samples"])
+
+    scan = assemble(mrd_readouts(xml, heads, fetch, points=points), resources, choices=choices)
     notes = [f"{mended} lines claim a size of 0, and are as long as their data."] * bool(mended)
     return replace(scan, header=replace(scan.header, notes=(*notes, *scan.header.notes)))
 

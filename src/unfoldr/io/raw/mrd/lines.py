@@ -14,6 +14,7 @@ from unfoldr.io.raw.lines import (
     Encodings,
     Fetch,
     Lines,
+    Points,
     Readouts,
     Role,
     commonest,
@@ -22,7 +23,7 @@ from unfoldr.io.raw.lines import (
     image_lines,
     unsupported,
 )
-from unfoldr.io.raw.mrd_header import Node, sequence_settings
+from unfoldr.io.raw.mrd.header import Node, sequence_settings
 from unfoldr.io.raw.siemens import TICK_MS, picture_directions
 from unfoldr.mri.data.header import Header
 
@@ -50,7 +51,9 @@ _PATIENT = {
 }
 
 
-def mrd_readouts(xml: Node, heads: NDArray[Any], fetch: Fetch, whole: bool = True) -> Readouts:
+def mrd_readouts(
+    xml: Node, heads: NDArray[Any], fetch: Fetch, whole: bool = True, points: Points | None = None
+) -> Readouts:
     """The claims of a header and its readouts. A line's address is its index in `heads`.
 
     Unless they are the `whole` scan, the slices and repetitions that they lack are not missed.
@@ -90,7 +93,8 @@ def mrd_readouts(xml: Node, heads: NDArray[Any], fetch: Fetch, whole: bool = Tru
     )
     ended = _flagged(heads[image["address"][-1] :], *_LAST_IN_SOMETHING).any()
     last = 0 if ended or not y.limits else min(y.limits[1], y.centre + (y.encoded - 1) // 2)
-    return Readouts(lines, fetch, (x, y, z), header, last_line=last)
+    curved = ascii(encoding.text("trajectory").lower().removeprefix("cartesian")[:20]).strip("'")
+    return Readouts(lines, fetch, (x, y, z), header, True, last, curved, points)
 
 
 def role_of(flags: int) -> Role:
@@ -168,8 +172,6 @@ def _check_supported(xml: Node, encoding: Node, lines: Lines, heads: NDArray[Any
     )
     if echo_train or "epi" in declared:
         raise unsupported("EPI (echo-planar)")
-    if trajectory != "cartesian":
-        raise unsupported(f"non-Cartesian ({trajectory[:20]!r})".replace("'", ""))
     bands = [
         *encoding.numbers("parallelImaging/multiband/multiband_factor"),
         xml.parameter("multibandfactor") or 1,

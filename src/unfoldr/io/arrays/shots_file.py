@@ -1,0 +1,74 @@
+"""unfoldr's own file of samples along a trajectory: HDF5 with ``kspace`` and ``trajectory``."""
+
+import math
+from collections.abc import Mapping
+from contextlib import ExitStack
+from dataclasses import replace
+from pathlib import Path
+
+import numpy as np
+
+from unfoldr import progress
+from unfoldr.errors import UnfoldrError
+from unfoldr.io.arrays.fastmri_output import new_hdf5
+from unfoldr.io.arrays.shots import array_shots
+from unfoldr.io.hdf5 import check_stored, open_hdf5
+from unfoldr.io.reading import Choices
+from unfoldr.mri.data.header import Header
+from unfoldr.mri.data.scan import Scan
+from unfoldr.mri.noncartesian.shots import Shots
+from unfoldr.mri.noncartesian.units import Trajectory
+
+SHOTS_VERSION = 1
+
+
+def read(path: Path, choices: Choices, resources: ExitStack) -> Scan | None:
+    file = open_hdf5(path, resources)
+    if "software" not in file.attrs or "trajectory" not in file:
+        return None
+    if file.attrs["format_version"] > SHOTS_VERSION:
+        raise UnfoldrError("A later release wrote this file.", "Upgrade unfoldr.")
+    for name in ("kspace", "trajectory"):
+        check_stored(file[name])
+    rows, columns = map(int, file.attrs["matrix"])
+    x, y, z = map(float, file.attrs.get("fov", (0, 0, 0)))
+    own = Trajectory(file["trajectory"][()], True, (rows, columns), (x, y, z) if x else None)
+    header = Header(
+        "hdf5", subject=file.attrs.get("subject"), simulated=bool(file.attrs["simulated"])
+    )
+    choices = replace(
+        choices, axes=choices.axes or file.attrs["axes"], trajectory=choices.trajectory or own
+    )
+    return array_shots(file["kspace"], header, choices)
+
+
+def write_shots(path: Path, scan: Scan, record: Mapping[str, str]) -> None:
+    """The trajectory is ``([time,] shot, sample, 2)``, in cycles per picture."""
+    assert scan.shots
+    if path.suffix.lower() != ".h5":
+        raise UnfoldrError(f"{path.name} cannot hold a trajectory too.", "End its name in .h5.")
+    timed, picture = scan.time_axis or "", scan.picture_shape
+    points = np.full((scan.axes.get(timed, 1), *scan.shots, 2), np.nan, np.float32)
+    gain = math.sqrt(math.prod(scan.shape) / math.prod(picture))
+    with new_hdf5(path) as (file, disk):
+        samples = file.create_dataset(
+            "kspace", (*scan.axes.values(), scan.coils, *scan.shots), "c8"
+        )
+        for at, plane in enumerate(disk.while_sound(progress.track(scan, "Sampling"))):
+            assert isinstance(plane, Shots)
+            position, own = scan.position(at), plane.trajectory.numpy() * picture / scan.shape
+            if abs(points[position.get(timed, 0)] - own).max() > 1e-3:
+                raise UnfoldrError(
+                    "Its slices or echoes have different trajectories.", "Write each alone."
+                )
+            samples[tuple(position.values())], points[position.get(timed, 0)] = (
+                plane.samples.numpy() / gain,
+                own,
+            )
+        file["trajectory"] = points if timed else points[0]
+        file.attrs.update(record, axes=",".join([*scan.axes, "coil,shot,sample"]), matrix=picture)
+        file.attrs.update(format_version=SHOTS_VERSION, simulated=scan.header.simulated)
+        if spacing := scan.header.geometry.spacing:
+            file.attrs["fov"] = np.multiply(spacing, (picture[1], picture[0], 1))
+        if scan.subject:
+            file.attrs["subject"] = scan.subject

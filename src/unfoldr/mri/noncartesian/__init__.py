@@ -1,0 +1,1 @@
+"""Radial, spiral and other trajectories: their operator, and what they must find out."""

@@ -1,0 +1,83 @@
+"""A Cartesian ACS for a scan with a trajectory, and the error of its samples."""
+
+import torch
+from torch import Tensor
+
+from unfoldr.core.cg import conjugate_gradients
+from unfoldr.core.filters import high_pass, power
+from unfoldr.core.fourier import fft
+from unfoldr.mri.acs import at_most
+from unfoldr.mri.encoding import Sensitivities
+from unfoldr.mri.espirit import espirit
+from unfoldr.mri.maps import CoilMaps
+from unfoldr.mri.noncartesian.density import Weighted
+from unfoldr.mri.noncartesian.shots import Shots
+from unfoldr.mri.problem import Problem, brightness, least_squares
+
+_SMALL = 48
+_SPREAD = 0.3
+_WIDTHS = 16, 24
+_FIT_STEPS, _SENSE_STEPS = 12, 20
+
+
+@torch.no_grad()
+def fitted_acs(scan: Shots) -> tuple[Tensor, float]:
+    """The centre of k-space ``(coil, ky, kx)``, and a bound on the samples' error.
+
+    Each coil's own samples give the centre where they are dense. A few shots leave gaps close to
+    it, so its maps then solve a small SENSE problem, whose coil images give better maps in turn.
+    What that leaves of the samples, beside what it leaves of unit noise, bounds the error.
+    """
+    small = _Small(scan)
+    images = small.consistent(torch.zeros_like(small.sampler.adjoint(small.samples)))
+    for width in _WIDTHS:
+        maps = espirit(at_most(fft(images), width), small.shape).tightened()
+        explained = small.sense(small.samples, maps, images)
+        images = small.consistent(explained)
+    generator = torch.Generator().manual_seed(0)
+    white = torch.randn(images.shape, dtype=images.dtype, generator=generator, device="cpu")
+    noise = small.sampler.forward(white.to(images.device))
+    left = small.left(small.samples, explained) / small.left(noise, small.sense(noise, maps, None))
+    return at_most(fft(images), _WIDTHS[-1]), float(left.sqrt())
+
+
+class _Small:
+    """The scan at a low resolution."""
+
+    def __init__(self, scan: Shots) -> None:
+        self.shape, points = (min(_SMALL, scan.shape[0]), min(_SMALL, scan.shape[1])), scan.points
+        inside = (points.abs() <= points.new_tensor(self.shape) / 2).all(1)
+        self.sampler = Weighted(points[inside], self.shape)
+        self.samples = scan.samples[:, scan.mask][:, inside] * self.sampler.roots
+        self.scale = brightness(self.sampler.adjoint(self.samples))
+
+    def consistent(self, images: Tensor) -> Tensor:
+        """Coil `images` that agree with the samples."""
+        left = self.sampler.adjoint(self.samples - self.sampler.forward(images))
+        return images + conjugate_gradients(
+            lambda x: self.sampler.normal(x) + 1e-3 * x, left, _FIT_STEPS
+        )
+
+    def sense(self, samples: Tensor, maps: CoilMaps, guess: Tensor | None) -> Tensor:
+        scale, noise = self.scale, maps.values.new_tensor(1 / self.scale)
+        problem = Problem(
+            samples / scale,
+            self.sampler,
+            maps,
+            noise,
+            0.0,
+            None if guess is None else guess / scale,
+        )
+        return (
+            Sensitivities(maps.vectors).forward(least_squares(problem, _SENSE_STEPS, _SPREAD))
+            * scale
+        )
+
+    def left(self, samples: Tensor, explained: Tensor) -> Tensor:
+        """The energy of the misfit, away from the centre, where the maps' own errors rule."""
+        y, x = (torch.linspace(-1, 1, size, device=samples.device) for size in self.shape)
+        radius, misfit = torch.hypot(y[:, None], x), samples - self.sampler.forward(explained)
+        return (
+            power(fft(self.sampler.adjoint(misfit)) * high_pass(radius) * (radius < 0.9)).sum()
+            + 1e-12
+        )

@@ -1,0 +1,157 @@
+"""A `Scan` whose planes are `Shots`, from any source. What holds for all of them is found once."""
+
+import math
+from collections.abc import Callable, Mapping
+from dataclasses import replace
+from functools import lru_cache
+
+import torch
+from torch import Tensor
+
+from unfoldr.core.filters import power
+from unfoldr.core.fourier import central, ifft
+from unfoldr.errors import UnfoldrError
+from unfoldr.mri.data.header import Header
+from unfoldr.mri.data.kspace import KSpace
+from unfoldr.mri.data.scan import Position, Scan
+from unfoldr.mri.noncartesian.delays import gradient_delays, spoke_steps
+from unfoldr.mri.noncartesian.shots import Shots, pooled
+from unfoldr.mri.noncartesian.support import needed_view
+from unfoldr.mri.noncartesian.units import Trajectory, scale_and_matrix
+
+ShotReader = Callable[[Position], tuple[Tensor, Tensor]]
+"""Gives a plane's samples ``(coil, shot, sample)``, and their points in the trajectory's units."""
+
+_VIEWS = (1.0, 1.25, 1.5, 2.0)
+_SLICES_PROBED = 3
+_SHOTS_PROBED = 48
+
+
+def shot_scan(
+    read: ShotReader,
+    axes: Mapping[str, int],
+    trajectory: Trajectory,
+    matrix: int | None,
+    header: Header,
+    noise: Tensor | None = None,
+) -> Scan:
+    """The scan, with its gradient delays corrected, on a grid that holds all of its signal."""
+    middle = {name: size // 2 if name != "echo" else 0 for name, size in axes.items()}
+    samples, points = read(middle)
+    with torch.no_grad():
+        scale, picture, units = scale_and_matrix(
+            trajectory, points, KSpace.of(samples).samples, matrix
+        )
+    delays, shape = None, picture
+
+    def plane(position: Position) -> Shots:
+        samples, points = read(position)
+        points = points * scale
+        if delays is not None and (steps := spoke_steps(points)) is not None:
+            points = points + (steps @ delays)[:, None]
+        zoom = points.new_tensor(shape) / points.new_tensor(picture)
+        gain = float(zoom.prod().sqrt())  # On a larger grid, the picture keeps its scale.
+        shots = Shots.along(samples * gain, points * zoom, shape)
+        return shots if noise is None else replace(shots, noise=noise * gain**2)
+
+    order, sizes = (*axes, "coil", "ky", "kx"), (samples.shape[1], samples.shape[2])
+    scan = Scan(header, axes, len(samples), picture, plane, order, shots=sizes)
+    notes = [f"Its trajectory has {sizes[0]} shots of {sizes[1]} samples, in {units}."]
+    if probes := _probes(scan, middle):
+        strongest = max(probes, key=lambda probe: float(power(probe.samples.detach()).sum()))
+        if (delays := gradient_delays(strongest)) is not None:
+            y, x, both = delays[0, 0], delays[1, 1], delays[0, 1]
+            notes.append(
+                f"Gradient delays are corrected: x {x:.2f}, y {y:.2f}, xy {both:.2f} samples."
+            )
+        # A readout resolves no more than one over its step, and the scanner filters out the rest.
+        steps = spoke_steps(strongest.trajectory)
+        widest = math.inf if steps is None else 1.05 / float(steps[0].norm())
+        views = [
+            needed_view(probe, [v for v in _VIEWS if v <= max(widest, 1)])
+            for probe in _probes(scan, middle)
+        ]
+        rows, columns = (
+            size + 2 * math.ceil(size * (max(view[at] for view in views) - 1) / 2)
+            for at, size in enumerate(picture)
+        )
+        shape = rows, columns
+    if shape != picture:
+        notes.append(f"Signal lies outside the picture, so it is solved on {shape[0]}×{shape[1]}.")
+    geometry = header.geometry
+    if trajectory.fov:
+        spacing = trajectory.fov[0] / picture[1], trajectory.fov[1] / picture[0], trajectory.fov[2]
+        geometry = replace(geometry, spacing=spacing)
+    header = replace(header, geometry=geometry, notes=(*header.notes, *notes))
+    crop = central(shape[0], picture[0]), central(shape[1], picture[1])
+    return replace(scan, header=header, shape=shape, crop=crop)
+
+
+def stacked(read: ShotReader, depth: int) -> ShotReader:
+    """A stack of stars or spirals as slices. `read` gives the partition ``kz`` of a ``slice``."""
+
+    @lru_cache(maxsize=1)
+    def volume(*place: tuple[str, int]) -> tuple[Tensor, Tensor]:
+        partitions, points = zip(
+            *(read({**dict(place), "kz": kz}) for kz in range(depth)), strict=True
+        )
+        measured = [at for at, each in enumerate(partitions) if each.any()] or [0]
+        if len(measured) <= measured[-1] - measured[0] or any(
+            not torch.allclose(points[at], points[measured[0]], atol=1e-4) for at in measured
+        ):
+            raise UnfoldrError(
+                "The stack skips partitions, or their trajectories differ, so it is truly 3-D.",
+                "Give a stack with the same shots in every partition.",
+            )
+        return ifft(torch.stack(partitions), [0]), points[measured[0]]
+
+    def sliced(position: Position) -> tuple[Tensor, Tensor]:
+        slab, at = divmod(position["slice"], depth)
+        slices, points = volume(*sorted({**position, "slice": slab}.items()))
+        return slices[at], points
+
+    return sliced
+
+
+def in_frames(scan: Scan, count: int) -> Scan:
+    """Cut each plane into frames of `count` consecutive shots. Those left over are dropped."""
+    if not scan.shots or not 1 <= count <= scan.shots[0]:
+        has = f"{scan.shots[0]} shots" if scan.shots else "no trajectory"
+        raise UnfoldrError(
+            f"--frame-shots is {count}, and the scan has {has}.",
+            "Give at most the number of shots of a radial or spiral scan.",
+        )
+    frames, left = divmod(scan.shots[0], count)
+    timed = scan.time_axis or "time"
+    whole = lru_cache(maxsize=1)(lambda *place: scan.read(dict(place)))
+
+    def read(position: Position) -> Shots:
+        outer, frame = divmod(position[timed], frames)
+        plane = whole(*((name, outer if name == timed else position[name]) for name in scan.axes))
+        assert isinstance(plane, Shots)
+        part = slice(frame * count, (frame + 1) * count)
+        return plane.holding(
+            Shots.along(plane.samples[:, part], plane.trajectory[part], plane.matrix)
+        )
+
+    axes = {timed: 1, **scan.axes} if timed not in scan.axes else dict(scan.axes)
+    axes[timed] *= frames
+    notes = (*scan.header.notes, *[f"The last {left} shots make no whole frame."] * bool(left))
+    header = replace(scan.header, notes=notes, trigger_times=(), time_steps={})
+    order, sizes = (*axes, "coil", "ky", "kx"), (count, scan.shots[1])
+    return replace(scan, header=header, axes=axes, read=read, order=order, shots=sizes)
+
+
+def _probes(scan: Scan, middle: Position) -> list[Shots]:
+    """A few slices with signal, each with the shots of as many frames as fill its centre."""
+    assert scan.shots
+    axis, slices = scan.time_axis or "", scan.axes.get("slice", 1)
+    frames = min(scan.axes.get(axis, 1), -(-_SHOTS_PROBED // scan.shots[0]))
+    first = (scan.axes.get(axis, 1) - frames) // 2
+    probes = []
+    for at in sorted({(2 * n + 1) * slices // (2 * _SLICES_PROBED) for n in range(_SLICES_PROBED)}):
+        places = ({**middle, "slice": at, axis: time} for time in range(first, first + frames))
+        probes.append(
+            pooled(scan.read({name: place[name] for name in scan.axes}) for place in places)
+        )
+    return [probe for probe in probes if probe.mask.sum() > 8]
