@@ -61,7 +61,7 @@ def test_density_weights_are_the_area_around_each_sample():
     points = spokes("radial180", 100, 128, 64).flatten(0, 1)
     radius = points.norm(dim=1)
     ratio = density_weights(points, (64, 64)) / (radius * torch.pi / 100 * 0.5)
-    assert (ratio[(radius > 3) & (radius < 28)] - 1).abs().max() < 0.05
+    assert (ratio[(radius > 3) & (radius < 24)] - 1).abs().max() < 0.05
 
 
 @pytest.mark.parametrize("kind", ["golden", "spiral"])

@@ -49,7 +49,7 @@ def write_shots(path: Path, scan: Scan, record: Mapping[str, str]) -> None:
         raise UnfoldrError(f"{path.name} cannot hold a trajectory too.", "End its name in .h5.")
     timed, picture = scan.time_axis or "", scan.picture_shape
     points = np.full((scan.axes.get(timed, 1), *scan.shots, 2), np.nan, np.float32)
-    gain = math.sqrt(math.prod(scan.shape) / math.prod(picture))
+    gain = math.sqrt(math.prod(picture) / math.prod(scan.shape))
     with new_hdf5(path) as (file, disk):
         samples = file.create_dataset(
             "kspace", (*scan.axes.values(), scan.coils, *scan.shots), "c8"

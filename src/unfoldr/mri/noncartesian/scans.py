@@ -50,7 +50,7 @@ def shot_scan(
         if delays is not None and (steps := spoke_steps(points)) is not None:
             points = points + (steps @ delays)[:, None]
         zoom = points.new_tensor(shape) / points.new_tensor(picture)
-        gain = float(zoom.prod().sqrt())  # On a larger grid, the picture keeps its scale.
+        gain = float(zoom.prod().rsqrt())  # On a larger grid, the picture keeps its scale.
         shots = Shots.along(samples * gain, points * zoom, shape)
         return shots if noise is None else replace(shots, noise=noise * gain**2)
 
