@@ -123,7 +123,7 @@ class Connection:
                             "A readout came before the header.", "Send the XML header first."
                         )
                     started = True
-                    self._queue(stream.push(message.head, message.samples))
+                    self._queue(stream.push(message.head, message.samples, message.trajectory))
             self._active = time.monotonic()
         self._queue(stream.close() if stream else [])
 

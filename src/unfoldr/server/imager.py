@@ -21,6 +21,7 @@ from unfoldr.mri.data.image import Image
 from unfoldr.mri.data.kspace import KSpace, Reconstruction, Reconstructor, zero_filled
 from unfoldr.mri.data.scan import Scan
 from unfoldr.mri.espirit import SMALLEST_CENTRE
+from unfoldr.mri.noncartesian.shots import Shots
 from unfoldr.pipeline.method import DefaultMethod, Method
 from unfoldr.pipeline.planes import middle_series
 from unfoldr.pipeline.stages.combine import Combiner, scans_phase_reference
@@ -83,7 +84,7 @@ class Imager:
         self._phase, self._check = phase, check
         self._series: dict[tuple[int, int], _Series] = {}
         self._reference: Tensor | None = None
-        self._maps: dict[tuple[int, int], Tensor] = {}  # By slice, and by x in a slab.
+        self._maps: dict[tuple[int, int], Tensor] = {}  # By slice, and by plane in a slab.
 
     @property
     def size(self) -> int:
@@ -115,16 +116,16 @@ class Imager:
             series.interleaved |= part.interleaved or bool(
                 series.pattern and _differ(series.pattern, frame)
             )
-            if gaps := bool(frame.sampling.missing.any()):
-                series.pattern = KSpace(frame.samples.new_empty(0), frame.sampling)
+            if gaps := frame.has_gaps:
+                series.pattern = replace(frame, samples=frame.samples.new_empty(0), reference=None)
             joined = self._needs_series(series, frame, first, part.follows)
             # With no word of more frames, this may be a lone slice that lacks its calibration.
             known = self._method.joins or series.interleaved or series.previous or part.follows
-            if joined and not (self._causal and known and "x" not in scan.axes):
+            if joined and self._causal and known and "x" not in scan.axes and not scan.shots:
+                return self._follow(self._causal, series, scan, part)
+            if joined:
                 series.waiting.append(part)
                 return []
-            if joined and self._causal:
-                return self._follow(self._causal, series, scan, part)
             alone = self._finish(scan, self._method, [part])
         finished = [*self._whole(replace(series, previous=None)), alone]
         series.waiting, series.causal, series.state_bytes = [], None, 0
@@ -134,9 +135,13 @@ class Imager:
     def _needs_series(
         self, series: _Series, frame: KSpace, first: bool, follows: bool | None
     ) -> bool:
+        if isinstance(frame, Shots):
+            # A method that cannot take them says so at once.
+            pools = self._method.takes >= {"calibration", "trajectory"}
+            return pools and bool(self._method.joins or series.interleaved or (first and follows))
         if self._method.joins and not self._causal:
             return True
-        if not frame.sampling.missing.any():
+        if not frame.has_gaps:
             return series.causal is not None
         if self._method.joins or "calibration" not in self._method.takes:
             return bool(self._method.joins)
@@ -209,7 +214,8 @@ class Imager:
             self._reference = scans_phase_reference(scan)
         kept = self._maps if part.follows is not False else dict(self._maps)
         for plane in planes:
-            key = part.place.slice, scan.position(plane.at).get("x", 0)
+            position = scan.position(plane.at)
+            key = part.place.slice, position.get("x", position.get("slice", 0))
             maps, samples = kept.get(key), plane.result.kspace
             if maps is None or maps.shape != samples.shape:
                 maps = combination_maps(samples, self._reference)
@@ -228,7 +234,9 @@ def _opened(parts: Sequence[Part]) -> Iterator[tuple[Scan, list[Place]]]:
 
 
 def _differ(first: KSpace, second: KSpace) -> bool:
-    return first.mask.shape == second.mask.shape and interleaved([first, second])
+    if first.mask.shape != second.mask.shape:
+        return isinstance(first, Shots)
+    return interleaved([first, second])
 
 
 def _layout(scan: Scan) -> object:

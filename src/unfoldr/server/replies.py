@@ -54,6 +54,11 @@ def _stamp(reply: Any, part: Part, image: Image, position: Mapping[str, int]) ->
     for name in _FROM_READOUT:
         value = heads[name][len(heads) // 2].tolist()
         setattr(reply, name, tuple(value) if isinstance(value, list) else value)
+    if "slice" in image.axes:  # A stack of stars or spirals gives its partitions as slices.
+        depth, at = image.pixels.shape[image.axes.index("slice")], position["slice"]
+        reply.slice = part.place.slice * depth + at
+        shift = (at - depth // 2) * image.thickness * np.array(reply.slice_dir)
+        reply.position = tuple(shift + reply.position)
     notes = [*image.header.notes]
     if part.again:
         notes.append("More lines came for this image, and it replaces the one sent before.")

@@ -21,8 +21,8 @@ from unfoldr.io.raw.mrd.lines import flag_mask, mrd_readouts, role_of
 from unfoldr.io.reading import parsed, parsing
 from unfoldr.mri.data.scan import MAX_PLANES, Scan
 
-Readout = tuple[np.void, NDArray[np.complex64]]
-"""ISMRMRD's acquisition header, and its ``(coil, sample)`` data."""
+Readout = tuple[np.void, NDArray[np.complex64], NDArray[np.float32]]
+"""ISMRMRD's acquisition header, its ``(coil, sample)`` data and its trajectory."""
 
 _LAST_IN_IMAGE = flag_mask(8, 12, 14, 16, 25)  # Slice, phase, repetition, set and measurement.
 _REPEATS = "set", "contrast", "average"
@@ -88,10 +88,14 @@ def open_frames(parts: Sequence[Part]) -> Iterator[tuple[Scan, list[Place]]]:
     def fetch(lines: Lines) -> Iterator[NDArray[np.complex64]]:
         return (readouts[address][1] for address in lines["address"].tolist())
 
+    def points(lines: Lines) -> Iterator[NDArray[np.float32]]:
+        return (readouts[address][2] for address in lines["address"].tolist())
+
     with ExitStack() as resources:
         with parsing():
             heads = _table([each[0] for each in readouts])
-            scan = assemble(mrd_readouts(parts[0].xml, heads, fetch, whole=False), resources, only)
+            claims = mrd_readouts(parts[0].xml, heads, fetch, whole=False, points=points)
+            scan = assemble(claims, resources, only)
         yield parsed(scan), sorted(at for at in places if only.items() <= at._asdict().items())
 
 
@@ -119,7 +123,7 @@ class _Held:
 
     def add(self, readout: Readout) -> int:
         self.readouts.append(readout)
-        self.size += (size := readout[1].nbytes + _BYTES_PER_READOUT)
+        self.size += (size := readout[1].nbytes + readout[2].nbytes + _BYTES_PER_READOUT)
         return size
 
 
@@ -146,6 +150,7 @@ class ReadoutStream:
                 ]
                 for name in (*_REPEATS, *_STEPS)
             }
+            rows = encoding.integer("reconSpace/matrixSize/y")
             self._last_frame = {
                 name: encoding.integer(f"encodingLimits/{name}/maximum")
                 for name in ("phase", "repetition")
@@ -157,6 +162,9 @@ class ReadoutStream:
             ) from error
         self._last = {name: last for name, (_, last) in limits.items()}
         self._lines = math.prod(last + 1 - first for first, last in limits.values())
+        curved = encoding.text("trajectory").lower() not in ("", "cartesian")
+        if curved and self._last[_STEPS[1]] + 1 == rows:
+            self._lines = 0  # Such limits may be those of the picture, and not count the shots.
         mode = encoding.text("parallelImaging/calibrationMode").lower()
         self._embedded, self._separate = mode == "embedded", mode in ("separate", "external")
         self._interleaved = mode == "interleaved"
@@ -171,12 +179,15 @@ class ReadoutStream:
         self._size = 0
         self._tidy_at = min(_KEPT_BYTES, most_bytes)
 
-    def push(self, head: np.void, samples: NDArray[Any]) -> list[Part]:
+    def push(
+        self, head: np.void, samples: NDArray[Any], trajectory: NDArray[Any] | None = None
+    ) -> list[Part]:
         """Take one readout, and return the parts that it completes.
 
         Args:
             head: A record of ISMRMRD's acquisition header, as in a file or a message.
             samples: Complex ``(coil, sample)``.
+            trajectory: ISMRMRD's ``(sample, dimension)`` points, for a radial or spiral scan.
         """
         if samples.shape != (
             shape := (int(head["active_channels"]), int(head["number_of_samples"]))
@@ -185,8 +196,14 @@ class ReadoutStream:
                 f"A readout has the shape {samples.shape}, and its header claims {shape}.",
                 "Send (channel, sample) data of the size that the header gives.",
             )
+        points = np.array(np.empty((shape[1], 0)) if trajectory is None else trajectory, np.float32)
+        if points.shape[:-1] != shape[1:]:
+            raise UnfoldrError(
+                f"A readout of {shape[1]} samples has a trajectory of the shape {points.shape}.",
+                "Give its points as (sample, dimension).",
+            )
         flags, counters = int(head["flags"]), head["idx"]
-        role, readout = _role_of(flags), (head.copy(), np.array(samples, np.complex64))
+        role, readout = _role_of(flags), (head.copy(), np.array(samples, np.complex64), points)
         if Role.NOISE in role:
             if len(self._noise.readouts) < NOISE_LINES:
                 self._grow(self._noise.add(readout))
