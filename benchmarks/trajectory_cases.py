@@ -75,7 +75,7 @@ class TrajectoryCase:
 
 @dataclass(frozen=True)
 class SeriesCase:
-    """A `CineCase` under golden-angle spokes, square and at most 192 wide, with its noise."""
+    """A `CineCase` under golden-angle spokes, square and at most 160 wide, with its noise."""
 
     name: str
 
@@ -83,7 +83,7 @@ class SeriesCase:
     def images(self) -> Tensor:
         images = ifft(CineCase(self.name).full)
         side = max(images.shape[2:])
-        return ifft(resize(fft(resize(images, (side, side))), [min(side, 192)] * 2))
+        return ifft(resize(fft(resize(images, (side, side))), [min(side, 160)] * 2))
 
     @cached_property
     def reference(self) -> Tensor:

@@ -7,17 +7,15 @@ import torch
 from torch import Tensor
 
 from unfoldr.core.filters import blur, power
-from unfoldr.core.fourier import ifft
 from unfoldr.core.lazy import Lazy
 from unfoldr.dynamic.operator import SeriesProblem, joined, parts
-from unfoldr.dynamic.series import WIDEST_CENTRE, TimeAverage, pooling_stride, time_pooled
+from unfoldr.dynamic.series import WIDEST_CENTRE, TimeAverage, time_pooled
 from unfoldr.mri.auto.admm import UnrolledAdmm
 from unfoldr.mri.calibration import Calibration, calibrate
 from unfoldr.mri.conditioning import mix
 from unfoldr.mri.data.kspace import KSpace, Reconstruction
 from unfoldr.mri.encoding import Sampler, Sensitivities
 from unfoldr.mri.noncartesian.density import Weighted
-from unfoldr.mri.noncartesian.shots import pooled
 
 _FEW_GAPS = 0.2  # Lines that a random mask never drew are left to the temporal network.
 
@@ -62,19 +60,15 @@ class SeriesCalibration:
 
     def results(self, frames: Sequence[KSpace], images: Sequence[Tensor]) -> Lazy[Reconstruction]:
         """Each of the `frames`, completed by its estimated image."""
-        raise NotImplementedError
+        return Lazy(lambda at: self._completed(frames[at], images[at]), range(len(frames)))
 
-    def _completed(
-        self, frame: KSpace, image: Tensor, rest: Tensor | float = 0.0
-    ) -> Reconstruction:
+    def _completed(self, frame: KSpace, image: Tensor) -> Reconstruction:
         explained, white = (
             self.maps.forward(joined(image)),
             replace(self.still.white, original=frame),
         )
         return white.restore(
-            self.still.solved(
-                white.apply(frame), lambda own: (explained + rest, own.floor(explained))
-            )
+            self.still.solved(white.apply(frame), lambda own: (explained, own.floor(explained)))
         )
 
 
@@ -135,19 +129,6 @@ class TrajectorySeries(SeriesCalibration):
             maps,
             start,
         )
-
-    def results(self, frames: Sequence[KSpace], images: Sequence[Tensor]) -> Lazy[Reconstruction]:
-        """What the maps miss in all frames alike is added back."""
-        still, misfits, stride = self.still, [], pooling_stride(frames)
-        for frame, image in zip(frames[::stride], images[::stride], strict=True):
-            explained = still.grid.kspace(self.maps.forward(joined(image)) * still.scale)
-            white = still.white.apply(frame)
-            left = white.samples.masked_scatter(
-                white.mask, white.samples[:, white.mask] - white.predicted(explained, white.mask)
-            )
-            misfits.append(replace(white, samples=left))
-        rest = ifft(pooled(misfits).gridded()) / still.scale
-        return Lazy(lambda at: self._completed(frames[at], images[at], rest), range(len(frames)))
 
 
 def _maps_and_start(

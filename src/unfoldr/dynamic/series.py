@@ -102,12 +102,8 @@ def interleaved(frames: Sequence[KSpace]) -> bool:
 
 def time_pooled(frames: Sequence[KSpace]) -> Shots:
     """The time average of frames on trajectories: all their shots, or of a long series enough."""
-    return pooled(frames[:: pooling_stride(frames)])
-
-
-def pooling_stride(frames: Sequence[KSpace]) -> int:
-    """The step between the frames that are pooled. It is odd, lest it keep step with them."""
-    return -(-len(frames) * frames[0].mask.numel() // _MOST_POOLED) | 1
+    stride = -(-len(frames) * frames[0].mask.numel() // _MOST_POOLED)
+    return pooled(frames[:: stride | 1])  # An odd stride keeps no step with their pattern.
 
 
 def stands_alone(frames: Sequence[KSpace]) -> bool:
