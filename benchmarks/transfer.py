@@ -25,7 +25,7 @@ from unfoldr.report.tables import text_table
 def _test_sets(work: Path, coils: int, patients: list[Path]) -> dict[str, list[Path]]:
     folder = work / f"test{coils}"
     if not folder.exists():
-        unfoldr.simulate(patients, folder, coils=coils, slices=2)
+        unfoldr.simulate(patients, folder, coils=coils, slices=2, keep_names=True)
     sets = {"Held-out, simulated": sorted(folder.glob("*.h5"))}
     for path in sorted((DATA / "scans").glob("*.npy")):
         samples = torch.from_numpy(np.load(path))
@@ -49,7 +49,7 @@ def main() -> None:
     patients = sorted((DATA / "anatomy").iterdir())
     training = options.work / f"training{options.coils}"
     if not training.exists():
-        unfoldr.simulate(patients[:-2], training, coils=options.coils, slices=10)
+        unfoldr.simulate(patients[:-2], training, coils=options.coils, slices=10, keep_names=True)
     sets, spec = _test_sets(options.work, options.coils, patients[-2:]), MaskSpec("line", 4, 24)
     floors = [score(zero_filled, scans, spec)["psnr"] for scans in sets.values()]
     rows = [["zero-filled, dB", *(f"{floor:.2f}" for floor in floors), ""]]

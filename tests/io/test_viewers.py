@@ -274,7 +274,7 @@ def test_a_picture_and_its_uncertainty_are_two_series_of_one_study(tmp_path):
         )
         image = replace(plain, uncertainty=spread)
         for file, each in ((f"{name}.dcm", image), (f"{name}-error.dcm", image.uncertainty)):
-            dicom.write_image(tmp_path / file, each)
+            dicom.write_dicom(tmp_path / file, each)
             yield pydicom.dcmread(tmp_path / file)
 
     picture, spread = written("a", np.eye(8, dtype="f4"))

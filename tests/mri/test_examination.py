@@ -136,3 +136,9 @@ def test_a_zero_at_dc_is_no_undersampling():
     np.testing.assert_allclose(reconstruct(samples), picture_of(samples), atol=1e-5)
     with pytest.raises(UnfoldrError, match="k = 0 is zero"):
         reconstruct(sampled(samples).samples)
+
+
+def test_an_arrays_averages_are_brought_to_one_phase():
+    drifting = head() * torch.exp(1j * torch.tensor([0, 0.9, 2.0])).reshape(3, 1, 1, 1)
+    picture = reconstruct(drifting, axes="average,coil,ky,kx")
+    np.testing.assert_allclose(picture, picture_of(head()), atol=1e-4)

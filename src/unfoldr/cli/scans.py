@@ -34,7 +34,7 @@ def info_command(
     """Say what a scan's file holds, and which methods suit it.
 
     Args:
-        file: Siemens twix, ISMRMRD, fastMRI, MATLAB, BART or NumPy.
+        file: Siemens twix, Philips, ISMRMRD, fastMRI, MATLAB, BART, NumPy or HDF5.
         json: Print one JSON object.
     """
     found = unfoldr.info(
@@ -78,9 +78,9 @@ def recon_command(
     """Reconstruct a scan, or every scan in a folder.
 
     Args:
-        source: A Siemens twix, ISMRMRD, fastMRI, MATLAB, BART or NumPy file, or a folder of them.
-        output: The picture: .nii.gz, .nii, .dcm, .png, .gif, .mp4, .npy, .cfl or .h5. For a
-            folder, a folder.
+        source: A twix, Philips, ISMRMRD, fastMRI, MATLAB, BART, NumPy or HDF5 file, or a folder.
+        output: The picture: .nii.gz, .nii, .dcm, .mrd, .png, .gif, .mp4, .npy, .cfl or .h5.
+            For a folder, a folder.
         method: auto (the default), zero-filled, grappa, raki, residual-raki, sense or l1-wavelet;
             for a time series also streaming, l1-l1 or view-sharing; or your own, as
             module:function or file.py:function.

@@ -9,9 +9,9 @@ from unfoldr.dynamic.calibration import CartesianSeries
 from unfoldr.dynamic.layer import to_cells, to_images
 from unfoldr.dynamic.network import Causal, Past
 from unfoldr.dynamic.series import TimeAverage
+from unfoldr.mri.acs import SMALLEST_CENTRE
 from unfoldr.mri.auto.admm import UnrolledAdmm
 from unfoldr.mri.data.kspace import KSpace, Reconstruction
-from unfoldr.mri.espirit import SMALLEST_CENTRE
 
 _SETTLED = 8  # Up to this frame, new maps also mean a new start from the time average.
 _PERIOD = 32

@@ -1,27 +1,46 @@
 """Write pictures and k-space in the format that a file's suffix names."""
 
 from collections.abc import Callable
-from importlib import import_module
 from pathlib import Path
-from typing import Any
+from pkgutil import resolve_name
+from typing import NamedTuple
 
 from unfoldr.errors import UnfoldrError
 from unfoldr.mri.data.export import Export
 from unfoldr.mri.data.image import Image
 
-# The module for each suffix has ``write_image(path, image)``. It may have ``write_kspace(path,
-# export)``, ``check(image)`` to refuse a geometry, and ``tidy(path, written)`` for a series.
+
+class _Format(NamedTuple):
+    """A module, and the names of its functions. It is imported only when it is needed.
+
+    Attributes:
+        image, kspace: Take a path, and an `Image` or an `Export`.
+        check: Refuses an image by its shape and geometry.
+        tidy: Removes what is left of an earlier series of files.
+    """
+
+    module: str
+    image: str
+    kspace: str | None = None
+    check: str | None = None
+    tidy: str | None = None
+
+    def function(self, name: str) -> Callable[..., None]:
+        found: Callable[..., None] = resolve_name(f"unfoldr.io.{self.module}:{name}")
+        return found
+
+
 _WRITERS = {
-    ".nii.gz": "images.nifti",
-    ".nii": "images.nifti",
-    ".dcm": "images.dicom",
-    ".mrd": "images.mrd",
-    ".png": "images.png",
-    ".gif": "images.movie",
-    ".mp4": "images.movie",
-    ".npy": "arrays.npy",
-    ".cfl": "arrays.bart",
-    ".h5": "arrays.fastmri_output",
+    **dict.fromkeys(
+        (".nii.gz", ".nii"), _Format("images.nifti", "write_nifti", check="check_nifti")
+    ),
+    ".dcm": _Format("images.dicom", "write_dicom", tidy="tidy_dicom"),
+    ".mrd": _Format("images.mrd", "write_mrd_images", check="check_mrd_images"),
+    ".png": _Format("images.png", "write_png"),
+    **dict.fromkeys((".gif", ".mp4"), _Format("images.movie", "write_movie")),
+    ".npy": _Format("arrays.npy", "write_npy_image", "write_npy_kspace"),
+    ".cfl": _Format("arrays.bart", "write_bart_image", "write_bart_kspace"),
+    ".h5": _Format("arrays.fastmri_output", "write_fastmri_image", "write_fastmri_kspace"),
 }
 
 
@@ -41,30 +60,27 @@ def own_suffix(scan: Path) -> str | None:
 
 def image_writer(path: Path, blank: Image) -> Callable[[Path, Image], None]:
     """The writer for `path`, if it can hold an image with the shape and geometry of `blank`."""
-    module = _module(path)
-    if hasattr(module, "check"):
-        module.check(blank)
-    writer: Callable[[Path, Image], None] = module.write_image
-    return writer
+    if (format := _format(path)).check:
+        format.function(format.check)(blank)
+    return format.function(format.image)
 
 
 def kspace_writer(path: Path) -> Callable[[Path, Export], None]:
-    writer: Callable[[Path, Export], None] | None = getattr(_module(path), "write_kspace", None)
-    if writer is None:
+    if (format := _format(path)).kspace is None:
         raise UnfoldrError(f"{path} cannot hold k-space.", "End its name in .npy, .cfl or .h5.")
-    return writer
+    return format.function(format.kspace)
 
 
 def tidy(path: Path, written: set[str]) -> None:
     """Remove what an earlier output to `path` had beyond the files now `written`."""
-    if remove := output_suffix(path) and getattr(_module(path), "tidy", None):
-        remove(path, written)
+    if output_suffix(path) and (format := _format(path)).tidy:
+        format.function(format.tidy)(path, written)
 
 
-def _module(path: Path) -> Any:
+def _format(path: Path) -> _Format:
     if (suffix := output_suffix(path)) is None:
         raise UnfoldrError(
             f"The name {path} does not tell which format to write.",
             f"End it in one of {', '.join(_WRITERS)}.",
         )
-    return import_module(f"unfoldr.io.{_WRITERS[suffix]}")
+    return _WRITERS[suffix]

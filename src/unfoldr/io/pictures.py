@@ -11,7 +11,7 @@ from numpy.typing import NDArray
 from unfoldr.errors import UnfoldrError, about
 from unfoldr.io.reading import parsing
 
-MOST_PIXELS = 2**30
+MOST_PICTURE_PIXELS = 2**30
 
 
 def _nifti(path: Path) -> NDArray[Any]:
@@ -107,8 +107,8 @@ def read_pictures(path: Path) -> NDArray[np.float32]:
 
 
 def _check_size(shape: tuple[int, ...]) -> None:
-    if not 0 < math.prod(shape) <= MOST_PIXELS:
+    if not 0 < math.prod(shape) <= MOST_PICTURE_PIXELS:
         raise UnfoldrError(
-            f"Its shape is {shape}, and the limit is 1 to {MOST_PIXELS:,} pixels.",
+            f"Its shape is {shape}, and the limit is 1 to {MOST_PICTURE_PIXELS:,} pixels.",
             "Split it, or export it again.",
         )

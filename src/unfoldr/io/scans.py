@@ -2,8 +2,8 @@
 
 from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, contextmanager, suppress
-from importlib import import_module
 from pathlib import Path
+from pkgutil import resolve_name
 
 from unfoldr.errors import UnfoldrError, about
 from unfoldr.io.reading import Choices, check_choices, parsed, parsing
@@ -12,25 +12,29 @@ from unfoldr.mri.data.examination import examined
 from unfoldr.mri.data.scan import Scan
 
 _HDF5 = b"\x89HDF"
-# The module, the bytes that its files start with, and their usual suffixes. The module has
-# ``read(path, choices, resources)``, which gives a Scan, or None for a file of another format.
+# The reader, the bytes that its files start with, and their usual suffixes. A reader takes
+# ``(path, choices, resources)``, and gives a Scan, or None for a file of another format.
 _READERS = (
-    ("arrays.npy", b"\x93NUMPY", ".npy"),
-    ("arrays.matlab", b"MATLAB", ".mat"),
-    ("arrays.shots_file", _HDF5, ""),
-    ("arrays.fastmri", _HDF5, ".h5 .hdf5"),
-    ("raw.mrd", _HDF5, ".mrd"),
-    ("images.mrd", _HDF5, ""),
-    ("arrays.plain_hdf5", _HDF5, ""),
-    ("arrays.npz", b"PK", ""),
-    ("arrays.bart", b"", ".cfl"),
-    ("raw.twix", b"", ".dat .twix"),
-    ("raw.philips", b"", ".list"),
+    ("arrays.npy:read_npy", b"\x93NUMPY", ".npy"),
+    ("arrays.matlab:read_matlab", b"MATLAB", ".mat"),
+    ("arrays.shots_file:read_shots", _HDF5, ""),
+    ("arrays.fastmri:read_fastmri", _HDF5, ".h5 .hdf5"),
+    ("raw.mrd:read_mrd", _HDF5, ".mrd"),
+    ("images.mrd:refuse_mrd_images", _HDF5, ""),
+    ("arrays.plain_hdf5:read_hdf5", _HDF5, ""),
+    ("arrays.npz:read_npz", b"PK", ""),
+    ("arrays.bart:read_bart", b"", ".cfl"),
+    ("raw.twix:read_twix", b"", ".dat .twix"),
+    ("raw.philips:read_philips", b"", ".list"),
 )
 _BARE_ARRAYS = ("npy", "npz", "hdf5", "matlab", "bart")
 SCAN_SUFFIXES = tuple(suffix for *_, suffixes in _READERS for suffix in suffixes.split())
-# Suffixes that other outputs share, and the module whose ``is_no_scan(path)`` tells them.
-_SHARED = {".npz": "arrays.npz", ".h5": "arrays.plain_hdf5", ".mrd": "images.mrd"}
+# Suffixes that other outputs share, and the function that tells them.
+_SHARED = {
+    ".npz": "arrays.npz:npz_is_no_scan",
+    ".h5": "arrays.plain_hdf5:hdf5_is_no_scan",
+    ".mrd": "images.mrd:mrd_is_no_scan",
+}
 
 
 def find_scans(path: str | Path) -> list[Path]:
@@ -85,7 +89,7 @@ def _may_be_scan(file: Path) -> bool:
     suffix = file.suffix.lower()
     if suffix in _SHARED:
         with suppress(UnfoldrError, PermissionError), parsing():
-            return not import_module(f"unfoldr.io.{_SHARED[suffix]}").is_no_scan(file)
+            return not resolve_name(f"unfoldr.io.{_SHARED[suffix]}")(file)
     return suffix in (*SCAN_SUFFIXES, *_SHARED)
 
 
@@ -103,9 +107,9 @@ def _recognise(path: Path, choices: Choices, resources: ExitStack) -> Scan:
         start = file.read(16)
     if not start:
         raise UnfoldrError("The file is empty.", "Copy or export it again.")
-    for module, magic, _ in _READERS:
+    for reader, magic, _ in _READERS:
         if start.startswith(magic):
-            scan: Scan | None = import_module(f"unfoldr.io.{module}").read(path, choices, resources)
+            scan: Scan | None = resolve_name(f"unfoldr.io.{reader}")(path, choices, resources)
             if scan is not None:
                 return scan
     raise UnfoldrError(

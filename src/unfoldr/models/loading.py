@@ -29,7 +29,7 @@ class Model:
 
 
 ModelSource = str | Path | Model
-Backbone = Callable[[int], nn.Module]
+BackboneMaker = Callable[[int], nn.Module]
 """Makes a module that maps ``(batch, channels, y, x)`` to the same shape, from the channels."""
 
 
@@ -44,7 +44,7 @@ def copy_weights(start: Model, network: nn.Module) -> None:
         ) from error
 
 
-def swap_backbone(network: nn.Module, backbone: Backbone | None) -> None:
+def swap_backbone(network: nn.Module, backbone: BackboneMaker | None) -> None:
     """Put the user's own network, if there is one, in the place of a scheme's U-Net."""
     if backbone is None:
         return
@@ -64,7 +64,7 @@ def as_model(model: ModelSource) -> Model:
     return model if isinstance(model, Model) else load_model(model)
 
 
-def load_model(source: str | Path, backbone: Backbone | None = None) -> Model:
+def load_model(source: str | Path, backbone: BackboneMaker | None = None) -> Model:
     """Load a ``.safetensors`` file, a run folder's best model, or a shipped model by name.
 
     A file holds no code, so a model that was trained with a `backbone` needs it again.

@@ -5,6 +5,8 @@ from torch import Tensor
 
 from unfoldr.core.fourier import ifft, resize
 
+SMALLEST_CENTRE = 4
+
 
 def patches(block: Tensor, kernel: tuple[int, int]) -> Tensor:
     """The calibration matrix: a row for each place of `kernel`, in the order ``(ky, kx, coil)``."""

@@ -8,12 +8,12 @@ from torch import Tensor
 from unfoldr.core.filters import power
 from unfoldr.core.fourier import fft
 from unfoldr.errors import UnfoldrError
-from unfoldr.mri.acs import at_most
+from unfoldr.mri.acs import SMALLEST_CENTRE, at_most
 from unfoldr.mri.combination import in_phase, phase_reference
 from unfoldr.mri.conditioning import Whitened, mix, whiten
 from unfoldr.mri.data.kspace import KSpace, Reconstruction
 from unfoldr.mri.encoding import Sensitivities
-from unfoldr.mri.espirit import SMALLEST_CENTRE, WIDEST_ACS, espirit
+from unfoldr.mri.espirit import WIDEST_ACS, espirit
 from unfoldr.mri.grappa import grappa_with_error
 from unfoldr.mri.grid import CartesianGrid
 from unfoldr.mri.maps import CoilMaps

@@ -10,7 +10,6 @@ from unfoldr.core.filters import unit
 from unfoldr.mri.acs import at_most, patches
 from unfoldr.mri.maps import CoilMaps
 
-SMALLEST_CENTRE = 4
 WIDEST_ACS = 48
 
 _COARSE = 40

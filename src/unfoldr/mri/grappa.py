@@ -21,12 +21,10 @@ from torch.nn import functional
 
 from unfoldr.core.devices import for_linalg
 from unfoldr.core.filters import blur, power
-from unfoldr.mri.acs import at_most, patches
+from unfoldr.mri.acs import SMALLEST_CENTRE, at_most, patches
 from unfoldr.mri.conditioning import MOST_COILS, whiten
 from unfoldr.mri.data.kspace import KSpace, Reconstruction
 from unfoldr.mri.data.sampling import line_axis
-
-SMALLEST_CENTRE = 4
 
 _MOST_PATTERNS = 2000  # Irregular masks get a smaller kernel, as each pattern costs a fit.
 _BATCH_ENTRIES = 2**22

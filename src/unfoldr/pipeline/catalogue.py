@@ -15,10 +15,10 @@ from unfoldr.dynamic.stream import streamed
 from unfoldr.errors import UnfoldrError
 from unfoldr.models.loading import ModelSource, as_model, load_model, shipped
 from unfoldr.mri import raki
+from unfoldr.mri.acs import SMALLEST_CENTRE
 from unfoldr.mri.auto.admm import UnrolledAdmm
 from unfoldr.mri.auto.method import Auto
 from unfoldr.mri.data.kspace import KSpace, zero_filled
-from unfoldr.mri.espirit import SMALLEST_CENTRE
 from unfoldr.mri.grappa import grappa
 from unfoldr.mri.network import Network
 from unfoldr.mri.noncartesian.shots import Shots

@@ -31,7 +31,7 @@ from unfoldr.report.comparison_page import write_report
 from unfoldr.report.page import page_target
 from unfoldr.report.tables import table_target, write_table
 
-Name = str | Path
+_Name = str | Path
 
 _USUAL_METHODS = ("zero-filled", "grappa", "auto")
 _MOST_EXHIBITS = 12
@@ -49,8 +49,8 @@ def evaluate(
     subject: str | None = None,
     fit_scale: bool = False,
     lesions: bool = False,
-    csv: Name | None = None,
-    report: Name | None = None,
+    csv: _Name | None = None,
+    report: _Name | None = None,
     axes: str | Sequence[str] | None = None,
     variable: str | None = None,
     trajectory: TrajectorySource | None = None,

@@ -10,6 +10,7 @@ import numpy as np
 from unfoldr.dynamic.series import with_reference
 from unfoldr.errors import about
 from unfoldr.io.trajectories import TrajectorySource
+from unfoldr.mri.acs import SMALLEST_CENTRE
 from unfoldr.mri.data.arrays import SERIES_AXES
 from unfoldr.mri.data.sampling import box_shape
 from unfoldr.pipeline.catalogue import suitable
@@ -17,7 +18,6 @@ from unfoldr.pipeline.planes import is_interleaved, middle_series
 from unfoldr.pipeline.stages.open import Reading, opened
 
 _PLANES_EXAMINED = 5
-_LEAST_CALIBRATION = 4
 
 
 @dataclass(frozen=True)
@@ -78,7 +78,7 @@ class Info:
         if self.interleaved:
             sampling += ", with other samples in each frame"
             source = source if self.separate_calibration else "time-averaged centre"
-        usable = min(self.calibration) >= _LEAST_CALIBRATION
+        usable = min(self.calibration) >= SMALLEST_CENTRE
         calibration = f"a {source} of {_size(self.calibration)}" if usable else "none"
         if self.shots:
             sampling += f", in {self.shots[0]} shots along a trajectory"

@@ -28,12 +28,12 @@ from unfoldr.pipeline.stages.prepare import Preparation, prepared
 from unfoldr.pipeline.stages.solve import solved
 from unfoldr.pipeline.stages.write import Outputs, Writer, closing_notes
 
-Name = str | Path
+_Name = str | Path
 
 
 def reconstruct(
     source: Source,
-    output: Name | None = None,
+    output: _Name | None = None,
     *,
     method: MethodSource | None = None,
     model: ModelSource | None = None,
@@ -47,9 +47,9 @@ def reconstruct(
     noise: Source | None = None,
     complex: bool = False,
     mag_phase: bool = False,
-    uncertainty: Name | bool = False,
-    kspace: Name | None = None,
-    save_maps: Name | None = None,
+    uncertainty: _Name | bool = False,
+    kspace: _Name | None = None,
+    save_maps: _Name | None = None,
     fov: float | str | Sequence[float] | None = None,
     recentre: bool = False,
     keep_patient: bool = False,
@@ -106,13 +106,13 @@ def reconstruct(
     reading = Reading(axes, variable, trajectory, matrix, frame_shots)
     order = _Order(chosen, reading, given, complex, weights, overwrite, mag_phase)
     names = (output, uncertainty, kspace, save_maps)
-    files = Outputs(*(Path(name) if isinstance(name, Name) else None for name in names))
+    files = Outputs(*(Path(name) if isinstance(name, _Name) else None for name in names))
     if is_traced(source) and (any(files) or uncertainty):
         raise UnfoldrError(
             "A tensor that needs gradients gives a picture alone.",
             "Detach it to write files or to get the uncertainty.",
         )
-    if not isinstance(source, Name):
+    if not isinstance(source, _Name):
         return _in_kind(order.carry_out(source, *files), home, uncertainty is True)
     suffixes = partial(_suffixes, suffix=format and dotted(format))
     if not (path := Path(source)).is_dir():

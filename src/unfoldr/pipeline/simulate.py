@@ -25,7 +25,7 @@ from unfoldr.mri.data.scan import Scan
 from unfoldr.mri.simulation.simulator import Simulator, matrix_for
 from unfoldr.pipeline.planes import retrospective
 
-MOST_COILS = 128
+_MOST_COILS = 128
 
 
 def simulate(
@@ -114,7 +114,7 @@ def _scan_of(planes: list[torch.Tensor], axis: str, subject: str) -> Scan:
 
 def _check(coils: int, size: int, slices: int | None, noise: float | None, seed: int) -> None:
     for name, value, least, most in (
-        ("coils", coils, 1, MOST_COILS),
+        ("coils", coils, 1, _MOST_COILS),
         ("size", size, 16, 2048),
         ("slices", 1 if slices is None else slices, 1, math.inf),
         ("noise", noise or 0, 0, 10),

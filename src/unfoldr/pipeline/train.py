@@ -17,7 +17,7 @@ from unfoldr.errors import UnfoldrError
 from unfoldr.io.digest import content_digest
 from unfoldr.io.targets import Target, check_targets, with_partners
 from unfoldr.models.family import Recipe
-from unfoldr.models.loading import Backbone, swap_backbone
+from unfoldr.models.loading import BackboneMaker, swap_backbone
 from unfoldr.models.recipes import read_recipe
 from unfoldr.models.store import MODEL_FILE
 from unfoldr.report.curves import draw_losses
@@ -43,7 +43,7 @@ def train(
     devices: int = 1,
     workers: int = 0,
     tensorboard: bool = False,
-    backbone: Backbone | None = None,
+    backbone: BackboneMaker | None = None,
     overwrite: bool = False,
 ) -> History:
     """Train a built-in or TOML `recipe` on `data`, into the run folder `output`.
@@ -149,7 +149,7 @@ class _Order:
     workers: int
     tensorboard: bool
     shown: bool
-    backbone: Backbone | None
+    backbone: BackboneMaker | None
 
     def join(self) -> History:
         """Carry it out as one of a process group, in which only rank 0 shows progress."""

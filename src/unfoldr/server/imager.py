@@ -16,11 +16,11 @@ from unfoldr.dynamic.series import WIDEST_CENTRE, interleaved
 from unfoldr.errors import UnfoldrError, about
 from unfoldr.io.kinds import SOFTWARE
 from unfoldr.io.raw.stream import Part, Place, open_frames
+from unfoldr.mri.acs import SMALLEST_CENTRE
 from unfoldr.mri.combination import combination_maps
 from unfoldr.mri.data.image import Image
 from unfoldr.mri.data.kspace import KSpace, Reconstruction, Reconstructor, zero_filled
 from unfoldr.mri.data.scan import Scan
-from unfoldr.mri.espirit import SMALLEST_CENTRE
 from unfoldr.mri.noncartesian.shots import Shots
 from unfoldr.pipeline.method import DefaultMethod, Method
 from unfoldr.pipeline.planes import middle_series

@@ -34,7 +34,7 @@ _DIMENSIONS = {
 }
 
 
-def read(path: Path, choices: Choices, resources: ExitStack) -> Scan | None:
+def read_bart(path: Path, choices: Choices, resources: ExitStack) -> Scan | None:
     if path.suffix.lower() not in (".cfl", ".hdr"):
         return None
     array = open_pair(path)
@@ -63,7 +63,7 @@ def open_pair(path: Path) -> Mapped:
     return array
 
 
-def write_image(path: Path, image: Image) -> None:
+def write_bart_image(path: Path, image: Image) -> None:
     axes = [f"k{name}" if name in ("x", "y", "z") else name for name in image.axes]
     names = _layout(axes, image.header)
     write_header(
@@ -74,7 +74,7 @@ def write_image(path: Path, image: Image) -> None:
     path.write_bytes(image.pixels.transpose(slowest_first).astype(_SAMPLE, order="C").data)
 
 
-def write_kspace(path: Path, export: Export) -> None:
+def write_bart_kspace(path: Path, export: Export) -> None:
     names = _layout(export.scan.order, export.scan.header)
     write_header(path, export.shape(names), export.provenance)
     export.fill(Mapped.appended(path, export.shape(names), "F"), names)

@@ -16,12 +16,12 @@ from numpy.typing import NDArray
 from unfoldr.core.fourier import central, resize
 from unfoldr.errors import UnfoldrError
 from unfoldr.io.hdf5 import check_stored, open_hdf5
-from unfoldr.io.raw.averages import drift_corrections
 from unfoldr.io.raw.lines import unsupported
 from unfoldr.io.raw.mrd.header import Node, sequence_settings
 from unfoldr.io.raw.sorting import centred_block
 from unfoldr.io.reading import Choices
 from unfoldr.mri.data.arrays import array_scan, axis_names, check_complex
+from unfoldr.mri.data.averages import drift_corrections
 from unfoldr.mri.data.geometry import Geometry
 from unfoldr.mri.data.header import Header
 from unfoldr.mri.data.kspace import KSpace
@@ -32,7 +32,7 @@ TARGETS = ("reconstruction_rss", "reconstruction_esc")
 _USUAL = {3: "slice,kx,ky", 4: "slice,coil,kx,ky", 5: "average,slice,coil,kx,ky"}
 
 
-def read(path: Path, choices: Choices, resources: ExitStack) -> Scan | None:
+def read_fastmri(path: Path, choices: Choices, resources: ExitStack) -> Scan | None:
     file = open_hdf5(path, resources)
     if not isinstance(samples := file.get("kspace"), h5py.Dataset):
         return None

@@ -24,14 +24,14 @@ from unfoldr.mri.data.sampling import Sampling, box_shape
 T = TypeVar("T")
 
 
-def write_image(path: Path, image: Image) -> None:
+def write_fastmri_image(path: Path, image: Image) -> None:
     """The submission layout: ``reconstruction``, with one picture after another."""
     with new_hdf5(path) as (file, _):
         file["reconstruction"] = image.in_plane_order()
         file.attrs.update(image.record())
 
 
-def write_kspace(path: Path, export: Export) -> None:
+def write_fastmri_kspace(path: Path, export: Export) -> None:
     """The test layout. If the same whole lines are missing throughout, `mask` names the others."""
     scan = export.scan
     leading = [name for name in export.sizes if name in scan.axes] or ["slice"]

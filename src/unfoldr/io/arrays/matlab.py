@@ -21,7 +21,7 @@ from unfoldr.mri.data.scan import Scan
 _VERSION_7_3 = b"\x00\x02IM", b"\x02\x00MI"
 
 
-def read(path: Path, choices: Choices, resources: ExitStack) -> Scan:
+def read_matlab(path: Path, choices: Choices, resources: ExitStack) -> Scan:
     return variable_scan(
         matlab_variables(path, resources), "matlab", _usual_axes, choices, resources
     )

@@ -21,7 +21,7 @@ _RECORD = b'\n{"software": "unfoldr '
 _LONGEST_RECORD = 2**16
 
 
-def read(path: Path, choices: Choices, resources: ExitStack) -> Scan:
+def read_npy(path: Path, choices: Choices, resources: ExitStack) -> Scan:
     with path.open("rb") as file:
         major, _ = np.lib.format.read_magic(file)
         formats = np.lib.format.read_array_header_1_0, np.lib.format.read_array_header_2_0
@@ -38,7 +38,7 @@ def read(path: Path, choices: Choices, resources: ExitStack) -> Scan:
     return array_scan(array, names, Header("npy"), resources)
 
 
-def write_image(path: Path, image: Image) -> None:
+def write_npy_image(path: Path, image: Image) -> None:
     pixels = np.ascontiguousarray(image.pixels)
     with path.open("wb") as file:  # np.save can leave a file short without a word.
         np.lib.format.write_array_header_1_0(file, np.lib.format.header_data_from_array_1_0(pixels))
@@ -46,7 +46,7 @@ def write_image(path: Path, image: Image) -> None:
     append_record(path, image.record(), image.axes)
 
 
-def write_kspace(path: Path, export: Export) -> None:
+def write_npy_kspace(path: Path, export: Export) -> None:
     """In the order of the source if that is a ``.npy``, and else as ``(..., coil, ky, kx)``."""
     names = export.scan.order if export.scan.header.format == "npy" else tuple(export.sizes)
     shape = export.shape(names)

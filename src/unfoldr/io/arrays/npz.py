@@ -45,14 +45,14 @@ class _Member:
             return np.lib.format.read_array(file)
 
 
-def read(path: Path, choices: Choices, resources: ExitStack) -> Scan:
+def read_npz(path: Path, choices: Choices, resources: ExitStack) -> Scan:
     arrays = npz_members(path, resources)
     if choices.variable is None and (contents := _other_contents(arrays)):
         raise UnfoldrError(f"The file holds {contents}, and no k-space.", "Give a scan's file.")
     return variable_scan(arrays, "npz", python_axes, choices, resources)
 
 
-def is_no_scan(path: Path) -> bool:
+def npz_is_no_scan(path: Path) -> bool:
     with ExitStack() as resources:
         arrays = npz_members(path, resources)
         return bool(_other_contents(arrays)) or not complex_matrices(arrays)

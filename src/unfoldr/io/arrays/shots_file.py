@@ -22,7 +22,7 @@ from unfoldr.mri.noncartesian.units import Trajectory
 SHOTS_VERSION = 1
 
 
-def read(path: Path, choices: Choices, resources: ExitStack) -> Scan | None:
+def read_shots(path: Path, choices: Choices, resources: ExitStack) -> Scan | None:
     file = open_hdf5(path, resources)
     if "software" not in file.attrs or "trajectory" not in file:
         return None

@@ -24,7 +24,7 @@ _PARTS = {("real", "imag"), ("re", "im"), ("r", "i")}
 
 
 @dataclass(frozen=True)
-class Variable:
+class Hdf5Array:
     """An HDF5 dataset with its real and imaginary parts joined. MATLAB sees the axes reversed."""
 
     dataset: h5py.Dataset
@@ -46,13 +46,13 @@ class Variable:
         return np.asarray(values)
 
 
-def hdf5_variables(file: h5py.File, matlab: bool) -> dict[str, Variable]:
+def hdf5_variables(file: h5py.File, matlab: bool) -> dict[str, Hdf5Array]:
     """Every dataset, with a group's members named as MATLAB names a struct's fields."""
     arrays = {}
 
     def collect(name: str, item: object) -> None:
         if isinstance(item, h5py.Dataset) and not name.startswith("#"):
-            arrays[name.replace("/", ".")] = Variable(item, matlab)
+            arrays[name.replace("/", ".")] = Hdf5Array(item, matlab)
 
     file.visititems(collect)
     return arrays
@@ -99,7 +99,7 @@ def variable_scan(
         )
     choice = choices.variable and choices.variable.strip("/").replace("/", ".")
     array = arrays[pick_variable(matrices, choice, "complex arrays")]
-    if isinstance(array, Variable):
+    if isinstance(array, Hdf5Array):
         check_stored(array.dataset)
     if choices.trajectory is not None:
         return array_shots(array, Header(format), choices)

@@ -39,7 +39,7 @@ _SETTINGS = {
 }
 
 
-def write_image(path: Path, image: Image) -> None:
+def write_dicom(path: Path, image: Image) -> None:
     """One picture is written to `path`, and several to ``name_0001.dcm`` and so on beside it.
 
     A complex picture makes two series: the magnitude, and the phase.
@@ -73,7 +73,7 @@ def write_image(path: Path, image: Image) -> None:
             dataset.save_as(path.with_name(name), enforce_file_format=True)
 
 
-def tidy(path: Path, written: set[str]) -> None:
+def tidy_dicom(path: Path, written: set[str]) -> None:
     """Remove the rest of an earlier series that was written under this name, and nothing else."""
     pattern = re.compile(rf"{re.escape(path.stem)}(_\d{{4,}})?{re.escape(path.suffix)}")
     for file in path.parent.iterdir():

@@ -14,7 +14,7 @@ from unfoldr.mri.data.scan import time_axis
 _RATE = Fraction(20)
 
 
-def write_image(path: Path, image: Image) -> None:
+def write_movie(path: Path, image: Image) -> None:
     """The film runs along time or the repetitions. With neither, it runs through the pictures."""
     pictures = list(grey_sheets(image))
     places = np.arange(len(pictures))

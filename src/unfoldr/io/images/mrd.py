@@ -80,14 +80,14 @@ def mrd_images(image: Image) -> Iterator[tuple[dict[str, int], Any]]:
         yield position, ismrmrd.Image(head, meta=meta, data=data)
 
 
-def check(image: Image) -> None:
+def check_mrd_images(image: Image) -> None:
     if max(image.pixels.shape) > _COUNTS:
         raise UnfoldrError(
             f"ISMRMRD counts at most {_COUNTS:,} pictures along an axis.", "Write a .npy file."
         )
 
 
-def write_image(path: Path, image: Image) -> None:
+def write_mrd_images(path: Path, image: Image) -> None:
     """All the pictures as ``dataset/image_0``, with a header that holds only their size."""
     plane = image.arranged(*image.series, "slice", "z", "y", "x").shape[-2:]
     xml = minimal_header(plane, plane, slice(0, plane[0]), image.header.geometry.spacing)
@@ -101,15 +101,15 @@ def write_image(path: Path, image: Image) -> None:
     path.write_bytes(file.getbuffer())
 
 
-def read(path: Path, choices: Choices, resources: ExitStack) -> None:
+def refuse_mrd_images(path: Path, choices: Choices, resources: ExitStack) -> None:
     """Keep complex pictures from passing for k-space."""
-    if choices.variable is None and is_no_scan(path):
+    if choices.variable is None and mrd_is_no_scan(path):
         raise UnfoldrError(
             "The file holds ISMRMRD images, and no k-space.", "Give the scan's own file."
         )
 
 
-def is_no_scan(path: Path) -> bool:
+def mrd_is_no_scan(path: Path) -> bool:
     """Whether it has ISMRMRD images, and no readouts."""
     with ExitStack() as resources:
         groups = [g for g in open_hdf5(path, resources).values() if isinstance(g, h5py.Group)]

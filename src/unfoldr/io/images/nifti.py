@@ -27,7 +27,7 @@ _SIDECAR = {
 }
 
 
-def check(image: Image) -> None:
+def check_nifti(image: Image) -> None:
     """Refuse what the format cannot hold. Only the image's shape and geometry are looked at."""
     slices = image.slices()
     _affine(slices, image.thickness)
@@ -54,7 +54,7 @@ def nifti_volume(image: Image) -> Nifti1Image:
     return volume
 
 
-def write_image(path: Path, image: Image) -> None:
+def write_nifti(path: Path, image: Image) -> None:
     """A BIDS sidecar is written beside it."""
     volume, placed = nifti_volume(image), image.header.geometry.placed
     sizes = dict(zip(image.series[::-1], volume.shape[3:], strict=True))

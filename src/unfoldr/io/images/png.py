@@ -15,7 +15,7 @@ from unfoldr.mri.data.image import Image
 Grey = NDArray[np.uint8]
 
 
-def write_image(path: Path, image: Image) -> None:
+def write_png(path: Path, image: Image) -> None:
     text = PngInfo()
     for key, value in image.record().items():
         text.add_text(key.capitalize(), value)

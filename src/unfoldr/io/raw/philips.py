@@ -81,7 +81,7 @@ class _SenseKSpace(KSpace):
         return super().calibration(least)
 
 
-def read(path: Path, choices: Choices, resources: ExitStack) -> Scan | None:
+def read_philips(path: Path, choices: Choices, resources: ExitStack) -> Scan | None:
     listing = _partner(path, ".list") if path.suffix.lower() == ".data" else path
     with listing.open("rb") as file:
         if not _TITLE.search(file.read(2**15)):

@@ -10,8 +10,8 @@ from torch import Tensor
 
 from unfoldr.core.fourier import central, fft, ifft, resize
 from unfoldr.errors import UnfoldrError
-from unfoldr.io.raw.averages import drift_corrections
 from unfoldr.io.raw.lines import Encoding, Encodings, Fetch, Lines, grouped
+from unfoldr.mri.data.averages import drift_corrections
 from unfoldr.mri.data.kspace import KSpace
 from unfoldr.mri.data.sampling import Sampling
 from unfoldr.mri.data.scan import sampling_within

@@ -27,7 +27,7 @@ from unfoldr.io.sequences.signals import Layout, is_npy, open_real, read_span, w
 from unfoldr.sequence.blocks import grid_of
 from unfoldr.sequence.dictionaries import Block
 
-FORMAT_VERSION = 2
+FILE_VERSION = 2
 """Version 1 has no ``frame_times`` and no ``pixel_aspect``."""
 _MEMBER = "measurements.npy"
 
@@ -91,7 +91,7 @@ def write_measurements(
     if path.suffix.lower() != ".npz":
         raise UnfoldrError(f"{path.name} is not a .npz file.", "End the output's name with .npz.")
     facts = {
-        "format_version": FORMAT_VERSION,
+        "format_version": FILE_VERSION,
         "shape": origin.layout.shape,
         "frame_rate": origin.playback.rate.as_integer_ratio(),
         "frame_times": origin.playback.times,
@@ -131,9 +131,9 @@ def _read_origin(path: Path) -> Origin:
     if not zipfile.is_zipfile(path):
         raise foreign
     with np.load(path) as file:
-        if "format_version" in file and (version := file["format_version"]) > FORMAT_VERSION:
+        if "format_version" in file and (version := file["format_version"]) > FILE_VERSION:
             raise UnfoldrError(
-                f"It has format version {version}, and this unfoldr reads up to {FORMAT_VERSION}.",
+                f"It has format version {version}, and this unfoldr reads up to {FILE_VERSION}.",
                 "Upgrade unfoldr.",
             )
         if not {"measurements", "shape", "frame_rate", "model", "digest"} <= set(file):

@@ -21,7 +21,7 @@ from unfoldr.io.reading import parsing
 from unfoldr.io.sequences import video
 from unfoldr.io.sequences.playback import Playback
 
-MOST_PIXELS = 2**26
+MOST_FRAME_PIXELS = 2**26
 """Of one frame: twice those of 8K video."""
 
 _PIXELS_PER_PIECE = 2**19
@@ -46,9 +46,9 @@ class Layout:
                 f"The shape is {self.shape}, which would be frames only {width} wide.",
                 "Put time before y and x, and drop a last axis of channels unless it is RGB.",
             )
-        if height * width > MOST_PIXELS:
+        if height * width > MOST_FRAME_PIXELS:
             raise UnfoldrError(
-                f"The frames are {self.size}.", f"Reduce them to {MOST_PIXELS:,} pixels."
+                f"The frames are {self.size}.", f"Reduce them to {MOST_FRAME_PIXELS:,} pixels."
             )
 
     @property

@@ -8,13 +8,14 @@ from torch import Tensor
 
 from unfoldr.core.filters import blur, power
 from unfoldr.core.fourier import fft, ifft
+from unfoldr.mri.acs import SMALLEST_CENTRE
 from unfoldr.mri.auto.admm import UnrolledAdmm
 from unfoldr.mri.auto.uncertainty import REPEATS, error_map, moved_mask, rescanned
 from unfoldr.mri.calibration import Calibration, calibrate
 from unfoldr.mri.conditioning import mix
 from unfoldr.mri.data.kspace import KSpace, Reconstruction
 from unfoldr.mri.data.sampling import DENSE
-from unfoldr.mri.grappa import SMALLEST_CENTRE, grappa_with_error
+from unfoldr.mri.grappa import grappa_with_error
 
 _QUIET = 0.004  # With more noise than this, the network's prior wins.
 _OPTIMISM = 4.0  # GRAPPA's true squared error over what its fit predicts, on real scans.

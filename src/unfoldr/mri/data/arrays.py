@@ -12,6 +12,7 @@ from torch import Tensor
 
 from unfoldr.core.fourier import ifft
 from unfoldr.errors import UnfoldrError
+from unfoldr.mri.data.averages import drift_corrections
 from unfoldr.mri.data.header import Header
 from unfoldr.mri.data.kspace import KSpace
 from unfoldr.mri.data.sampling import Sampling
@@ -120,11 +121,19 @@ def array_scan(
     def plane(position: Position) -> KSpace:
         if "average" not in sizes:
             return _agreeing(block(position))
-        total, count = torch.zeros(()), torch.zeros(())
-        for average in range(sizes["average"]):
-            kspace = block({**position, "average": average})
-            total, count = total + kspace.samples, count + kspace.mask
-        return _agreeing(KSpace.of(total / count.clamp_min(1)))
+        parts = [block({**position, "average": at}) for at in range(sizes["average"])]
+        # The partitions of a volume would each find a phase of their own.
+        factors = (
+            drift_corrections((part.samples.numpy() for part in parts), None)
+            if depth == 1
+            else [1] * len(parts)
+        )
+        total = torch.stack(
+            [by * part.samples for by, part in zip(factors, parts, strict=True)]
+        ).sum(0)
+        return _agreeing(
+            KSpace.of(total / torch.stack([part.mask for part in parts]).sum(0).clamp_min(1))
+        )
 
     if depth == 1:
         shape = sizes["ky"], sizes["kx"]

@@ -16,7 +16,7 @@ from unfoldr.core.metrics import ssim
 from unfoldr.io.sequences.signals import Layout, Signals, open_signals
 from unfoldr.io.targets import replacing
 from unfoldr.models.loading import Model, ModelSource, as_model, shipped
-from unfoldr.pipeline.video.sensing import DEFAULT_MODEL, Codec, Source
+from unfoldr.pipeline.video.sensing import DEFAULT_MODEL, Codec, SignalSource
 from unfoldr.report.page import page_target
 from unfoldr.report.sequences import ClipScores, Outcome, score_table, write_video_report
 from unfoldr.sequence.blocks import cycling_dct
@@ -42,7 +42,7 @@ class SequenceEvaluation:
 
 
 def evaluate_sequences(
-    source: Source,
+    source: SignalSource,
     models: Sequence[ModelSource] | ModelSource = (),
     *,
     report: str | Path | None = None,
@@ -72,7 +72,7 @@ def evaluate_sequences(
 
 
 def _clips(
-    source: Source, array_name: str, digits: list[Path], clips: list[Path]
+    source: SignalSource, array_name: str, digits: list[Path], clips: list[Path]
 ) -> Iterator[tuple[str, Signals, str]]:
     """Each clip's name and frames, and the shipped model that suits it."""
     if not isinstance(source, str | Path):

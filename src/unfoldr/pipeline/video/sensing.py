@@ -36,7 +36,7 @@ from unfoldr.sequence.dictionaries import Block
 from unfoldr.sequence.model import SequenceModel, State
 
 Array = NDArray[Any] | Tensor
-Source = str | Path | Array
+SignalSource = str | Path | Array
 
 DEFAULT_MODEL = "video"
 
@@ -93,7 +93,7 @@ class Codec:
 
 
 def measure(
-    signals: Source,
+    signals: SignalSource,
     output: str | Path | None = None,
     *,
     model: ModelSource | None = None,
@@ -120,7 +120,7 @@ def measure(
 
 
 def recover(
-    measurements: Source,
+    measurements: SignalSource,
     output: str | Path | None = None,
     *,
     model: ModelSource | None = None,

@@ -60,7 +60,7 @@ class Digits:
 
 
 @dataclass(frozen=True)
-class Clips:
+class VideoClips:
     """Grey clips ``(time, y, x)``, of bytes or in 0..1. A tenth of them, or of each, validates."""
 
     clips: list[Clip]
@@ -100,14 +100,14 @@ def find_material(paths: Sequence[Path]) -> tuple[list[Path], list[Path]]:
     return digits, clips
 
 
-def read_material(paths: Sequence[Path], prefer: str) -> Digits | Clips:
+def read_material(paths: Sequence[Path], prefer: str) -> Digits | VideoClips:
     """Read what `find_material` finds. Of digits and clips together, only one kind is taken."""
     digits, clips = find_material(paths)
     if digits and clips:
         progress.note(f"The data has digits and clips. Taking the {prefer}, as data.prefer says.")
     if digits and (prefer == "digits" or not clips):
         return read_digits(digits)
-    return Clips([clip for file in clips for clip in _clips(file)])
+    return VideoClips([clip for file in clips for clip in _clips(file)])
 
 
 def read_digits(files: list[Path]) -> Digits:

@@ -22,7 +22,7 @@ from unfoldr.mri.data.scan import Scan
 _BLOCK = 128
 
 
-def read(path: Path, choices: Choices, resources: ExitStack) -> Scan | None:
+def read_mrd(path: Path, choices: Choices, resources: ExitStack) -> Scan | None:
     file = open_hdf5(path, resources)
     groups = [name for name in file if f"{name}/xml" in file and f"{name}/data" in file]
     if not groups:

@@ -9,7 +9,7 @@ from unfoldr.io.reading import Choices
 from unfoldr.mri.data.scan import Scan
 
 
-def read(path: Path, choices: Choices, resources: ExitStack) -> Scan | None:
+def read_twix(path: Path, choices: Choices, resources: ExitStack) -> Scan | None:
     file = resources.enter_context(path.open("rb"))
     start = file.read(16).ljust(16, b"\xff")
     first, count, name = struct.unpack("<II8s", start)
