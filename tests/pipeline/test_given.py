@@ -145,7 +145,7 @@ def test_noise_samples_give_the_covariance():
         ({"noise": torch.ones(5, 100) + 0j}, "8 coils"),
         ({"device": "cuda:99"}, "no device"),
         ({"device": "tpu"}, "no device"),
-        ({"method": 3}, "is a int"),
+        ({"method": 3}, "method is 3"),
         ({"method": lambda kspace: kspace.samples[0, :5]}, r"shape \(5, 64\)"),
     ],
 )

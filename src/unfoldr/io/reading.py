@@ -12,6 +12,8 @@ from unfoldr.mri.data.kspace import KSpace
 from unfoldr.mri.data.scan import Position, Scan
 from unfoldr.mri.noncartesian.units import Trajectory
 
+_ONE_SCAN = ("npy", "bart", "philips")
+
 
 @dataclass(frozen=True)
 class Choices:
@@ -31,7 +33,12 @@ class Choices:
 
 
 def check_choices(scan: Scan, choices: Choices) -> None:
-    """Refuse a trajectory or a matrix that the reader had no use for."""
+    """Refuse a variable, a trajectory or a matrix that the reader had no use for."""
+    if choices.variable is not None and scan.header.format in _ONE_SCAN:
+        raise UnfoldrError(
+            f"It holds one scan, and no variable such as {choices.variable!r}.",
+            "Leave out --variable.",
+        )
     if not scan.shots and (choices.trajectory is not None or choices.matrix is not None):
         raise UnfoldrError(
             "The scan is read as Cartesian, so it takes no trajectory or matrix.",

@@ -5,6 +5,7 @@ from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 from pkgutil import resolve_name
 
+from unfoldr.arguments import checked
 from unfoldr.errors import UnfoldrError, about
 from unfoldr.io.reading import Choices, check_choices, parsed, parsing
 from unfoldr.io.trajectories import TrajectorySource, read_trajectory
@@ -51,6 +52,7 @@ def find_scans(path: str | Path) -> list[Path]:
     )
 
 
+@checked
 @contextmanager
 def open_scan(
     path: str | Path,

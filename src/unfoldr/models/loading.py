@@ -8,6 +8,7 @@ from pathlib import Path
 import torch
 from torch import nn
 
+from unfoldr.arguments import checked
 from unfoldr.errors import UnfoldrError, about
 from unfoldr.models.family import Recipe
 from unfoldr.models.recipes import family_of, parse_recipe
@@ -64,6 +65,7 @@ def as_model(model: ModelSource) -> Model:
     return model if isinstance(model, Model) else load_model(model)
 
 
+@checked
 def load_model(source: str | Path, backbone: BackboneMaker | None = None) -> Model:
     """Load a ``.safetensors`` file, a run folder's best model, or a shipped model by name.
 

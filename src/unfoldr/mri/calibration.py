@@ -5,6 +5,7 @@ from dataclasses import dataclass, replace
 import torch
 from torch import Tensor
 
+from unfoldr.arguments import checked
 from unfoldr.core.filters import power
 from unfoldr.core.fourier import fft
 from unfoldr.errors import UnfoldrError
@@ -126,6 +127,7 @@ def solved_by(solver: ProblemSolver, kspace: KSpace) -> Reconstruction:
     return calibration.white.restore(calibration.solved(calibration.scan, solver))
 
 
+@checked
 @torch.no_grad()
 def sensitivity_maps(kspace: KSpace, reference: Tensor | None = None) -> Tensor:
     """The maps ``(set, coil, y, x)`` that the methods solve on, for the scanner's own coils.

@@ -5,6 +5,7 @@ from dataclasses import replace
 from functools import cache, partial
 from typing import Any, cast
 
+from unfoldr.arguments import checked
 from unfoldr.core.devices import Device, pick_device
 from unfoldr.core.fastpath import inference_copy
 from unfoldr.dynamic.classical import l1_l1_series
@@ -49,6 +50,7 @@ METHODS = {
 """The methods that need no weights."""
 
 
+@checked
 def choose(
     method: MethodSource | None = None,
     model: ModelSource | None = None,

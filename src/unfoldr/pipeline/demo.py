@@ -5,6 +5,7 @@ from pathlib import Path
 
 import numpy as np
 
+from unfoldr.arguments import checked
 from unfoldr.io.arrays.fastmri_output import write_training_file
 from unfoldr.io.targets import Target, replacing
 from unfoldr.mri.data.masks import MaskSpec
@@ -32,6 +33,7 @@ _KINDS = {
 }
 
 
+@checked
 def demo(
     output: str | Path = "demo", *, overwrite: bool = False
 ) -> tuple[Evaluation | SequenceEvaluation, ...]:

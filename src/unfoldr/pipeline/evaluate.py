@@ -1,7 +1,7 @@
 """``unfoldr eval``."""
 
 import re
-from collections.abc import Iterator, Mapping, Sequence, Set, ValuesView
+from collections.abc import Mapping, Sequence
 from contextlib import ExitStack, nullcontext
 from os import PathLike
 from pathlib import Path
@@ -11,6 +11,7 @@ import numpy as np
 from torch import Tensor
 
 from unfoldr import progress
+from unfoldr.arguments import checked
 from unfoldr.core.devices import Device, pick_device
 from unfoldr.errors import UnfoldrError, about
 from unfoldr.io.reading import parsing
@@ -35,9 +36,9 @@ _Name = str | Path
 
 _USUAL_METHODS = ("zero-filled", "grappa", "auto")
 _MOST_EXHIBITS = 12
-_SEVERAL = (list, tuple, Set, ValuesView, Iterator)
 
 
+@checked
 def evaluate(
     source: Source | Sequence[Source] | Mapping[str, Source],
     methods: MethodSource | Sequence[MethodSource] | Mapping[str, MethodSource] = (),
@@ -87,14 +88,7 @@ def evaluate(
         device: By default CUDA where present, or else the CPU.
         overwrite: Also replace files that are not unfoldr's own of the same kind, but no input.
     """
-    _check_types(Mapping, "a dict of folders by name", images=images)
-    _check_types(str | PathLike, "a path", csv=csv, report=report)
-    _check_types(str, "text", baseline=baseline, subject=subject, variable=variable)
-    _check_types(bool, "True or False", fit_scale=fit_scale, lesions=lesions, overwrite=overwrite)
-    for name in _listed(axes):
-        _check_types(str, "text, such as 'kx,ky,coil'", axes=name)
-    for model in (trained := [model for model in _listed(models) if model is not None]):
-        _check_types(ModelSource, "a run folder, a model file or a loaded model", models=model)
+    trained = _listed(models)
     asked = methods if isinstance(methods, Mapping) else _listed(methods)
     weights = [getattr(model, "path", model) for model in trained]
     tables = [] if csv is None else [table_target(csv)]
@@ -178,13 +172,7 @@ def _score_all(
 
 
 def _listed(given: object) -> list[Any]:
-    return [] if given is None else list(given) if isinstance(given, _SEVERAL) else [given]
-
-
-def _check_types(kind: Any, wanted: str, **arguments: object) -> None:
-    for name, value in arguments.items():
-        if value is not None and not isinstance(value, kind):
-            raise UnfoldrError(f"{name} is given as {type(value).__name__}.", f"Give {wanted}.")
+    return [] if given is None else list(given) if isinstance(given, list | tuple) else [given]
 
 
 def _check_names(names: Sequence[str], baseline: str | None) -> None:

@@ -74,6 +74,15 @@ def _named(
         long |= more
 
 
+def check_format(format: str | None, output: Path) -> None:
+    """Refuse a format for one named file, unless its suffix says the same."""
+    if format and dotted(format) != output_suffix(output):
+        raise UnfoldrError(
+            f"--format {format} is for folders, and the suffix of {output} picks its format.",
+            f"Leave out --format, or end the name in {dotted(format)}.",
+        )
+
+
 def dotted(format: str) -> str:
     """A format's name as a suffix."""
     suffix = f".{format.lower().lstrip('.')}"

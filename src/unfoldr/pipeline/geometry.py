@@ -8,6 +8,7 @@ import torch
 from torch import Tensor
 
 from unfoldr import progress
+from unfoldr.arguments import checked
 from unfoldr.core.fastpath import inference_copy
 from unfoldr.errors import UnfoldrError, about
 from unfoldr.geometry import survey
@@ -27,6 +28,7 @@ from unfoldr.tasks.data.slices import is_full
 _FILES = ("basis.png", "features.png", "frames.png", "regions.png", "summary.json")
 
 
+@checked
 def inspect_geometry(
     model: str | Path,
     scan: str | Path,

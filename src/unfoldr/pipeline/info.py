@@ -7,6 +7,7 @@ from pathlib import Path
 
 import numpy as np
 
+from unfoldr.arguments import checked
 from unfoldr.dynamic.series import with_reference
 from unfoldr.errors import about
 from unfoldr.io.trajectories import TrajectorySource
@@ -102,6 +103,7 @@ class Info:
         return "\n".join([*table, *self.notes])
 
 
+@checked
 def info(
     path: str | Path,
     *,

@@ -7,6 +7,7 @@ import torch
 from numpy.typing import NDArray
 from torch import Tensor
 
+from unfoldr.arguments import checked
 from unfoldr.core.fastpath import inference_copy
 from unfoldr.core.operators import LinearOperator
 from unfoldr.errors import UnfoldrError
@@ -16,6 +17,7 @@ from unfoldr.mri.auto.any_operator import with_learned_prior
 from unfoldr.pipeline.catalogue import DEFAULT
 
 
+@checked
 def solve(
     samples: NDArray[Any] | Tensor,
     operator: LinearOperator,
@@ -37,8 +39,6 @@ def solve(
         raise UnfoldrError(
             "The model is not of the default method.", "Give a run of auto-finetune."
         )
-    if not all(callable(getattr(operator, name, None)) for name in ("forward", "adjoint")):
-        raise UnfoldrError("The operator is no LinearOperator.", "Give it forward and adjoint.")
     values = (
         samples
         if isinstance(samples, Tensor)

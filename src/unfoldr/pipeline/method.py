@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 import torch
 
+from unfoldr.arguments import checked
 from unfoldr.core.lazy import Lazy
 from unfoldr.core.memory import keep_freed_memory
 from unfoldr.dynamic.linear import average_plus_change, is_still
@@ -40,6 +41,7 @@ class Method:
     device: torch.device | None = None
     thread_safe: bool = True
 
+    @checked
     def __call__(self, kspace: KSpace) -> Reconstruction:
         """Reconstruct one slice."""
         return next(self.run([kspace]))

@@ -11,6 +11,7 @@ import torch
 from torch import Tensor
 
 from unfoldr import progress
+from unfoldr.arguments import checked
 from unfoldr.core.devices import Device, pick_device
 from unfoldr.errors import UnfoldrError, about
 from unfoldr.io.kinds import SOFTWARE
@@ -19,7 +20,7 @@ from unfoldr.io.trajectories import TrajectorySource
 from unfoldr.models.loading import ModelSource
 from unfoldr.mri.data.image import Image
 from unfoldr.pipeline.catalogue import MethodSource, choose
-from unfoldr.pipeline.files import dotted, for_each_scan
+from unfoldr.pipeline.files import check_format, dotted, for_each_scan
 from unfoldr.pipeline.method import Method
 from unfoldr.pipeline.planes import middle_series
 from unfoldr.pipeline.stages.combine import Combiner
@@ -31,6 +32,7 @@ from unfoldr.pipeline.stages.write import Outputs, Writer, closing_notes
 _Name = str | Path
 
 
+@checked
 def reconstruct(
     source: Source,
     output: _Name | None = None,
@@ -92,6 +94,8 @@ def reconstruct(
         ``uncertainty=True`` a pair of picture and uncertainty. For a folder, None. Gradients flow
         from the picture to a tensor that requires them.
     """
+    if output is not None and not any(map(_is_folder, (source, output))):
+        check_format(format, Path(output))
     complex, format = complex or mag_phase, format or ("nii.gz" if mag_phase else None)
     home = source.device if isinstance(source, Tensor) else None
     chosen = choose(method, model, bool(uncertainty), device)
@@ -174,6 +178,10 @@ def _in_kind(made: Image | Tensor, device: torch.device | None, pair: bool) -> A
     if device:
         parts = [torch.from_numpy(part).to(device) for part in parts]
     return tuple(parts) if pair else parts[0]
+
+
+def _is_folder(source: Source) -> bool:
+    return isinstance(source, str | Path) and Path(source).is_dir()
 
 
 def _suffixes(scan: Path, suffix: str | None) -> list[str]:

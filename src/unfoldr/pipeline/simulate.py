@@ -11,6 +11,7 @@ import numpy as np
 import torch
 
 from unfoldr import progress
+from unfoldr.arguments import checked
 from unfoldr.errors import UnfoldrError
 from unfoldr.io.arrays.fastmri_output import write_training_file
 from unfoldr.io.arrays.shots_file import write_shots
@@ -28,6 +29,7 @@ from unfoldr.pipeline.planes import retrospective
 _MOST_COILS = 128
 
 
+@checked
 def simulate(
     images: str | Path | Sequence[str | Path],
     output: str | Path,

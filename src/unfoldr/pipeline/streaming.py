@@ -9,6 +9,7 @@ from typing import Any
 from numpy.typing import NDArray
 from torch import Tensor
 
+from unfoldr.arguments import checked
 from unfoldr.core.fastpath import inference_copy
 from unfoldr.core.memory import keep_freed_memory
 from unfoldr.dynamic.network import Causal
@@ -20,6 +21,7 @@ from unfoldr.mri.data.kspace import KSpace, Reconstruction, Reconstructor
 from unfoldr.pipeline.catalogue import STREAMING, spatial_network
 
 
+@checked
 class Stream:
     """Reconstructs the frames of one slice as they arrive, from the past alone.
 
@@ -41,6 +43,7 @@ class Stream:
         self._reference = None if reference is None else KSpace.of(reference).samples
         keep_freed_memory()
 
+    @checked
     def __call__(self, frame: NDArray[Any] | Tensor | KSpace) -> Any:
         """The picture ``(y, x)`` of the next frame ``(coil, ky, kx)``, as an array or a tensor.
 

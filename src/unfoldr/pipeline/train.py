@@ -12,6 +12,7 @@ from typing import Any
 import torch
 
 from unfoldr import progress
+from unfoldr.arguments import checked
 from unfoldr.atomic import staged_folder
 from unfoldr.errors import UnfoldrError
 from unfoldr.io.digest import content_digest
@@ -33,6 +34,7 @@ _ADJUSTABLE = frozenset({"train.steps", "train.rate"})
 _MOST_WORKERS = 256
 
 
+@checked
 def train(
     recipe: str | Path,
     data: str | Path | Sequence[str | Path],

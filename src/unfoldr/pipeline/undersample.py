@@ -5,6 +5,7 @@ from contextlib import ExitStack
 from pathlib import Path
 
 from unfoldr import progress
+from unfoldr.arguments import checked
 from unfoldr.errors import about
 from unfoldr.io.arrays.shots_file import write_shots
 from unfoldr.io.kinds import SOFTWARE
@@ -13,11 +14,12 @@ from unfoldr.io.targets import Target, replacing
 from unfoldr.io.trajectories import TrajectorySource
 from unfoldr.mri.data.export import Export
 from unfoldr.mri.data.masks import MaskSpec
-from unfoldr.pipeline.files import dotted, for_each_scan
+from unfoldr.pipeline.files import check_format, dotted, for_each_scan
 from unfoldr.pipeline.planes import retrospective
 from unfoldr.pipeline.stages.open import Reading, opened
 
 
+@checked
 def undersample(
     source: str | Path,
     output: str | Path,
@@ -69,6 +71,7 @@ def undersample(
         progress.note(f"Wrote {output}, with a net acceleration of {rate:.2f}×.")
 
     if not Path(source).is_dir():
+        check_format(format, Path(output))
         return one(Path(source), Path(output))
     suffix = (
         dotted(format)

@@ -5,6 +5,7 @@ from contextlib import ExitStack, closing
 from functools import partial
 from io import FileIO
 
+from unfoldr.arguments import checked
 from unfoldr.core.devices import Device
 from unfoldr.errors import UnfoldrError
 from unfoldr.models.loading import ModelSource
@@ -17,6 +18,7 @@ from unfoldr.server.listener import Server
 _STDIN, _STDOUT = 0, 1
 
 
+@checked
 def serve(
     port: int = 9002,
     host: str = "127.0.0.1",

@@ -13,7 +13,7 @@ from unfoldr.errors import UnfoldrError
 from unfoldr.io.arrays.fastmri_output import new_hdf5
 from unfoldr.io.arrays.shots import array_shots
 from unfoldr.io.hdf5 import check_stored, open_hdf5
-from unfoldr.io.reading import Choices
+from unfoldr.io.reading import Choices, pick_variable
 from unfoldr.mri.data.header import Header
 from unfoldr.mri.data.scan import Scan
 from unfoldr.mri.noncartesian.shots import Shots
@@ -30,6 +30,7 @@ def read_shots(path: Path, choices: Choices, resources: ExitStack) -> Scan | Non
         raise UnfoldrError("A later release wrote this file.", "Upgrade unfoldr.")
     for name in ("kspace", "trajectory"):
         check_stored(file[name])
+    pick_variable(["kspace"], choices.variable, "arrays of samples")
     rows, columns = map(int, file.attrs["matrix"])
     x, y, z = map(float, file.attrs.get("fov", (0, 0, 0)))
     own = Trajectory(file["trajectory"][()], True, (rows, columns), (x, y, z) if x else None)

@@ -8,6 +8,7 @@ import torch
 from numpy.typing import NDArray
 from torch import Tensor
 
+from unfoldr.arguments import checked
 from unfoldr.core.filters import high_pass
 from unfoldr.core.fourier import central, fft, ifft
 from unfoldr.errors import UnfoldrError
@@ -34,6 +35,7 @@ class KSpace:
     maps: Tensor | None = None
 
     @classmethod
+    @checked
     def of(
         cls, samples: Tensor | NDArray[Any], mask: Tensor | NDArray[Any] | None = None
     ) -> "KSpace":
@@ -51,7 +53,7 @@ class KSpace:
             )
         values = samples.to(torch.complex64).reshape(-1, *samples.shape[-2:])
         if mask is not None:
-            values = torch.where(torch.as_tensor(mask, device=values.device).bool(), values, 0)
+            values = torch.where(_mask_for(values, mask), values, 0)
         if not torch.view_as_real(values.resolve_conj()).isfinite().all():
             raise UnfoldrError(
                 "K-space holds NaN or infinite samples.",
@@ -71,9 +73,10 @@ class KSpace:
     def shape(self) -> tuple[int, int]:
         return self.samples.shape[1], self.samples.shape[2]
 
-    def undersampled(self, mask: Tensor) -> "KSpace":
+    @checked
+    def undersampled(self, mask: Tensor | NDArray[Any]) -> "KSpace":
         """Keep only the samples where `mask` is on. The extent stays as it was."""
-        sampling = replace(self.sampling, mask=self.mask & mask)
+        sampling = replace(self.sampling, mask=self.mask & _mask_for(self.mask, mask))
         return replace(self, samples=self.samples * sampling.mask, sampling=sampling)
 
     def to(self, device: torch.device) -> "KSpace":
@@ -167,6 +170,7 @@ class Reconstruction:
     uncertainty: Tensor | None = None
 
     @classmethod
+    @checked
     def of_images(cls, images: Tensor, maps: Tensor | None = None) -> "Reconstruction":
         """From coil images ``(coil, y, x)``, or from images ``([set,] y, x)`` and their `maps`."""
         images = images.to(torch.complex64).reshape(-1, *images.shape[-2:])
@@ -201,6 +205,16 @@ def root_sum_of_squares(images: Tensor, floor: Tensor | float = 0.0) -> Tensor:
     power = power[..., 0] + power[..., 1] + (floor / peak) ** 2
     # The root has no finite slope at zero.
     return torch.where(power > 0, power.clamp_min(1e-30).sqrt(), 0) * peak
+
+
+def _mask_for(values: Tensor, mask: Tensor | NDArray[Any]) -> Tensor:
+    on = (mask != 0 if isinstance(mask, Tensor) else torch.tensor(mask != 0)).to(values.device)
+    sizes = zip(on.shape[::-1], values.shape[::-1], strict=False)
+    if on.ndim > values.ndim or any(size not in (1, wanted) for size, wanted in sizes):
+        raise UnfoldrError(
+            f"The mask has the shape {tuple(on.shape)}.", f"Give one of {tuple(values.shape[-2:])}."
+        )
+    return on
 
 
 def _moved(owner: object, device: torch.device) -> dict[str, Any]:

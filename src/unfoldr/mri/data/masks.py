@@ -11,6 +11,7 @@ import torch
 from numpy.typing import NDArray
 from torch import Tensor
 
+from unfoldr.arguments import checked
 from unfoldr.core.fourier import central
 from unfoldr.errors import UnfoldrError
 
@@ -23,6 +24,7 @@ _CHANGING_CENTRE = 4
 _FASTMRI_CENTRE = 0.32  # Over the rate: 8% of the lines at 4×, and 4% at 8×.
 
 
+@checked
 @dataclass(frozen=True)
 class MaskSpec:
     """A way to undersample.
@@ -60,6 +62,7 @@ class MaskSpec:
     def rate(self) -> float:
         return math.prod(_rates(self.accel))
 
+    @checked
     def make(self, shape: tuple[int, int], name: str = "", frame: int = 0) -> Tensor:
         """The ``(ky, kx)`` mask for a `frame` of the file called `name`."""
         seed = zlib.crc32(name.encode(errors="replace")) + self.seed

@@ -9,6 +9,7 @@ import torch
 from numpy.typing import NDArray
 from torch import Tensor
 
+from unfoldr.arguments import checked
 from unfoldr.core.filters import high_pass
 from unfoldr.core.fourier import fft, ifft
 from unfoldr.errors import UnfoldrError
@@ -31,6 +32,7 @@ class Shots(KSpace):
     matrix: tuple[int, int] = field(kw_only=True)
 
     @classmethod
+    @checked
     def along(
         cls,
         samples: Tensor | NDArray[Any],

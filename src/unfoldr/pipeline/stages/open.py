@@ -53,11 +53,13 @@ def _in_memory(source: NDArray[Any] | Tensor, reading: Reading, resources: ExitS
     traced = source if isinstance(source, Tensor) and is_traced(source) else None
     if reading.trajectory is not None:
         choices = Choices(axes, None, read_trajectory(reading.trajectory), reading.matrix)
-        return array_shots(array if traced is None else traced, header, choices)
+        scan = array_shots(array if traced is None else traced, header, choices)
+        check_choices(scan, Choices(variable=reading.variable))
+        return scan
     scan = array_scan(
         array, axis_names(axes, array.shape) if axes else usual_axes(array), header, resources
     )
-    check_choices(scan, Choices(matrix=reading.matrix))
+    check_choices(scan, Choices(variable=reading.variable, matrix=reading.matrix))
     return examined(scan if traced is None else _attached(scan, traced), guessed=not axes)
 
 

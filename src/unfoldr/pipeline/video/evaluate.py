@@ -12,6 +12,7 @@ from torch import Tensor
 from torch.nn.functional import interpolate
 
 from unfoldr import progress
+from unfoldr.arguments import checked
 from unfoldr.core.metrics import ssim
 from unfoldr.io.sequences.signals import Layout, Signals, open_signals
 from unfoldr.io.targets import replacing
@@ -41,6 +42,7 @@ class SequenceEvaluation:
         return score_table(self.clips)
 
 
+@checked
 def evaluate_sequences(
     source: SignalSource,
     models: Sequence[ModelSource] | ModelSource = (),

@@ -11,6 +11,7 @@ from numpy.typing import NDArray
 from torch import Tensor
 
 from unfoldr import progress
+from unfoldr.arguments import checked
 from unfoldr.core.memory import keep_freed_memory
 from unfoldr.errors import UnfoldrError, about
 from unfoldr.io.sequences.measurements import (
@@ -92,6 +93,7 @@ class Codec:
             )
 
 
+@checked
 def measure(
     signals: SignalSource,
     output: str | Path | None = None,
@@ -119,6 +121,7 @@ def measure(
     return None
 
 
+@checked
 def recover(
     measurements: SignalSource,
     output: str | Path | None = None,

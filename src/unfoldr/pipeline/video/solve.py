@@ -6,6 +6,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from unfoldr.arguments import checked
 from unfoldr.core.operators import Matrix
 from unfoldr.errors import UnfoldrError
 from unfoldr.io.sequences.signals import as_array
@@ -13,6 +14,7 @@ from unfoldr.pipeline.video.sensing import Array, in_kind
 from unfoldr.sequence.solvers import Solver
 
 
+@checked
 def solve_sequence(
     measurements: Array,
     sensing: Array,
