@@ -123,7 +123,7 @@ def test_what_the_coil_maps_miss_is_kept(method):
 def test_frames_that_could_stand_alone_are_no_worse_for_their_company():
     truth, frames = picture_of(beating(4)), interleaved(beating(4), 3, 16)
     alone = torch.stack([choose()(frame).magnitude() for frame in frames])
-    assert psnr(truth, film(choose(), frames)) > psnr(truth, alone)
+    assert psnr(truth, film(choose(model="cine"), frames)) > psnr(truth, alone)
 
 
 def test_stray_zeros_and_an_empty_frame_do_not_confuse_the_kind_of_series():

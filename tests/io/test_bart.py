@@ -29,7 +29,7 @@ def test_either_file_or_the_stem_names_the_pair(recon, tmp_path, name, ending):
 
 
 @needs_bart
-@pytest.mark.parametrize("shape", [(12, 10, 1, 3), (1, 12, 10, 3), (8, 12, 10, 3, 1, 2)])
+@pytest.mark.parametrize("shape", [(12, 10, 1, 3), (1, 12, 10, 3), (8, 12, 10, 3, *[1] * 6, 2)])
 def test_pictures_and_kspace_are_what_bart_makes(run, tmp_path, shape):
     source = write(tmp_path / "k", np.random.default_rng(0).normal(size=(*shape, 2)) @ [1, 1j])
     outputs = "-o", tmp_path / "ours.cfl", "--kspace", tmp_path / "again.cfl"

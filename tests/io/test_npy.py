@@ -45,9 +45,9 @@ def test_a_file_is_recognised_by_content(recon, saved):
     assert error(recon(saved(KSPACE, "scan.dat")), combined(KSPACE)) < 1e-6
 
 
-@given(st.permutations(["echo", "slice", "coil", "kz", "ky", "kx"]), st.booleans())
+@given(st.permutations(["set", "slice", "coil", "kz", "ky", "kx"]), st.booleans())
 def test_any_order_of_axes_gives_the_picture_in_that_order(order, three_d):
-    sizes = {"echo": 2, "slice": 3, "coil": 2, "kz": 5 if three_d else 1, "ky": 6, "kx": 7}
+    sizes = {"set": 2, "slice": 3, "coil": 2, "kz": 5 if three_d else 1, "ky": 6, "kx": 7}
     kspace = np.random.default_rng(0).normal(size=[*map(sizes.get, order), 2]) @ [1, 1j]
     encoded = [order.index(name) for name in ("kz", "ky", "kx")]
     wanted = np.linalg.norm(transform(kspace, encoded, inverse=True), axis=order.index("coil"))

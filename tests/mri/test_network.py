@@ -43,7 +43,7 @@ def test_the_fast_path_equals_the_plain_one_on_every_call(recipe, monkeypatch):
 def test_bfloat16_is_used_only_where_the_error_hides_its_rounding(monkeypatch, error_ratio, dtype):
     monkeypatch.setattr(devices, "has_bfloat16", lambda device: True)
     value, cpu = torch.tensor([[1.001]]), torch.device("cpu")
-    with fastpath.bfloat16_if_harmless(cpu, lambda: (value @ value).float(), error_ratio):
+    with devices.Precision(cpu, lambda: (value @ value).float()).leaving(error_ratio):
         assert (value @ value).dtype == dtype
 
 

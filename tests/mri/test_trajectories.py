@@ -46,14 +46,14 @@ def test_its_gradient_is_that_of_the_direct_sum():
     torch.testing.assert_close(ours, theirs, atol=2e-3, rtol=0)
 
 
-@pytest.mark.parametrize("shape", [(48, 48), (45, 50)])
+@pytest.mark.parametrize("shape", [(32, 32), (33, 48)])
 @pytest.mark.parametrize("method", ["zero-filled", "auto"])
 def test_cartesian_points_give_the_cartesian_picture(shape, method):
     full = head(4, shape)
     points = torch.stack(
         torch.meshgrid(*(torch.arange(n) - n // 2.0 for n in shape), indexing="ij"), -1
     )
-    picture = choose(method)(Shots.along(full, points, shape)).magnitude()
+    picture = reconstruct(full, trajectory=points, method=method)
     assert (picture - picture_of(full)).norm() < 2e-3 * picture.norm()
 
 

@@ -151,7 +151,9 @@ def test_info_tells_of_the_time_average(run, scan):
 def test_an_unnamed_time_axis_is_pointed_out(run, refused, scan):
     out = ("-o", scan.with_name("out.npy"))
     assert "--axes time" in run("recon", scan, *out, "--method", "zero-filled").err
-    assert "--axes time" in refused("undersample", scan.with_name("full.npy"), *out, *MASK)
+    assert "--axes time" in refused(
+        "undersample", scan.with_name("full.npy"), "-o", scan.with_name("k.npy"), *MASK
+    )
     np.save(scan, SAMPLES[0])
     assert "--axes time" in refused("recon", scan, *out, "--method", "streaming")
 

@@ -38,13 +38,11 @@ def test_an_array_keeps_its_order_of_axes(run, tmp_path):
 def test_a_3d_series_is_undersampled_across_its_readout_and_reads_back(run, tmp_path, suffix):
     kspace = np.stack([transform(coil_images((12, 16, 7), seed=s), (1, 2, 3)) for s in range(2)])
     np.save(tmp_path / "full.npy", kspace)
-    options = "--axes", "echo,coil,kz,ky,kx", "--accel", "2x3", "--acs", 0
+    options = "--axes", "set,coil,kz,ky,kx", "--accel", "2x3", "--acs", 0
     run("undersample", tmp_path / "full.npy", "-o", tmp_path / f"k.{suffix}", *options)
     image = unfoldr.reconstruct(tmp_path / f"k.{suffix}", method="zero-filled")
     mask = (np.arange(12) % 3 == 0)[:, None, None] & (np.arange(16) % 2 == 0)[:, None]
-    assert (
-        error(image.arranged("echo", "z", "y", "x"), combined(kspace * mask, (-3, -2, -1))) < 1e-5
-    )
+    assert error(image.arranged("set", "z", "y", "x"), combined(kspace * mask, (-3, -2, -1))) < 1e-5
 
 
 def test_a_rate_of_1_keeps_everything_and_a_whole_budget_is_refused(run, refused, source, tmp_path):

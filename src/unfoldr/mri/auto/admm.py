@@ -30,7 +30,7 @@ from unfoldr.mri.encoding import Sampler, Sensitivities
 from unfoldr.mri.problem import Problem
 
 _PROBE = (64, 64)
-_LEFT = 0.5  # The error that the denoiser leaves, over the round's level.
+_LEFT = 0.7  # The error that the denoiser leaves, over the round's level.
 _FLIPS: tuple[list[int], ...] = ([], [-1], [-2], [-2, -1])
 _PACE = 8.0  # The few numbers that steer the rounds learn this much faster than the denoiser.
 _WIDTH = 24

@@ -35,6 +35,9 @@ def needed_view(scan: Shots, views: Sequence[float]) -> tuple[float, float]:
         points[chosen, None] - points[chosen],
     )
 
+    nearest = offsets.norm(dim=2).fill_diagonal_(torch.inf).amin(1)
+    if nearest.quantile(0.25) > 0.95 / views[0]:
+        return views[0], views[0]  # As on a Cartesian grid, a larger view would only alias.
     offsets = offsets * _LEEWAY
 
     @cache

@@ -88,24 +88,23 @@ def scale_and_matrix(
     # No readout skips much of k-space, and none dwells on it.
     plausible = step <= 3 if trajectory.in_cycles else 0.2 <= step <= 1.1
     if plausible and reach > 2 * math.pi:
-        rows, columns = (
-            2 * math.ceil(abs(trajectory.points[..., at]).max() - 0.1) for at in (0, 1)
-        )
-        own = (
-            (rows, columns)
-            if min(rows, columns) < 0.85 * max(rows, columns) and len(points) > 8
-            else (max(rows, columns),) * 2
-        )
-        return (
-            1.0,
-            (matrix, matrix) if matrix else trajectory.matrix or own,
-            "cycles per field of view",
-        )
+        shape = (matrix, matrix) if matrix else trajectory.matrix or _reached(trajectory.points)
+        return 1.0, shape, "cycles per field of view"
     radius = float(np.linalg.norm(trajectory.points, axis=-1).max())
     edge = next((edge for edge in (0.5, 1.0, math.pi) if 0.9 * edge < reach <= 1.01 * edge), radius)
     side = matrix or _fitting_matrix(points / (2 * edge), samples)
     why = "" if matrix else ", whose size --matrix can change"
     return side / (2 * edge), (side, side), f"±{edge:.4g} across the matrix{why}"
+
+
+def _reached(points: NDArray[np.float32]) -> tuple[int, int]:
+    """The matrix that `points` reach. It is square and even, unless they plainly show otherwise."""
+    y, x = points[..., 0], points[..., 1]
+    rows, columns = (2 * math.ceil(abs(places).max() - 0.1) for places in (y, x))
+    if (points == points.round()).all():
+        return rows + int(y.max() == rows / 2), columns + int(x.max() == columns / 2)
+    oblong = min(rows, columns) < 0.85 * max(rows, columns) and points.shape[-3] > 8
+    return (rows, columns) if oblong else (max(rows, columns), max(rows, columns))
 
 
 def _step(points: Tensor) -> float:
