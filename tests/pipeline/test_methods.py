@@ -5,7 +5,8 @@ import pytest
 import torch
 
 from tests.simulated import gain, head, picture_of, sampled
-from unfoldr.core.fourier import resize
+from unfoldr.core.fourier import ifft, resize
+from unfoldr.core.metrics import psnr
 from unfoldr.errors import UnfoldrError
 from unfoldr.mri.conditioning import whiten
 from unfoldr.mri.data.kspace import KSpace
@@ -74,18 +75,36 @@ def test_padding_stays_empty_and_costs_nothing(method):
     assert gain(method, resize(full, (96, 80)), padded) > gain(method, full, kspace) - 1
 
 
-def test_partial_fourier_is_left_unfilled(method):
+@pytest.mark.parametrize("name", ["grappa", "sense", "l1-wavelet"])
+def test_the_classical_methods_leave_partial_fourier_unfilled(name):
+    method = choose(name)
     full = head().clone()
     full[:, :17] = 0
     assert not method(sampled(full)).kspace[:, :17].any()
     assert gain(method, full, sampled(full)) > 4
 
 
+@pytest.mark.parametrize(("axis", "accel"), [(1, 1), (2, 1), (1, 2)])
+def test_auto_recovers_partial_fourier_and_no_padding(axis, accel):
+    full = resize(head(8, (80, 80)), (96, 96))
+    part = sampled(full, accel=accel).samples.clone()
+    part.narrow(axis, 0, 30).zero_()
+    result = choose(uncertainty=True)(KSpace.of(part))
+    assert (
+        psnr(picture_of(full), result.magnitude())
+        > psnr(picture_of(full), choose("l1-wavelet")(KSpace.of(part)).magnitude()) + 3
+    )
+    assert not result.kspace[:, (full == 0).all(0)].any()
+    assert 0.4 < result.uncertainty.norm() / (result.magnitude() - picture_of(full)).norm() < 2.5
+    assert differs(result.coil_images(), ifft(full)) < differs(ifft(part), ifft(full)) / 1.5
+
+
 def test_an_asymmetric_echo_calibrates_on_the_true_centre(method):
     whole = head(8, (48, 192))
     full = whole.clone()
     full[..., :64] = 0
-    assert gain(method, full, sampled(full)) > gain(method, whole, sampled(whole)) - 2
+    kspace = KSpace.of(full).undersampled(make_mask("line", (48, 192), 3, 16))
+    assert gain(method, full, kspace) > gain(method, whole, sampled(whole)) - 2
 
 
 def test_dead_and_doubled_channels_do_no_harm(method):

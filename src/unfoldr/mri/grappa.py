@@ -66,7 +66,9 @@ def grappa_with_error(
     # Gaps wider than the kernel close from their sides, over several passes.
     while not state.known.all():
         _fill(state, reach, ridges, gram)
-    silence = (kspace.coils - passed[kspace.sampling.missing]).sum().clamp_min(0) / passed.numel()
+    silence = (kspace.coils - passed[extent][~kspace.mask[extent]]).sum().clamp_min(
+        0
+    ) / passed.numel()
     return Reconstruction(filled, float(silence.sqrt())), error
 
 

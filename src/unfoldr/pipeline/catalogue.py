@@ -3,11 +3,13 @@
 from collections.abc import Callable
 from dataclasses import replace
 from functools import cache, partial
+from operator import methodcaller
 from typing import Any, cast
 
 from unfoldr.arguments import checked
 from unfoldr.core.devices import Device, pick_device
 from unfoldr.core.fastpath import inference_copy
+from unfoldr.core.lazy import Lazy
 from unfoldr.dynamic.classical import l1_l1_series
 from unfoldr.dynamic.network import Causal, Offline
 from unfoldr.dynamic.offline import OfflineMethod
@@ -129,7 +131,10 @@ def _trained(source: ModelSource, uncertainty: bool) -> Method:
         return method(one_by_one(model.network.reconstructor()), takes=_ACS_ALONE)
     network = inference_copy(model.network)
     if isinstance(network, UnrolledAdmm):
-        return method(one_by_one(Auto(network, uncertainty), uncertainty), uncertainty=uncertainty)
+        solve = one_by_one(Auto(network, uncertainty), uncertainty)
+        return method(
+            lambda block: solve(Lazy(methodcaller("mirrored"), block)), uncertainty=uncertainty
+        )
     if isinstance(network, Offline):
         offline = OfflineMethod(network, spatial_network(), uncertainty)
         return method(together(offline, uncertainty), "time", uncertainty=uncertainty)

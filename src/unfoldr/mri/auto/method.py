@@ -14,7 +14,7 @@ from unfoldr.mri.auto.uncertainty import REPEATS, error_map, moved_mask, rescann
 from unfoldr.mri.calibration import Calibration, calibrate
 from unfoldr.mri.conditioning import mix
 from unfoldr.mri.data.kspace import KSpace, Reconstruction
-from unfoldr.mri.data.sampling import DENSE
+from unfoldr.mri.data.sampling import DENSE, Sampling
 from unfoldr.mri.grappa import grappa_with_error
 
 _QUIET = 0.004  # With more noise than this, the network's prior wins.
@@ -54,10 +54,12 @@ class Auto:
         result = calibration.solved(scan, network)
         if min(scan.calibration_shape) < SMALLEST_CENTRE:
             return result
+        scan = replace(scan, sampling=Sampling.of(scan.mask))  # GRAPPA does not extrapolate.
         quiet, dense = calibration.scale * _QUIET > 1, scan.sampling.outer_density > DENSE
-        if not quiet and not dense:
+        if (not quiet and not dense) or scan.acceleration == 1:
             return result
         samples, (other, expected) = result.kspace, grappa_with_error(scan)
+        other = replace(other, kspace=torch.where(other.kspace == 0, samples, other.kspace))
         if quiet:  # The limit is then what two sets of maps can express, and GRAPPA has none.
             share = _by_fit(samples, other.kspace, expected).maximum(
                 _by_recall(scan, samples, other.kspace)
@@ -86,7 +88,7 @@ def _by_fit(own: Tensor, other: Tensor, expected: Tensor) -> Tensor:
 def _by_recall(scan: KSpace, own: Tensor, other: Tensor) -> Tensor:
     """GRAPPA's share in the blend whose filled-in samples best predict the measured ones again."""
     sampling, block = (
-        replace(scan.sampling, mask=moved_mask(scan, 0)),
+        Sampling(moved_mask(scan, 0), scan.sampling.extent),
         scan.calibration(SMALLEST_CENTRE),
     )
     first, second = (

@@ -17,7 +17,7 @@ from torch import Tensor
 from unfoldr.core.filters import blur
 from unfoldr.mri.conditioning import mix
 from unfoldr.mri.data.kspace import KSpace, Reconstruction
-from unfoldr.mri.data.sampling import line_axis
+from unfoldr.mri.data.sampling import Sampling, line_axis
 from unfoldr.mri.noncartesian.delays import spoke_steps
 from unfoldr.mri.noncartesian.shots import Shots, sampled_along
 
@@ -39,10 +39,8 @@ def rescanned(
     noisy = result.kspace + mix(mixing, white.to(result.kspace.device))
     if isinstance(kspace, Shots):
         return kspace.holding(sampled_along(noisy, _rotated(kspace, repeat)))
-    mask = moved_mask(kspace, repeat)
-    return replace(
-        kspace, samples=kspace.completed(noisy) * mask, sampling=replace(kspace.sampling, mask=mask)
-    )
+    sampling = _flipped(replace(kspace.sampling, mask=moved_mask(kspace, repeat)))
+    return replace(kspace, samples=kspace.completed(noisy) * sampling.mask, sampling=sampling)
 
 
 @torch.no_grad()
@@ -56,6 +54,19 @@ def error_map(
     scatter = blur((torch.stack(others) - first).square().mean(0), 1.5)
     # No method can know the noise of the missing samples; half of it shows in a magnitude.
     return deviation * (_GAIN**2 * scatter + missing / 2).sqrt()
+
+
+def _flipped(sampling: Sampling) -> Sampling:
+    """Partial Fourier from the other side, which was filled in."""
+    mask, extent = sampling.mask, list(sampling.extent)
+    for axis, whole in enumerate(sampling.target or sampling.extent):
+        if whole != (part := extent[axis]):
+            shift = whole.start + whole.stop - mask.shape[axis]
+            mask = mask.flip(axis).roll(shift, axis)
+            extent[axis] = slice(
+                whole.start + whole.stop - part.stop, whole.start + whole.stop - part.start
+            )
+    return replace(sampling, mask=mask, extent=(extent[0], extent[1]))
 
 
 def _rotated(scan: Shots, repeat: int) -> Tensor:

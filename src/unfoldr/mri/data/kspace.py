@@ -14,6 +14,8 @@ from unfoldr.core.fourier import central, fft, ifft
 from unfoldr.errors import UnfoldrError
 from unfoldr.mri.data.sampling import Sampling, box_shape
 
+_PHASE_LINES = 8
+
 
 @dataclass(frozen=True)
 class KSpace:
@@ -75,8 +77,12 @@ class KSpace:
 
     @checked
     def undersampled(self, mask: Tensor | NDArray[Any]) -> "KSpace":
-        """Keep only the samples where `mask` is on. The extent stays as it was."""
-        sampling = replace(self.sampling, mask=self.mask & _mask_for(self.mask, mask))
+        """Keep only the samples where `mask` is on. What there is to recover stays the same."""
+        sampling = replace(
+            self.sampling,
+            mask=self.mask & _mask_for(self.mask, mask),
+            target=self.sampling.target or self.sampling.extent,
+        )
         return replace(self, samples=self.samples * sampling.mask, sampling=sampling)
 
     def to(self, device: torch.device) -> "KSpace":
@@ -84,6 +90,12 @@ class KSpace:
         return replace(
             self, sampling=replace(self.sampling, mask=self.mask.to(device)), **_moved(self, device)
         )
+
+    def mirrored(self) -> "KSpace":
+        """The scan as partial Fourier methods take it, if its centre can tell them the phase."""
+        if min(self.calibration_shape) < _PHASE_LINES and self.maps is None:
+            return self
+        return replace(self, sampling=self.sampling.mirrored())
 
     def transposed(self) -> "KSpace":
         """The same scan with ``ky`` and ``kx`` exchanged."""

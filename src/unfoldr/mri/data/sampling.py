@@ -1,13 +1,13 @@
 """What a mask says about a scan: its acquired region, net acceleration and calibration region."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 import torch
 from numpy.typing import NDArray
 from torch import Tensor
 
-from unfoldr.core.fourier import resize
+from unfoldr.core.fourier import central, resize
 
 Box = tuple[slice, slice]
 """A rectangle of k-space, as ranges of ``ky`` and ``kx``."""
@@ -23,12 +23,13 @@ _STRAY = 0.02  # A few samples that are exactly zero do not break a line.
 class Sampling:
     """A ``(ky, kx)`` mask of measured samples, and the rectangle that the scan set out to cover.
 
-    Outside `extent` lies padding or the unmeasured side of a partial Fourier scan. No method
-    fills it, and it does not count as undersampling.
+    Outside `extent` lies padding or the unmeasured side of a partial Fourier scan, and neither
+    counts as undersampling. A method fills the gaps of `target`, which is by default the extent.
     """
 
     mask: Tensor
     extent: Box
+    target: Box | None = None
 
     @classmethod
     def of(cls, mask: Tensor) -> "Sampling":
@@ -58,16 +59,34 @@ class Sampling:
     @property
     def skipped_axis(self) -> int | None:
         """The axis along which whole lines are skipped, if the other is fully sampled."""
-        return line_axis(self.mask[self.extent], _STRAY) if self.missing.any() else None
+        return (
+            line_axis(self.mask[self.extent], _STRAY) if not self.mask[self.extent].all() else None
+        )
 
     def transposed(self) -> "Sampling":
-        return Sampling(self.mask.T, (self.extent[1], self.extent[0]))
+        extent, target = self.extent, self.target
+        return Sampling(self.mask.T, (extent[1], extent[0]), target and (target[1], target[0]))
+
+    def mirrored(self) -> "Sampling":
+        """With the unmeasured side of a partial Fourier scan in the target, but no padding."""
+        if self.target:
+            return self
+        box = []
+        for part, size, wanted, axis in zip(
+            self.extent, self.mask.shape, self.wanted, (1, 0), strict=True
+        ):
+            lines = np.flatnonzero(self.mask.any(axis).cpu().numpy())
+            # A margin that is narrower than two steps of the pattern is no partial Fourier.
+            partial = wanted - (part.stop - part.start) > 2 * np.diff(lines).max(initial=1)
+            box.append(central(size, wanted) if partial else part)
+        return replace(self, target=(box[0], box[1]))
 
     @property
     def missing(self) -> Tensor:
         """The samples that a method has to fill in."""
         missing = torch.zeros_like(self.mask)
-        missing[self.extent] = ~self.mask[self.extent]
+        box = self.target or self.extent
+        missing[box] = ~self.mask[box]
         return missing
 
     @property
@@ -80,7 +99,7 @@ class Sampling:
     def outer_density(self) -> float:
         """The share of the samples outside the calibration region that were measured."""
         measured = self.mask.sum() - self.mask[self.calibration].sum()
-        return float(measured / (measured + self.missing.sum()).clamp_min(1))
+        return float(measured / (measured + (~self.mask[self.extent]).sum()).clamp_min(1))
 
     @property
     def calibration(self) -> Box:

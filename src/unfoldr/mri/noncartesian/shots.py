@@ -82,6 +82,9 @@ class Shots(KSpace):
     def missing_share(self) -> float:
         return float(self.reach().float().mean()) * (1 - 1 / self.acceleration)
 
+    def mirrored(self) -> "Shots":
+        return self
+
     def reach(self) -> Tensor:
         """The mask of the Cartesian samples that the trajectory set out to cover."""
         return hull_mask(self.trajectory.flatten(0, 1), self.matrix)
