@@ -16,13 +16,12 @@ import torch
 from torch import Tensor
 
 from benchmarks.cine_cases import HELD_OUT, OTHER, SHORT, CineCase
-from benchmarks.common import UNFOLDR, measured
+from benchmarks.common import UNFOLDR, measured, print_with_mean
 from benchmarks.peers import bart_temporal_tv
 from unfoldr import Stream, choose
 from unfoldr.core.fourier import fft, ifft, resize
 from unfoldr.core.metrics import psnr
 from unfoldr.mri.data.kspace import KSpace, root_sum_of_squares
-from unfoldr.report.tables import text_table
 
 _SUITES = {"held-out": HELD_OUT, "short": SHORT, "other": OTHER}
 _BART_WEIGHTS = (
@@ -37,9 +36,7 @@ def _film(name: str, frames: Sequence[KSpace]) -> Tensor:
 
 
 def _print(header: list[str], rows: dict[str, list[float]]) -> None:
-    rows["Mean"] = [fmean(column) for column in zip(*rows.values(), strict=True)]
-    cells = [[name, *(f"{value:.2f}" for value in row)] for name, row in rows.items()]
-    print(text_table(["Series", *header], cells))
+    print_with_mean(["Series", *header], rows)
 
 
 def bart_pictures(case: CineCase, folder: Path) -> list[Tensor]:

@@ -3,9 +3,12 @@
 import os
 import subprocess
 import sys
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from pathlib import Path
+from statistics import fmean
 from typing import NamedTuple
+
+from unfoldr.report.tables import text_table
 
 DATA = Path(os.environ.get("UNFOLDR_DATA", Path(__file__).parents[2] / "shared" / "data"))
 UNFOLDR = [sys.executable, "-m", "unfoldr"]
@@ -35,3 +38,12 @@ def measured(command: Sequence[object], **environment: str) -> Cost:
         raise SystemExit(done.stderr)
     seconds, peak = map(float, done.stdout.split())
     return Cost(seconds, peak / 1e6)
+
+
+def print_with_mean(
+    header: Sequence[str], rows: Mapping[str, Sequence[float]], form: str = ".2f"
+) -> None:
+    """A table of named rows, and of each column's mean."""
+    means = [fmean(column) for column in zip(*rows.values(), strict=True)]
+    named = {**rows, "Mean": means}.items()
+    print(text_table(header, [[name, *(format(v, form) for v in row)] for name, row in named]))

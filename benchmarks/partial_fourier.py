@@ -3,19 +3,17 @@
 python -m benchmarks.partial_fourier
 """
 
-from statistics import fmean
-
 import torch
 from torch import Tensor
 
 from benchmarks.cases import SCANS, Case
+from benchmarks.common import print_with_mean
 from unfoldr import KSpace, choose
 from unfoldr.core.fourier import fft, ifft
 from unfoldr.core.metrics import psnr
 from unfoldr.mri.auto.method import Auto
 from unfoldr.mri.data.kspace import root_sum_of_squares
 from unfoldr.pipeline.catalogue import spatial_network
-from unfoldr.report.tables import text_table
 
 
 def pocs(samples: Tensor, cut: int, steps: int = 15) -> Tensor:
@@ -46,10 +44,8 @@ def main() -> None:
             row += [psnr(truth, picture) for picture in pictures]
         kspace = KSpace.of(case.kspace.samples, (torch.arange(height) >= height // 4)[:, None])
         row += [psnr(truth, method(kspace).magnitude()) for method in (gaps_alone, auto)]
-    rows["Mean"] = [fmean(column) for column in zip(*rows.values(), strict=True)]
     header = [f"{share}, {name}" for share in ("6/8", "5/8") for name in ("empty", "POCS", "auto")]
-    cells = [[name, *(f"{value:.2f}" for value in row)] for name, row in rows.items()]
-    print(text_table(["Scan", *header, "6/8 at line3, side empty", "auto"], cells))
+    print_with_mean(["Scan", *header, "6/8 at line3, side empty", "auto"], rows)
 
 
 if __name__ == "__main__":

@@ -8,13 +8,12 @@ import sys
 import tempfile
 from collections.abc import Callable, Sequence
 from pathlib import Path
-from statistics import fmean
 
 import numpy as np
 import torch
 from torch import Tensor
 
-from benchmarks.common import DATA, UNFOLDR, measured
+from benchmarks.common import DATA, UNFOLDR, measured, print_with_mean
 from benchmarks.peers import bart_on_shots
 from benchmarks.trajectory_cases import CASES, SCANS, SERIES, TrajectoryCase, without_corners
 from unfoldr import choose, open_scan, reconstruct
@@ -24,7 +23,6 @@ from unfoldr.mri.noncartesian.shots import Shots, sampled_along
 from unfoldr.mri.simulation import Simulator
 from unfoldr.mri.simulation.phantom import head_phantom
 from unfoldr.mri.trust import held_out
-from unfoldr.report.tables import text_table
 
 _WAVELET = [f"-e -l1 -r{weight}" for weight in (1e-4, 3e-4, 0.001, 0.003, 0.01, 0.03)]
 _TEMPORAL = [f"-u0.05 -R T:1024:0:{weight}" for weight in (2e-4, 6e-4, 0.002, 0.006, 0.02, 0.06)]
@@ -35,12 +33,6 @@ _REAL = {
     "radial_delays_16ch.cfl": "radial360",
     "spiral_20ch.mat": DATA / "trajectories" / "spiral_20ch_trajectory.npy",
 }
-
-
-def _print(header: list[str], rows: dict[str, list[float]], form: str = ".2f") -> None:
-    rows["Mean"] = [fmean(column) for column in zip(*rows.values(), strict=True)]
-    cells = [[name, *(format(value, form) for value in row)] for name, row in rows.items()]
-    print(text_table(header, cells))
 
 
 def tuned_bart(
@@ -79,7 +71,7 @@ def stills(folder: Path) -> None:
             plain,
             max(plain, floored),
         ]
-    _print(["Case", *names, "BART", "BART + floor"], rows)
+    print_with_mean(["Case", *names, "BART", "BART + floor"], rows)
 
 
 def series(folder: Path) -> None:
@@ -93,7 +85,7 @@ def series(folder: Path) -> None:
         made = map(choose(), frames), choose(model="auto").series(frames), choose().series(frames)
         rows[case.name] = [psnr(truth, torch.stack([r.magnitude() for r in each])) for each in made]
         rows[case.name].append(score(tuned_bart(frames, _TEMPORAL, score, folder / case.name)))
-    _print(["Series", "One by one", "With the average's maps", "auto", "BART"], rows)
+    print_with_mean(["Series", "One by one", "With the average's maps", "auto", "BART"], rows)
 
 
 def delays() -> None:
@@ -104,7 +96,7 @@ def delays() -> None:
         pictures = [choose()(each).magnitude() for each in scans[:2]]
         pictures += [reconstruct(each.samples, trajectory=each.trajectory) for each in scans]
         rows[case.scan] = [psnr(case.reference, picture) for picture in pictures]
-    _print(["Scan", "None, known", "Uncorrected", *map(str, trials)], rows)
+    print_with_mean(["Scan", "None, known", "Uncorrected", *map(str, trials)], rows)
 
 
 def real(folder: Path) -> None:
@@ -134,7 +126,7 @@ def real(folder: Path) -> None:
         made.append(tuned_bart(frames, penalties, lambda images: -error(images), folder / name))
         rows[name] = list(map(error, made))
         np.save(folder / f"{name} pictures.npy", torch.stack(made)[:, len(frames) // 2].norm(dim=1))
-    _print(["Scan", "Gridding", "auto", "BART"], rows, ".4f")
+    print_with_mean(["Scan", "Gridding", "auto", "BART"], rows, ".4f")
 
 
 def speed() -> None:

@@ -63,6 +63,12 @@ def recon_command(
     maps: Path | None = None,
     reference: Path | None = None,
     noise: Path | None = None,
+    repair: bool = True,
+    denoise: Flag = False,
+    denoise_strength: float | None = None,
+    normalise: Flag = False,
+    unring: Flag = False,
+    interpolate: int = 1,
     complex: Flag = False,
     mag_phase: Flag = False,
     uncertainty: Path | None = None,
@@ -88,6 +94,12 @@ def recon_command(
         maps: Sensitivity maps of your own: a .npy of ([slice,] [set,] coil, y, x), or BART's.
         reference: A centred, fully sampled block of k-space to calibrate on, in the scan's axes.
         noise: Noise samples (coil, sample), to whiten the coils with.
+        repair: Mend spikes and noisy channels, and report them.
+        denoise: Remove noise, by the level that the scan shows.
+        denoise_strength: A factor on that level, such as 0.7 for a gentler result.
+        normalise: Remove the coils' shading.
+        unring: Remove Gibbs ringing.
+        interpolate: Give this many times the pixels along x and y, by Fourier interpolation.
         complex: Keep the phase, and its differences between echoes, repetitions and frames.
         mag_phase: As --complex, written as BIDS's pair of NIfTI files, part-mag and part-phase.
         uncertainty: Also write the expected error of each pixel here.
@@ -111,6 +123,12 @@ def recon_command(
         maps=maps,
         reference=reference,
         noise=noise,
+        repair=repair,
+        denoise=denoise,
+        denoise_strength=denoise_strength,
+        normalise=normalise,
+        unring=unring,
+        interpolate=interpolate,
         complex=complex,
         mag_phase=mag_phase,
         uncertainty=uncertainty or False,

@@ -20,7 +20,7 @@ def estimate_noise(kspace: KSpace) -> Tensor:
     noise. Where signal reaches even those, the calibration matrix shows a lower level,
     and the estimate moves to white noise of that level.
     """
-    covariance = _quiet_covariance(kspace)
+    covariance = quiet_covariance(kspace)
     level = covariance.diagonal().real.mean()
     white = level * torch.eye(kspace.coils, device=covariance.device)
     covariance = covariance + 1e-3 * white + 1e-14 * torch.eye(kspace.coils, device=white.device)
@@ -51,7 +51,8 @@ def _centre(kspace: KSpace) -> Tensor:
     return reference * (samples.norm() / (reference * mask).norm().clamp_min(1e-30))
 
 
-def _quiet_covariance(kspace: KSpace) -> Tensor:
+def quiet_covariance(kspace: KSpace) -> Tensor:
+    """That of the quietest pixels of the high-pass coil images."""
     # Each half of k-space picks the pixels for the other, so that the choice biases nothing.
     images, gain = kspace.fine_detail()
     quiet = []

@@ -59,6 +59,10 @@ class Method:
             return self
         return replace(self, solve=lambda block: self.solve(with_reference(block)), joins="time")
 
+    def then(self, finish: Callable[[KSpace, Reconstruction], Reconstruction]) -> "Method":
+        """With a last step for each plane and its result. Call it after `suited_to`."""
+        return replace(self, solve=lambda block: map(finish, block, self.solve(block)))
+
     def run(self, block: Sequence[KSpace]) -> Iterator[Reconstruction]:
         """Solve a block on the method's device."""
         keep_freed_memory()

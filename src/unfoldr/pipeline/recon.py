@@ -24,8 +24,10 @@ from unfoldr.pipeline.files import check_format, dotted, for_each_scan
 from unfoldr.pipeline.method import Method
 from unfoldr.pipeline.planes import middle_series
 from unfoldr.pipeline.stages.combine import Combiner
+from unfoldr.pipeline.stages.finish import Finish, denoising
 from unfoldr.pipeline.stages.open import Reading, Source, is_traced, opened
 from unfoldr.pipeline.stages.prepare import Preparation, prepared
+from unfoldr.pipeline.stages.repair import Repairs
 from unfoldr.pipeline.stages.solve import solved
 from unfoldr.pipeline.stages.write import Outputs, Writer, closing_notes
 
@@ -47,6 +49,12 @@ def reconstruct(
     maps: Source | None = None,
     reference: Source | None = None,
     noise: Source | None = None,
+    repair: bool = True,
+    denoise: bool = False,
+    denoise_strength: float | None = None,
+    normalise: bool = False,
+    unring: bool = False,
+    interpolate: int = 1,
     complex: bool = False,
     mag_phase: bool = False,
     uncertainty: _Name | bool = False,
@@ -77,6 +85,12 @@ def reconstruct(
         reference: A centred, fully sampled block of k-space to calibrate on, in the scan's axes.
         noise: Noise samples ``(coil, sample)``. Like the last two it is an array, a file, or a
             folder of files named like the scans.
+        repair: Mend spikes and noisy channels.
+        denoise: Remove noise, by the level that the scan shows.
+        denoise_strength: A factor on that level. It implies `denoise`.
+        normalise: Remove the coils' shading.
+        unring: Remove Gibbs ringing.
+        interpolate: Give this many times the pixels along x and y, by Fourier interpolation.
         complex: Keep the phase, and its differences between echoes, repetitions and frames.
         mag_phase: As `complex`, written as BIDS's pair of NIfTI files, part-mag and part-phase.
         uncertainty: A file for the expected error of each pixel, or True to have it returned.
@@ -108,13 +122,15 @@ def reconstruct(
     given = Preparation(maps, reference, noise, fov, recentre, keep_patient)
     weights = getattr(model, "path", model)
     reading = Reading(axes, variable, trajectory, matrix, frame_shots)
-    order = _Order(chosen, reading, given, complex, weights, overwrite, mag_phase)
+    finish = Finish(repair, denoising(denoise, denoise_strength), normalise, unring, interpolate)
+    order = _Order(chosen, reading, given, finish, complex, weights, overwrite, mag_phase)
     names = (output, uncertainty, kspace, save_maps)
     files = Outputs(*(Path(name) if isinstance(name, _Name) else None for name in names))
-    if is_traced(source) and (any(files) or uncertainty):
+    if is_traced(source) and (any(files) or uncertainty or finish.needs_image):
         raise UnfoldrError(
             "A tensor that needs gradients gives a picture alone.",
-            "Detach it to write files or to get the uncertainty.",
+            "Detach it to write files, to get the uncertainty, or to normalise, unring or "
+            "interpolate.",
         )
     if not isinstance(source, _Name):
         return _in_kind(order.carry_out(source, *files), home, uncertainty is True)
@@ -139,32 +155,36 @@ class _Order:
     method: Method
     reading: Reading
     given: Preparation
+    finish: Finish
     phase: bool
     model: object
     overwrite: bool
     pair: bool
 
     def carry_out(self, source: Source, *names: Path | None) -> Image | Tensor:
-        """Open, prepare, solve, combine, write."""
+        """Open, prepare, repair, solve, combine, finish, write."""
         files, given = Outputs(*names), self.given
         with ExitStack() as resources:
             scan = opened(source, self.reading, resources)
             naming = partial(about, source) if isinstance(source, Path) else nullcontext
             with naming():
                 given = given.for_file(source) if isinstance(source, Path) else given
-                scan = prepared(scan, given, resources)
+                repairs = Repairs(prepared(scan, given, resources), self.finish.repair)
+                scan = repairs.scan
             inputs = [source, self.model, self.reading.trajectory, *given.inputs.values()]
             writer = Writer(scan, files, self.phase, inputs, self.overwrite, resources, self.pair)
             with naming():
-                method = self.method.suited_to(middle_series(scan))
+                method = repairs.around(self.method.suited_to(middle_series(scan)))
+                method = self.finish.around(method)
                 record = {**SOFTWARE, "method": method.name, "model": method.model or "none"}
+                record |= self.finish.record
                 combiner = Combiner(scan, self.phase, resources)
                 # If a later stage fails, this stops the workers and gives torch its threads back.
                 planes = resources.enter_context(closing(solved(scan, method)))
                 if is_traced(source):
                     return combiner.traced(planes)
                 writer.planes(combiner.gathering(planes), record)
-                writer.image(image := combiner.image(record))
+                writer.image(image := self.finish.image(combiner.image(record), repairs.notes()))
         for note in closing_notes(image, writer.pictures):
             progress.note(note)
         return image

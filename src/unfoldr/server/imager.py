@@ -25,7 +25,9 @@ from unfoldr.mri.noncartesian.shots import Shots
 from unfoldr.pipeline.method import DefaultMethod, Method
 from unfoldr.pipeline.planes import middle_series
 from unfoldr.pipeline.stages.combine import Combiner, scans_phase_reference
+from unfoldr.pipeline.stages.finish import Finish
 from unfoldr.pipeline.stages.prepare import Preparation, prepared
+from unfoldr.pipeline.stages.repair import Repairs
 from unfoldr.pipeline.stages.solve import Solved, solved
 from unfoldr.pipeline.streaming import CausalMethod
 from unfoldr.server.engine import ServedMethod
@@ -196,14 +198,15 @@ class Imager:
     def _finish(self, scan: Scan, method: Method, parts: list[Part | None]) -> Finished:
         record = {**SOFTWARE, "method": method.name, "model": method.model or "none"}
         with ExitStack() as resources:
-            scan = prepared(scan, Preparation(), resources)
+            repairs = Repairs(prepared(scan, Preparation(), resources))
+            scan, method = repairs.scan, repairs.around(method)
             combiner = Combiner(scan, self._phase, resources)
             planes: Iterable[Solved] = resources.enter_context(closing(solved(scan, method)))
             if self._phase or "echo" in scan.axes:
                 planes = self._with_maps(planes, scan, next(filter(None, parts)))
             for _ in combiner.gathering(planes):
                 self._check()
-            return Finished(combiner.image(record), parts)
+            return Finished(Finish().image(combiner.image(record), repairs.notes()), parts)
 
     def _with_maps(self, planes: Iterable[Solved], scan: Scan, part: Part) -> Iterator[Solved]:
         """Combine all the pictures of a slice with the maps of its first, as `recon` does.

@@ -1,11 +1,13 @@
 """A reconstructed picture, with what is needed to write it for a viewer."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field, replace
 from typing import Any
 
 import numpy as np
+import torch
 from numpy.typing import NDArray
+from torch import Tensor
 
 from unfoldr.mri.data.arrays import SERIES_AXES
 from unfoldr.mri.data.geometry import Vectors
@@ -100,6 +102,13 @@ class Image:
         axes = [*self.axes, *(name for name in names if name not in self.axes)]
         pixels = np.expand_dims(self.pixels, tuple(range(len(self.axes), len(axes))))
         return pixels.transpose([axes.index(name) for name in names])
+
+    def each_picture(self, change: Callable[[Tensor], Tensor]) -> NDArray[Any]:
+        """The pixels, with `change` made to every ``(y, x)`` picture."""
+        plane = [self.axes.index(name) for name in "yx"]
+        stack = np.moveaxis(self.pixels, plane, (-2, -1))
+        made = [change(torch.tensor(stack[at])).numpy() for at in np.ndindex(stack.shape[:-2])]
+        return np.moveaxis(np.reshape(made, stack.shape[:-2] + made[0].shape), (-2, -1), plane)
 
     def in_plane_order(self) -> NDArray[Any]:
         """``(picture, a, b)``: all the pictures, with y and x in the order of the scan's file."""

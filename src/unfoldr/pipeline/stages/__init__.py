@@ -1,1 +1,1 @@
-"""A scan's way through ``recon``: open, prepare, solve, combine, write."""
+"""A scan's way through ``recon``: open, prepare, repair, solve, combine, finish, write."""

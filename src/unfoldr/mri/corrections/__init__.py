@@ -1,0 +1,1 @@
+"""What is wrong with a scan besides its gaps: spikes, bad channels, shading and ringing."""

@@ -1,0 +1,60 @@
+"""What cutting k-space off does to a picture: ringing beside edges, and coarse pixels."""
+
+from dataclasses import replace
+
+import torch
+from torch import Tensor
+
+from unfoldr.core.fourier import fft, ifft, resize
+from unfoldr.mri.data.image import Image
+
+_SHIFTS = torch.linspace(-0.5, 0.5, 21).tolist()
+_WINDOW = 3
+
+
+def without_ringing(image: Image) -> Image:
+    """Sample each place where its ringing passes through zero (Kellner and others, 2016)."""
+    return replace(image, pixels=image.each_picture(_unrung))
+
+
+def interpolated(image: Image, factor: int) -> Image:
+    """`factor` times the pixels along x and y, by zero padding. The central pixel stays put."""
+
+    def finer(picture: Tensor) -> Tensor:
+        shape = [factor * size for size in picture.shape]
+        fine = factor * ifft(resize(fft(picture), shape))
+        return fine if picture.is_complex() else fine.real.clamp_min(0)
+
+    geometry = image.header.geometry
+    if geometry.spacing:
+        x, y, z = geometry.spacing
+        geometry = replace(geometry, spacing=(x / factor, y / factor, z))
+    return replace(
+        image,
+        pixels=image.each_picture(finer),
+        header=replace(image.header, geometry=geometry),
+        uncertainty=image.uncertainty and interpolated(image.uncertainty, factor),
+    )
+
+
+def _unrung(picture: Tensor) -> Tensor:
+    """The picture is split into what rings down its columns, and what rings along its rows."""
+    y, x = (1 + torch.cos(2 * torch.pi * torch.fft.fftfreq(size)) for size in picture.shape)
+    share = (y[:, None] + 1e-6) / (y[:, None] + x + 2e-6)
+    along = torch.fft.ifft2(torch.fft.fft2(picture) * share)
+    result = _along_rows(along) + _along_rows((picture - along).mT).mT
+    return result if picture.is_complex() else result.real.clamp_min(0)
+
+
+def _along_rows(rows: Tensor) -> Tensor:
+    spectrum, turn = torch.fft.fft(rows), 2j * torch.pi * torch.fft.fftfreq(rows.shape[-1])
+    best, least = rows, torch.full(rows.shape, torch.inf)
+    for shift in sorted(_SHIFTS, key=abs):
+        moved = torch.fft.ifft(spectrum * (turn * shift).exp())
+        steps = (moved - moved.roll(1, -1)).abs()
+        sides = (range(1, _WINDOW + 1), range(-_WINDOW - 1, -1))
+        left, right = (torch.stack([steps.roll(by, -1) for by in side]).sum(0) for side in sides)
+        variation = left.minimum(right)
+        back = moved + abs(shift) * (moved.roll(1 if shift > 0 else -1, -1) - moved)
+        best, least = torch.where(variation < least, back, best), least.minimum(variation)
+    return best

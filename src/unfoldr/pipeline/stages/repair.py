@@ -1,0 +1,46 @@
+"""Repair: find the receiver's faults, mend them and say so."""
+
+from unfoldr.mri.corrections.channels import ChannelFaults
+from unfoldr.mri.corrections.spikes import find_spikes, without_spikes
+from unfoldr.mri.data.kspace import KSpace
+from unfoldr.mri.data.scan import Position, Scan
+from unfoldr.pipeline.method import Method
+
+
+class Repairs:
+    """Spikes are mended as the planes are read, and noisy channels in the results.
+
+    Attributes:
+        scan: The scan to solve. Unless repairs are `wanted`, it is the given one.
+    """
+
+    def __init__(self, scan: Scan, wanted: bool = True) -> None:
+        self._spikes: dict[tuple[int, ...], int] = {}
+        self.scan = scan.mapped(self._without_spikes) if wanted and not scan.shots else scan
+        self._channels = ChannelFaults.of(*self.scan.survey(1)) if wanted else ChannelFaults()
+
+    def around(self, method: Method) -> Method:
+        """`method`, with the noisy channels of its results mended."""
+        return method.then(lambda _, result: self._channels.mended(result))
+
+    def notes(self) -> tuple[str, ...]:
+        """What has been found so far."""
+        channels, notes = self._channels, []
+        if counts := list(self._spikes.values()):
+            notes.append(
+                f"Spikes were mended in {len(counts)} of {len(self.scan)} planes, in up to "
+                f"{max(counts)} samples each."
+            )
+        notes += [f"Channel {at}, counted from 0, is dead." for at in channels.dead]
+        notes += [
+            f"Channel {at}, counted from 0, has {channels.excess[at]:.0f} times the noise of the "
+            "others, and was mended from them."
+            for at in channels.noisy
+        ]
+        return tuple(notes)
+
+    def _without_spikes(self, kspace: KSpace, position: Position) -> KSpace:
+        if not (spikes := find_spikes(kspace)).any():
+            return kspace
+        self._spikes[tuple(position.values())] = int(spikes.sum())
+        return without_spikes(kspace, spikes)
