@@ -2,6 +2,8 @@ import gc
 import os
 import pickle
 import tempfile
+from contextlib import ExitStack
+from dataclasses import replace
 
 import numpy as np
 import pytest
@@ -10,20 +12,22 @@ import torch
 
 from benchmarks.raw_files import coil_images, error, transform
 from tests.tiny import full_scan, write_scans
+from unfoldr import open_scan
 from unfoldr.tasks.data import open_scans
 from unfoldr.tasks.data.slices import list_slices
 
 
 @pytest.fixture
 def opened(monkeypatch):
-    """The name of the file at each opening."""
-    names, real = [], open_scans.open_scan
+    """The name of the file at each opening for a plane."""
+    names = []
 
-    def counted(path, axes):
-        names.append(path.name)
-        return real(path, axes)
+    class Counted(ExitStack):
+        def enter_context(self, opening):
+            names.append(opening.args[0].name)
+            return super().enter_context(opening)
 
-    monkeypatch.setattr(open_scans, "open_scan", counted)
+    monkeypatch.setattr(open_scans, "ExitStack", Counted)
     return names
 
 
@@ -75,3 +79,15 @@ def test_a_volume_is_transformed_once(tmp_path, opened, monkeypatch, name):
     assert not opened
     del kept
     assert sorted(file.name for file in tmp_path.iterdir()) == ["a.mat", "a.npy"]
+
+
+def test_an_unpacked_plane_keeps_its_reference_its_noise_and_its_extent(tmp_path):
+    scipy.io.savemat(path := tmp_path / "a.mat", {"kspace": transform(coil_images((12, 10)))})
+    known = {"reference": torch.randn(4, 6, 5, dtype=torch.cfloat).mT, "noise": torch.eye(4) + 0j}
+    scans, rows = open_scans.OpenScans(open_scan), torch.arange(12)[:, None] > 3
+    with open_scan(path, "coil,ky,kx") as scan:
+        scan = scan.mapped(lambda plane, _: replace(plane.undersampled(rows), **known))
+        scans.prepare(path, scan)
+        wanted, found = scan[0], scans.read(path, 0)
+    assert all(getattr(found, n).equal(getattr(wanted, n)) for n in ("samples", "mask", *known))
+    assert (found.sampling.extent, found.maps) == (wanted.sampling.extent, None)

@@ -1,8 +1,8 @@
 """The recipes of the default method, and of its denoiser alone."""
 
-from typing import Literal
+from typing import Literal, Self
 
-from pydantic import Field, PositiveInt
+from pydantic import Field, PositiveInt, model_validator
 
 from unfoldr.models.family import Family, Recipe
 from unfoldr.models.settings import Section
@@ -40,7 +40,7 @@ class AdmmShape(DenoiserShape):
 
 class PracticeSettings(Section):
     source: Literal["scans", "pictures"] = "scans"
-    """Fully sampled k-space, or pictures to simulate it from."""
+    """K-space, or pictures to simulate it from."""
     pixels: int = Field(7680, ge=1024)
     """The size of the strip of a slice that a step learns from."""
     trajectories: float = Field(0.0, ge=0, le=1)
@@ -50,11 +50,25 @@ class PracticeSettings(Section):
     """Pictures whose path contains one of these words are left out."""
 
 
+class AutoSettings(PracticeSettings):
+    """Its scans may be undersampled, and on a trajectory."""
+
+    trajectory: str | None = None
+    """For scans that do not hold theirs: a file, or the name of plain spokes."""
+    matrix: PositiveInt | None = None
+
+    @model_validator(mode="after")
+    def _describes_scans(self) -> Self:
+        if self.source != "scans" and (self.trajectory or self.matrix):
+            raise ValueError("pictures take no trajectory or matrix")
+        return self
+
+
 class AutoRecipe(Recipe):
     start: str | None = None
     """A model to start from: a denoiser, or a whole default method such as the shipped ``auto``."""
     model: AdmmShape = AdmmShape()
-    data: PracticeSettings = PracticeSettings()
+    data: AutoSettings = AutoSettings()
 
 
 def build_admm(recipe: AutoRecipe) -> UnrolledAdmm:

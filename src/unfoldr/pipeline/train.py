@@ -66,7 +66,8 @@ def train(
             raise UnfoldrError(f"{path} does not exist.", "Check the path after --data.")
     if not 0 <= workers <= _MOST_WORKERS:
         raise UnfoldrError(f"There cannot be {workers} workers.", f"Give 0 to {_MOST_WORKERS}.")
-    adjusted = _ADJUSTABLE.intersection(overrides or {})
+    # How often it validates changes no step.
+    adjusted = _ADJUSTABLE.intersection(overrides or {}) | {"train.validate_every"}
     run = Run(Path(output), {}, adjusted, anew=overwrite and not resume)
     asked = read_recipe(recipe, overrides)
     files = data_files(asked, paths)

@@ -1,7 +1,10 @@
 """Training the default method through its rounds, on simulated scans or on the user's own."""
 
+import math
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
+from functools import cached_property
+from itertools import islice
 from pathlib import Path
 
 import numpy as np
@@ -14,14 +17,17 @@ from unfoldr.models.auto import AutoRecipe, build_admm
 from unfoldr.models.loading import copy_weights, load_model
 from unfoldr.mri.auto.admm import UnrolledAdmm
 from unfoldr.mri.auto.denoiser import Denoiser
+from unfoldr.mri.data.kspace import KSpace
 from unfoldr.mri.encoding import Fourier
 from unfoldr.tasks.data.pictures import Pictures, load_pictures
 from unfoldr.tasks.data.practice import Exercise, exercise, simulated_scan, trajectory_exercise
-from unfoldr.tasks.data.slices import StoredSlice, list_slices, split
+from unfoldr.tasks.data.slices import StoredSlice, is_full, list_slices, split
+from unfoldr.tasks.data.ssdu import Prediction, Predictions
 from unfoldr.tasks.job import Job
-from unfoldr.training.task import Batch, Task, examples
+from unfoldr.training.task import Batch, Task
 
 _VALIDATION_SCANS = 24
+_KINDS: tuple[type[Exercise | Prediction], ...] = (Exercise, Prediction)
 
 
 class Unfolding(Task):
@@ -32,8 +38,12 @@ class Unfolding(Task):
         self.model = model
 
     def forward(self, *batch: Tensor) -> Tensor:
-        scans = examples(batch, len(Exercise._fields))
-        return torch.stack([self._loss(Exercise(*scan)) for scan in scans]).mean()
+        return torch.stack(
+            [
+                self._loss(each) if isinstance(each, Exercise) else self._hidden_loss(each)
+                for each in _unpacked(batch)
+            ]
+        ).mean()
 
     def _loss(self, scan: Exercise) -> Tensor:
         problem, answer, noise = scan.problem(), scan.answer, scan.answer_noise
@@ -48,34 +58,77 @@ class Unfolding(Task):
         error = (picture - truth).square().mean() + 0.15 * power(guess - clean).sum(0).mean()
         return (error + 0.5 * unavoidable).log()
 
+    def _hidden_loss(self, scan: Prediction) -> Tensor:
+        """A few lines make no picture, so this is the coils' error alone."""
+        predicted = scan.sampler(scan.hidden_pattern).forward(self.model(scan.problem())[0])
+        return (power(predicted - scan.hidden_samples).mean() + 1e-12).log()
+
 
 def _picture(images: Tensor, floor: Tensor) -> Tensor:
     return (power(images).sum(0) + floor + 1e-8).sqrt()
 
 
+def _packed(example: Exercise | Prediction) -> Batch:
+    """Its tensors, after one that tells its kind."""
+    return torch.tensor(_KINDS.index(type(example))), *example
+
+
+def _unpacked(batch: Batch) -> Iterator[Exercise | Prediction]:
+    tensors = iter(batch)
+    for number in tensors:
+        kind = _KINDS[int(number)]
+        yield kind(*islice(tensors, len(kind._fields)))
+
+
 @dataclass(frozen=True)
 class _Exercises:
+    """Pictures and fully sampled slices have answers. Undersampled ones predict their own lines."""
+
     training: Pictures | list[StoredSlice]
     held_out: Pictures | list[StoredSlice]
     recipe: AutoRecipe
 
+    @cached_property
+    def _predictions(self) -> Predictions:
+        validating = () if isinstance(self.held_out, Pictures) else self.held_out
+        return Predictions(frozenset(validating), self.recipe.data.pixels)
+
     def batch(self, index: int, rng: np.random.Generator) -> Batch:
-        scans = (self._draw(self.training, rng) for _ in range(self.recipe.train.batch))
-        return sum(scans, ())
+        drawn = (self._draw(self.training, rng) for _ in range(self.recipe.train.batch))
+        examples = (
+            each if isinstance(each, Exercise) else self._predictions.training(*each, rng)
+            for each in drawn
+        )
+        return sum(map(_packed, examples), ())
 
     def validation(self) -> Iterator[Batch]:
-        rng = np.random.default_rng(0)
-        return (self._draw(self.held_out, rng) for _ in range(_VALIDATION_SCANS))
+        """An undersampled slice is scored whole and once, and takes the place of several strips."""
+        rng, left, seen = np.random.default_rng(0), _VALIDATION_SCANS, set()
+        while left > 0:
+            if isinstance(drawn := self._draw(self.held_out, rng), Exercise):
+                left -= 1
+                yield _packed(drawn)
+                continue
+            stored, plane = drawn
+            left -= math.ceil(math.prod(plane.shape) / (2 * self.recipe.data.pixels))
+            if stored not in seen:
+                seen.add(stored)
+                yield _packed(self._predictions.validation(stored, plane))
 
-    def _draw(self, source: Pictures | list[StoredSlice], rng: np.random.Generator) -> Batch:
+    def _draw(
+        self, source: Pictures | list[StoredSlice], rng: np.random.Generator
+    ) -> Exercise | tuple[StoredSlice, KSpace]:
+        """An exercise with an answer, or a slice that has none."""
         pixels, share = self.recipe.data.pixels, self.recipe.data.trajectories
         make = trajectory_exercise if share and rng.random() < share else exercise
         if isinstance(source, Pictures):
             return make(*simulated_scan(source.draw(rng), rng), pixels, rng)
         for index in rng.permutation(len(source)):
-            if (full := source[index].read()).mask.any():
+            if (plane := source[index].plane()).mask.any():
+                if not is_full(plane):
+                    return source[index], plane
                 with about(source[index].path):
-                    return make(full.samples, torch.zeros_like(full.samples), pixels, rng)
+                    return make(plane.samples, torch.zeros_like(plane.samples), pixels, rng)
         raise UnfoldrError("The scans hold only zeros.", "Train on scans with signal.")
 
 
@@ -94,5 +147,6 @@ def auto_job(recipe: AutoRecipe, paths: Sequence[Path]) -> Job:
     if recipe.data.source == "pictures":
         data = _Exercises(*load_pictures(paths, recipe.data.exclude), recipe)
     else:
-        data = _Exercises(*split(list_slices(paths, recipe.data.axes), 0.15), recipe)
+        slices = list_slices(paths, recipe.data.axes, recipe.data.trajectory, recipe.data.matrix)
+        data = _Exercises(*split(slices, 0.15), recipe)
     return Job(recipe, Unfolding(network), data)

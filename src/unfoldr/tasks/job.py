@@ -43,4 +43,5 @@ def data_files(recipe: Recipe, paths: Sequence[Path]) -> list[Path]:
         return digits + clips
     if recipe.family == "denoiser" or data.get("source") == "pictures":
         return [f for f in find_pictures(paths) if not any(w in str(f) for w in data["exclude"])]
-    return scan_files(paths)
+    named = [Path(name)] if (name := data.get("trajectory")) else []
+    return scan_files(paths, name) + [file for file in named if file.is_file()]

@@ -12,6 +12,7 @@ from torch.optim import Optimizer
 
 from unfoldr import progress
 from unfoldr.atomic import uninterrupted
+from unfoldr.core.memory import keep_freed_memory
 from unfoldr.errors import UnfoldrError
 from unfoldr.models.settings import TrainSettings
 from unfoldr.training.batches import batches
@@ -42,6 +43,7 @@ def fit(
     moment repeats the steps since its checkpoint and ends with the weights of an unbroken run.
     If the task's model is `trained` already, it is validated as step 0 and competes for best.
     """
+    keep_freed_memory()
     group = ProcessGroup.current()
     task.to(group.device)
     optimisers = make_optimisers(task, settings)

@@ -1,7 +1,8 @@
-"""Fully sampled slices from the user's scans, split by subject."""
+"""Slices from the user's scans, split by subject."""
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
+from functools import partial
 from pathlib import Path
 
 import numpy as np
@@ -25,12 +26,11 @@ class StoredSlice:
     index: int
     coils: int
     subject: str
-    axes: str | None = None
-    scans: OpenScans = field(default_factory=OpenScans, compare=False, repr=False)
+    scans: OpenScans = field(compare=False, repr=False)
 
     def plane(self) -> KSpace:
         """The plane as it was measured."""
-        return self.scans.read(self.path, self.axes, self.index)
+        return self.scans.read(self.path, self.index)
 
     def read(self) -> KSpace:
         """The plane, which must be fully sampled."""
@@ -48,9 +48,14 @@ def is_full(kspace: KSpace) -> bool:
     return not isinstance(kspace, Shots) and kspace.acceleration <= _ELLIPTICAL
 
 
-def list_slices(paths: Sequence[Path], axes: str | None = None) -> list[StoredSlice]:
+def list_slices(
+    paths: Sequence[Path],
+    axes: str | None = None,
+    trajectory: str | None = None,
+    matrix: int | None = None,
+) -> list[StoredSlice]:
     """Every plane of the scans in `paths`. A file that names no subject is its own subject."""
-    return [plane for _, planes in _listed(paths, axes) for plane in planes]
+    return [plane for _, planes in _listed(paths, axes, trajectory, matrix) for plane in planes]
 
 
 def list_series(paths: Sequence[Path], axes: str | None = None) -> list[list[StoredSlice]]:
@@ -68,17 +73,26 @@ def list_series(paths: Sequence[Path], axes: str | None = None) -> list[list[Sto
     return found
 
 
-def scan_files(paths: Sequence[Path]) -> list[Path]:
-    """The scans in `paths`, once each."""
-    return list({file.resolve(): file for path in paths for file in find_scans(path)}.values())
+def scan_files(paths: Sequence[Path], trajectory: str | None = None) -> list[Path]:
+    """The scans in `paths`, once each. The file of their `trajectory` may lie among them."""
+    files = {file.resolve(): file for path in paths for file in find_scans(path)}
+    if trajectory and len(files) > 1:
+        files.pop(Path(trajectory).resolve(), None)
+    return list(files.values())
 
 
-def _listed(paths: Sequence[Path], axes: str | None) -> Iterator[tuple[Scan, list[StoredSlice]]]:
-    scans = OpenScans()
-    for file in progress.track(scan_files(paths), "Listing scans"):
-        with open_scan(file, axes) as scan:
+def _listed(
+    paths: Sequence[Path],
+    axes: str | None,
+    trajectory: str | None = None,
+    matrix: int | None = None,
+) -> Iterator[tuple[Scan, list[StoredSlice]]]:
+    opener = partial(open_scan, axes=axes, trajectory=trajectory, matrix=matrix)
+    scans = OpenScans(opener)
+    for file in progress.track(scan_files(paths, trajectory), "Listing scans"):
+        with opener(file) as scan:
             scans.prepare(file, scan)
-            facts = scan.coils, scan.subject or str(file), axes, scans
+            facts = scan.coils, scan.subject or str(file), scans
             yield scan, [StoredSlice(file, at, *facts) for at in range(len(scan))]
 
 
