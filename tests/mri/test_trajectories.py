@@ -9,7 +9,7 @@ from tests.shots import FULL, REFERENCE, direct_sum, in_disc, scanned
 from tests.simulated import beating, head, picture_of
 from unfoldr import MaskSpec, Shots, UnfoldrError, choose, reconstruct
 from unfoldr.core.metrics import psnr
-from unfoldr.mri.noncartesian.delays import gradient_delays
+from unfoldr.mri.noncartesian.delays import gradient_errors
 from unfoldr.mri.noncartesian.density import density_weights
 from unfoldr.mri.noncartesian.designs import spokes
 from unfoldr.mri.noncartesian.nufft import Nufft
@@ -91,8 +91,22 @@ def test_the_other_methods_refuse(name):
 def test_delays_are_found(y, x, both, kind):
     nominal, true = spokes(kind, 15, 64, 32), torch.tensor([[y, both], [both, x]])
     samples = scanned(head(4, (32, 32)), nominal + nominal.diff(dim=1)[:, :1] @ true).samples
-    found = gradient_delays(Shots.along(samples, nominal, 32))
-    torch.testing.assert_close(0 * true if found is None else found, true, atol=0.03, rtol=0)
+    found = gradient_errors(Shots.along(samples, nominal, 32))
+    torch.testing.assert_close(found.delays if found else 0 * true, true, atol=0.03, rtol=0)
+
+
+def test_a_phase_that_follows_the_direction_costs_nothing():
+    path = spokes("golden", 21, 128, 64)
+    samples, directions = (
+        scanned(FULL, path).samples,
+        path[:, -1] / path[:, -1].norm(dim=1)[:, None],
+    )
+    turned = samples * (1j * (directions @ torch.tensor([0.3, -0.2]))).exp()[:, None]
+    clean, mended = (
+        psnr(REFERENCE, reconstruct(each, trajectory=path, method="sense"))
+        for each in (samples, turned)
+    )
+    assert mended > clean - 0.3
 
 
 def test_delays_cost_nothing():

@@ -1,9 +1,13 @@
-"""Gradient delays of radial scans, from the spokes themselves.
+"""Gradient delays and eddy currents of radial scans, from the spokes themselves.
 
-Each spoke is off by ``S · step``, for a symmetric S in samples (Peters and others, 2003). Where two
-spokes truly cross, they agree in every coil. As in RING (Rosenzweig and others, 2019), that fixes
-S. Here all the crossings are fitted at once, on spokes that are interpolated exactly.
+Each spoke is off by ``S · step``, for a symmetric S in samples (Peters and others, 2003), and
+eddy currents give it a phase ``ψ · direction``. Where two spokes truly cross, they agree in every
+coil. As in RING (Rosenzweig and others, 2019), that fixes S, and here ψ too. All the crossings are
+fitted at once, on spokes that are interpolated exactly.
 """
+
+from collections.abc import Callable
+from typing import NamedTuple
 
 import torch
 from torch import Tensor
@@ -15,8 +19,29 @@ _MOST_SPOKES = 48
 _REACH, _FINENESS = 8, 16  # Spokes are interpolated this many samples each way, this finely.
 _STARTS = torch.linspace(-3, 3, 25).tolist()
 _STEPS = 6
-_LEAST_DELAY = 0.02
+_LEAST_ERROR = 0.02
 _LEAST_GAIN = 0.9  # The disagreement must fall to this share.
+
+
+class GradientErrors(NamedTuple):
+    """S in samples, and ψ in radians, both over (y, x)."""
+
+    delays: Tensor
+    phase: Tensor
+
+    def corrected(self, samples: Tensor, points: Tensor) -> tuple[Tensor, Tensor]:
+        """The samples ``(coil, shot, sample)`` of spokes, and where they were truly measured."""
+        if (steps := spoke_steps(points)) is None:
+            return samples, points
+        turns = (-1j * (functional.normalize(steps) @ self.phase.to(steps))).exp()
+        return samples * turns[:, None].to(samples), points + (steps @ self.delays.to(steps))[
+            :, None
+        ]
+
+    def __str__(self) -> str:
+        (y, both), (_, x) = self.delays
+        phase = f"; and a phase of up to {self.phase.norm():.2f} rad" * bool(self.phase.any())
+        return f"x {x:.2f}, y {y:.2f}, xy {both:.2f} samples{phase}"
 
 
 def spoke_steps(trajectory: Tensor) -> Tensor | None:
@@ -32,8 +57,8 @@ def spoke_steps(trajectory: Tensor) -> Tensor | None:
 
 
 @torch.no_grad()
-def gradient_delays(scan: Shots) -> Tensor | None:
-    """S over (y, x). None if the shots are no whole spokes, are too few, or show no delay."""
+def gradient_errors(scan: Shots) -> GradientErrors | None:
+    """None if the shots are no whole spokes, are too few, or show no error."""
     used = scan.mask.any(1).nonzero()[:, 0].cpu()
     used = used[torch.linspace(0, len(used) - 1, min(len(used), _MOST_SPOKES)).round().long()]
     trajectory, samples = scan.trajectory.cpu().double()[used], scan.samples.cpu()[:, used]
@@ -49,13 +74,15 @@ def gradient_delays(scan: Shots) -> Tensor | None:
     origins, values = trajectory[range(len(used)), middles], _interpolated(samples, middles)
     inverses = torch.stack([steps[first], -steps[second]], 2).inverse()
 
-    def differences(delays: Tensor) -> Tensor:
+    def differences(errors: Tensor) -> Tensor:
         """Between the two spokes of each pair, where they would cross, relative to their size."""
-        moved = origins + steps @ _symmetric(delays)
+        moved = origins + steps @ _symmetric(errors)
+        turns = (-1j * (directions @ errors[3:])).exp()[:, None]
         places = (inverses @ (moved[second] - moved[first])[..., None])[..., 0].T
         places = ((places + _REACH) * _FINENESS).clamp(0, 2 * _REACH * _FINENESS - 1e-6)
         one, other = (
-            torch.lerp(
+            turns[spoke]
+            * torch.lerp(
                 values[spoke, at.long()],
                 values[spoke, at.long() + 1],
                 at.frac()[:, None].to(values),
@@ -64,23 +91,33 @@ def gradient_delays(scan: Shots) -> Tensor | None:
         )
         return torch.view_as_real((one - other) / ((one + other).norm() + 1e-30)).flatten()
 
-    def disagreement(delays: Tensor) -> float:
-        return float(differences(delays).square().sum())
+    def disagreement(errors: Tensor) -> float:
+        return float(differences(errors).square().sum())
 
-    delays = min((origins.new_tensor([by, by, 0]) for by in _STARTS), key=disagreement)
-    for _ in range(_STEPS):  # Of Gauss and Newton.
-        slopes = (
-            torch.stack(
-                [differences(delays + h) - differences(delays - h) for h in torch.eye(3) / 20], 1
-            )
-            * 10
-        )
+    none = origins.new_zeros(5)
+    start = min((origins.new_tensor([by, by, 0, 0, 0]) for by in _STARTS), key=disagreement)
+    delayed = _gauss_newton(differences, start, 3)
+    best = none
+    for errors in (delayed, _gauss_newton(differences, delayed, 5)):
+        if disagreement(errors) < _LEAST_GAIN * disagreement(best):
+            best = errors
+    if best.abs().max() < _LEAST_ERROR:
+        return None
+    return GradientErrors(_symmetric(best).float(), best[3:].float())
+
+
+def _gauss_newton(differences: Callable[[Tensor], Tensor], start: Tensor, free: int) -> Tensor:
+    """Lower the `differences` by the first `free` entries of `start`."""
+    errors, units = start, torch.eye(free, len(start), dtype=start.dtype)
+    for _ in range(_STEPS):
+        pairs = [differences(errors + h) - differences(errors - h) for h in units / 20]
+        slopes = 10 * torch.stack(pairs, 1)
         curvature = slopes.T @ slopes
-        damping = (1e-3 * curvature.trace() + 1e-12) * torch.eye(3)
-        change = torch.linalg.solve(curvature + damping, slopes.T @ differences(delays))
-        delays = min((delays - share * change for share in (1, 0.3, 0)), key=disagreement)
-    clear = disagreement(delays) < _LEAST_GAIN * disagreement(0 * delays)
-    return _symmetric(delays).float() if clear and delays.abs().max() > _LEAST_DELAY else None
+        damping = (1e-3 * curvature.trace() + 1e-12) * torch.eye(free)
+        change = torch.linalg.solve(curvature + damping, slopes.T @ differences(errors)) @ units
+        trials = [errors - share * change for share in (1, 0.3, 0)]
+        errors = min(trials, key=lambda trial: float(differences(trial).norm()))
+    return errors
 
 
 def _interpolated(samples: Tensor, middles: Tensor) -> Tensor:

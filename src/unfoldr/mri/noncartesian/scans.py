@@ -14,7 +14,7 @@ from unfoldr.errors import UnfoldrError
 from unfoldr.mri.data.header import Header
 from unfoldr.mri.data.kspace import KSpace
 from unfoldr.mri.data.scan import Position, Scan
-from unfoldr.mri.noncartesian.delays import gradient_delays, spoke_steps
+from unfoldr.mri.noncartesian.delays import GradientErrors, gradient_errors, spoke_steps
 from unfoldr.mri.noncartesian.shots import Shots, pooled
 from unfoldr.mri.noncartesian.support import needed_view
 from unfoldr.mri.noncartesian.units import Trajectory, scale_and_matrix
@@ -42,13 +42,14 @@ def shot_scan(
         scale, picture, units = scale_and_matrix(
             trajectory, points, KSpace.of(samples).samples, matrix
         )
-    delays, shape = None, picture
+    errors: GradientErrors | None = None
+    shape = picture
 
     def plane(position: Position) -> Shots:
         samples, points = read(position)
         points = points * scale
-        if delays is not None and (steps := spoke_steps(points)) is not None:
-            points = points + (steps @ delays)[:, None]
+        if errors:
+            samples, points = errors.corrected(samples.to(torch.complex64), points)
         zoom = points.new_tensor(shape) / points.new_tensor(picture)
         gain = float(zoom.prod().rsqrt())  # On a larger grid, the picture keeps its scale.
         shots = Shots.along(samples * gain, points * zoom, shape)
@@ -59,11 +60,8 @@ def shot_scan(
     notes = [f"Its trajectory has {sizes[0]} shots of {sizes[1]} samples, in {units}."]
     if probes := _probes(scan, middle):
         strongest = max(probes, key=lambda probe: float(power(probe.samples.detach()).sum()))
-        if (delays := gradient_delays(strongest)) is not None:
-            y, x, both = delays[0, 0], delays[1, 1], delays[0, 1]
-            notes.append(
-                f"Gradient delays are corrected: x {x:.2f}, y {y:.2f}, xy {both:.2f} samples."
-            )
+        if errors := gradient_errors(strongest):
+            notes.append(f"Gradient delays are corrected: {errors}.")
         # A readout resolves no more than one over its step, and the scanner filters out the rest.
         steps = spoke_steps(strongest.trajectory)
         widest = math.inf if steps is None else 1.05 / float(steps[0].norm())
