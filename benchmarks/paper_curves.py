@@ -23,6 +23,7 @@ def draw_sequences(axes: Axes, runs: Runs) -> None:
             steps, losses = np.transpose(run["validations"])
             axes.plot(steps, -10 * np.log10(losses / _PIXELS_OF_A_SEQUENCE), ".-", label=name)
     axes.set(title="Moving MNIST at 25%", xlabel="Step", ylabel="Validation PSNR, not clipped (dB)")
+    axes.locator_params(axis="x", nbins=5)
     axes.legend()
 
 

@@ -7,6 +7,7 @@ import time
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
+from statistics import fmean
 from typing import Any
 
 import unfoldr
@@ -67,6 +68,7 @@ def timed_training(
     return {
         "steps": steps,
         "seconds": seconds * steps / (steps - before) if steps > before else history.seconds,
+        "training_loss": fmean(history.losses[-max(1, steps // 10) :]),
         "validations": history.validations,
     }
 

@@ -166,6 +166,8 @@ _COLUMNS = {
     "psnr": ("PSNR", ".2f"),
     "published": ("Published", ".2f"),
     "ssim": ("SSIM", ".3f"),
+    "training_loss": ("Training loss", ".3f"),
+    "validation_loss": ("Validation loss", ".3f"),
     "regions": ("Regions", ","),
     "steps": ("Steps", ","),
     "seconds": ("Seconds", ",.0f"),
@@ -184,6 +186,8 @@ def main() -> None:
         rows = []
         for label, result, published in study(benches):
             values = result | ({"published": published} if published else {})
+            if result.get("validations"):
+                values["validation_loss"] = min(loss for _, loss in result["validations"])
             rows.append([label, *(cell(values, key, form) for key, (_, form) in _COLUMNS.items())])
         header = ["", *(title for title, _ in _COLUMNS.values())]
         print(study.__doc__, text_table(header, rows), sep="\n\n", end="\n\n", flush=True)
