@@ -1,5 +1,6 @@
 import json
 
+import h5py
 import numpy as np
 import pytest
 
@@ -51,3 +52,14 @@ def test_a_rate_of_1_keeps_everything_and_a_whole_budget_is_refused(run, refused
     options = "--mask", "random", "--accel", 4, "--acs", 16
     assert "whole budget" in refused("undersample", source, "-o", tmp_path / "k.npy", *options)
     assert not (tmp_path / "k.npy").exists()
+
+
+@pytest.mark.parametrize("kind", ["line", "golden"])
+@pytest.mark.parametrize("simulated", [False, True])
+def test_only_a_simulated_scan_passes_its_subject_on(tmp_path, kind, simulated):
+    with h5py.File(tmp_path / "full.h5", "w") as file:
+        file["kspace"] = KSPACE[None]
+        file.attrs.update(patient_id="4711", simulated=simulated)
+    unfoldr.undersample(tmp_path / "full.h5", tmp_path / "fast.h5", unfoldr.MaskSpec(kind, 2))
+    with unfoldr.open_scan(tmp_path / "fast.h5") as scan:
+        assert (scan.subject is not None) == simulated

@@ -46,6 +46,8 @@ def write_fastmri_kspace(path: Path, export: Export) -> None:
         samples = file.create_dataset("kspace", export.shape(names), np.complex64)
         replace(export, planes=map(watched, disk.while_sound(export.planes))).fill(samples, names)
         file.attrs.update(export.provenance, axes=",".join(names), simulated=scan.header.simulated)
+        if subject := scan.header.public_subject:
+            file.attrs["patient_id"] = subject
         if "x" in scan.axes:
             return
         sampling, lines = Sampling.of(seen), seen.any(1)

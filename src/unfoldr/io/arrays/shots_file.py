@@ -71,5 +71,5 @@ def write_shots(path: Path, scan: Scan, record: Mapping[str, str]) -> None:
         file.attrs.update(format_version=SHOTS_VERSION, simulated=scan.header.simulated)
         if spacing := scan.header.geometry.spacing:
             file.attrs["fov"] = np.multiply(spacing, (picture[1], picture[0], 1))
-        if scan.subject:
-            file.attrs["subject"] = scan.subject
+        if subject := scan.header.public_subject:
+            file.attrs["subject"] = subject

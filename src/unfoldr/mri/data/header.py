@@ -34,3 +34,8 @@ class Header:
     patient_position: str = ""
     trigger_times: tuple[float, ...] = ()
     time_steps: Mapping[str, float] = field(default_factory=dict)
+
+    @property
+    def public_subject(self) -> str | None:
+        """The key that outputs may carry. That of a real scan could be traced to its patient."""
+        return self.subject if self.simulated else None
