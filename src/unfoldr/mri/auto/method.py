@@ -19,6 +19,7 @@ from unfoldr.mri.grappa import grappa_with_error
 
 _QUIET = 0.004  # With more noise than this, the network's prior wins.
 _OPTIMISM = 4.0  # GRAPPA's true squared error over what its fit predicts, on real scans.
+_REFUTED = 0.15  # With less of a share by recall, GRAPPA has overfitted its calibration region.
 _REGION = 6.0  # Samples over which errors are averaged.
 _GROSS = 4 * _OPTIMISM  # Twice GRAPPA's true error, squared.
 
@@ -61,9 +62,13 @@ class Auto:
         samples, (other, expected) = result.kspace, grappa_with_error(scan)
         other = replace(other, kspace=torch.where(other.kspace == 0, samples, other.kspace))
         if quiet:  # The limit is then what two sets of maps can express, and GRAPPA has none.
-            share = _by_fit(samples, other.kspace, expected).maximum(
-                _by_recall(scan, samples, other.kspace)
-            )
+            recall = _by_recall(scan, samples, other.kspace)
+            disagreement = power(other.kspace - samples).sum(0).detach()
+            if (recall * disagreement).sum() < _REFUTED * disagreement.sum():
+                return result
+            share = _by_fit(samples, other.kspace, expected)
+            if scan.sampling.skipped_axis is not None:  # On other masks, recall flatters GRAPPA.
+                share = share.maximum(recall)
             samples = samples + share * (other.kspace - samples)
         if dense:
             samples = _overruled(samples, other.kspace, expected)
