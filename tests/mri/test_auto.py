@@ -9,6 +9,7 @@ from tests.simulated import gain, head, picture_of, sampled
 from unfoldr.core.metrics import psnr
 from unfoldr.mri.auto.denoiser import Denoiser
 from unfoldr.mri.data.kspace import KSpace, zero_filled
+from unfoldr.mri.data.masks import MaskSpec
 from unfoldr.mri.trust import add_lesions
 from unfoldr.pipeline.catalogue import choose
 
@@ -91,3 +92,10 @@ def test_bfloat16_changes_the_picture_but_not_its_score(monkeypatch):
         monkeypatch.setenv("UNFOLDR_PRECISION", precision)
         scores[precision] = gain(choose(), full, sampled(full, acs=10))
     assert 0 < abs(scores["float32"] - scores["bfloat16"]) < 0.05
+
+
+@pytest.mark.parametrize(("mask", "least"), [(("random", 4), 37), (("grid", "3x3"), 46)])
+def test_grappa_gets_no_share_of_a_noiseless_scan_where_it_is_behind(data, auto, mask, least):
+    full = KSpace.of(np.load(data / "scans" / "heart10.npy"))
+    result = auto(full.undersampled(MaskSpec(*mask).make(full.shape)))
+    assert psnr(picture_of(full.samples), result.magnitude()) > least

@@ -127,7 +127,8 @@ def test_partial_fourier_needs_no_padding(axis):
 def test_a_spike_is_not_taken_for_the_centre():
     samples = head().clone()
     samples[:, 9, 50] = 5 * samples.abs().max()
-    np.testing.assert_allclose(reconstruct(samples[0], complex=True), ifft(samples[0]), atol=1e-4)
+    picture = reconstruct(samples[0], complex=True, repair=False)
+    np.testing.assert_allclose(picture, ifft(samples[0]), atol=1e-4)
 
 
 def test_a_zero_at_dc_is_no_undersampling():

@@ -108,7 +108,7 @@ def test_other_programs_files():
         (PICTURE[0], "48×48, and that of the scan's picture is 2×48×48"),
         (PICTURE.reshape(2, 24, 96), "size is 2×24×96"),
         (PICTURE * np.nan, "NaN"),
-        (PICTURE.astype(str), "Save real or complex"),
+        (PICTURE.astype(str), "an array of numbers"),
     ],
 )
 def test_a_fault_of_the_export_is_named(saved, cause):

@@ -103,7 +103,9 @@ def test_the_papers_loss_is_the_l2_norm_of_the_error_per_pixel(scans):
 @given(st.lists(st.sampled_from("abcde"), min_size=2, max_size=12), st.floats(0.01, 0.99))
 def test_no_subject_is_on_both_sides_unless_there_is_only_one(subjects, share):
     slices = [
-        StoredSlice(Path(str(n)), i, 4, name) for n, name in enumerate(subjects) for i in (0, 1)
+        StoredSlice(Path(str(n)), i, 4, name, None)
+        for n, name in enumerate(subjects)
+        for i in (0, 1)
     ]
     training, held_out = split(slices, share)
     assert training

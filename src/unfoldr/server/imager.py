@@ -18,6 +18,7 @@ from unfoldr.io.kinds import SOFTWARE
 from unfoldr.io.raw.stream import Part, Place, open_frames
 from unfoldr.mri.acs import SMALLEST_CENTRE
 from unfoldr.mri.combination import combination_maps
+from unfoldr.mri.corrections.channels import ChannelFaults
 from unfoldr.mri.data.image import Image
 from unfoldr.mri.data.kspace import KSpace, Reconstruction, Reconstructor, zero_filled
 from unfoldr.mri.data.scan import Scan
@@ -86,6 +87,7 @@ class Imager:
         self._phase, self._check = phase, check
         self._series: dict[tuple[int, int], _Series] = {}
         self._reference: Tensor | None = None
+        self._channels: dict[int, ChannelFaults] = {}  # By the number of coils.
         self._maps: dict[tuple[int, int], Tensor] = {}  # By slice, and by plane in a slab.
 
     @property
@@ -198,7 +200,9 @@ class Imager:
     def _finish(self, scan: Scan, method: Method, parts: list[Part | None]) -> Finished:
         record = {**SOFTWARE, "method": method.name, "model": method.model or "none"}
         with ExitStack() as resources:
-            repairs = Repairs(prepared(scan, Preparation(), resources))
+            scan = prepared(scan, Preparation(), resources)
+            repairs = Repairs(scan, channels=self._channels.get(scan.coils))
+            self._channels[scan.coils] = repairs.channels
             scan, method = repairs.scan, repairs.around(method)
             combiner = Combiner(scan, self._phase, resources)
             planes: Iterable[Solved] = resources.enter_context(closing(solved(scan, method)))

@@ -23,7 +23,7 @@ _BROAD = 2.5  # Pixels.
 
 
 @dataclass(frozen=True)
-class Denoising:
+class NoiseRemoval:
     """The last step after any method. Its result has no noise floor.
 
     The coils are combined by their maps and denoised. What the maps miss stays only where it

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
 from unfoldr.errors import UnfoldrError
-from unfoldr.mri.auto.denoising import Denoising
+from unfoldr.mri.auto.denoising import NoiseRemoval
 from unfoldr.mri.corrections.ringing import interpolated, without_ringing
 from unfoldr.mri.corrections.shading import normalised
 from unfoldr.mri.data.image import Image
@@ -20,7 +20,7 @@ class Finish:
     """The options of `reconstruct` that change the picture."""
 
     repair: bool = True
-    denoise: Denoising | None = None
+    denoise: NoiseRemoval | None = None
     normalise: bool = False
     unring: bool = False
     interpolate: int = 1
@@ -56,7 +56,7 @@ class Finish:
         return replace(image, header=replace(image.header, notes=(*image.header.notes, *notes)))
 
 
-def denoising(wanted: bool, strength: float | None) -> Denoising | None:
+def denoising(wanted: bool, strength: float | None) -> NoiseRemoval | None:
     """The step for the options ``denoise`` and ``denoise_strength``."""
     if strength is None:
         if not wanted:
@@ -67,4 +67,4 @@ def denoising(wanted: bool, strength: float | None) -> Denoising | None:
             f"The denoising strength is {strength}.",
             f"Give one above 0 and up to {_STRONGEST:g}. The default is 1.",
         )
-    return Denoising(spatial_network().denoiser, strength)
+    return NoiseRemoval(spatial_network().denoiser, strength)

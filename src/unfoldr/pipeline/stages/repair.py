@@ -12,20 +12,25 @@ class Repairs:
 
     Attributes:
         scan: The scan to solve. Unless repairs are `wanted`, it is the given one.
+        channels: Their faults. Another part of the same scan may have shown them already.
     """
 
-    def __init__(self, scan: Scan, wanted: bool = True) -> None:
+    def __init__(
+        self, scan: Scan, wanted: bool = True, channels: ChannelFaults | None = None
+    ) -> None:
         self._spikes: dict[tuple[int, ...], int] = {}
         self.scan = scan.mapped(self._without_spikes) if wanted and not scan.shots else scan
-        self._channels = ChannelFaults.of(*self.scan.survey(1)) if wanted else ChannelFaults()
+        self.channels = (
+            channels or ChannelFaults.of(*self.scan.survey(1)) if wanted else ChannelFaults()
+        )
 
     def around(self, method: Method) -> Method:
         """`method`, with the noisy channels of its results mended."""
-        return method.then(lambda _, result: self._channels.mended(result))
+        return method.then(lambda _, result: self.channels.mended(result))
 
     def notes(self) -> tuple[str, ...]:
         """What has been found so far."""
-        channels, notes = self._channels, []
+        channels, notes = self.channels, []
         if counts := list(self._spikes.values()):
             notes.append(
                 f"Spikes were mended in {len(counts)} of {len(self.scan)} planes, in up to "
