@@ -6,7 +6,7 @@ from benchmarks.peers import best, pygrappa_trials
 from tests.simulated import gain, head, picture_of, sampled
 from unfoldr.core.metrics import psnr
 from unfoldr.mri.data.kspace import KSpace
-from unfoldr.mri.data.masks import make_mask
+from unfoldr.mri.data.masks import MaskSpec, make_mask
 from unfoldr.pipeline.catalogue import choose
 
 grappa = choose("grappa")
@@ -56,3 +56,9 @@ def test_it_reaches_tuned_pygrappas_mean_on_the_nine_real_cases(data):
             kspace = KSpace.of(full, make_mask(None, full.shape[1:], accel))
             scores.append(psnr(picture_of(full), grappa(kspace).magnitude()))
     assert np.mean(scores) > 36.75
+
+
+def test_wide_gaps_in_a_noiseless_scan_do_not_blow_up(data):
+    full = KSpace.of(np.load(data / "scans" / "heart10.npy"))
+    kspace = full.undersampled(MaskSpec("random", 8).make(full.shape))
+    assert gain(grappa, full.samples, kspace) > 2

@@ -29,6 +29,7 @@ from unfoldr.mri.data.sampling import line_axis
 _MOST_PATTERNS = 2000  # Irregular masks get a smaller kernel, as each pattern costs a fit.
 _BATCH_ENTRIES = 2**22
 _DAMPING = 0.6  # Less than all of σ²/p, since the calibration data brings noise of its own.
+_SECOND_HAND = -1  # The least ridge level for sources that were filled in, and so are not exact.
 
 Pair = tuple[int, int]
 
@@ -66,6 +67,7 @@ def grappa_with_error(
     # Gaps wider than the kernel close from their sides, over several passes.
     while not state.known.all():
         _fill(state, reach, ridges, gram)
+        ridges = ridges.clamp_min(_SECOND_HAND)
     silence = (kspace.coils - passed[extent][~kspace.mask[extent]]).sum().clamp_min(
         0
     ) / passed.numel()
