@@ -21,6 +21,7 @@ _ROUNDS = 8
 _EVEN = 0.003  # No step of the logarithm is known better than this.
 _ROUGH = 0.05  # Where steps are larger than this, they are mostly anatomy.
 _STIFFNESS = 2.0
+_LEVEL = 0.07  # Where no tissue is even, the field leans this much on the brightness itself.
 _WIDEST_GAIN = 5.0
 
 
@@ -77,16 +78,23 @@ def _fit(logarithm: Tensor, tissue: Tensor, bases: list[Tensor], axes: list[int]
     weights = logarithm.new_zeros(terms)
     for _ in range(_ROUNDS):
         misfits = [step - _expanded(weights, b) for step, b in zip(steps, slopes, strict=True)]
-        normal, right = torch.diag(_STIFFNESS * bending + 1e-6), torch.zeros_like(bending)
-        for step, misfit, at, (z, y, x) in zip(steps, misfits, inside, slopes, strict=True):
+        equations = [_normal_equations(logarithm, _LEVEL * tissue.to(logarithm), bases)]
+        for step, misfit, at, slope in zip(steps, misfits, inside, slopes, strict=True):
             roughness = box_mean(misfit.square(), 3)
             trust = at / (roughness + _EVEN**2) / (1 + roughness / _ROUGH**2)
-            pairs = [(basis[:, :, None] * basis[:, None]).flatten(1).T for basis in (z, y, x)]
-            products = _expanded(trust, pairs).reshape([n for count in terms for n in [count] * 2])
-            normal += products.permute(0, 2, 4, 1, 3, 5).reshape(normal.shape)
-            right += _expanded(trust * step, [z.T, y.T, x.T]).flatten()
+            equations.append(_normal_equations(step, trust, slope))
+        normal, right = (torch.stack(each).sum(0) for each in zip(*equations, strict=True))
+        normal += torch.diag(_STIFFNESS * bending + 1e-6)
         weights = torch.linalg.solve(normal, right).reshape(terms)
     return weights
+
+
+def _normal_equations(values: Tensor, trust: Tensor, bases: list[Tensor]) -> tuple[Tensor, Tensor]:
+    """Of the weighted fit of `values` by products of one column from each of the `bases`."""
+    right = _expanded(trust * values, [basis.T for basis in bases]).flatten()
+    pairs = [(basis[:, :, None] * basis[:, None]).flatten(1).T for basis in bases]
+    products = _expanded(trust, pairs).reshape([b.shape[1] for b in bases for _ in range(2)])
+    return products.permute(0, 2, 4, 1, 3, 5).reshape(len(right), -1), right
 
 
 def _cosines(size: int, count: int, like: Tensor) -> Tensor:
