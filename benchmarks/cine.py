@@ -35,10 +35,6 @@ def _film(name: str, frames: Sequence[KSpace]) -> Tensor:
     return torch.stack([result.magnitude() for result in choose(name).series(frames)])
 
 
-def _print(header: list[str], rows: dict[str, list[float]]) -> None:
-    print_with_mean(["Series", *header], rows)
-
-
 def bart_pictures(case: CineCase, folder: Path) -> list[Tensor]:
     """Those of a climb along `_BART_WEIGHTS`, which ends where both neighbours score less."""
 
@@ -69,7 +65,7 @@ def quality(names: Sequence[str], folder: Path) -> None:
             max(psnr(case.reference, picture) for picture in theirs),
             max(psnr(case.reference, picture) for picture in theirs + floored),
         ]
-    _print([*others, "auto", "BART", "BART + floor"], rows)
+    print_with_mean(["Series", *others, "auto", "BART", "BART + floor"], rows)
 
 
 def stream() -> None:
@@ -78,7 +74,7 @@ def stream() -> None:
         films = [_film(name, case.frames()) for name in names]
         truth, peak = case.reference, float(case.reference.max())
         rows[case.name] = [psnr(truth[at:], film[at:], peak) for at in (0, _WARM) for film in films]
-    _print([*names, *(f"{name}, from frame {_WARM}" for name in names)], rows)
+    print_with_mean(["Series", *names, *(f"{name}, from frame {_WARM}" for name in names)], rows)
 
 
 def spots() -> None:
@@ -98,7 +94,7 @@ def spots() -> None:
             change = _film(name, case.frames(spotted)) - _film(name, case.frames())
             kept = [float(change[at][discs[at]].mean()) / 0.2 for at in times]
             rows[case.name] += [fmean(kept), min(kept)]
-    _print(["auto", "Its least", "streaming", "Its least"], rows)
+    print_with_mean(["Series", "auto", "Its least", "streaming", "Its least"], rows)
 
 
 def speed() -> None:

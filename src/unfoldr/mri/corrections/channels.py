@@ -26,8 +26,11 @@ class ChannelFaults:
     """
 
     dead: tuple[int, ...] = ()
-    noisy: tuple[int, ...] = ()
     excess: tuple[float, ...] = ()
+
+    @property
+    def noisy(self) -> list[int]:
+        return [at for at, excess in enumerate(self.excess) if excess > 1]
 
     @classmethod
     @torch.no_grad()
@@ -48,12 +51,12 @@ class ChannelFaults:
         central = largest.topk(max(1, int(_CENTRAL_SHARE * len(largest)))).indices
         ratio = energy[:, central].mean(1) / noise
         noisy = (noise > _NOISY) & (ratio < ratio[live].median() / 3) & (live.sum() > 2)
-        dead, found = (tuple(each.nonzero()[:, 0].tolist()) for each in (~live, noisy))
-        return cls(dead, found, tuple(torch.where(noisy, noise.sqrt(), 1).tolist()))
+        dead = tuple((~live).nonzero()[:, 0].tolist())
+        return cls(dead, tuple(torch.where(noisy, noise.sqrt(), 1).tolist()))
 
     def mended(self, result: Reconstruction) -> Reconstruction:
         """Each noisy channel becomes its sensitivity times the picture of the sound ones."""
-        if not self.noisy or len(result.kspace) != len(self.excess) or not result.kspace.any():
+        if len(result.kspace) != len(self.excess) or not result.kspace.any():
             return result
         excess, scale = result.kspace.real.new_tensor(self.excess), result.kspace.abs().max()
         sound, noisy = result.kspace[excess == 1] / scale, result.kspace[excess > 1] / scale

@@ -41,10 +41,11 @@ def find_spikes(kspace: KSpace) -> Tensor:
 def without_spikes(kspace: KSpace, spikes: Tensor) -> KSpace:
     """Each of the `spikes` is predicted from its neighbours in all coils, as in GRAPPA."""
     samples, sound = kspace.samples * ~spikes, kspace.mask & ~spikes
-    known = for_linalg(samples.detach()) / samples.detach().abs().max()
+    scale = float(samples.detach().abs().max())
+    known = for_linalg(samples.detach()) / scale
     for place in spikes.nonzero().tolist():
         guess = _predicted(known, sound.to(known.device), *place)
-        samples[:, *place] = guess.to(samples) * samples.detach().abs().max()
+        samples[:, *place] = guess.to(samples) * scale
     return replace(kspace, samples=samples)
 
 

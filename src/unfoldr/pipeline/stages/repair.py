@@ -26,6 +26,8 @@ class Repairs:
 
     def around(self, method: Method) -> Method:
         """`method`, with the noisy channels of its results mended."""
+        if not self.channels.noisy:  # A last step would read a long series a second time.
+            return method
         return method.then(lambda _, result: self.channels.mended(result))
 
     def notes(self) -> tuple[str, ...]:
