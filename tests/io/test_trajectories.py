@@ -150,6 +150,14 @@ def test_what_does_not_fit_is_refused(options, cause):
         reconstruct(SAMPLES, **options, **PLAIN)
 
 
+def test_a_resampled_scan_keeps_the_order_of_its_pictures_axes(tmp_path):
+    np.save(full := tmp_path / "full.npy", FULL.mT)
+    fast = tmp_path / "fast.h5"
+    unfoldr.undersample(full, fast, unfoldr.MaskSpec("golden", 2), axes="coil,kx,ky")
+    picture = reconstruct(fast, method="sense").pixels
+    assert psnr(REFERENCE.T, torch.from_numpy(picture)) > 30
+
+
 def test_undersample_info_and_eval_know_trajectories(run, tmp_path):
     np.save(full := tmp_path / "full.npy", FULL)
     run("undersample", full, "-o", fast := tmp_path / "fast.h5", "--mask", "golden", "--accel", "4")

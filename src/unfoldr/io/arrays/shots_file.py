@@ -40,7 +40,8 @@ def read_shots(path: Path, choices: Choices, resources: ExitStack) -> Scan | Non
     choices = replace(
         choices, axes=choices.axes or file.attrs["axes"], trajectory=choices.trajectory or own
     )
-    return array_shots(file["kspace"], header, choices)
+    scan = array_shots(file["kspace"], header, choices)
+    return replace(scan, order=(*scan.order[:-2], *file.attrs["picture_axes"].split(",")))
 
 
 def write_shots(path: Path, scan: Scan, record: Mapping[str, str]) -> None:
@@ -69,6 +70,7 @@ def write_shots(path: Path, scan: Scan, record: Mapping[str, str]) -> None:
         file["trajectory"] = points if timed else points[0]
         file.attrs.update(record, axes=",".join([*scan.axes, "coil,shot,sample"]), matrix=picture)
         file.attrs.update(format_version=SHOTS_VERSION, simulated=scan.header.simulated)
+        file.attrs["picture_axes"] = ",".join(name for name in scan.order if name in ("ky", "kx"))
         if spacing := scan.header.geometry.spacing:
             file.attrs["fov"] = np.multiply(spacing, (picture[1], picture[0], 1))
         if subject := scan.header.public_subject:
