@@ -40,7 +40,9 @@ def staged_folders(targets: Iterable[Path]) -> Iterator[dict[Path, Path]]:
         moves = {
             file: target / file.relative_to(stage)
             for target, stage in stages.items()
-            for file in sorted(stage.rglob("*"))
+            for file in sorted(
+                stage.rglob("*"), reverse=True
+            )  # A series' first says all are there.
             if file.is_file()
         }
         for file in moves:

@@ -8,6 +8,7 @@ from contextlib import AbstractContextManager, nullcontext
 import torch
 from torch import Tensor
 
+from unfoldr.core.launchers import has_peers, local_rank
 from unfoldr.errors import UnfoldrError
 
 Device = str | torch.device
@@ -16,9 +17,14 @@ _HARMLESS = 0.05
 
 
 def pick_device(name: Device | None = None) -> torch.device:
-    """The named device if this machine has it. By default CUDA where present, or else the CPU."""
+    """The named device if this machine has it. By default CUDA where present, or else the CPU.
+
+    Processes that torchrun or Slurm started on one node take its GPUs in turn.
+    """
     counts = {"cpu": 1, "cuda": torch.cuda.device_count(), "mps": torch.mps.device_count()}
     text = str(name or ("cuda" if counts["cuda"] else "cpu")).lower()
+    if text == "cuda" and counts["cuda"] and has_peers():
+        text = f"cuda:{local_rank() % counts['cuda']}"
     kind, colon, index = text.partition(":")
     if (colon and not index.isdecimal()) or int(index or 0) >= counts.get(kind, 0):
         gpus = [f"{kind}:{at}" for kind in ("cuda", "mps") for at in range(counts[kind])]

@@ -29,13 +29,19 @@ def kind_of(path: Path) -> str | None:
     The kinds are ``image``, ``k-space``, ``measurements``, ``report`` and ``table``. An output of
     any other kind names it under ``kind`` in its record.
     """
+    record = record_of(path)
+    return str(record.get("kind", "image")) if record else None
+
+
+def record_of(path: Path) -> Record:
+    """What an output says of its making. It is empty for any other file, or a damaged one."""
     name = path.name.lower()
     read = next((read for suffix, read in _READERS.items() if name.endswith(suffix)), None)
     # What a library cannot read is not ours, and the libraries have no common error.
     with suppress(Exception), warnings.catch_warnings(action="ignore"):
         if read and re.fullmatch(r"unfoldr( \S+)?", (record := read(path))["software"]):
-            return str(record.get("kind", "image"))
-    return None
+            return record
+    return {}
 
 
 def _npy(path: Path) -> Record:

@@ -153,7 +153,9 @@ def _identity(file: Path) -> tuple[int, int] | None:
 
 
 def with_partners(source: Path) -> list[Path]:
-    """The files that an input's name may stand for: BART's come in pairs, named by their stem."""
+    """The files that an input's name may stand for: BART's and Philips's come in pairs."""
     stem = source.with_suffix("") if source.suffix.lower() in (".cfl", ".hdr") else source
     pair = [Path(f"{stem}{suffix}") for suffix in (".cfl", ".hdr", ".CFL", ".HDR")]
+    if source.suffix.lower() in (".list", ".data"):
+        pair = [source.with_suffix(suffix) for suffix in (".list", ".data", ".LIST", ".DATA")]
     return [source, *Target(source, "").companions, *pair]

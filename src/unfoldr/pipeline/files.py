@@ -8,6 +8,7 @@ from unfoldr.errors import UnfoldrError
 from unfoldr.io.outputs import output_suffix
 from unfoldr.io.scans import find_scans
 from unfoldr.io.targets import Target, check_targets, clashing
+from unfoldr.pipeline.turns import in_turn
 
 
 def for_each_scan(
@@ -17,11 +18,13 @@ def for_each_scan(
     work: Callable[..., object],
     inputs: Iterable[object] = (),
     overwrite: bool = False,
+    is_done: Callable[..., bool] | None = None,
 ) -> None:
     """Call ``work(scan, *files)`` with a file in each of the `outputs` folders for every scan.
 
     `suffixes` gives the formats of a scan's files. They all pass `check_targets` before any work,
     with the scans and `inputs` as what is read. A bad scan is reported and the rest go on.
+    If ``is_done(scan, *files)`` can tell which to pass over, processes can share the folder.
     """
     for output in (target.path for target in outputs if target):
         if output_suffix(output) and not output.is_dir():
@@ -35,10 +38,14 @@ def for_each_scan(
         [file for files in targets.values() for file in files if file], [*scans, *inputs], overwrite
     )
     failures = []
-    for number, (scan, files) in enumerate(targets.items(), 1):
-        progress.note(f"{number}/{len(scans)}: {scan.name}")
+    paths = {scan: [file and file.path for file in files] for scan, files in targets.items()}
+    firsts = {scan: next(file for file in files if file) for scan, files in paths.items()}
+    for number, scan in enumerate(in_turn(firsts) if is_done else scans, 1):
         try:
-            work(scan, *(file and file.path for file in files))
+            done = bool(is_done and is_done(scan, *paths[scan]))
+            progress.note(f"{number}/{len(scans)}: {scan.name}{' is done already.' * done}")
+            if not done:
+                work(scan, *paths[scan])
         except (UnfoldrError, OSError) as error:
             progress.note(str(error))
             failures.append((scan.name, error))

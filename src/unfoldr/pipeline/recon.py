@@ -14,10 +14,11 @@ from unfoldr import progress
 from unfoldr.arguments import checked
 from unfoldr.core.devices import Device, pick_device
 from unfoldr.errors import UnfoldrError, about
+from unfoldr.io.images.bids import part_names
 from unfoldr.io.kinds import SOFTWARE
 from unfoldr.io.outputs import own_suffix
 from unfoldr.io.trajectories import TrajectorySource
-from unfoldr.models.loading import ModelSource
+from unfoldr.models.loading import Model, ModelSource
 from unfoldr.mri.data.image import Image
 from unfoldr.pipeline.catalogue import MethodSource, choose
 from unfoldr.pipeline.files import check_format, dotted, for_each_scan
@@ -30,6 +31,7 @@ from unfoldr.pipeline.stages.prepare import Preparation, prepared
 from unfoldr.pipeline.stages.repair import Repairs
 from unfoldr.pipeline.stages.solve import solved
 from unfoldr.pipeline.stages.write import Outputs, Writer, closing_notes
+from unfoldr.pipeline.turns import Stamps
 
 _Name = str | Path
 
@@ -145,7 +147,12 @@ def reconstruct(
     if output is None:
         raise UnfoldrError(f"{source} is a folder of scans.", "Give a folder for the pictures too.")
     inputs = [order.model, trajectory, *given.inputs.values()]
-    return for_each_scan(path, files.targets(), suffixes, order.carry_out, inputs, overwrite)
+    named = isinstance(method, str | None) and not isinstance(model, Model)
+    lasting = named and all(isinstance(each, _Name | None) for each in inputs)
+    order = replace(order, stamps=Stamps(order.causes, lasting))
+    return for_each_scan(
+        path, files.targets(), suffixes, order.carry_out, inputs, overwrite, order.is_done
+    )
 
 
 @dataclass(frozen=True)
@@ -160,10 +167,24 @@ class _Order:
     model: object
     overwrite: bool
     pair: bool
+    stamps: Stamps | None = None
+
+    def causes(self, scan: Path) -> list[object]:
+        """All that decides the outputs of a `scan`, but for its own samples."""
+        method, finish = self.method, self.finish
+        options = {**vars(self.reading), **vars(self.given.for_file(scan))}.values()
+        return [method.name, method.model, finish.repair, finish.record, self.phase, *options]
+
+    def is_done(self, scan: Path, picture: Path, *others: Path | None) -> bool:
+        outputs = [*(part_names(picture) if self.pair else [picture]), *filter(None, others)]
+        return all(self.stamps and self.stamps.is_on(output, scan) for output in outputs)
 
     def carry_out(self, source: Source, *names: Path | None) -> Image | Tensor:
         """Open, prepare, repair, solve, combine, finish, write."""
         files, given = Outputs(*names), self.given
+        stamp = (
+            {"stamp": self.stamps.of(source)} if self.stamps and isinstance(source, Path) else {}
+        )
         with ExitStack() as resources:
             scan = opened(source, self.reading, resources)
             naming = partial(about, source) if isinstance(source, Path) else nullcontext
@@ -177,7 +198,7 @@ class _Order:
                 method = repairs.around(self.method.suited_to(middle_series(scan)))
                 method = self.finish.around(method)
                 record = {**SOFTWARE, "method": method.name, "model": method.model or "none"}
-                record |= self.finish.record
+                record |= self.finish.record | stamp
                 combiner = Combiner(scan, self.phase, resources)
                 # If a later stage fails, this stops the workers and gives torch its threads back.
                 planes = resources.enter_context(closing(solved(scan, method)))
