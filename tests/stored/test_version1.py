@@ -6,6 +6,7 @@ import pytest
 
 import unfoldr
 from tests.stored import RUNS, material
+from unfoldr.models.store import read_tensors, write_tensors
 
 STORED = Path(__file__).parent / "version1"
 DIGESTS = {
@@ -33,3 +34,17 @@ def test_a_stored_run_opens_and_goes_on(tmp_path, recipe):
 def test_stored_measurements_give_the_frames_that_they_gave(model):
     wanted = np.load(STORED / f"{model}-recovered.npy")
     np.testing.assert_allclose(unfoldr.recover(STORED / f"{model}.npz"), wanted, atol=1e-3)
+
+
+@pytest.mark.usefixtures("little_data")
+def test_a_run_goes_on_after_the_shipped_model_that_it_started_from_has_changed(tmp_path):
+    run = shutil.copytree(STORED / "auto-finetune", tmp_path / "run")
+    tensors, facts = read_tensors(run / "checkpoint.safetensors", "checkpoint")
+    facts["recipe"]["start"] = "auto"
+    write_tensors(run / "checkpoint.safetensors", "checkpoint", tensors, facts)
+    data = material(tmp_path, "auto-finetune")
+    for steps in (2, 3):
+        history = unfoldr.train(
+            "auto-finetune", data, run, overrides={"train.steps": steps}, resume=True
+        )
+        assert len(history.losses) == steps

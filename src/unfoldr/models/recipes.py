@@ -36,17 +36,17 @@ def family_of(name: object) -> Family[Any]:
 def read_recipe(source: str | Path, overrides: Mapping[str, Any] | None = None) -> Recipe:
     """Read a built-in recipe or a TOML file. `overrides` has dotted keys, like ``train.rate``."""
     fields = _fields(source)
+    with about(source):
+        return parse_recipe(fields, overrides)
+
+
+def parse_recipe(fields: Mapping[str, Any], overrides: Mapping[str, Any] | None = None) -> Recipe:
+    """Check `fields`, with their `overrides`, against their family's schema."""
     for key, value in (overrides or {}).items():
         *tables, name = key.split(".")
         for table in reversed(tables):
             name, value = table, {name: value}
         fields = _merged(fields, {name: value})
-    with about(source):
-        return parse_recipe(fields)
-
-
-def parse_recipe(fields: Mapping[str, Any]) -> Recipe:
-    """Check `fields` against their family's schema."""
     try:
         return family_of(fields.get("family")).recipe.model_validate(fields)
     except ValidationError as error:

@@ -19,10 +19,10 @@ from unfoldr.io.digest import content_digest
 from unfoldr.io.targets import Target, check_targets, with_partners
 from unfoldr.models.family import Recipe
 from unfoldr.models.loading import BackboneMaker, swap_backbone
-from unfoldr.models.recipes import read_recipe
+from unfoldr.models.recipes import parse_recipe, read_recipe
 from unfoldr.models.store import MODEL_FILE
 from unfoldr.report.curves import draw_losses
-from unfoldr.tasks.job import data_files, make_job
+from unfoldr.tasks.job import Job, data_files, make_job
 from unfoldr.training.group import ProcessGroup, launch, membership, under_torchrun
 from unfoldr.training.loop import Watcher, fit
 from unfoldr.training.run import CHECKPOINT_FILE, HISTORY_FILE, RUN_RECORD, History, Run
@@ -70,6 +70,10 @@ def train(
     adjusted = _ADJUSTABLE.intersection(overrides or {}) | {"train.validate_every"}
     run = Run(Path(output), {}, adjusted, anew=overwrite and not resume)
     asked = read_recipe(recipe, overrides)
+    if resume and run.started and (earlier := run.earlier_release()):
+        # The built-in recipes and the shipped weights may have changed since.
+        progress.note(f"The run goes on with the recipe that it had in unfoldr {earlier[0]}.")
+        asked, run = parse_recipe(earlier[1], overrides), replace(run, release=earlier[0])
     files = data_files(asked, paths)
     _check_folder(run, [recipe, *files, *_start_files(asked)], resume, overwrite)
     pairs = (sorted(set(filter(Path.is_file, with_partners(file)))) for file in files)
@@ -161,6 +165,13 @@ class _Order:
                 return self.carry_out()
         return Context().run(self.carry_out)
 
+    def _job(self) -> Job:
+        """An earlier release's run has its weights, and the model of its start may be gone."""
+        if not self.run.release or not _start_files(self.recipe):
+            return make_job(self.recipe, self.paths)
+        job = make_job(self.recipe.model_copy(update={"start": None}), self.paths)
+        return replace(job, recipe=self.recipe)
+
     def carry_out(self) -> History:
         folder = self.run.folder
         with ExitStack() as logs:
@@ -168,7 +179,7 @@ class _Order:
             if self.tensorboard:
                 watchers.append(logs.enter_context(TensorBoard(folder / "tensorboard")))
             torch.manual_seed(self.recipe.train.seed)
-            job = make_job(self.recipe, self.paths)
+            job = self._job()
             swap_backbone(job.task.model, self.backbone)
             run = replace(self.run, recipe=job.recipe.model_dump(mode="json"))
             trained = bool(_start_files(job.recipe))

@@ -9,6 +9,7 @@ from typing import Any
 from torch import Tensor
 from torch.optim import Optimizer
 
+from unfoldr import __version__
 from unfoldr.atomic import staged
 from unfoldr.errors import UnfoldrError
 from unfoldr.io.kinds import SOFTWARE
@@ -45,6 +46,7 @@ class Run:
         adjusted: The dotted keys of the recipe that may have changed.
         data: A digest of the data.
         anew: Whether to start again, in place of the run that the folder may hold.
+        release: The one that began the run, if it was an earlier one.
     """
 
     folder: Path
@@ -52,6 +54,7 @@ class Run:
     adjusted: frozenset[str] = frozenset()
     data: str | None = None
     anew: bool = False
+    release: str | None = None
 
     @property
     def started(self) -> bool:
@@ -72,6 +75,7 @@ class Run:
             for index, state in optimiser.state_dict()["state"].items():
                 tensors |= {f"{number}/{index}.{name}": value for name, value in state.items()}
         facts = {"recipe": self.recipe, "data": self.data, "history": asdict(history)}
+        facts |= {"release": self.release or __version__}
         write_tensors(self.folder / CHECKPOINT_FILE, "checkpoint", tensors, facts)
         with staged(self.folder / HISTORY_FILE) as stage:
             record = {**RUN_RECORD, "format_version": FORMAT_VERSION}
@@ -80,6 +84,12 @@ class Run:
     def history(self) -> History:
         """The losses up to the last checkpoint."""
         return _history(read_tensors(self.folder / CHECKPOINT_FILE, "checkpoint")[1])
+
+    def earlier_release(self) -> tuple[str, dict[str, Any]] | None:
+        """The release that began the run and its recipe then, unless that is this release."""
+        facts = read_tensors(self.folder / CHECKPOINT_FILE, "checkpoint")[1]
+        release = facts.get("release", "0.3.0 or earlier")
+        return None if release == __version__ else (release, facts["recipe"])
 
     def check_data(self) -> None:
         """Refuse to go on from a checkpoint that was trained on other data."""
