@@ -41,7 +41,7 @@ class SeriesCalibration:
             strict=True,
         )
         vectors = self.maps.vectors
-        weights = self.still.maps.weights()[: len(vectors), None]
+        weights = self.still.maps.weights[: len(vectors), None]
         return SeriesProblem(
             torch.stack(seen), samplers, vectors, weights, self.start, self.still.noise
         )

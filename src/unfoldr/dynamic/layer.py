@@ -11,7 +11,7 @@ A guide network gives each pixel and atom its own γ₁, γ₂, gates g and corr
 local change. All of it works on cells of 2×2 pixels, laid out as ``(time, set, y, x, channel)``.
 """
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
 import torch
@@ -31,6 +31,7 @@ _CELL = 8  # Numbers in a cell: 2×2 pixels of two parts.
 _ATOMS = 32
 _FACTS = 8
 _PACE = 8.0  # A layer's own few numbers learn this much faster than the shared weights.
+_CACHED = 2**17  # Numbers in the frames that are worked on together.
 _GATES = (0.0, 0.35, 0.35, 0.15)
 
 
@@ -78,33 +79,54 @@ class L1L1Layer(nn.Module):
         facts: Tensor,
         noise: Tensor,
     ) -> Estimate:
-        """`cells` is the `last` estimate, moved towards the measurements."""
-        differences = [other - cells for other in (last.cells, *neighbours(cells))]
-        stacked = torch.cat(differences, -1)
+        """`cells` is the `last` estimate, moved towards the measurements.
+
+        Features take many times a frame's memory, so they are made for a few frames at a time, in
+        three passes. Between those, the frames exchange what they need of each other.
+        """
+        others = (last.cells, *neighbours(cells))
+        most = len(cells) if self.training else max(1, _CACHED // cells[0].numel())
+        clips = [slice(at, at + most) for at in range(0, len(cells), most)]
+
+        def differences(clip: slice) -> Tensor:
+            return torch.stack([other[clip] - cells[clip] for other in others], -2)
+
         with torch.no_grad():
-            energies = stacked.square().unflatten(-1, (-1, _CELL)).mean(-1).movedim(-1, 0)
-            energies = blur(energies, 1.0).movedim(0, -1) + noise.square() / 4 + 1e-7
+            energies = torch.cat([_mean(differences(clip).square()) for clip in clips])
+            energies = blur(energies.movedim(-1, 0), 1.0).movedim(0, -1) + noise**2 / 4 + 1e-7
             energy = energies.mean(-1, keepdim=True)
             level, usual = energy.sqrt(), energy.mean(0, keepdim=True).expand_as(energy)
             scales = torch.cat([energies, usual], -1).log() / 4 + 2
-        code = self.analysis(cells)
-        seen = torch.cat(
-            [stacked / level, functional.softsign(code / (4 * level)), scales, facts], -1
+
+        def descend(clip: slice) -> tuple[Tensor, Tensor, Tensor]:
+            code, unit = self.analysis(cells[clip]), 1 / level[clip]
+            relative = code / code.abs().add(4 * level[clip])
+            seen = [differences(clip).flatten(-2) * unit, relative, scales[clip], facts[clip]]
+            return code, *self.guide.descend(seen, last.memory[clip] + _PACE * self.biases[index])
+
+        codes, fines, coarses = zip(*map(descend, clips), strict=True)
+        coarse = self.guide.exchange(_joined(coarses), neighbours)
+
+        def ascend(clip: slice, code: Tensor, fine: Tensor) -> tuple[Tensor, ...]:
+            features = self.guide.ascend(fine, coarse[clip])
+            advice = self.advice(features) + _PACE * self.dials[index]
+            gates, variances, logit = advice.split([len(_GATES), VARIANCES, 1], -1)
+            pull = ((gates + gates.new_tensor(_GATES))[..., None] * differences(clip)).sum(-2)
+            change = self._change(code, self.temporal(pull), features, level[clip])
+            variances = (energy[clip] + usual[clip]) * (6 * _tanh(variances / 3)).exp()
+            return cells[clip] + change, _tanh(features), variances, logit + index
+
+        return Estimate(*map(_joined, zip(*map(ascend, clips, codes, fines), strict=True)))
+
+    def _change(self, code: Tensor, pull: Tensor, features: Tensor, level: Tensor) -> Tensor:
+        """``D (h − u)``. One product for each of the guide's terms keeps it contiguous."""
+        terms = zip(self.codes.weight.chunk(3), self.codes.bias.chunk(3), (2, 2, 1), strict=True)
+        sparsity, closeness, correction = (
+            functional.linear(features, gain * weight, gain * bias) for weight, bias, gain in terms
         )
-        features = self.guide(seen, last.memory + _PACE * self.biases[index], neighbours)
-        del stacked, seen  # Each holds many times a whole series.
-        sparsity, closeness, correction = self.codes(features).chunk(3, -1)
-        advice = self.advice(features) + _PACE * self.dials[index]
-        gates, variances, logit = advice.split([len(_GATES), VARIANCES, 1], -1)
-        gates = (gates + gates.new_tensor(_GATES)).split(1, -1)
-        pull = torch.stack([gate * e for gate, e in zip(gates, differences, strict=True)]).sum(0)
-        guess = torch.addcmul(code + self.temporal(pull), level, correction)
-        sparsity = 0.05 * level * (2 * sparsity).sigmoid()
-        closeness = 3 * level * (2 * closeness).sigmoid()
-        del differences, correction
-        change = self.dictionary(l1_l1(code, sparsity, closeness, guess) - code)
-        variances = (energy + usual) * (6 * (variances / 3).tanh()).exp()
-        return Estimate(cells + change, features.tanh(), variances, logit + index)
+        guess = torch.addcmul(pull.add_(code), level, correction)
+        sparsity, closeness = 0.05 * level * sparsity.sigmoid(), 3 * level * closeness.sigmoid()
+        return self.dictionary(l1_l1(code, sparsity, closeness, guess) - code)
 
 
 class _Guide(nn.Module):
@@ -119,15 +141,22 @@ class _Guide(nn.Module):
         self.across = None if causal else nn.Linear(3 * wide, wide, bias=False)
         self.coarse = _Convolution(wide, wide)
 
-    def forward(self, inputs: Tensor, memory: Tensor, neighbours: Neighbours) -> Tensor:
-        fine = self.enter(inputs) + memory
-        fine = fine + self.first(fine.relu())
-        coarse = self.down(_gathered(fine.relu()))
+    def descend(self, inputs: list[Tensor], memory: Tensor) -> tuple[Tensor, Tensor]:
+        fine = self.enter(torch.cat(inputs, -1)).add_(memory)
+        fine = self.first(fine.relu()).add_(fine)
+        return fine, self.down(_gathered(fine).relu())
+
+    def exchange(self, coarse: Tensor, neighbours: Neighbours) -> Tensor:
         if self.across:
-            coarse = coarse + self.across(torch.cat(neighbours(coarse.relu()), -1))
-        coarse = coarse + self.coarse(coarse.relu())
-        fine = fine + _scattered(self.up(coarse.relu()))
-        return fine + self.last(fine.relu())
+            weights = self.across.weight.chunk(3, 1)
+            for other, weight in zip(neighbours(coarse.relu()), weights, strict=True):
+                coarse = functional.linear(other, weight).add_(coarse)
+        return coarse
+
+    def ascend(self, fine: Tensor, coarse: Tensor) -> Tensor:
+        coarse = self.coarse(coarse.relu()).add_(coarse)
+        fine = fine + _scattered(self.up(coarse.relu_()))
+        return self.last(fine.relu()).add_(fine)
 
 
 class _Convolution(nn.Conv2d):
@@ -167,3 +196,17 @@ def _tight_frame() -> Tensor:
     waves = functional.pad(cosines(4, 4).T, (1, 1)).unflatten(1, (3, 2))
     atoms = torch.einsum("ayi,bxj,pq->pabijqyx", waves, waves, torch.eye(2)) / 2
     return atoms.reshape(_ATOMS, _CELL, 3, 3)
+
+
+def _mean(values: Tensor) -> Tensor:
+    """Over the last axis. So short a one is far slower to reduce than to multiply."""
+    return values @ values.new_full(values.shape[-1:], 1 / values.shape[-1])
+
+
+def _tanh(values: Tensor) -> Tensor:
+    """On some processors this takes a third of the time of ``tanh``."""
+    return 2 * (2 * values).sigmoid_() - 1
+
+
+def _joined(clips: Sequence[Tensor]) -> Tensor:
+    return torch.cat(list(clips)) if clips[1:] else clips[0]

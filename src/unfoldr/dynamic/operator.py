@@ -6,6 +6,7 @@ from typing import Any, NamedTuple
 import torch
 from torch import Tensor
 
+from unfoldr.dynamic.combs import CombNormal
 from unfoldr.mri.encoding import Sampler, Sensitivities
 
 
@@ -39,16 +40,17 @@ class Normal:
     def __init__(self, samplers: Sequence[Sampler], vectors: Tensor) -> None:
         self.samplers, self.maps = samplers, Sensitivities(vectors)
         self.coupled: Sequence[int] = max((each.dims for each in self.samplers), key=len)
+        self._direct = CombNormal.of(samplers, vectors) or self._by_transforms
 
     def __call__(self, images: Tensor) -> Tensor:
-        return _SelfAdjoint.apply(images, self._apply)
+        return _SelfAdjoint.apply(images, lambda each: parts(self._direct(joined(each))))
 
-    def _apply(self, images: Tensor) -> Tensor:
+    def _by_transforms(self, images: Tensor) -> Tensor:
         frames = [
             self.maps.adjoint(sampler.normal(self.maps.forward(frame)))
-            for sampler, frame in zip(self.samplers, joined(images), strict=True)
+            for sampler, frame in zip(self.samplers, images, strict=True)
         ]
-        return parts(torch.stack(frames))
+        return torch.stack(frames)
 
 
 class _SelfAdjoint(torch.autograd.Function):
