@@ -9,9 +9,13 @@ import torch
 from torch import Tensor
 
 from benchmarks.common import DATA
+from unfoldr.core.fourier import fft
+from unfoldr.io.pictures import read_pictures
 from unfoldr.io.scans import open_scan
 from unfoldr.mri.data.kspace import KSpace, zero_filled
 from unfoldr.mri.data.masks import MaskSpec
+from unfoldr.mri.simulation.coils import coil_maps, coil_noise
+from unfoldr.mri.simulation.simulator import Simulator
 from unfoldr.mri.simulation.variation import folded_over
 
 SCANS = ("brain16", "head8", "heart10")
@@ -75,14 +79,48 @@ _OTHERS: dict[str, Callable[[], Tensor]] = {
 }
 
 
+def _under_coils(name: str, noise: float, *index: int) -> Tensor:
+    """A real complex image, with its own texture and noise, under 8 simulated coils."""
+    image = torch.from_numpy(np.load(DATA / "more-scans" / f"image_{name}.npy"))[index]
+    image, rng = image / image.abs().quantile(0.995), np.random.default_rng(0)
+    signal = fft(coil_maps(8, image.shape, (0.9, 0.9), rng) * image)
+    return signal + coil_noise(noise * torch.eye(8, dtype=signal.dtype), image.shape, rng)
+
+
+def _scanned(picture: Tensor, noise: float) -> Tensor:
+    return Simulator(8, picture.shape, noise)(
+        picture / picture.quantile(0.995), np.random.default_rng(0)
+    )
+
+
+def _prostate(plane: str, noise: float) -> Tensor:
+    volume = read_pictures(DATA / "more-anatomy" / "prostate0218" / f"t2_{plane}.nii.gz")
+    return _scanned(torch.from_numpy(volume[len(volume) // 2]), noise)
+
+
+_ANATOMY: dict[str, Callable[[], Tensor]] = {
+    "knee": lambda: _under_coils("knee", 0.002, 0),
+    "knee, noisier": lambda: _under_coils("knee", 0.01, 1),
+    "chambers": lambda: _under_coils("heart", 0.003),
+    "neck": lambda: _under_coils("sagittal", 0.005),
+    "liver": lambda: _under_coils("liver_echoes", 0.002, 1),
+    "prostate": lambda: _prostate("tra", 0.002),
+    "prostate, noisier": lambda: _prostate("sag", 0.01),
+    "uniform": lambda: _scanned(torch.ones(128, 128), 0.005),
+}
+_SMALL = {"small16": lambda: torch.from_numpy(np.load(DATA / "more-scans" / "small16.npy"))}
+
+
 @cache
 def _load(name: str) -> KSpace:
-    return KSpace.of((_scan(name) if name in SCANS else _OTHERS[name]()).contiguous())
+    made = _OTHERS | _ANATOMY | _SMALL
+    return KSpace.of((_scan(name) if name in SCANS else made[name]()).contiguous())
 
 
 SUITES = {
     "nine": [Case(scan, mask) for scan in SCANS for mask in ("line4", "line6", "grid3x3")],
     "harder": [Case(scan, mask) for scan in _OTHERS for mask in ("line4", "grid3x3")],
     "clinical": [Case(scan, mask) for scan in (*SCANS, "sphere16") for mask in ("line2", "line3")],
+    "anatomy": [Case("small16", "line3"), *(Case(scan, "line4") for scan in _SMALL | _ANATOMY)],
     "irregular": [Case("head8", mask) for mask in MASKS if not mask.startswith(("line", "grid"))],
 }

@@ -13,8 +13,6 @@ from statistics import fmean
 from benchmarks.cases import SUITES, Case
 from benchmarks.peers import Trial, bart_trials, best, pygrappa_trials
 from unfoldr.core.metrics import psnr, ssim
-from unfoldr.models.loading import load_model
-from unfoldr.mri.auto.method import Auto
 from unfoldr.mri.data.kspace import KSpace, Reconstructor
 from unfoldr.pipeline.catalogue import choose
 from unfoldr.report.tables import text_table
@@ -50,8 +48,7 @@ def main() -> None:
     ours: dict[str, Reconstructor] = {
         name: choose(name) for name in ("zero-filled", "sense", "grappa", "l1-wavelet")
     }
-    network = load_model(options.model).network.requires_grad_(False)
-    ours |= {"auto, no attention": Auto(network, attention=False), "auto": Auto(network)}
+    ours["auto"] = choose(model=options.model)
     rows, columns = [], {}
     for case in SUITES[options.suite]:
         rows.append([str(case)])

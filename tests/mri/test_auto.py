@@ -26,12 +26,15 @@ def head8(data, auto):
     return full, kspace, auto(kspace)
 
 
-def test_the_denoiser_scales_with_its_input():
+@pytest.mark.parametrize("recurrent", [False, True])
+def test_the_denoiser_scales_with_its_input(recurrent):
     torch.manual_seed(0)
-    denoiser = Denoiser([8, 16])
+    denoiser = Denoiser([8, 16], recurrent)
     torch.nn.init.normal_(denoiser.leave.weight, std=0.1)
     image, noise = torch.randn(1, 13, 18, dtype=torch.cfloat), torch.rand(1, 13, 18)
-    torch.testing.assert_close(denoiser(8 * image, 8 * noise), 8 * denoiser(image, noise))
+    once, twice = (denoiser.passes(image, noise, count) for count in (1, 2))
+    torch.testing.assert_close(denoiser.passes(8 * image, 8 * noise, 2), 8 * twice)
+    assert torch.equal(once, twice) != recurrent
 
 
 @pytest.mark.parametrize(

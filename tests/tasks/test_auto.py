@@ -24,7 +24,11 @@ def pictures(tmp_path):
 
 def test_excluded_files_are_not_read_and_validation_has_its_own_subject(pictures):
     parts = load_pictures([pictures], ["patient19"])
-    assert [[len(each) for each in part.kinds["anatomy"]] for part in parts] == [[96, 97], [98]]
+    sizes = [
+        {folder.name: list(map(len, found)) for folder, found in part.kinds["anatomy"].items()}
+        for part in parts
+    ]
+    assert sizes == [{"bob": [98]}, {"ann": [96, 97]}]
 
 
 def test_both_stages_train_and_give_a_method(pictures, tmp_path, learned):

@@ -30,7 +30,14 @@ def high_pass(radius: Tensor) -> Tensor:
 
 def power(values: Tensor) -> Tensor:
     """``|values|²``, without the root that ``abs`` takes."""
-    return values.real.square() + values.imag.square()
+    parts = torch.view_as_real(values.resolve_conj()).square()
+    return parts[..., 0] + parts[..., 1]
+
+
+def total_power(values: Tensor, axis: int = 0) -> Tensor:
+    """The sum of `power` over an axis, by default that of the coils or the sets."""
+    parts = torch.view_as_real(values.resolve_conj()).square().sum(axis % values.ndim)
+    return parts[..., 0] + parts[..., 1]
 
 
 def phase_of(values: Tensor) -> Tensor:
@@ -40,7 +47,8 @@ def phase_of(values: Tensor) -> Tensor:
 
 def unit(vectors: Tensor) -> Tensor:
     """``(..., coil, y, x)``, scaled to length 1 in each pixel that is not zero."""
-    return vectors * power(vectors).sum(-3, True).clamp_min(1e-30).rsqrt().to(vectors.dtype)
+    lengths = total_power(vectors, -3).clamp_min(1e-30).rsqrt()
+    return vectors * lengths.unsqueeze(-3).to(vectors.dtype)
 
 
 @lru_cache(maxsize=32)

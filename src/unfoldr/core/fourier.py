@@ -1,5 +1,6 @@
 """The centred, orthonormal Fourier transform, and cropping and padding about its centre."""
 
+import math
 from collections.abc import Sequence
 
 import torch
@@ -32,3 +33,25 @@ def resize(array: Tensor, shape: Sequence[int]) -> Tensor:
     source, target = ([..., *map(central, sizes, kept)] for sizes in (old, shape))
     result[*target] = array[*source]  # type: ignore[index]
     return result
+
+
+def resampled(image: Tensor, shape: Sequence[int]) -> Tensor:
+    """The same view and brightness on another matrix, by cropping or padding k-space."""
+    gain = math.sqrt(math.prod(shape) / math.prod(image.shape[-2:]))
+    return ifft(resize(fft(image), shape) * gain)
+
+
+def nearest(values: Tensor, shape: Sequence[int]) -> Tensor:
+    """As `resampled`, but by the nearest pixel, for maps whose edges would ring."""
+    for axis, size in zip((-2, -1), shape, strict=True):
+        if (old := values.shape[axis]) != size:
+            places = torch.arange(size, device=values.device) - size // 2
+            values = picked(values, axis, ((places * old / size).round().long() + old // 2) % old)
+    return values
+
+
+def picked(values: Tensor, axis: int, places: Tensor) -> Tensor:
+    """``index_select``, which is several times as slow along the last axis."""
+    if axis == -1:
+        return values.gather(-1, places.expand(*values.shape[:-1], -1))
+    return values.index_select(axis, places)

@@ -22,9 +22,10 @@ def _nifti(path: Path) -> NDArray[Any]:
     values = np.asanyarray(volume.dataobj)
     if values.ndim < 3:
         return values
-    # Slices are stacked along the axis with the thickest voxels, or else the third.
+    # Slices are stacked along the thickest voxels, or else across a thin slab, or the third axis.
+    zooms, sides = volume.header.get_zooms(), values.shape[:3]
     across = max(
-        range(3), key=lambda axis: (round(float(volume.header.get_zooms()[axis]), 2), axis)
+        range(3), key=lambda at: (round(float(zooms[at]), 2), 4 * sides[at] < max(sides), at)
     )
     values = np.moveaxis(values.reshape(*values.shape[:3], -1), (3, across), (0, 1))
     return values.reshape(-1, *values.shape[2:])

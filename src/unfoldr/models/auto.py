@@ -12,6 +12,8 @@ from unfoldr.mri.auto.denoiser import Denoiser
 
 class DenoiserShape(Section):
     widths: tuple[PositiveInt, ...] = Field((24, 48, 96), min_length=1, max_length=6)
+    recurrent: bool = False
+    """Whether the denoiser carries its features from one call to the next."""
 
 
 class PatchSettings(Section):
@@ -28,13 +30,13 @@ class DenoiserRecipe(Recipe):
 
 
 def build_denoiser(recipe: DenoiserRecipe) -> Denoiser:
-    return Denoiser(recipe.model.widths)
+    return Denoiser(recipe.model.widths, recipe.model.recurrent)
 
 
 class AdmmShape(DenoiserShape):
     rounds: int = Field(8, ge=2, le=64)
     steps: int = Field(6, ge=1, le=100)
-    """Steps of conjugate gradients in a round; twice as many in the first."""
+    """The most steps of conjugate gradients in a round; twice as many in the first."""
     constants: Constants = Constants()
 
 
@@ -73,7 +75,9 @@ class AutoRecipe(Recipe):
 
 def build_admm(recipe: AutoRecipe) -> UnrolledAdmm:
     model = recipe.model
-    return UnrolledAdmm(model.widths, model.rounds, model.steps, model.constants)
+    return UnrolledAdmm(
+        Denoiser(model.widths, model.recurrent), model.rounds, model.steps, model.constants
+    )
 
 
 DENOISER = Family(DenoiserRecipe, build_denoiser)

@@ -3,15 +3,25 @@
 import torch
 from torch import Tensor
 
+from unfoldr.core.filters import total_power
 from unfoldr.core.fourier import ifft, resize
 
 SMALLEST_CENTRE = 4
+
+_RESOLVED = 3e-7  # Of the trace, which for patches is dozens of times the largest eigenvalue.
 
 
 def patches(block: Tensor, kernel: tuple[int, int]) -> Tensor:
     """The calibration matrix: a row for each place of `kernel`, in the order ``(ky, kx, coil)``."""
     windows = block.permute(1, 2, 0).unfold(0, kernel[0], 1).unfold(1, kernel[1], 1)
     return windows.permute(0, 1, 3, 4, 2).flatten(2).flatten(0, 1)
+
+
+def gram_matrix(rows: Tensor, least: float) -> Tensor:
+    """``rowsᴴ rows``, in a precision that resolves eigenvalues as small as `least`."""
+    if _RESOLVED * float(total_power(rows).sum()) > least:
+        rows = rows.to(torch.complex128)
+    return rows.mH @ rows
 
 
 def at_most(block: Tensor, width: int) -> Tensor:

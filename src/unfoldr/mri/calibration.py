@@ -1,6 +1,7 @@
 """The one way from a scan to its `Problem`: noise, scale and sensitivity maps. And the way back."""
 
 from dataclasses import dataclass, replace
+from functools import partial
 
 import torch
 from torch import Tensor
@@ -30,6 +31,7 @@ _GUESS_WIDTH = 32
 _MOST_UNEXPLAINED = 0.2
 _ROUGH_STEPS = 15
 _HELD = 0.1
+_SERIES_SIDE = 256  # Frames at high rates need exact maps, and they share the cost.
 _FITTED_NOISE = 0.5  # A fitted ACS averages many samples.
 
 
@@ -103,7 +105,8 @@ def calibrate(
     grid = CartesianGrid.of(scan, scan.mask if pattern is None else pattern)
     with torch.no_grad():
         if scan.maps is None:
-            maps = espirit(_acs(scan, grid, widest), grid.shape)
+            estimate = espirit if average is None else partial(espirit, side=_SERIES_SIDE)
+            maps = estimate(_acs(scan, grid, widest), grid.shape)
         else:
             maps = CoilMaps.spanning(grid.maps_in(scan.maps))
         own = replace(scan, reference=None)
@@ -137,7 +140,7 @@ def sensitivity_maps(kspace: KSpace, reference: Tensor | None = None) -> Tensor:
     """
     calibration = calibrate(kspace)
     maps, white = calibration.maps, calibration.white
-    held = maps.weights() > _HELD
+    held = maps.weights > _HELD
     held[maps.needed :] = False
     vectors = calibration.grid.maps_out(maps.vectors * held[:, None])
     sets = (mix(white.backward / white.deviation, each) for each in vectors)

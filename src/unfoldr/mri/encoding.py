@@ -1,10 +1,12 @@
 """The MRI encoding ``P V`` as linear operators: sensitivities V, then a sampled transform P."""
 
+import math
 from functools import cached_property
 
 import torch
 from torch import Tensor
 
+from unfoldr.core.fourier import ifft, resampled, resize
 from unfoldr.core.operators import LinearOperator
 from unfoldr.mri.data.sampling import line_axis
 
@@ -33,6 +35,10 @@ class Sampler(LinearOperator):
         """``PᴴP``."""
         return self.adjoint(self.forward(images))
 
+    def coarse(self, samples: Tensor, shape: tuple[int, int]) -> "tuple[Sampler, Tensor] | None":
+        """The operator and the `samples` of the same images at a smaller `shape`, if it can."""
+        return None
+
 
 class Fourier(Sampler):
     """The Cartesian transform. It gives the measured samples alone, in an order of its own.
@@ -55,11 +61,23 @@ class Fourier(Sampler):
         spectrum = torch.fft.fftn(images, dim=self.dims).flatten(self.dims[0])
         return spectrum.gather(-1, self._places.expand(*spectrum.shape[:-1], -1)) * self._scale
 
+    def measured(self, kspace: Tensor) -> Tensor:
+        """`forward` of the images of centred `kspace`, without making them."""
+        at = self._pattern.nonzero()
+        sides = at.new_tensor(self._pattern.shape)
+        turns = (at * (sides // 2) % sides / sides).sum(1)
+        samples = kspace[..., *((at + sides // 2) % sides).T] * torch.exp(-2j * math.pi * turns)
+        return (ifft(samples, [-2]) if len(sides) == 1 else samples).contiguous()
+
     def adjoint(self, samples: Tensor) -> Tensor:
         spectrum = samples.new_zeros(*samples.shape[:-1], self._pattern.numel())
         spectrum.scatter_(-1, self._places.expand_as(samples), samples * self._scale)
         spectrum = spectrum.unflatten(-1, self._pattern.shape)
         return torch.fft.ifftn(spectrum, dim=self.dims, norm="forward")
+
+    def coarse(self, samples: Tensor, shape: tuple[int, int]) -> tuple[Sampler, Tensor]:
+        sampler = Fourier(resize(self.coverage, shape))
+        return sampler, sampler.forward(resampled(self.adjoint(samples), shape))
 
 
 class Sensitivities:
@@ -75,4 +93,4 @@ class Sensitivities:
         return result
 
     def adjoint(self, images: Tensor) -> Tensor:
-        return (self.conjugates * images).sum(1)
+        return torch.stack([(each * images).sum(0) for each in self.conjugates])

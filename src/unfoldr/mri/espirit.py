@@ -7,28 +7,35 @@ from torch import Tensor
 
 from unfoldr.core.devices import for_linalg
 from unfoldr.core.filters import unit
-from unfoldr.mri.acs import at_most, patches
+from unfoldr.core.fourier import nearest, picked
+from unfoldr.mri.acs import at_most, gram_matrix, patches
 from unfoldr.mri.maps import CoilMaps
 
 WIDEST_ACS = 48
 
-_COARSE = 40
+_COARSE = 32
 _SHIFTS = (0.0, 0.4) * 4
 
 
 @torch.no_grad()
-def espirit(block: Tensor, shape: tuple[int, int], noise: float = 1.0) -> CoilMaps:
+def espirit(block: Tensor, shape: tuple[int, int], noise: float = 1.0, side: int = 96) -> CoilMaps:
     """Two sets of maps, or one for one coil, from a fully sampled centre ``(coil, ky, kx)``.
 
     `shape` is the picture's, and `noise` is the standard deviation of the block's white noise.
+    Maps are smooth, so they are solved on a grid of at most this `side`, and interpolated.
     """
     block = at_most(block, WIDEST_ACS)
     if len(block) == 1:
         vectors, values = block.new_ones(1, 1, *shape), block.real.new_ones(1, *shape)
     else:
-        vectors, values = _leading(_correlations(for_linalg(block), noise), shape)
-    maps = CoilMaps(vectors.to(block.device), values.to(block.device), block.real.new_ones(()))
-    return maps.phased_like(block)
+        solved = (min(shape[0], side), min(shape[1], side))
+        vectors, values = _leading(_correlations(for_linalg(block), noise), solved)
+        for axis in (-1, -2):
+            vectors, values = _interpolated(vectors, values, axis, shape[axis])
+    unknown = block.real.new_zeros(())
+    return CoilMaps(
+        vectors.to(block.device), values.to(block.device), unknown, unknown
+    ).phased_like(block)
 
 
 def _correlations(block: Tensor, noise: float) -> Tensor:
@@ -37,10 +44,10 @@ def _correlations(block: Tensor, noise: float) -> Tensor:
     height, width = (
         min(6 if coils <= 12 else 5, max(size // 3 + 1, 3), size - 2) for size in block.shape[1:]
     )
-    rows = patches(block, (height, width)).to(torch.complex128)
-    values, vectors = torch.linalg.eigh(rows.T @ rows.conj())
+    rows = patches(block, (height, width))
     # The singular values of pure noise end at σ(√rows + √columns).
     edge = 1.3 * noise * sum(math.sqrt(size) for size in rows.shape)
+    values, vectors = torch.linalg.eigh(gram_matrix(rows.conj(), edge**2))
     kept = int((values > max(edge**2, 0.002**2 * float(values[-1]))).sum())
     # With no null space left, every direction would pass for signal.
     basis = vectors[:, -min(max(kept, 1), int(0.8 * rows.shape[1])) :].to(block.dtype)
@@ -57,30 +64,38 @@ def _leading(correlations: Tensor, shape: tuple[int, int]) -> tuple[Tensor, Tens
     """The two leading eigenvectors and eigenvalues of each pixel's matrix.
 
     They are solved exactly on a coarse grid. Subspace iteration with each pixel's own matrix then
-    refines them, a band of rows at a time; its shifts damp the middle of the spectrum.
+    refines them; its shifts damp the middle of the spectrum.
     """
     coarse = (min(shape[0], _COARSE), min(shape[1], _COARSE))
     down, across = _waves(coarse, correlations)
     exact = torch.linalg.eigh((down @ correlations @ across.T).permute(2, 3, 0, 1))[1]
-    start = exact[..., [-1, -2]].permute(3, 2, 0, 1)
-    rows, columns = (
-        ((_positions(size, start) * few / size).round().long() + few // 2) % few
-        for size, few in zip(shape, coarse, strict=True)
-    )
+    basis = nearest(exact[..., [-1, -2]].permute(3, 2, 0, 1), shape).contiguous()
     down, across = _waves(shape, correlations)
-    halfway = correlations @ across.T
-    bands = []
-    for band in torch.arange(shape[0], device=start.device).split(
-        max(1, 2**19 // halfway[:, :, 0].numel())
-    ):
-        matrices = down[band] @ halfway
-        basis = start[:, :, rows[band]][..., columns].contiguous()
-        for shift in _SHIFTS:
-            basis = _times(matrices, basis, shift)
-            basis = _orthonormal(basis) if shift else basis
-        bands.append(_ritz(basis, _times(matrices, basis, 0.0)))
-    vectors, values = (torch.cat(parts, -2) for parts in zip(*bands, strict=True))
-    return vectors, values
+    matrices = down @ (correlations @ across.T)
+    for shift in _SHIFTS:
+        basis = _times(matrices, basis, shift)
+        basis = _orthonormal(basis) if shift else basis
+    return _ritz(basis, _times(matrices, basis, 0.0))
+
+
+def _interpolated(vectors: Tensor, values: Tensor, axis: int, size: int) -> tuple[Tensor, Tensor]:
+    """Linear interpolation along an axis, to `size` pixels.
+
+    Eigenvectors have any phase and may change places, so the nearer one is mixed with its
+    projection on the farther.
+    """
+    if (few := values.shape[axis]) == size:
+        return vectors, values
+    places = _positions(size, values) * few / size + few // 2
+    offset = places - (near := places.round())
+    way = offset.abs().reshape(-1, *[1] * (-1 - axis))
+    picks = [at.long() % few for at in (near, near + offset.sign())]
+    own, others = (picked(vectors, axis, at) for at in picks)
+    first, second = (picked(values, axis, at) for at in picks)
+    mixed = (own * (1 - way).to(own.dtype)).addcmul_(
+        others, (others.conj() * own).sum(1, True) * way
+    )
+    return _orthonormal(mixed), torch.lerp(first, second, way)
 
 
 def _waves(shape: tuple[int, int], kernel: Tensor) -> list[Tensor]:

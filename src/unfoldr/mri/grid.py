@@ -2,10 +2,9 @@
 
 from dataclasses import dataclass
 
-import torch
 from torch import Tensor
 
-from unfoldr.core.fourier import fft, ifft, resize
+from unfoldr.core.fourier import fft, ifft, nearest, resize
 from unfoldr.mri.data.kspace import KSpace, Reconstruction
 from unfoldr.mri.data.sampling import line_axis
 from unfoldr.mri.encoding import Fourier
@@ -41,7 +40,8 @@ class CartesianGrid:
     def encode(self, kspace: KSpace) -> tuple[Fourier, Tensor, float]:
         """The scan's operator, its samples, and the share of k-space that is missing."""
         sampler, missing = Fourier(self.mask(kspace.mask)), self.mask(kspace.sampling.missing)
-        return sampler, sampler.forward(self.images(kspace.samples)), float(missing.float().mean())
+        samples = sampler.measured(self.oriented(resize(kspace.samples, self.wanted)))
+        return sampler, samples, float(missing.float().mean())
 
     def mask(self, mask: Tensor) -> Tensor:
         """From a mask of the scan's samples to one of the grid's."""
@@ -62,16 +62,8 @@ class CartesianGrid:
 
     def maps_in(self, maps: Tensor) -> Tensor:
         """From maps on the scan's matrix to maps on the grid."""
-        return self.oriented(_nearest(maps, self.wanted)).contiguous()
+        return self.oriented(nearest(maps, self.wanted)).contiguous()
 
     def maps_out(self, maps: Tensor) -> Tensor:
         """The inverse of `maps_in`."""
-        return _nearest(self.oriented(maps), self.matrix)
-
-
-def _nearest(values: Tensor, shape: tuple[int, int]) -> Tensor:
-    """The same field of view in another number of pixels. Maps have edges, which would ring."""
-    for axis, size in zip((-2, -1), shape, strict=True):
-        old, places = values.shape[axis], torch.arange(size, device=values.device) - size // 2
-        values = values.index_select(axis, ((places * old / size).round().long() + old // 2) % old)
-    return values
+        return nearest(self.oriented(maps), self.matrix)

@@ -1,11 +1,13 @@
 """Sensitivity maps, in the form that the solvers take."""
 
 from dataclasses import dataclass, replace
+from functools import cached_property
 
 import torch
 from torch import Tensor
 
-from unfoldr.core.filters import phase_of, power, unit
+from unfoldr.core.filters import phase_of, power, total_power, unit
+from unfoldr.core.fourier import nearest
 from unfoldr.mri.acs import low_resolution
 
 FOLDED = 0.005
@@ -14,6 +16,7 @@ FOLDED = 0.005
 _FIRST_RAMP, _SECOND_RAMP = (0.3, 0.8), (0.5, 0.95)
 _LEAST_WEIGHT = 0.05
 _AJAR = 0.6
+_BLURRED = 0.005  # The share that even true maps miss of a picture at low resolution.
 
 
 @dataclass(frozen=True)
@@ -22,12 +25,15 @@ class CoilMaps:
 
     An eigenvalue is near 1 where its set explains signal. Further sets are needed where the
     object folds over. Each set has the phase that makes its low-resolution image real, and
-    `shares` is the part of those images' energy that each set holds.
+    `shares` is the part of those images' energy that each set holds. `misses` is what the sets
+    leave of them ``(y, x)``, for each coil and over their mean power. It is high in the corners of
+    a filled view, where four places meet.
     """
 
     vectors: Tensor
     values: Tensor
     shares: Tensor
+    misses: Tensor
 
     @classmethod
     def spanning(cls, maps: Tensor) -> "CoilMaps":
@@ -43,7 +49,8 @@ class CoilMaps:
         if len(sets) == 1 < maps.shape[1]:
             sets.append(torch.zeros_like(sets[0]))
         values = power(vectors := torch.stack(sets)).sum(1)
-        return cls(vectors, values, values.sum((1, 2)) / values.sum().clamp_min(1))
+        shares = values.sum((1, 2)) / values.sum().clamp_min(1)
+        return cls(vectors, values, shares, torch.zeros_like(values[0]))
 
     @property
     def needed(self) -> int:
@@ -53,16 +60,26 @@ class CoilMaps:
     def phased_like(self, block: Tensor) -> "CoilMaps":
         """With the phase and the shares that a central `block` of k-space shows."""
         smooth = low_resolution(block, (self.values.shape[1], self.values.shape[2]))
-        images = (self.vectors.conj() * smooth).sum(1, keepdim=True)
-        energies = power(images).sum((1, 2, 3))
-        shares = energies / energies.sum().clamp_min(1e-30)
-        return CoilMaps(self.vectors * phase_of(images), self.values, shares)
+        images = (self.vectors.conj() * smooth).sum(1)
+        held, whole = power(images), total_power(smooth)
+        shares = held.sum((1, 2)) / held.sum().clamp_min(1e-30)
+        misses = ((1 - _BLURRED) * whole - held.sum(0)).clamp_min(0)
+        misses = misses / (len(smooth) * whole.mean()).clamp_min(1e-30)
+        return CoilMaps(self.vectors * phase_of(images)[:, None], self.values, shares, misses)
+
+    def on(self, shape: tuple[int, int]) -> "CoilMaps":
+        """On another matrix of the same view."""
+        vectors, values, misses = (
+            nearest(each, shape).contiguous() for each in (self.vectors, self.values, self.misses)
+        )
+        return CoilMaps(vectors, values, self.shares, misses)
 
     def tightened(self) -> "CoilMaps":
         """With the sets that show no fold-over all but closed."""
         kept, spare = self.values.split([self.needed, len(self.values) - self.needed])
         return replace(self, values=torch.cat([kept, spare.clamp_max(_AJAR)]))
 
+    @cached_property
     def weights(self) -> Tensor:
         """How much signal each set may hold, from 0 to 1: a soft form of ESPIRiT's crop."""
         first = _ramp(self.values[:1], *_FIRST_RAMP).clamp_min(_LEAST_WEIGHT)

@@ -1,5 +1,6 @@
 """The inverse problem that every calibrated method solves: ``y = P V x + noise``."""
 
+import math
 from collections.abc import Callable
 from dataclasses import dataclass
 from functools import cached_property
@@ -7,7 +8,8 @@ from functools import cached_property
 from torch import Tensor
 
 from unfoldr.core.cg import conjugate_gradients
-from unfoldr.core.filters import blur, power
+from unfoldr.core.filters import blur, total_power
+from unfoldr.core.fourier import resampled
 from unfoldr.mri.encoding import Sampler, Sensitivities
 from unfoldr.mri.maps import CoilMaps
 
@@ -47,6 +49,29 @@ class Problem:
         """The coil images that a solver sets out from."""
         return self.images if self.guess is None else self.guess
 
+    @property
+    def shape(self) -> tuple[int, int]:
+        return self.maps.values.shape[1], self.maps.values.shape[2]
+
+    @cached_property
+    def sensitivities(self) -> Sensitivities:
+        return Sensitivities(self.maps.vectors)
+
+    @cached_property
+    def unexplained(self) -> Tensor:
+        """The power ``(y, x)`` in each coil that the maps are known to miss."""
+        return self.maps.misses * total_power(self.start.detach()).mean()
+
+    def coarse(self, shape: tuple[int, int]) -> "Problem":
+        """That of the centre of k-space; or itself, if no samples can be set apart as such."""
+        part = self.sampler.coarse(self.samples, shape) if shape != self.shape else None
+        if part is None or not part[1].numel():
+            return self
+        (sampler, samples), maps = part, self.maps.on(shape)
+        noise = self.noise * math.sqrt(math.prod(shape) / math.prod(self.shape))
+        guess = None if self.guess is None else resampled(self.guess, shape)
+        return Problem(samples, sampler, maps, noise, max(0.0, 1 - sampler.density), guess)
+
     def floor(self, explained: Tensor) -> Tensor:
         """The noise power ``(y, x)`` that the missing samples would have brought.
 
@@ -54,10 +79,12 @@ class Problem:
         receivers' filters make the noise vary along the readout.
         """
         left = self.images - self.sampler.normal(explained.detach())
-        local = blur(power(left).sum(0), 4.0) / self.sampler.density
+        local = blur(total_power(left), 4.0) / self.sampler.density
         if len(self.sampler.dims) == 1:
-            local = local.quantile(0.3, -1, keepdim=True).expand_as(local)
-        return local.clamp_max(1.5 * len(explained) * self.noise**2) * self.missing
+            local = local.quantile(0.4, -1, keepdim=True).expand_as(local)
+        else:  # No direction is left in which to pass over what the maps miss.
+            local = 0.9 * local
+        return local.clamp_max(2 * len(explained) * self.noise**2) * self.missing
 
 
 ProblemSolver = Callable[[Problem], tuple[Tensor, Tensor]]
@@ -66,7 +93,7 @@ ProblemSolver = Callable[[Problem], tuple[Tensor, Tensor]]
 
 def muted_weights(maps: CoilMaps) -> Tensor:
     """The maps' weights w, lowered for a set that holds no signal."""
-    return maps.weights() * (maps.shares / 0.01).clamp(0.1, 1).sqrt()[:, None, None]
+    return maps.weights * (maps.shares / 0.01).clamp(0.1, 1).sqrt()[:, None, None]
 
 
 def least_squares(problem: Problem, steps: int, spread: float = 0.1) -> Tensor:
@@ -75,7 +102,7 @@ def least_squares(problem: Problem, steps: int, spread: float = 0.1) -> Tensor:
     The mean m is the smooth part of the problem's guess. Without a guess it is zero, since the
     ACS then fixes that part.
     """
-    maps, weights = Sensitivities(problem.maps.vectors), muted_weights(problem.maps)
+    maps, weights = problem.sensitivities, muted_weights(problem.maps)
     ridge = (problem.noise**2 + MISFIT**2) / (spread * weights).square().clamp_min(1e-6)
     scale, right = (1 + ridge).rsqrt(), maps.adjoint(problem.images)  # A diagonal preconditioner.
     if problem.guess is not None:
@@ -90,6 +117,6 @@ def least_squares(problem: Problem, steps: int, spread: float = 0.1) -> Tensor:
 
 def brightness(images: Tensor) -> float:
     """The level of bright tissue in coil images: the 99.5th percentile, unless they are sparse."""
-    picture = power(images.detach()).sum(0).sqrt().flatten()
+    picture = total_power(images.detach()).sqrt().flatten()
     level = float(picture.kthvalue(round(0.995 * len(picture))).values)
     return max(level, float(picture.max()) / 20)

@@ -13,14 +13,15 @@ from torch import Tensor
 
 from unfoldr.core.filters import power
 from unfoldr.errors import UnfoldrError, about
-from unfoldr.models.auto import AutoRecipe, build_admm
+from unfoldr.models.auto import AutoRecipe, DenoiserRecipe, build_admm
 from unfoldr.models.loading import copy_weights, load_model
 from unfoldr.mri.auto.admm import UnrolledAdmm
 from unfoldr.mri.auto.denoiser import Denoiser
 from unfoldr.mri.data.kspace import KSpace
 from unfoldr.mri.encoding import Fourier
 from unfoldr.tasks.data.pictures import Pictures, load_pictures
-from unfoldr.tasks.data.practice import Exercise, exercise, simulated_scan, trajectory_exercise
+from unfoldr.tasks.data.practice import Exercise, exercise, trajectory_exercise
+from unfoldr.tasks.data.simulated import simulated_scan
 from unfoldr.tasks.data.slices import StoredSlice, is_full, list_slices, split
 from unfoldr.tasks.data.ssdu import Prediction, Predictions
 from unfoldr.tasks.job import Job
@@ -134,13 +135,9 @@ class _Exercises:
 
 def auto_job(recipe: AutoRecipe, paths: Sequence[Path]) -> Job:
     start = None if recipe.start is None else load_model(recipe.start)
-    if (
-        start
-        and isinstance(start.recipe, AutoRecipe)
-        and "constants" not in recipe.model.model_fields_set
-    ):
-        shape = recipe.model.model_copy(update={"constants": start.recipe.model.constants})
-        recipe = recipe.model_copy(update={"model": shape})
+    if start and isinstance(start.recipe, AutoRecipe | DenoiserRecipe):
+        unset = {k: v for k, v in start.recipe.model if k not in recipe.model.model_fields_set}
+        recipe = recipe.model_copy(update={"model": recipe.model.model_copy(update=unset)})
     network = build_admm(recipe)
     if start:
         copy_weights(start, network.denoiser if isinstance(start.network, Denoiser) else network)

@@ -9,27 +9,32 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from unfoldr.core.fourier import fft, ifft, resize
+from unfoldr.core.filters import power
+from unfoldr.core.fourier import fft, ifft, resampled, resize
 from unfoldr.models.auto import DenoiserRecipe, build_denoiser
 from unfoldr.mri.auto.denoiser import Denoiser
-from unfoldr.mri.simulation.objects import object_phase, resampled
+from unfoldr.mri.simulation.objects import object_phase, texture
 from unfoldr.mri.simulation.phantom import smooth_field
 from unfoldr.tasks.data.pictures import Pictures, load_pictures
 from unfoldr.tasks.job import Job
 from unfoldr.training.task import Batch, Task
 
 _VALIDATION_BATCHES = 24
+_PASSES = (1, 2, 2, 3)
 
 
 class Denoising(Task):
     """The loss is ``log(MSE / noise² + 0.02)`` per patch, so that all noise levels count alike."""
+
+    model: Denoiser
 
     def __init__(self, model: Denoiser) -> None:
         super().__init__()
         self.model = model
 
     def forward(self, noisy: Tensor, noise: Tensor, clean: Tensor) -> Tensor:
-        error = torch.view_as_real(self.model(noisy, noise) - clean).square().sum(-1)
+        passes = _PASSES[int(torch.randint(len(_PASSES), ()))] if self.training else max(_PASSES)
+        error = power(self.model.passes(noisy, noise, passes) - clean)
         return (error.mean((1, 2)) / noise.square().mean((1, 2)) + 0.02).log().mean()
 
 
@@ -75,6 +80,8 @@ def _patch(picture: Tensor, size: int, rng: np.random.Generator) -> Tensor:
     crop = (crop.T if rng.random() < 0.5 else crop) ** math.exp(rng.uniform(-0.35, 0.45))
     shading = (0.25 * smooth_field((fine, fine), 3, rng)).exp() * rng.uniform(0.5, 1.1)
     image = resampled(torch.polar(crop * shading, object_phase(crop, rng)), (side, side))
+    if rng.random() < 0.15:
+        image = image * texture(image.abs(), rng)
     if rng.random() < 0.85:
         window = torch.hann_window(int(rng.integers(4, 13)) * 2)
         smooth = ifft(fft(image) * resize(torch.outer(window, window), (side, side)))

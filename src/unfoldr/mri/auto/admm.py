@@ -1,4 +1,4 @@
-"""The default method's network: ADMM unfolded into rounds, which attention merges.
+"""The default method's network: ADMM unfolded into rounds.
 
 With ``z`` the denoised images, ``d`` the dual and τ the round's level, a round does::
 
@@ -7,33 +7,32 @@ With ``z`` the denoised images, ``d`` the dual and τ the round's level, a round
     X = V (z − d) + C Pᴴ α;  u = Vᴴ X;  R = X − V u
     z = denoise(u + d);  d = (u + d − z) τ_next / τ
 
-``r`` stands for what the maps miss. A small guide network reads local energies, and adjusts ``v``,
-``r`` and the denoiser's noise map. It also gives each pixel's attention weights ``w_n`` for the
-output ``Σ w_n(z) z_n``, which is equation 44 of the MRI paper.
+``r`` stands for what the maps miss. The guide adjusts ``v``, ``r`` and the denoiser's noise map,
+and weighs the rounds for the output. While τ is high, fine detail lies below it, so the first
+rounds solve for the centre of k-space alone.
 """
 
-import math
 from collections.abc import Sequence
-from contextlib import AbstractContextManager
 from dataclasses import dataclass
+from typing import NamedTuple
 
 import torch
 from torch import Tensor, nn
-from torch.nn import functional
 
 from unfoldr.core.cg import conjugate_gradients
 from unfoldr.core.devices import Precision
-from unfoldr.core.filters import blur, power
-from unfoldr.core.fourier import resize
-from unfoldr.mri.auto.denoiser import Denoiser
+from unfoldr.core.filters import blur, power, total_power
+from unfoldr.core.fourier import nearest, resampled, resize
+from unfoldr.mri.auto.denoiser import Denoiser, Memory
+from unfoldr.mri.auto.guide import PACE, Guide
 from unfoldr.mri.encoding import Sampler, Sensitivities
 from unfoldr.mri.problem import Problem
 
 _PROBE = (64, 64)
 _LEFT = 0.7  # The error that the denoiser leaves, over the round's level.
 _FLIPS: tuple[list[int], ...] = ([], [-1], [-2], [-2, -1])
-_PACE = 8.0  # The few numbers that steer the rounds learn this much faster than the denoiser.
-_WIDTH = 24
+_COARSE_SIDE = 128  # A smaller matrix would hold little but the calibration region.
+_LEAST_STEPS = 2.5
 
 
 @dataclass(frozen=True)
@@ -43,147 +42,150 @@ class Constants:
     Attributes:
         prior: v over ``(τ w)²``, for the maps' weights w.
         missed: The share of the signal's power that the maps are taken to miss.
+        unexplained: The factor in r on what the maps miss of the calibration region's picture.
         slack: The part of s that is not noise, over τ.
+        patience: The further steps of conjugate gradients for each unit of τ / s.
         first_level: The logarithm of τ in the first round, which clears coherent aliasing.
         least_level, noise_level: The last τ is the hypotenuse of the first, and the second times σ.
         least_noise: The denoiser's noise map never falls below this.
-        recency: The attention's logit grows by this in each round.
+        recency: The logarithm of a round's weight in the output grows by this in each round.
+        coarse_rounds: This many first rounds run at up to half the resolution.
         careful_rounds: Sets that fold over go through the denoiser in this many last rounds.
     """
 
     prior: float = 0.7
     missed: float = 1e-4
+    unexplained: float = 0.0
     slack: float = 0.03
+    patience: float = 100.0
     first_level: float = -1.4
     least_level: float = 0.012
     noise_level: float = 3.5
     least_noise: float = 0.004
     recency: float = 1.2
+    coarse_rounds: int = 0
     careful_rounds: int = 3
+
+
+class _State(NamedTuple):
+    """What a round hands to the next: z, d, the factor on v, r, α and each set's memory."""
+
+    z: Tensor
+    dual: Tensor
+    on_variance: Tensor
+    missed: Tensor
+    alpha: Tensor | None = None
+    memories: Sequence[Memory] = ()
+
+    def on(self, shape: Sequence[int]) -> "_State":
+        """On a finer grid, where α and the denoiser's features mean nothing."""
+        z, dual = resampled(self.z, shape), resampled(self.dual, shape)
+        on_variance, missed = nearest(self.on_variance, shape), nearest(self.missed, shape)
+        return _State(z, dual, on_variance, missed, None, [Memory(z[:1])])
 
 
 class UnrolledAdmm(nn.Module):
     """All that the default method has learned. It fits any number of coils and any mask."""
 
-    def __init__(
-        self, widths: Sequence[int], rounds: int, steps: int, constants: Constants
-    ) -> None:
+    def __init__(self, denoiser: Denoiser, rounds: int, steps: int, constants: Constants) -> None:
         super().__init__()
         self.steps, self.constants = steps, constants
-        self.denoiser = Denoiser(widths)
+        self.denoiser = denoiser
         self.dials = nn.Parameter(torch.zeros(rounds, 4))
-        """For each round, the logarithms of factors on τ, s, the dual and the attention."""
+        """For each round, the logarithms of factors on τ, s, the dual and its share."""
         self.last_level = nn.Parameter(torch.zeros(2))
-        self.guide = nn.Sequential(
-            nn.Conv2d(14, _WIDTH, 3, padding=1),
-            nn.SiLU(),
-            nn.Conv2d(_WIDTH, _WIDTH, 1),
-            nn.SiLU(),
-            nn.Conv2d(_WIDTH, 5, 1),
-        )
-        for parameter in self.guide[-1].parameters():
-            nn.init.zeros_(parameter)
+        self.guide = Guide()
 
-    def forward(self, problem: Problem, attention: bool = True) -> tuple[Tensor, Tensor]:
-        """The coil images and the noise floor. Without `attention`, only the last round counts."""
-        sampler, maps = problem.sampler, Sensitivities(problem.maps.vectors)
-        fixed, weights = self.constants, problem.maps.weights()
-        levels, dials = self._levels(problem.noise), (_PACE * self.dials).exp()
-        z = weights * maps.adjoint(problem.start)
-        dual, alpha, logits, rounds = torch.zeros_like(z), None, [], []
-        variance, missed = fixed.prior * weights.square(), fixed.missed * blur(power(z).sum(0), 4.0)
+    def forward(self, problem: Problem) -> tuple[Tensor, Tensor]:
+        """The coil images and the noise floor."""
+        fixed, levels = self.constants, self._levels(problem.noise)
+        coarse = min(fixed.coarse_rounds, len(levels) - 1)
+        first = problem.coarse(_coarse_shape(problem.shape)) if coarse else problem
+        z = first.maps.weights * first.sensitivities.adjoint(first.start)
+        missed = fixed.missed * blur(power(z).sum(0), 4.0)
+        state = _State(z, torch.zeros_like(z), torch.ones_like(missed), missed)
         precision = self._precision(z, levels[len(levels) // 2])
-        for index, level in enumerate(levels):
-            slack = (problem.noise**2 + (fixed.slack * level) ** 2) * dials[index, 1]
-            covariance = _Covariance(sampler, maps, variance * level**2, missed, slack)
-            prior = maps.forward(z - dual)
-            steps = round(self.steps * sampler.effort) * (1 if index else 2)
-            alpha = conjugate_gradients(
-                covariance, problem.samples - sampler.forward(prior), steps, alpha
+        for index in range(coarse):
+            state = self._round(first, state, index, levels, precision)[0]
+        state = state.on(problem.shape) if coarse else state
+        total = weight = z.real.new_zeros(())
+        for index in range(coarse, len(levels)):
+            state, rest, share = self._round(problem, state, index, levels, precision)
+            share = (
+                share * (PACE * self.dials[index, 3] - fixed.recency * (len(levels) - index)).exp()
             )
-            images = prior + covariance.spread(alpha)
-            u = maps.adjoint(images)
-            rest, noisy = images - maps.forward(u), u + dual
-            energies = [power(u), power(noisy - z), _edges(noisy), power(dual), power(rest).mean(0)]
-            advice = self._advice(problem, index / len(levels), level, energies)
-            on_noise, on_variance, on_signal, on_rest = advice[:, :4].exp().unbind(1)
-            noise = (level * weights).clamp_min(fixed.least_noise) * on_noise
-            sets = problem.maps.needed if index >= len(levels) - fixed.careful_rounds else 1
-            context = precision.leaving(_LEFT * float(level.detach()))
-            z = self._denoise(noisy, noise, sets, _FLIPS[index % 4], context) * (weights > 0)
-            rounds.append(z)
-            logits.append(advice[:, 4] + _PACE * self.dials[index, 3] + fixed.recency * index)
-            fall = levels[min(index + 1, len(levels) - 1)] / level
-            dual, alpha = (noisy - z) * (fall * dials[index, 2]), alpha / fall
-            variance = fixed.prior * weights.square() * on_variance
-            sources = torch.stack(
-                [fixed.missed * power(z).sum(0), energies[4] * (index > 0)]
-            ).detach()
-            missed = (blur(sources, 4.0) * torch.stack([on_signal[0], on_rest[0]])).sum(0)
-        if attention:
-            z = (torch.stack(logits).softmax(0) * torch.stack(rounds)).sum(0)
-        explained = maps.forward(z)
+            total, weight = total + share * state.z, weight + share
+        explained = problem.sensitivities.forward(total / weight)
         return explained + rest, problem.floor(explained)
+
+    def _round(
+        self, problem: Problem, state: _State, index: int, levels: Tensor, precision: Precision
+    ) -> tuple[_State, Tensor, Tensor]:
+        """The next state, the rest R, and the round's share of the output."""
+        fixed, maps, weights = self.constants, problem.sensitivities, problem.maps.weights
+        level, dials = levels[index], (PACE * self.dials[index]).exp()
+        slack = problem.noise**2 + (fixed.slack * level) ** 2
+        covariance = _Covariance(
+            problem.sampler,
+            maps,
+            weights.square() * state.on_variance * (fixed.prior * level**2),
+            state.missed + fixed.unexplained * problem.unexplained,
+            slack * dials[1],
+        )
+        prior = maps.forward(state.z - state.dual)
+        steps = min(self.steps, _LEAST_STEPS + fixed.patience * (level / slack.sqrt()).item())
+        steps = round(steps * problem.sampler.effort) * (1 if index else 2)
+        left = problem.samples - problem.sampler.forward(prior)
+        alpha = conjugate_gradients(covariance, left, steps, state.alpha)
+        images = covariance.spread(alpha).add_(prior)
+        u = maps.adjoint(images)
+        rest, noisy = maps.forward(-u).add_(images), u + state.dual
+        with torch.no_grad():
+            rest_power = total_power(rest)[None] / len(rest)
+            energies = [power(u), power(noisy - state.z), _edges(noisy), power(state.dual)]
+        advice = self.guide.advise(problem, index / len(levels), level, [*energies, rest_power])
+        noise = (level * weights).clamp_min(fixed.least_noise) * advice.on_noise
+        sets = problem.maps.needed if index >= len(levels) - fixed.careful_rounds else 1
+        with precision.leaving(_LEFT * level.item()):
+            memories = self._denoise(noisy[:sets], noise, state.memories, index)
+        shrunk = _shrunk(noisy[sets:], noise[sets:])
+        z = torch.cat([*(memory.estimate for memory in memories), shrunk]) * (weights > 0)
+        fall = levels[min(index + 1, len(levels) - 1)] / level
+        sources = fixed.missed * total_power(z.detach()), rest_power[0] * (index > 0)
+        from_signal, from_rest = blur(torch.stack(sources), 4.0)
+        missed = from_signal * advice.on_signal[0] + from_rest * advice.on_rest[0]
+        dual = (noisy - z) * (fall * dials[2])
+        state = _State(z, dual, advice.on_variance, missed, alpha / fall, memories)
+        return state, rest, advice.on_share
 
     def _levels(self, noise: Tensor) -> Tensor:
         """τ falls geometrically, from a level that clears coherent aliasing to near the noise."""
-        fixed, (least, gain) = self.constants, (_PACE * self.last_level).exp()
+        fixed, (least, gain) = self.constants, (PACE * self.last_level).exp()
         last = torch.hypot(fixed.least_level * least, fixed.noise_level * gain * noise).log()
         first = last.clamp_min(fixed.first_level)
         way = torch.linspace(0, 1, len(self.dials), device=noise.device)
-        return (torch.lerp(first, last, way) + _PACE * self.dials[:, 0]).exp()
-
-    def _advice(
-        self, problem: Problem, way: float, level: Tensor, energies: list[Tensor]
-    ) -> Tensor:
-        """The guide's logarithms of factors ``(set, 5, y, x)``, found at half the resolution."""
-        values = problem.maps.values
-        with torch.no_grad():
-            maps = torch.broadcast_tensors(values, values.flip(0), *energies, energies[0].flip(0))
-            planes = functional.avg_pool2d(torch.stack(maps, 1), 2, ceil_mode=True)
-            planes[:, :2] = 4 * planes[:, :2].clamp_min(0.4) - 3
-            planes[:, 2:] = (planes[:, 2:] / level**2 + 1e-3).log() / 3
-            facts = [
-                (problem.noise / level + 0.003).log() / 2 + 1,
-                math.log(problem.sampler.density) + 1,
-                math.log(max(problem.missing, math.exp(-3))),
-                (len(problem.images) / 6) ** 0.5 - 1,
-                way,
-                torch.arange(len(values), device=values.device).clamp_max(1).reshape(-1, 1, 1),
-            ]
-            constants = [
-                torch.as_tensor(fact, device=planes.device).to(planes).expand_as(planes[:, 0])
-                for fact in facts
-            ]
-            planes = torch.cat([planes, torch.stack(constants, 1)], 1)
-        advice = self.guide(planes.contiguous(memory_format=torch.channels_last)).float()
-        advice = (5 * (advice * _PACE / 5).tanh()).contiguous()
-        return functional.interpolate(advice, values.shape[-2:], mode="bilinear")
+        return (torch.lerp(first, last, way) + PACE * self.dials[:, 0]).exp()
 
     def _precision(self, images: Tensor, level: Tensor) -> Precision:
         """While the network learns, the training loop sets the precision."""
 
         def probe() -> Tensor:
             part = resize(images[:1], _PROBE)
-            return self.denoiser(part, level.expand(part.shape)) - part
+            return self.denoiser(part, level.expand(part.shape)).estimate - part
 
         return Precision(images.device, None if self.dials.requires_grad else probe)
 
     def _denoise(
-        self,
-        noisy: Tensor,
-        noise: Tensor,
-        count: int,
-        flips: list[int],
-        precision: AbstractContextManager[object],
-    ) -> Tensor:
-        """Denoise `count` sets, flipped another way in each round, and merely shrink the rest."""
-        with precision:
-            strong = self.denoiser(noisy[:count].flip(flips), noise[:count].flip(flips)).flip(flips)
-        if count >= len(noisy):
-            return strong
-        energy = blur(power(noisy[count:]), 2.0)
-        return torch.cat([strong, noisy[count:] * (energy / (energy + 4 * noise[count:].square()))])
+        self, noisy: Tensor, noise: Tensor, memories: Sequence[Memory], index: int
+    ) -> list[Memory]:
+        """Set by set. A denoiser with no memory sees them flipped another way in each round."""
+        flips = [] if self.denoiser.recurrent else _FLIPS[index % len(_FLIPS)]
+        made = []
+        for at, (image, level) in enumerate(zip(noisy[:, None], noise[:, None], strict=False)):
+            memory = memories[at] if at < len(memories) else None
+            memory = self.denoiser(image.flip(flips), level.flip(flips), memory)
+            made.append(memory._replace(estimate=memory.estimate.flip(flips)))
+        return made
 
 
 class _Covariance:
@@ -209,3 +211,15 @@ class _Covariance:
 
 def _edges(images: Tensor) -> Tensor:
     return power(images - images.roll(1, -1)) + power(images - images.roll(1, -2))
+
+
+def _shrunk(noisy: Tensor, noise: Tensor) -> Tensor:
+    """A local Wiener filter, for the sets that hold too little to be worth the denoiser."""
+    energy = blur(power(noisy), 2.0)
+    return noisy * (energy / (energy + 4 * noise.square()))
+
+
+def _coarse_shape(shape: Sequence[int]) -> tuple[int, int]:
+    shrink = max(0.5, _COARSE_SIDE / max(shape))
+    height, width = (min(side, 8 * max(2, round(side * shrink / 8))) for side in shape)
+    return height, width

@@ -2,22 +2,35 @@
 
 from collections.abc import Sequence
 from itertools import pairwise
+from typing import NamedTuple
 
 import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
+_DIMMED = 0.15  # The image is far brighter than its errors, and would drown them.
+
+
+class Memory(NamedTuple):
+    """What one call leaves for the next: its estimate, and its features at each level."""
+
+    estimate: Tensor
+    features: Sequence[Tensor] = ()
+
 
 class Denoiser(nn.Module):
     """A residual U-Net from a noisy complex image and its noise map to the clean image.
 
-    It has no biases, so scaling both inputs scales the output alike.
+    It has no biases, so scaling its inputs scales the output alike. A `recurrent` one has no blocks
+    on the way down, and adds the last call's features there. So each call costs half as much, and
+    a few calls make one deep network.
     """
 
-    def __init__(self, widths: Sequence[int]) -> None:
+    def __init__(self, widths: Sequence[int], recurrent: bool = False) -> None:
         super().__init__()
-        self.enter = _convolution(3, widths[0])
-        self.encoders = nn.ModuleList(_Block(width) for width in widths)
+        self.recurrent = recurrent
+        self.enter = _convolution(7 if recurrent else 3, widths[0])
+        self.encoders = nn.ModuleList((_Recall if recurrent else _Block)(each) for each in widths)
         self.decoders = nn.ModuleList(_Block(width) for width in widths)
         steps = list(pairwise(widths))
         self.downs = nn.ModuleList(nn.Conv2d(a, b, 2, stride=2, bias=False) for a, b in steps)
@@ -26,23 +39,41 @@ class Denoiser(nn.Module):
         nn.init.zeros_(self.leave.weight)
         self.to(memory_format=torch.channels_last)  # type: ignore[call-overload]
 
-    def forward(self, image: Tensor, noise: Tensor) -> Tensor:
+    def forward(self, image: Tensor, noise: Tensor, memory: Memory | None = None) -> Memory:
         """Denoise ``(batch, y, x)``. `noise` is the standard deviation of each complex pixel."""
         height, width = image.shape[-2:]
-        multiple = 2 ** len(self.downs)
-        planes = torch.stack([image.real, image.imag, noise], 1)
-        planes = functional.pad(planes, (0, -width % multiple, 0, -height % multiple), "replicate")
-        features = self.enter(planes.contiguous(memory_format=torch.channels_last))
-        skips = []
-        for encoder, down in zip(self.encoders, self.downs, strict=False):
-            skips.append(encoder(features))
-            features = down(skips[-1])
-        features = self.decoders[-1](self.encoders[-1](features))
-        for level in reversed(range(len(skips))):
-            features = functional.pixel_shuffle(self.ups[level](features), 2)
-            features = self.decoders[level](features + skips[level])
-        change = self.leave(features)[..., :height, :width]
-        return image + torch.complex(change[:, 0].float(), change[:, 1].float())
+        features, skips = self.enter(self._planes(image, noise, memory)), []
+        for level, encoder in enumerate(self.encoders):
+            features = self.downs[level - 1](features) if level else features
+            if not self.recurrent:
+                features = encoder(features)
+            elif memory and memory.features:
+                features = encoder(features, memory.features[level])
+            skips.append(features)
+        skips[-1] = self.decoders[-1](features)
+        for level in reversed(range(len(self.ups))):
+            features = _enlarged(self.ups[level], skips[level + 1]).add_(skips[level])
+            skips[level] = self.decoders[level](features)
+        change = self.leave(skips[0])[..., :height, :width].float().movedim(1, -1)
+        return Memory(image + torch.view_as_complex(change.contiguous()), skips)
+
+    def passes(self, image: Tensor, noise: Tensor, count: int) -> Tensor:
+        """The estimate after `count` calls on the same image."""
+        memory = self(image, noise)
+        for _ in range((count - 1) * self.recurrent):
+            memory = self(image, noise, memory)
+        return memory.estimate
+
+    def _planes(self, image: Tensor, noise: Tensor, memory: Memory | None) -> Tensor:
+        images = [image]
+        if self.recurrent:
+            detail = image - sum(image.roll(by, axis) for by in (-1, 1) for axis in (-2, -1)) / 4
+            images = [_DIMMED * image, detail, image - memory.estimate if memory else detail]
+        planes = torch.cat([*map(torch.view_as_real, images), noise[..., None]], -1).movedim(-1, 1)
+        below, right = (-size % 2 ** len(self.downs) for size in image.shape[-2:])
+        if below or right:
+            planes = functional.pad(planes, (0, right, 0, below), "replicate")
+        return planes.contiguous(memory_format=torch.channels_last)
 
 
 class _Block(nn.Module):
@@ -53,6 +84,19 @@ class _Block(nn.Module):
 
     def forward(self, features: Tensor) -> Tensor:
         return self.second(self.first(features).relu_()).add_(features)
+
+
+class _Recall(nn.Module):
+    def __init__(self, width: int) -> None:
+        super().__init__()
+        self.gate = nn.Parameter(torch.full((width,), 0.4))
+
+    def forward(self, features: Tensor, remembered: Tensor) -> Tensor:
+        return features.addcmul_(self.gate[:, None, None], remembered)
+
+
+def _enlarged(up: nn.Module, features: Tensor) -> Tensor:
+    return functional.pixel_shuffle(up(features), 2)
 
 
 def _convolution(inputs: int, outputs: int) -> nn.Conv2d:

@@ -1,7 +1,6 @@
 """The default method: the unfolded network, merged with GRAPPA where that is the better guess."""
 
 from dataclasses import dataclass, replace
-from functools import partial
 
 import torch
 from torch import Tensor
@@ -30,7 +29,6 @@ class Auto:
 
     network: UnrolledAdmm
     uncertainty: bool = False
-    attention: bool = True
 
     def __call__(self, kspace: KSpace) -> Reconstruction:
         calibration = calibrate(kspace)
@@ -51,7 +49,7 @@ class Auto:
         return replace(result, uncertainty=error_map(first, repeats, deviation, missing))
 
     def _fill(self, calibration: Calibration, scan: KSpace) -> Reconstruction:
-        network = partial(self.network.to(scan.samples.device), attention=self.attention)
+        network = self.network.to(scan.samples.device)
         result = calibration.solved(scan, network)
         if min(scan.calibration_shape) < SMALLEST_CENTRE:
             return result

@@ -1,13 +1,14 @@
 """Spikes: single samples that a discharge has hit, each of which stripes the whole picture."""
 
 from dataclasses import replace
+from functools import reduce
 
 import torch
 from torch import Tensor
 from torch.nn import functional
 
 from unfoldr.core.devices import for_linalg
-from unfoldr.core.filters import power
+from unfoldr.core.filters import total_power
 from unfoldr.mri.data.kspace import KSpace
 
 _STANDS_OUT = 25.0  # In power, over the largest sample around it.
@@ -28,7 +29,9 @@ def find_spikes(kspace: KSpace) -> Tensor:
     mask = kspace.mask
     if min(kspace.shape) < 2 * _FAR or int(mask.sum()) < 8 * _CORE:
         return torch.zeros_like(mask)
-    energy = power(kspace.samples / torch.view_as_real(kspace.samples).abs().max()).sum(0)
+    energy = total_power(kspace.samples / torch.view_as_real(kspace.samples).abs().max())
+    if not (energy > _STANDS_OUT * _on_lines_nearby(energy)).any():
+        return torch.zeros_like(mask)
     level = _around(energy).maximum(_mirrored(_widened(_widened(energy, 0), 1)))
     core = energy.flatten().topk(_CORE).values[-1]
     peaks = (energy > _STANDS_OUT * level) & (level > 0) & (level < core)
@@ -51,10 +54,12 @@ def without_spikes(kspace: KSpace, spikes: Tensor) -> KSpace:
 
 def _around(energy: Tensor) -> Tensor:
     """The largest value on the lines nearby, and further along the sample's own."""
-    across, along = _widened(energy, 1), _widened(energy, 1, 2)
-    others = [across.roll(by, 0) for by in range(-_FAR, _FAR + 1) if by]
-    own = [along.roll(by * (_REACH + 2), 1) for by in (-1, 1)]
-    return torch.stack([*others, *own]).amax(0)
+    own = (_widened(energy, 1, 2).roll(by * (_REACH + 2), 1) for by in (-1, 1))
+    return reduce(torch.maximum, own, _on_lines_nearby(_widened(energy, 1)))
+
+
+def _on_lines_nearby(values: Tensor) -> Tensor:
+    return reduce(torch.maximum, (values.roll(by, 0) for by in range(-_FAR, _FAR + 1) if by))
 
 
 def _widened(values: Tensor, axis: int, by: int = _REACH) -> Tensor:

@@ -12,9 +12,10 @@ from unfoldr.arguments import checked
 from unfoldr.core.filters import high_pass
 from unfoldr.core.fourier import central, fft, ifft
 from unfoldr.errors import UnfoldrError
-from unfoldr.mri.data.sampling import Sampling, box_shape
+from unfoldr.mri.data.sampling import Sampling, box_shape, line_axis
 
 _PHASE_LINES = 8
+_FILTERED = 0.12
 
 
 @dataclass(frozen=True)
@@ -56,12 +57,13 @@ class KSpace:
         values = samples.to(torch.complex64).reshape(-1, *samples.shape[-2:])
         if mask is not None:
             values = torch.where(_mask_for(values, mask), values, 0)
-        if not torch.view_as_real(values.resolve_conj()).isfinite().all():
+        peaks = torch.view_as_real(values.detach().resolve_conj()).abs().amax(0)
+        if not peaks.max().isfinite():
             raise UnfoldrError(
                 "K-space holds NaN or infinite samples.",
                 "Export the scan again, with zeros where nothing was measured.",
             )
-        return cls(values, Sampling.of((values != 0).any(0)))
+        return cls(values, Sampling.of(peaks[..., 0].maximum(peaks[..., 1]) > 0))
 
     @property
     def coils(self) -> int:
@@ -153,12 +155,20 @@ class KSpace:
         return self.samples
 
     def fine_detail(self) -> tuple[list[Tensor], Tensor]:
-        """High-pass coil images from two halves of k-space, and the power of unit noise in them."""
+        """High-pass coil images from two halves of k-space, and the power of unit noise in them.
+
+        The ends of the readout are left out, as the receiver's filter can take away their noise.
+        """
         samples, mask = self.samples[:, *self.sampling.extent], self.mask[self.sampling.extent]
         y, x = (torch.linspace(-1, 1, size, device=mask.device) for size in mask.shape)
         window, middle = high_pass(torch.hypot(y[:, None], x)) * mask, mask.shape[1] // 2
         halves = [(samples * window).narrow(-1, start, max(middle, 1)) for start in (0, middle)]
-        return [torch.fft.ifft2(half, norm="ortho") for half in halves], window.square().mean()
+        images = [torch.fft.ifft2(half, norm="ortho") for half in halves]
+        if (lines := line_axis(mask)) is not None:
+            size = images[0].shape[2 - lines]
+            kept = size - 2 * int(_FILTERED * size)
+            images = [each.roll(kept // 2, 2 - lines).narrow(2 - lines, 0, kept) for each in images]
+        return images, window.square().mean()
 
     def completed(self, estimate: Tensor) -> Tensor:
         """The measured samples, with `estimate` in the gaps. Padding stays empty."""

@@ -6,14 +6,8 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from unfoldr.core.fourier import fft, ifft, resize
+from unfoldr.core.filters import blur
 from unfoldr.mri.simulation.phantom import grid, smooth_field
-
-
-def resampled(image: Tensor, shape: tuple[int, int]) -> Tensor:
-    """Change the matrix by cropping k-space, so that edges are sharp and ring as in raw data."""
-    gain = math.sqrt(math.prod(shape) / math.prod(image.shape[-2:]))
-    return ifft(resize(fft(image), shape)) * gain
 
 
 def object_phase(picture: Tensor, rng: np.random.Generator) -> Tensor:
@@ -37,3 +31,18 @@ def object_phase(picture: Tensor, rng: np.random.Generator) -> Tensor:
         fat = torch.sigmoid((picture - rng.uniform(0.3, 0.9)) * 20)
         phase = phase + rng.uniform(-3, 3) * fat * torch.sigmoid(4 * smooth_field(shape, 6, rng))
     return phase
+
+
+def texture(picture: Tensor, rng: np.random.Generator) -> Tensor:
+    """A complex factor on a picture: fine grain in some of its tissue, at times with rough phase.
+
+    Magnitude pictures have lost such detail to filters and interpolation, and raw scans have it.
+    """
+    shape = (picture.shape[-2], picture.shape[-1])
+    white = torch.from_numpy(rng.standard_normal((2, *shape), np.float32))
+    grain = blur(white, float(rng.choice([0.3, 0.5, 0.8, 1.3])))
+    grain = grain * (math.exp(rng.uniform(-4, -1.8)) / grain.std())
+    place = torch.sigmoid(3 * smooth_field(shape, 5, rng) + rng.uniform(-1, 4))
+    # Half the time it is additive, as is the noise of a picture that is scanned again.
+    grain = grain * place * (0.3 / picture.clamp_min(0.03) if rng.random() < 0.5 else 1)
+    return torch.complex(1 + grain[0], grain[1] * float(rng.choice([0, 0.5, 1])))

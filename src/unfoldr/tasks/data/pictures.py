@@ -25,15 +25,17 @@ _DRAWN_SHAPES = 120
 
 @dataclass(frozen=True)
 class Pictures:
-    """Magnitude pictures by kind, each with its 99.5th percentile near 1."""
+    """Magnitude pictures by kind and by subject, each with its 99.5th percentile near 1."""
 
-    kinds: dict[str, list[Tensor]]
+    kinds: Mapping[str, Mapping[Path, Sequence[Tensor]]]
     shares: Mapping[str, float]
 
     def draw(self, rng: np.random.Generator) -> Tensor:
+        """All subjects of a kind are as likely, however many pictures they have."""
         shares = np.array([self.shares[kind] for kind in self.kinds])
-        pictures = self.kinds[rng.choice(list(self.kinds), p=shares / shares.sum())]
-        return pictures[rng.integers(len(pictures))]
+        subjects = list(self.kinds[rng.choice(list(self.kinds), p=shares / shares.sum())].values())
+        pictures = subjects[rng.integers(len(subjects))]
+        return pictures[int(rng.integers(len(pictures)))]
 
 
 def load_pictures(
@@ -54,18 +56,21 @@ def load_pictures(
     held = {group[-1] for kind, group in by_kind.items() if len(group) > 1 and kind != "video"}
     folders = [file.parent for file in by_kind["anatomy"]]
     if len(set(folders)) > 1:
-        smallest = min(folders, key=folders.count)
+        # A lone volume is often the only one of its anatomy.
+        smallest = min(folders, key=lambda each: (folders.count(each) == 1, folders.count(each)))
         held -= set(by_kind["anatomy"])
         held |= {file for file in by_kind["anatomy"] if file.parent == smallest}
-    training: dict[str, list[Tensor]] = defaultdict(list)
-    validation: dict[str, list[Tensor]] = defaultdict(list)
+    training: dict[str, dict[Path, list[Tensor]]] = defaultdict(dict)
+    validation: dict[str, dict[Path, list[Tensor]]] = defaultdict(dict)
     pairs = [(kind, file) for kind, group in by_kind.items() for file in group]
     for kind, file in progress.track(pairs, "Reading pictures"):
         for picture in _read(file, kind, moving):
-            (validation if file in held else training)[kind].append(picture)
+            (validation if file in held else training)[kind].setdefault(file.parent, []).append(
+                picture
+            )
     rng = np.random.default_rng(0)
-    training["shapes"] = [random_shapes(320, rng) for _ in range(_DRAWN_SHAPES)]
-    validation["shapes"] = [random_shapes(320, rng) for _ in range(_DRAWN_SHAPES // 10)]
+    training["shapes"] = {Path(): [random_shapes(320, rng) for _ in range(_DRAWN_SHAPES)]}
+    validation["shapes"] = {Path(): [random_shapes(320, rng) for _ in range(_DRAWN_SHAPES // 10)]}
     shares = _MOVING_SHARES if moving else _SHARES
     return Pictures(dict(training), shares), Pictures(dict(validation), shares)
 

@@ -1,13 +1,14 @@
 """Small, varied undersampled scans with known answers, to train the default method on."""
 
 import math
+from dataclasses import replace
 from typing import NamedTuple
 
 import numpy as np
 import torch
+from scipy.fft import prev_fast_len
 from torch import Tensor
 
-from unfoldr.core.filters import blur
 from unfoldr.core.fourier import fft, ifft, resize
 from unfoldr.mri.calibration import calibrate
 from unfoldr.mri.data.kspace import KSpace
@@ -19,18 +20,15 @@ from unfoldr.mri.noncartesian.density import Weighted
 from unfoldr.mri.noncartesian.retrospective import designed
 from unfoldr.mri.noncartesian.shots import sampled_along
 from unfoldr.mri.problem import Problem
-from unfoldr.mri.simulation.objects import resampled
-from unfoldr.mri.simulation.phantom import grid
-from unfoldr.mri.simulation.simulator import Simulator, matrix_for
-from unfoldr.mri.simulation.variation import varied
+from unfoldr.mri.simulation.phantom import smooth_field
+from unfoldr.mri.simulation.simulator import matrix_for
 from unfoldr.tasks.data.strips import cut_strip, strip_width
 
-_COILS = (1, 2, 4, 4, 4, 4, 5, 6, 6, 8, 8, 8, 8, 10, 12, 16)
 _TRAJECTORIES = ("golden", "golden", "radial180", "spiral", "spiral")
 _MASKS: tuple[tuple[str, float | str], ...] = (
-    *(("line", rate) for rate in (2, 3, 3, 4, 4, 4, 4, 5, 6, 6, 6)),
+    *(("line", rate) for rate in (2, 2, 3, 3, 4, 4, 4, 4, 4, 5, 6, 6, 6)),
     *(("grid", rate) for rate in ("2x2", "3x2", "3x3", "3x3", "3x3")),
-    *(("random", 4), ("random", 6), ("equispaced", 4), ("equispaced", 7), ("poisson", 7)),
+    *(("random", 4), ("random", 7), ("equispaced", 4), ("equispaced", 7), ("poisson", 7)),
 )
 
 
@@ -48,7 +46,9 @@ class Exercise(NamedTuple):
     vectors: Tensor
     values: Tensor
     shares: Tensor
+    misses: Tensor
     noise: Tensor
+    start: Tensor
     answer: Tensor
     answer_noise: Tensor
 
@@ -77,7 +77,9 @@ class Exercise(NamedTuple):
             maps.vectors,
             maps.values,
             maps.shares,
+            maps.misses,
             problem.noise,
+            problem.start,
             *answers,
         )
 
@@ -89,40 +91,18 @@ class Exercise(NamedTuple):
             else Weighted(pattern[:, :2], (height, width), pattern[:, 2])
         )
         missing = max(0.0, float(self.wanted.float().mean()) - sampler.density)
-        return Problem(
-            self.samples,
-            sampler,
-            CoilMaps(self.vectors, self.values, self.shares),
-            self.noise,
-            missing,
-        )
-
-
-def simulated_scan(picture: Tensor, rng: np.random.Generator) -> tuple[Tensor, Tensor]:
-    """The noisy k-space of a picture under a random array, and its noise."""
-    zoom = rng.uniform(0.75, 1)
-    picture = resize(picture, [round(side * zoom) for side in picture.shape])
-    picture = picture.flip([axis for axis in (0, 1) if rng.random() < 0.5])
-    size = int(rng.integers(128, 257))
-    picture = resampled(picture, matrix_for(picture.shape, size * 5 // 4)).abs()
-    picture = _spotted(picture ** math.exp(rng.uniform(-0.4, 0.3)), rng)
-    # Processed and averaged data can be all but free of noise.
-    levels = (1e-4, 3e-3) if rng.random() < 0.18 else (3e-3, 4e-2)
-    noise = math.exp(rng.uniform(*np.log(levels)))
-    scanner = Simulator(int(rng.choice(_COILS)), matrix_for(picture.shape, size), noise)
-    both = KSpace.of(torch.cat(next(scanner.parts(picture[None], rng))))
-    signal, added = varied(both, rng).samples.chunk(2)
-    added = _filtered(added, rng) + _ghosts(signal, rng)
-    return signal + added, added
+        maps = CoilMaps(self.vectors, self.values, self.shares, self.misses)
+        return Problem(self.samples, sampler, maps, self.noise, missing, self.start)
 
 
 def exercise(full: Tensor, noise: Tensor, pixels: int, rng: np.random.Generator) -> Exercise:
     """From about this many `pixels` of a `full` scan that holds this `noise`."""
     kind, rate = _MASKS[rng.integers(len(_MASKS))]
     pair = torch.stack([full, noise])
-    if kind in ("grid", "poisson"):  # These need room for a centre along both axes.
-        pair = resize(pair, (min(full.shape[1], int(rng.integers(96, 145))), full.shape[2]))
-    full, noise = noisy_strip(pair, pixels, rng)
+    # Grids and discs need room for a centre along both axes.
+    most = rng.integers(96, 193) if kind in ("grid", "poisson") else full.shape[1]
+    pair = resize(pair, (_quick_size(min(full.shape[1], int(most))), full.shape[2]))
+    full, noise = noisy_strip(pair, pixels, rng, 48)
     scan = KSpace.of(full)
     height, width = scan.shape
     centre = 24 if rng.random() < 0.6 else int(rng.integers(12, 33))
@@ -130,15 +110,45 @@ def exercise(full: Tensor, noise: Tensor, pixels: int, rng: np.random.Generator)
         centre = max(8, round(0.32 * height / float(rate)))
         rate = min(float(rate), height / (centre + 6))
     centre = min(centre, height // 3, width // 3 if kind in ("grid", "poisson") else height)
-    mask = make_mask(kind, scan.shape, rate, centre, int(rng.integers(2**31)))
+    chance = rng.random()
+    apart = kind == "line" and int(rate) <= 4 and len(full) > 2 and chance > 0.8
+    mask = make_mask(kind, scan.shape, rate, 0 if apart else centre, int(rng.integers(2**31)))
+    if apart:
+        scan = replace(scan, reference=_reference(full, noise, centre, rng))
+    elif chance < 0.18:
+        mask = _partial(torch.as_tensor(mask).expand(scan.shape) | (chance < 0.06), centre, rng)
     return Exercise.of(scan.undersampled(mask), full, noise)
+
+
+def _quick_size(size: int) -> int:
+    """The nearest below `size` that suits both the Fourier transform and the denoiser."""
+    return 8 * prev_fast_len(size // 8) if size >= 64 else size
+
+
+def _reference(full: Tensor, noise: Tensor, lines: int, rng: np.random.Generator) -> Tensor:
+    """A separate reference scan, with another contrast, phase and noise."""
+    images = ifft(full - noise)
+    picture = images.norm(dim=0).clamp_min(1e-12)
+    contrast = (picture / picture.max()).clamp_min(0.05) ** rng.uniform(-0.4, 0.3)
+    phase = rng.random() * smooth_field((full.shape[1], full.shape[2]), 3, rng)
+    samples = fft(images * torch.polar(contrast, phase)) + noise.roll(full.shape[1] // 2, 1)
+    return resize(samples, (lines, full.shape[2]))
+
+
+def _partial(mask: Tensor, centre: int, rng: np.random.Generator) -> Tensor:
+    """Partial Fourier, or at times an asymmetric echo."""
+    axis = int(rng.random() < 0.2)
+    size = mask.shape[axis]
+    kept = torch.arange(size) >= min(rng.uniform(1 / 8, 3 / 8) * size, (size - centre) / 2)
+    return mask & (kept if rng.random() < 0.5 else kept.flip(0)).unsqueeze(1 - axis)
 
 
 def trajectory_exercise(
     full: Tensor, noise: Tensor, pixels: int, rng: np.random.Generator
 ) -> Exercise:
     """Streaks cross the whole picture, so it is made small by its resolution, and not by a cut."""
-    shape = matrix_for(full.shape, round(math.sqrt(1.5 * pixels)))
+    height, width = map(_quick_size, matrix_for(full.shape, round(math.sqrt(1.5 * pixels))))
+    shape = height, width
     full, noise = resize(torch.stack([full, noise]), shape)
     spec = MaskSpec(str(rng.choice(_TRAJECTORIES)), rng.uniform(2, 8))
     return Exercise.of(
@@ -146,38 +156,7 @@ def trajectory_exercise(
     )
 
 
-def noisy_strip(pair: Tensor, pixels: int, rng: np.random.Generator) -> Tensor:
+def noisy_strip(pair: Tensor, pixels: int, rng: np.random.Generator, least: int = 32) -> Tensor:
     """About this many `pixels` of a scan and of its noise, which mostly fade at the cuts."""
-    width = strip_width(pixels, pair.shape[-2], 32, 4)
+    width = strip_width(pixels, pair.shape[-2], least, 8)
     return cut_strip(pair, width, rng, rng.random() < 0.8) * (pair[0] != 0).any(0).any(1, True)
-
-
-def _spotted(picture: Tensor, rng: np.random.Generator) -> Tensor:
-    """Add faint spots, so that the network learns not to smooth small things away."""
-    y, x = grid((picture.shape[0], picture.shape[1]))
-    change = torch.zeros_like(picture)
-    for row, column in rng.uniform(-0.7, 0.7, (rng.integers(25), 2)):
-        radii = rng.uniform(1.5, 6) * np.exp(rng.normal(0, 0.3, 2)) * 2 / max(picture.shape)
-        change[torch.hypot((y - row) / radii[0], (x - column) / radii[1]) < 1] = rng.normal(0, 0.3)
-    return picture * blur(change, 0.4).exp()
-
-
-def _filtered(noise: Tensor, rng: np.random.Generator) -> Tensor:
-    """Without oversampling, the receiver's filter lowers the noise at the ends of the readout."""
-    if rng.random() > 0.15:
-        return noise
-    edge = torch.linspace(-1, 1, noise.shape[-1]).abs()
-    return fft(ifft(noise, [-1]) * (1 - 0.5 * edge**6), [-1])
-
-
-def _ghosts(signal: Tensor, rng: np.random.Generator) -> Tensor:
-    """What changes from line to line: a pulsing vessel, and drift of scanner or patient."""
-    jitter = torch.view_as_complex(torch.from_numpy(rng.normal(0, 1, (2, signal.shape[1], 1, 2))))
-    jitter = jitter.to(signal.dtype)
-    ghosts = signal * jitter[0] * (rng.uniform(0, 0.01) * (rng.random() < 0.25))
-    if rng.random() < 0.25:
-        y, x = grid((signal.shape[1], signal.shape[2]))
-        row, column = rng.uniform(-0.5, 0.5, 2)
-        vessel = torch.hypot(y - row, x - column) < rng.uniform(0.02, 0.05)
-        ghosts += fft(ifft(signal) * vessel) * jitter[1] * rng.uniform(0.1, 0.6)
-    return ghosts

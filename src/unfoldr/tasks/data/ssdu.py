@@ -45,6 +45,7 @@ class Prediction(NamedTuple):
     vectors: Tensor
     values: Tensor
     shares: Tensor
+    misses: Tensor
     noise: Tensor
     missing: Tensor
     start: Tensor
@@ -62,6 +63,7 @@ class Prediction(NamedTuple):
             maps.vectors,
             maps.values,
             maps.shares,
+            maps.misses,
             given.noise,
             torch.tensor(given.missing),
             given.start,
@@ -70,7 +72,8 @@ class Prediction(NamedTuple):
         )
 
     def problem(self) -> Problem:
-        maps, sampler = CoilMaps(self.vectors, self.values, self.shares), self.sampler(self.pattern)
+        maps = CoilMaps(self.vectors, self.values, self.shares, self.misses)
+        sampler = self.sampler(self.pattern)
         return Problem(self.samples, sampler, maps, self.noise, float(self.missing), self.start)
 
     def sampler(self, pattern: Tensor) -> Sampler:
@@ -80,7 +83,7 @@ class Prediction(NamedTuple):
 
     def strip(self, pixels: int, rng: np.random.Generator) -> "Prediction":
         """About this many `pixels`, drawn by their signal. Only whole lines allow the cut."""
-        rows = strip_width(pixels, self.start.shape[2], 32, 4)
+        rows = strip_width(pixels, self.start.shape[2], 32, 8)
         if rows >= self.start.shape[1] or min(self.samples.ndim, self.hidden_samples.ndim) < 3:
             return self
         signal = self.start.abs().sum((0, 2)).unfold(0, rows, 1).sum(1).double().numpy() ** 2

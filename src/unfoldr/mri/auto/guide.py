@@ -1,0 +1,73 @@
+"""The small network that steers the default method's rounds, pixel by pixel."""
+
+import math
+from typing import NamedTuple
+
+import torch
+from torch import Tensor, nn
+from torch.nn import functional
+
+from unfoldr.mri.problem import Problem
+
+PACE = 8.0
+"""The few numbers that steer the rounds learn this much faster than the denoiser."""
+
+_WIDTH = 24
+
+
+class Advice(NamedTuple):
+    """Factors ``(set, y, x)`` on a round's terms, and on its share of the output."""
+
+    on_noise: Tensor
+    on_variance: Tensor
+    on_signal: Tensor
+    on_rest: Tensor
+    on_share: Tensor
+
+
+class Guide(nn.Sequential):
+    """It reads local energies and a few facts of the scan, at half the resolution."""
+
+    def __init__(self) -> None:
+        super().__init__(
+            nn.Conv2d(14, _WIDTH, 3, padding=1),
+            nn.SiLU(),
+            nn.Conv2d(_WIDTH, _WIDTH, 1),
+            nn.SiLU(),
+            nn.Conv2d(_WIDTH, len(Advice._fields), 1),
+        )
+        for parameter in self[-1].parameters():
+            nn.init.zeros_(parameter)
+
+    def advise(self, problem: Problem, way: float, level: Tensor, energies: list[Tensor]) -> Advice:
+        """For the round at this part of the `way`, from five `energies` ``(set or 1, y, x)``."""
+        logs = self(_planes(problem, way, level, energies)).float()
+        factors = (5 * (logs * (PACE / 5)).tanh()).exp().contiguous()
+        shape = problem.maps.values.shape[-2:]
+        return Advice(*functional.interpolate(factors, shape, mode="bilinear").unbind(1))
+
+
+@torch.no_grad()
+def _planes(problem: Problem, way: float, level: Tensor, energies: list[Tensor]) -> Tensor:
+    values = 4 * _halved(problem.maps.values).clamp_min(0.4) - 3
+    logs = [(_halved(energy) / level**2 + 1e-3).log() / 3 for energy in energies]
+    facts = [
+        (problem.noise / level + 0.003).log() / 2 + 1,
+        math.log(problem.sampler.density) + 1,
+        math.log(max(problem.missing, math.exp(-3))),
+        (problem.maps.vectors.shape[1] / 6) ** 0.5 - 1,
+        way,
+        torch.arange(len(values), device=values.device).clamp_max(1).reshape(-1, 1, 1),
+    ]
+    inputs = (values, values.flip(0), *logs, logs[0].flip(0), *facts)
+    planes = [torch.as_tensor(each).to(values).expand_as(values) for each in inputs]
+    return torch.stack(planes, 1).contiguous(memory_format=torch.channels_last)
+
+
+def _halved(planes: Tensor) -> Tensor:
+    """The mean of each 2×2 block. Slices add up several times as fast as ``avg_pool2d``."""
+    below, right = (size % 2 for size in planes.shape[-2:])
+    if below or right:
+        planes = functional.pad(planes, (0, right, 0, below), "replicate")
+    rows = planes[:, ::2] + planes[:, 1::2]
+    return (rows[..., ::2] + rows[..., 1::2]) / 4
