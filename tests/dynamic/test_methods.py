@@ -147,3 +147,18 @@ def test_the_uncertainty_has_the_size_of_the_error():
     results = list(choose(uncertainty=True).series(interleaved(beating(8))))
     error = torch.stack([result.magnitude() for result in results]) - picture_of(beating(8))
     assert 0.5 < torch.stack([result.uncertainty for result in results]).norm() / error.norm() < 2
+
+
+def test_auto_recovers_the_side_that_a_partial_fourier_series_lacks():
+    series = beating(6)
+    measured = torch.arange(48) >= 15
+    frames = [KSpace.of(frame.samples * measured) for frame in interleaved(series)]
+    recovered = psnr(picture_of(series), film(choose(), frames))
+    assert recovered > psnr(picture_of(series), picture_of(series * measured)) + 1
+
+
+def test_frames_in_clips_give_what_all_at_once_give(monkeypatch):
+    frames = interleaved(beating(5))
+    whole = film(choose(), frames)
+    monkeypatch.setattr("unfoldr.dynamic.layer._CACHED", 1)
+    torch.testing.assert_close(film(choose(), frames), whole, atol=2e-3, rtol=0)

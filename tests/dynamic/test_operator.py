@@ -4,6 +4,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from benchmarks.raw_files import transform
+from unfoldr.dynamic.combs import CombNormal
 from unfoldr.dynamic.operator import Normal, joined, parts
 from unfoldr.mri.encoding import Fourier
 
@@ -12,8 +13,22 @@ from unfoldr.mri.encoding import Fourier
 def test_it_equals_numpys_encoding_and_adjoint(height, width, sets, lines, seed):
     torch.manual_seed(seed)
     masks = (torch.rand(3, 1 if lines else height, width) < 0.5).expand(3, height, width)
-    maps = torch.randn(sets, 4, height, width, dtype=torch.cfloat)
-    images = torch.randn(3, sets, height, width, dtype=torch.cfloat)
+    check_against_numpy(masks, torch.randn(sets, 4, height, width, dtype=torch.cfloat))
+
+
+@given(st.integers(2, 7), st.integers(1, 5), st.integers(1, 2), st.integers(0, 3), st.integers(0, 99))
+def test_combs_with_a_few_more_lines_need_no_transform(stride, teeth, sets, more, seed):
+    torch.manual_seed(seed)
+    lines = torch.arange(width := stride * teeth) % stride == torch.randint(stride, (3, 1))
+    lines[:, torch.randint(width, (more,))] = True
+    masks = lines[:, None].expand(3, 5, width)
+    maps = torch.randn(sets, 4, 5, width, dtype=torch.cfloat)
+    assert CombNormal.of(list(map(Fourier, masks)), maps)
+    check_against_numpy(masks, maps)
+
+
+def check_against_numpy(masks, maps):
+    images = torch.randn(3, len(maps), *masks.shape[1:], dtype=torch.cfloat)
     samples = transform(np.einsum("scyx,tsyx->tcyx", maps, images)) * masks[:, None].numpy()
     wanted = np.einsum("scyx,tcyx->tsyx", maps.numpy().conj(), transform(samples, inverse=True))
     np.testing.assert_allclose(

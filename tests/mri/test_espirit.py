@@ -3,7 +3,7 @@ import pytest
 import torch
 
 from tests.simulated import head, sampled
-from unfoldr.core.fourier import fft, ifft
+from unfoldr.core.fourier import fft, ifft, nearest
 from unfoldr.mri.calibration import calibrate
 from unfoldr.mri.combination import combination_maps, phase_reference
 from unfoldr.mri.data.masks import make_mask
@@ -28,6 +28,14 @@ def test_the_first_set_is_the_true_maps():
     assert found.values[0][picture > 0.3].min() > 0.98
     gram = torch.einsum("acyx,bcyx->yxab", found.vectors.conj(), found.vectors)
     assert (gram - torch.eye(2)).abs().max() < 1e-3
+
+
+def test_maps_from_a_coarse_grid_are_those_of_the_fine_one():
+    picture, _, samples = known_scan()
+    fine, coarse = (espirit(samples, (126, 131), 1e-4, side) for side in (131, 48))
+    inside = nearest(picture, (126, 131)) > 0.3
+    assert (fine.vectors[0] - coarse.vectors[0]).norm(dim=0)[inside].max() < 0.01
+    assert (fine.values - coarse.values)[:, inside].abs().max() < 0.05
 
 
 def test_fold_over_needs_and_gets_the_second_set():

@@ -3,6 +3,7 @@ import pytest
 import torch
 
 from tests.simulated import head, sampled
+from unfoldr.core.fourier import fft, ifft
 from unfoldr.mri.conditioning import mix, whiten
 from unfoldr.mri.data.kspace import KSpace, zero_filled
 from unfoldr.mri.noise import estimate_noise
@@ -25,6 +26,14 @@ def test_the_covariance_is_found_where_lines_are_skipped():
 def test_the_level_is_found_where_aliasing_reaches_every_pixel(kind):
     found = estimate_noise(sampled(noisy_head(), kind, 3, 24)).trace().real.sqrt()
     assert 0.9 < found / MIXING.norm() < 1.35
+
+
+@pytest.mark.parametrize("transposed", [False, True])
+def test_the_receivers_filter_does_not_lower_the_estimate(transposed):
+    passed = 1 - 0.9 * torch.linspace(-1, 1, 128).abs() ** 10
+    scan = sampled(fft(ifft(noisy_head()) * passed), "line", 3, 24)
+    found = estimate_noise(scan.transposed() if transposed else scan).trace().real.sqrt()
+    assert 0.88 < found / MIXING.norm() < 1.1
 
 
 def test_signal_is_not_taken_for_noise():

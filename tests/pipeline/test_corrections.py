@@ -1,5 +1,7 @@
 """Spikes, bad channels, noise, shading and ringing, through `reconstruct`."""
 
+from functools import partial
+
 import nibabel
 import numpy as np
 import pytest
@@ -8,12 +10,15 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from scipy.signal import resample
 
+from tests.shots import FULL, scanned
 from tests.simulated import head, picture_of, sampled
 from unfoldr import KSpace, UnfoldrError, reconstruct
 from unfoldr.core.fourier import fft, ifft, resize
 from unfoldr.core.metrics import psnr
 from unfoldr.mri.corrections.channels import ChannelFaults
 from unfoldr.mri.corrections.spikes import find_spikes
+from unfoldr.mri.data.masks import MaskSpec
+from unfoldr.mri.noncartesian.retrospective import designed
 
 Y, X = torch.meshgrid([torch.linspace(-1, 1, 64)] * 2, indexing="ij")
 DISC, SPOT = torch.hypot(Y, X) < 0.8, torch.hypot(Y - 0.3, X + 0.2) < 0.08
@@ -50,6 +55,17 @@ def test_a_spike_is_predicted_and_reported_and_not_just_zeroed(run, tmp_path):
     assert "Spikes were mended in 1 of 2 planes" in said.err
     error = torch.from_numpy(np.load(tmp_path / "k.npy"))[1] - clean
     assert error.norm() < 0.5 * clean[:, 22, 40].norm()
+
+
+@pytest.mark.parametrize("kind", ["golden", "spiral"])
+def test_a_spike_on_a_trajectory_is_left_out(kind):
+    trajectory = designed(MaskSpec(kind, 1), (64, 64))
+    clean = scanned(FULL, trajectory).samples
+    spiked = clean.clone()
+    spiked[:, 3, -15] += clean.abs().amax((1, 2))
+    gridded = partial(reconstruct, method="zero-filled", trajectory=trajectory, matrix=64)
+    assert psnr(gridded(clean), gridded(spiked)) > 50
+    assert psnr(gridded(clean), gridded(spiked, repair=False)) < 35
 
 
 @pytest.mark.parametrize("accel", [1, 4])

@@ -39,12 +39,30 @@ class OfflineMethod:
     uncertainty: bool = False
 
     def __call__(self, frames: Sequence[KSpace]) -> Iterable[Reconstruction]:
+        calibration, results = self._solved(frames)
+        solved: Iterable[Reconstruction] = results
+        if self.uncertainty:
+            whole, white = Lazy(calibration.within, frames), calibration.still.white
+            solved = with_error_maps(whole, results, white, lambda again: self._solved(again)[1])
+        partial = calibration.still.scan.mirrored().sampling
+        if frames[0].sampling.target or partial.target in (None, partial.extent):
+            return solved
+        return map(self._mirrored, solved)
+
+    def _solved(self, frames: Sequence[KSpace]) -> tuple[SeriesCalibration, Lazy[Reconstruction]]:
         calibration = self._calibrate(frames)
-        results = calibration.results(frames, self._images(calibration, frames))
-        if not self.uncertainty:
-            return results
-        whole, again = Lazy(calibration.within, frames), replace(self, uncertainty=False)
-        return with_error_maps(whole, results, calibration.still.white, again)
+        return calibration, calibration.results(frames, self._images(calibration, frames))
+
+    def _mirrored(self, result: Reconstruction) -> Reconstruction:
+        """A frame of a partial Fourier series, with its other side. Its phase is its own."""
+        with torch.set_grad_enabled(result.kspace.requires_grad):
+            whole = Auto(self.spatial, self.uncertainty)(KSpace.of(result.kspace).mirrored())
+        floor = (result.floor**2 + whole.floor**2) ** 0.5
+        if result.uncertainty is None or whole.uncertainty is None:
+            return replace(whole, floor=floor)
+        return Reconstruction(
+            whole.kspace, floor, torch.hypot(result.uncertainty, whole.uncertainty)
+        )
 
     @torch.no_grad()
     def _calibrate(self, frames: Sequence[KSpace]) -> SeriesCalibration:

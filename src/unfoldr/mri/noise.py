@@ -10,7 +10,7 @@ from unfoldr.mri.data.kspace import KSpace
 from unfoldr.mri.noncartesian.shots import Shots
 
 _QUIET_SHARE = 0.12
-_ENOUGH_PATCHES = 2000
+_ENOUGH_PATCHES = 1200
 
 
 def estimate_noise(kspace: KSpace) -> Tensor:

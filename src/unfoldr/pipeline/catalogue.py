@@ -82,7 +82,7 @@ def choose(
 
 def spatial_network() -> UnrolledAdmm:
     """The default method's network for single slices, which gives a series its start."""
-    return cast(UnrolledAdmm, load_model(shipped(DEFAULT)).network.requires_grad_(False))
+    return cast(UnrolledAdmm, inference_copy(load_model(shipped(DEFAULT)).network))
 
 
 def suitable(kspace: KSpace, timed: bool = False) -> list[str]:

@@ -25,6 +25,7 @@ from unfoldr.core.filters import blur, power, total_power
 from unfoldr.core.fourier import nearest, resampled, resize
 from unfoldr.mri.auto.denoiser import Denoiser, Memory
 from unfoldr.mri.auto.guide import PACE, Guide
+from unfoldr.mri.data.sampling import Box
 from unfoldr.mri.encoding import Sampler, Sensitivities
 from unfoldr.mri.problem import Problem
 
@@ -33,6 +34,8 @@ _LEFT = 0.7  # The error that the denoiser leaves, over the round's level.
 _FLIPS: tuple[list[int], ...] = ([], [-1], [-2], [-2, -1])
 _COARSE_SIDE = 128  # A smaller matrix would hold little but the calibration region.
 _LEAST_STEPS = 2.5
+_AIR = 1.0  # Times σ.
+_MARGIN = 4
 
 
 @dataclass(frozen=True)
@@ -68,7 +71,10 @@ class Constants:
 
 
 class _State(NamedTuple):
-    """What a round hands to the next: z, d, the factor on v, r, α and each set's memory."""
+    """What a round hands to the next: z, d, the factor on v, r, α and each set's memory.
+
+    The denoiser works inside `box`, and outside it there is only air.
+    """
 
     z: Tensor
     dual: Tensor
@@ -76,12 +82,14 @@ class _State(NamedTuple):
     missed: Tensor
     alpha: Tensor | None = None
     memories: Sequence[Memory] = ()
+    box: Box = (slice(None), slice(None))
 
-    def on(self, shape: Sequence[int]) -> "_State":
-        """On a finer grid, where α and the denoiser's features mean nothing."""
+    def on(self, shape: Sequence[int], air: float) -> "_State":
+        """On a finer grid, where α and the features mean nothing. `air` is z's level there."""
         z, dual = resampled(self.z, shape), resampled(self.dual, shape)
         on_variance, missed = nearest(self.on_variance, shape), nearest(self.missed, shape)
-        return _State(z, dual, on_variance, missed, None, [Memory(z[:1])])
+        box = _occupied(total_power(z.detach()), air**2)
+        return _State(z, dual, on_variance, missed, None, [Memory(z[:1, *box])], box)
 
 
 class UnrolledAdmm(nn.Module):
@@ -107,7 +115,8 @@ class UnrolledAdmm(nn.Module):
         precision = self._precision(z, levels[len(levels) // 2])
         for index in range(coarse):
             state = self._round(first, state, index, levels, precision)[0]
-        state = state.on(problem.shape) if coarse else state
+        air = 0.0 if self.training else max(_AIR * float(problem.noise), fixed.least_noise)
+        state = state.on(problem.shape, air) if coarse else state
         total = weight = z.real.new_zeros(())
         for index in range(coarse, len(levels)):
             state, rest, share = self._round(problem, state, index, levels, precision)
@@ -147,15 +156,17 @@ class UnrolledAdmm(nn.Module):
         noise = (level * weights).clamp_min(fixed.least_noise) * advice.on_noise
         sets = problem.maps.needed if index >= len(levels) - fixed.careful_rounds else 1
         with precision.leaving(_LEFT * level.item()):
-            memories = self._denoise(noisy[:sets], noise, state.memories, index)
-        shrunk = _shrunk(noisy[sets:], noise[sets:])
-        z = torch.cat([*(memory.estimate for memory in memories), shrunk]) * (weights > 0)
+            inside = (slice(sets), *state.box)
+            memories = self._denoise(noisy[inside], noise[inside], state.memories, index)
+        z = _shrunk(noisy, noise)
+        z[inside] = torch.cat([memory.estimate for memory in memories])
+        z = z * (weights > 0)
         fall = levels[min(index + 1, len(levels) - 1)] / level
         sources = fixed.missed * total_power(z.detach()), rest_power[0] * (index > 0)
         from_signal, from_rest = blur(torch.stack(sources), 4.0)
         missed = from_signal * advice.on_signal[0] + from_rest * advice.on_rest[0]
         dual = (noisy - z) * (fall * dials[2])
-        state = _State(z, dual, advice.on_variance, missed, alpha / fall, memories)
+        state = _State(z, dual, advice.on_variance, missed, alpha / fall, memories, state.box)
         return state, rest, advice.on_share
 
     def _levels(self, noise: Tensor) -> Tensor:
@@ -181,7 +192,7 @@ class UnrolledAdmm(nn.Module):
         """Set by set. A denoiser with no memory sees them flipped another way in each round."""
         flips = [] if self.denoiser.recurrent else _FLIPS[index % len(_FLIPS)]
         made = []
-        for at, (image, level) in enumerate(zip(noisy[:, None], noise[:, None], strict=False)):
+        for at, (image, level) in enumerate(zip(noisy[:, None], noise[:, None], strict=True)):
             memory = memories[at] if at < len(memories) else None
             memory = self.denoiser(image.flip(flips), level.flip(flips), memory)
             made.append(memory._replace(estimate=memory.estimate.flip(flips)))
@@ -214,9 +225,18 @@ def _edges(images: Tensor) -> Tensor:
 
 
 def _shrunk(noisy: Tensor, noise: Tensor) -> Tensor:
-    """A local Wiener filter, for the sets that hold too little to be worth the denoiser."""
+    """A local Wiener filter, for the places and sets that are not worth the denoiser."""
     energy = blur(power(noisy), 2.0)
     return noisy * (energy / (energy + 4 * noise.square()))
+
+
+def _occupied(energy: Tensor, least: float) -> Box:
+    """The rectangle of the lines with this mean `energy`, and a margin. With none, it is all."""
+    sides = []
+    for line in (energy.mean(1) >= least, energy.mean(0) >= least):
+        first, last = (int(each.byte().argmax()) for each in (line, line.flip(0)))
+        sides.append(slice(max(0, first - _MARGIN), len(line) - max(0, last - _MARGIN)))
+    return sides[0], sides[1]
 
 
 def _coarse_shape(shape: Sequence[int]) -> tuple[int, int]:

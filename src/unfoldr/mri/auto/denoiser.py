@@ -96,7 +96,9 @@ class _Recall(nn.Module):
 
 
 def _enlarged(up: nn.Module, features: Tensor) -> Tensor:
-    return functional.pixel_shuffle(up(features), 2)
+    """``pixel_shuffle(up(features), 2)``, in one pass."""
+    kernel = up.get_parameter("weight").reshape(-1, 2, 2, features.shape[1]).movedim(-1, 0)
+    return functional.conv_transpose2d(features, kernel, stride=2)
 
 
 def _convolution(inputs: int, outputs: int) -> nn.Conv2d:

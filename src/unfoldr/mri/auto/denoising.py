@@ -1,25 +1,23 @@
-"""Denoising of a completed scan, by the default method's denoiser and the noise that it shows."""
+"""Denoising of a completed scan, by a trained denoiser and the noise that it shows."""
 
 from dataclasses import dataclass, replace
 
 import torch
 from torch import Tensor
 
-from unfoldr.core.filters import blur, power
-from unfoldr.core.fourier import fft, ifft, resize
+from unfoldr.core.filters import blur, total_power
 from unfoldr.mri.auto.denoiser import Denoiser
 from unfoldr.mri.calibration import calibrate
 from unfoldr.mri.data.kspace import KSpace, Reconstruction
 from unfoldr.mri.encoding import Sensitivities
 
-_LEVEL = 0.55  # Training through the rounds has made the noise map mean about twice its value.
+_PASSES = 2
 _VIEWS: tuple[tuple[list[int], bool], ...] = (
     ([], False),
     ([-2, -1], True),
     ([-1], False),
     ([-2], True),
 )
-_BROAD = 2.5  # Pixels.
 
 
 @dataclass(frozen=True)
@@ -44,7 +42,7 @@ class NoiseRemoval:
         images, noise = calibration.images(result.kspace), self.strength * calibration.noise
         combined = maps.adjoint(images)
         rest = images - maps.forward(combined)
-        share = 1.5 * len(rest) * noise**2 / blur(power(rest).sum(0), 2.0).clamp_min(1e-20)
+        share = 1.5 * len(rest) * noise**2 / blur(total_power(rest), 2.0).clamp_min(1e-20)
         images = maps.forward(self._denoised(combined, noise)) + rest * (1 - share).clamp_min(0)
         clean = Reconstruction(calibration.kspace(images) * whole.mask)
         if result.uncertainty is None:
@@ -53,17 +51,10 @@ class NoiseRemoval:
         return replace(clean, uncertainty=(result.uncertainty.square() + change).sqrt())
 
     def _denoised(self, images: Tensor, noise: Tensor) -> Tensor:
-        """The mean over four views. Broad patches of noise show only at half the resolution."""
-        fine = self._views(images, noise)
-        half = [(size + 1) // 2 for size in images.shape[1:]]
-        coarse = self._views(ifft(resize(fft(images), half)), noise)
-        coarse = ifft(resize(fft(coarse), images.shape[1:]))
-        return fine + blur(coarse - fine, _BROAD)
-
-    def _views(self, images: Tensor, noise: Tensor) -> Tensor:
+        """The mean over four views."""
         denoiser, made = self.denoiser.to(images.device), []
         for flips, turned in _VIEWS:
             view = images.flip(flips).mT if turned else images.flip(flips)
-            view = denoiser(view, (_LEVEL * noise).expand(view.shape))
+            view = denoiser.passes(view, noise.expand(view.shape), _PASSES)
             made.append((view.mT if turned else view).flip(flips))
         return torch.stack(made).mean(0)

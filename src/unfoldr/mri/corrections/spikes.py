@@ -10,6 +10,7 @@ from torch.nn import functional
 from unfoldr.core.devices import for_linalg
 from unfoldr.core.filters import total_power
 from unfoldr.mri.data.kspace import KSpace
+from unfoldr.mri.noncartesian.shots import Shots
 
 _STANDS_OUT = 25.0  # In power, over the largest sample around it.
 _REACH = 3  # Along its own line a spike rings, so the samples nearer than this say nothing.
@@ -32,7 +33,8 @@ def find_spikes(kspace: KSpace) -> Tensor:
     energy = total_power(kspace.samples / torch.view_as_real(kspace.samples).abs().max())
     if not (energy > _STANDS_OUT * _on_lines_nearby(energy)).any():
         return torch.zeros_like(mask)
-    level = _around(energy).maximum(_mirrored(_widened(_widened(energy, 0), 1)))
+    level = _around(energy)
+    level = level.maximum(_twins(kspace, energy, energy > _STANDS_OUT * level))
     core = energy.flatten().topk(_CORE).values[-1]
     peaks = (energy > _STANDS_OUT * level) & (level > 0) & (level < core)
     if not 0 < int(peaks.sum()) <= _MOST:
@@ -42,8 +44,13 @@ def find_spikes(kspace: KSpace) -> Tensor:
 
 
 def without_spikes(kspace: KSpace, spikes: Tensor) -> KSpace:
-    """Each of the `spikes` is predicted from its neighbours in all coils, as in GRAPPA."""
+    """Each of the `spikes` is predicted from its neighbours in all coils, as in GRAPPA.
+
+    On a trajectory it is left out, since no method needs it in place.
+    """
     samples, sound = kspace.samples * ~spikes, kspace.mask & ~spikes
+    if isinstance(kspace, Shots):
+        return replace(kspace, samples=samples, sampling=replace(kspace.sampling, mask=sound))
     scale = float(samples.detach().abs().max())
     known = for_linalg(samples.detach()) / scale
     for place in spikes.nonzero().tolist():
@@ -59,12 +66,25 @@ def _around(energy: Tensor) -> Tensor:
 
 
 def _on_lines_nearby(values: Tensor) -> Tensor:
-    return reduce(torch.maximum, (values.roll(by, 0) for by in range(-_FAR, _FAR + 1) if by))
+    """A spiral may have so few shots that a step comes round to its own."""
+    steps = (by for by in range(-_FAR, _FAR + 1) if by % len(values))
+    return reduce(torch.maximum, (values.roll(by, 0) for by in steps), torch.zeros_like(values))
 
 
 def _widened(values: Tensor, axis: int, by: int = _REACH) -> Tensor:
     rows = functional.pad(values.movedim(axis, 1), (by, by))
     return rows.unfold(1, 2 * by + 1, 1).amax(2).movedim(1, axis)
+
+
+def _twins(kspace: KSpace, energy: Tensor, suspects: Tensor) -> Tensor:
+    """The largest `energy` around −k, at least for the `suspects`."""
+    if not isinstance(kspace, Shots):
+        return _mirrored(_widened(_widened(energy, 0), 1))
+    twins = torch.zeros_like(energy)
+    for place in suspects.nonzero()[: _MOST + 1].tolist():
+        near = (kspace.trajectory + kspace.trajectory[*place]).abs().amax(-1) <= _REACH
+        twins[*place] = (energy * near).max()
+    return twins
 
 
 def _mirrored(values: Tensor) -> Tensor:

@@ -2,13 +2,16 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from typing import cast
 
+from unfoldr.core.fastpath import inference_copy
 from unfoldr.errors import UnfoldrError
+from unfoldr.models.loading import load_model, shipped
+from unfoldr.mri.auto.denoiser import Denoiser
 from unfoldr.mri.auto.denoising import NoiseRemoval
 from unfoldr.mri.corrections.ringing import interpolated, without_ringing
 from unfoldr.mri.corrections.shading import normalised
 from unfoldr.mri.data.image import Image
-from unfoldr.pipeline.catalogue import spatial_network
 from unfoldr.pipeline.method import Method
 
 _STRONGEST = 4.0
@@ -67,4 +70,6 @@ def denoising(wanted: bool, strength: float | None) -> NoiseRemoval | None:
             f"The denoising strength is {strength}.",
             f"Give one above 0 and up to {_STRONGEST:g}. The default is 1.",
         )
-    return NoiseRemoval(spatial_network().denoiser, strength)
+    return NoiseRemoval(
+        cast(Denoiser, inference_copy(load_model(shipped("denoiser")).network)), strength
+    )

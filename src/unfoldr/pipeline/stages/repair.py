@@ -19,7 +19,7 @@ class Repairs:
         self, scan: Scan, wanted: bool = True, channels: ChannelFaults | None = None
     ) -> None:
         self._spikes: dict[tuple[int, ...], int] = {}
-        self.scan = scan.mapped(self._without_spikes) if wanted and not scan.shots else scan
+        self.scan = scan.mapped(self._without_spikes) if wanted else scan
         self.channels = (
             channels or ChannelFaults.of(*self.scan.survey(1)) if wanted else ChannelFaults()
         )
