@@ -1,6 +1,6 @@
 """Our MRI methods, untuned, beside BART and pygrappa, run live and tuned for each case.
 
-python -m benchmarks.quality [nine|harder|clinical|irregular] [--no-peers] [--model RUN]
+python -m benchmarks.quality [nine|harder|clinical|irregular|anatomy] [--no-peers] [--model RUN]
 
 A peer gets its best setting by the reference. In the "+ floor" columns it may also add the noise
 floor that ``auto`` estimated, or that floor's mean. Times are wall seconds for one setting.
@@ -10,12 +10,30 @@ import argparse
 import time
 from statistics import fmean
 
+import torch
+from torch import Tensor
+
 from benchmarks.cases import SUITES, Case
 from benchmarks.peers import Trial, bart_trials, best, pygrappa_trials
+from unfoldr.core.filters import blur
 from unfoldr.core.metrics import psnr, ssim
 from unfoldr.mri.data.kspace import KSpace, Reconstructor
 from unfoldr.pipeline.catalogue import choose
 from unfoldr.report.tables import text_table
+
+
+def texture_kept(reference: Tensor, picture: Tensor) -> float:
+    """The slope of the picture's fine detail on the reference's, in tissue away from edges.
+
+    Detail that is made up adds nothing to it. The reference's noise counts as detail, so even a
+    perfect method stays below 1.
+    """
+    smooth = blur(reference, 1.5)
+    inside = smooth > 0.15 * reference.quantile(0.99)
+    edges = blur(torch.hypot(*torch.gradient(smooth)), 1.0)
+    even = inside & (edges < edges[inside].median())
+    wanted, found = ((each - blur(each, 1.5))[even] for each in (reference, picture))
+    return float(wanted @ found / (wanted @ wanted))
 
 
 def _timed(method: Reconstructor, kspace: KSpace) -> Trial:
@@ -54,9 +72,10 @@ def main() -> None:
         rows.append([str(case)])
         for name, trial in _run(case, ours, not options.no_peers).items():
             pair = (case.reference, trial.result.magnitude())
-            columns.setdefault(name, []).append((psnr(*pair), ssim(*pair), trial.seconds))
+            columns.setdefault(name, []).append((psnr(*pair), ssim(*pair), texture_kept(*pair), trial.seconds))
             rows[-1].append(f"{columns[name][-1][0]:.2f}")
-    for at, (label, form) in enumerate([("PSNR", ".2f"), ("SSIM", ".3f"), ("seconds", ".2f")]):
+    forms = {"PSNR": ".2f", "SSIM": ".3f", "texture": ".2f", "seconds": ".2f"}
+    for at, (label, form) in enumerate(forms.items()):
         means = (fmean(scores[at] for scores in column) for column in columns.values())
         rows.append([f"Mean {label}", *(format(mean, form) for mean in means)])
     print(text_table(["Case", *columns], rows))

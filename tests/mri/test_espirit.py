@@ -35,7 +35,7 @@ def test_maps_from_a_coarse_grid_are_those_of_the_fine_one():
     fine, coarse = (espirit(samples, (126, 131), 1e-4, side) for side in (131, 48))
     inside = nearest(picture, (126, 131)) > 0.3
     assert (fine.vectors[0] - coarse.vectors[0]).norm(dim=0)[inside].max() < 0.01
-    assert (fine.values - coarse.values)[:, inside].abs().max() < 0.05
+    assert (fine.weights - coarse.weights)[:, inside].abs().mean() < 0.005
 
 
 def test_fold_over_needs_and_gets_the_second_set():

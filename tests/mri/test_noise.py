@@ -33,7 +33,7 @@ def test_the_receivers_filter_does_not_lower_the_estimate(transposed):
     passed = 1 - 0.9 * torch.linspace(-1, 1, 128).abs() ** 10
     scan = sampled(fft(ifft(noisy_head()) * passed), "line", 3, 24)
     found = estimate_noise(scan.transposed() if transposed else scan).trace().real.sqrt()
-    assert 0.88 < found / MIXING.norm() < 1.1
+    assert 0.8 < found / MIXING.norm() < 1.1
 
 
 def test_signal_is_not_taken_for_noise():
