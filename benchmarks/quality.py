@@ -72,7 +72,9 @@ def main() -> None:
         rows.append([str(case)])
         for name, trial in _run(case, ours, not options.no_peers).items():
             pair = (case.reference, trial.result.magnitude())
-            columns.setdefault(name, []).append((psnr(*pair), ssim(*pair), texture_kept(*pair), trial.seconds))
+            columns.setdefault(name, []).append(
+                (psnr(*pair), ssim(*pair), texture_kept(*pair), trial.seconds)
+            )
             rows[-1].append(f"{columns[name][-1][0]:.2f}")
     forms = {"PSNR": ".2f", "SSIM": ".3f", "texture": ".2f", "seconds": ".2f"}
     for at, (label, form) in enumerate(forms.items()):

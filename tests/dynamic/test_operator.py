@@ -16,7 +16,9 @@ def test_it_equals_numpys_encoding_and_adjoint(height, width, sets, lines, seed)
     check_against_numpy(masks, torch.randn(sets, 4, height, width, dtype=torch.cfloat))
 
 
-@given(st.integers(2, 7), st.integers(1, 5), st.integers(1, 2), st.integers(0, 3), st.integers(0, 99))
+@given(
+    st.integers(2, 7), st.integers(1, 5), st.integers(1, 2), st.integers(0, 3), st.integers(0, 99)
+)
 def test_combs_with_a_few_more_lines_need_no_transform(stride, teeth, sets, more, seed):
     torch.manual_seed(seed)
     lines = torch.arange(width := stride * teeth) % stride == torch.randint(stride, (3, 1))

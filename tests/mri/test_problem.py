@@ -8,7 +8,7 @@ from benchmarks.raw_files import transform
 from tests.shots import FULL, scanned
 from tests.simulated import sampled
 from unfoldr import KSpace, MaskSpec
-from unfoldr.core.fourier import ifft, resize
+from unfoldr.core.fourier import resize
 from unfoldr.mri.calibration import calibrate
 from unfoldr.mri.encoding import Fourier
 from unfoldr.mri.noncartesian.retrospective import designed

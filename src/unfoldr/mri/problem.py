@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 
 from torch import Tensor
@@ -71,6 +71,15 @@ class Problem:
         noise = self.noise * math.sqrt(math.prod(shape) / math.prod(self.shape))
         guess = None if self.guess is None else resampled(self.guess, shape)
         return Problem(samples, sampler, maps, noise, max(0.0, 1 - sampler.density), guess)
+
+    def without_faint_sets(self) -> "Problem":
+        """With the first set of maps alone, if the others hold less than the noise."""
+        maps, mean = self.maps, total_power(self.start.detach()).mean()
+        if maps.needed > 1 or maps.shares[1:].sum() * mean > self.noise**2:
+            return self
+        return replace(
+            self, maps=CoilMaps(maps.vectors[:1], maps.values[:1], maps.shares[:1], maps.misses)
+        )
 
     def floor(self, explained: Tensor) -> Tensor:
         """The noise power ``(y, x)`` that the missing samples would have brought.

@@ -9,7 +9,8 @@ With ``z`` the denoised images, ``d`` the dual and τ the round's level, a round
 
 ``r`` stands for what the maps miss. The guide adjusts ``v``, ``r`` and the denoiser's noise map,
 and weighs the rounds for the output. While τ is high, fine detail lies below it, so the first
-rounds solve for the centre of k-space alone.
+rounds solve for the centre of k-space alone. The others pass over the air, and over a set of maps
+that holds less than the noise.
 """
 
 from collections.abc import Sequence
@@ -34,7 +35,7 @@ _LEFT = 0.7  # The error that the denoiser leaves, over the round's level.
 _FLIPS: tuple[list[int], ...] = ([], [-1], [-2], [-2, -1])
 _COARSE_SIDE = 128  # A smaller matrix would hold little but the calibration region.
 _LEAST_STEPS = 2.5
-_AIR = 1.0  # Times σ.
+_AIR = (0.004, 0.04)
 _MARGIN = 4
 
 
@@ -84,11 +85,14 @@ class _State(NamedTuple):
     memories: Sequence[Memory] = ()
     box: Box = (slice(None), slice(None))
 
-    def on(self, shape: Sequence[int], air: float) -> "_State":
-        """On a finer grid, where α and the features mean nothing. `air` is z's level there."""
-        z, dual = resampled(self.z, shape), resampled(self.dual, shape)
-        on_variance, missed = nearest(self.on_variance, shape), nearest(self.missed, shape)
+    def moved_to(self, problem: Problem, air: float) -> "_State":
+        """On a finer grid, where α and the features mean nothing. `air` bounds z's level there."""
+        sets, coils, *shape = problem.maps.vectors.shape
+        z, dual = (resampled(each[:sets], shape) for each in (self.z, self.dual))
+        dropped = blur(total_power(self.z[sets:].detach()), 2.0) / coils
+        on_variance = nearest(self.on_variance[:sets], shape)
         box = _occupied(total_power(z.detach()), air**2)
+        missed = nearest(self.missed + dropped, shape)
         return _State(z, dual, on_variance, missed, None, [Memory(z[:1, *box])], box)
 
 
@@ -111,12 +115,13 @@ class UnrolledAdmm(nn.Module):
         first = problem.coarse(_coarse_shape(problem.shape)) if coarse else problem
         z = first.maps.weights * first.sensitivities.adjoint(first.start)
         missed = fixed.missed * blur(power(z).sum(0), 4.0)
-        state = _State(z, torch.zeros_like(z), torch.ones_like(missed), missed)
+        state = _State(z, torch.zeros_like(z), torch.ones_like(z.real), missed)
         precision = self._precision(z, levels[len(levels) // 2])
         for index in range(coarse):
             state = self._round(first, state, index, levels, precision)[0]
-        air = 0.0 if self.training else max(_AIR * float(problem.noise), fixed.least_noise)
-        state = state.on(problem.shape, air) if coarse else state
+        if coarse:
+            air = 0.0 if self.training else float((2 * problem.noise).clamp(*_AIR))
+            state = state.moved_to(problem := problem.without_faint_sets(), air)
         total = weight = z.real.new_zeros(())
         for index in range(coarse, len(levels)):
             state, rest, share = self._round(problem, state, index, levels, precision)
