@@ -1,9 +1,11 @@
 """The ``unfoldr`` command. It imports no library until it can be interrupted cleanly."""
 
 import gc
+import os
 import signal
 import sys
 from collections.abc import Sequence
+from pathlib import Path
 
 from unfoldr.cli.interrupts import Stopped, ignore_signals, stop_on_signals
 from unfoldr.errors import UnfoldrError
@@ -12,6 +14,8 @@ from unfoldr.errors import UnfoldrError
 def command() -> int:
     """The program. Collecting garbage while torch is imported, and at exit, would only slow it."""
     gc.set_threshold(50_000)
+    if Path("/sys/kernel/mm/transparent_hugepage").exists():
+        os.environ.setdefault("THP_MEM_ALLOC_ENABLE", "1")  # Large tensors take huge pages.
     stop_on_signals()
     code = main()
     ignore_signals()

@@ -93,4 +93,4 @@ class Sensitivities:
         return result
 
     def adjoint(self, images: Tensor) -> Tensor:
-        return torch.stack([(each * images).sum(0) for each in self.conjugates])
+        return (self.conjugates * images).sum(1)

@@ -3,13 +3,14 @@
 import torch
 from torch import Tensor
 
-from unfoldr.core.filters import blur, power
+from unfoldr.core.filters import blur, power, total_power
 from unfoldr.core.fourier import resize
 from unfoldr.mri.acs import at_most, patches
 from unfoldr.mri.data.kspace import KSpace
 from unfoldr.mri.noncartesian.shots import Shots
 
 _QUIET_SHARE = 0.12
+_SINGLE = 3e-6
 _ENOUGH_PATCHES = 1200
 
 
@@ -57,7 +58,7 @@ def quiet_covariance(kspace: KSpace) -> Tensor:
     images, gain = kspace.fine_detail()
     quiet = []
     for chooser, image in (images, images[::-1]):
-        loudness = blur(power(chooser).sum(0), 2.0).flatten()
+        loudness = blur(total_power(chooser), 2.0).flatten()
         count = min(len(loudness), max(int(_QUIET_SHARE * len(loudness)), 40 * len(image)))
         quiet.append(image.flatten(1)[:, loudness.topk(count, largest=False).indices])
     pixels = torch.cat(quiet, 1)
@@ -81,15 +82,17 @@ def null_space_power(block: Tensor) -> float:
     unit = torch.randn(block.shape, dtype=block.dtype, generator=generator, device="cpu").to(
         block.device
     )
-    # Only the data's values span more than single precision can square.
-    data, noise = (
-        _singular_values(weights * patches(values, (side, side))[some])
-        for values in (block.to(torch.complex128), unit)
-    )
+    data, noise = (weights * patches(values, (side, side))[some] for values in (block, unit))
+    data, noise = _singular_values(data), _singular_values(noise)
     lowest = max(1, round(0.3 * len(data)))
     return max(float(data[:lowest].mean() / noise[: int(1.5 * lowest)].mean()) ** 2, 1e-14)
 
 
 def _singular_values(matrix: Tensor) -> Tensor:
-    wide = min(matrix, matrix.mH, key=len)
-    return torch.linalg.eigvalsh(wide @ wide.mH).clamp_min(0).sqrt()
+    """In single precision, unless the smallest are lost in its rounding."""
+    tall = max(matrix, matrix.mH, key=len)
+    squares = torch.linalg.eigvalsh(tall.mH @ tall)
+    if squares[0] < _SINGLE * squares[-1]:
+        tall = tall.to(torch.complex128)
+        squares = torch.linalg.eigvalsh(tall.mH @ tall)
+    return squares.clamp_min(0).sqrt()

@@ -60,7 +60,12 @@ class Problem:
     @cached_property
     def unexplained(self) -> Tensor:
         """The power ``(y, x)`` in each coil that the maps are known to miss."""
-        return self.maps.misses * total_power(self.start.detach()).mean()
+        return self.maps.misses * self._mean_power
+
+    @cached_property
+    def _mean_power(self) -> Tensor:
+        parts = torch.view_as_real(self.start.detach()).flatten()
+        return parts @ parts / math.prod(self.shape)
 
     def coarse(self, shape: tuple[int, int]) -> "Problem":
         """That of the centre of k-space; or itself, if no samples can be set apart as such."""
@@ -74,8 +79,8 @@ class Problem:
 
     def without_faint_sets(self) -> "Problem":
         """With the first set of maps alone, if the others hold less than the noise."""
-        maps, mean = self.maps, total_power(self.start.detach()).mean()
-        if maps.needed > 1 or maps.shares[1:].sum() * mean > self.noise**2:
+        maps = self.maps
+        if maps.needed > 1 or maps.shares[1:].sum() * self._mean_power > self.noise**2:
             return self
         return replace(
             self, maps=CoilMaps(maps.vectors[:1], maps.values[:1], maps.shares[:1], maps.misses)
@@ -90,7 +95,7 @@ class Problem:
         left = self.images - self.sampler.normal(explained.detach())
         local = blur(total_power(left), 4.0) / self.sampler.density
         if len(self.sampler.dims) == 1:
-            local = local.quantile(0.4, -1, keepdim=True).expand_as(local)
+            local = local.kthvalue(math.ceil(0.4 * local.shape[-1]), -1, True).values.expand_as(local)
         else:  # No direction is left in which to pass over what the maps miss.
             local = 0.9 * local
         return local.clamp_max(2 * len(explained) * self.noise**2) * self.missing

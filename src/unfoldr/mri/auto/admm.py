@@ -114,7 +114,7 @@ class UnrolledAdmm(nn.Module):
         coarse = min(fixed.coarse_rounds, len(levels) - 1)
         first = problem.coarse(_coarse_shape(problem.shape)) if coarse else problem
         z = first.maps.weights * first.sensitivities.adjoint(first.start)
-        missed = fixed.missed * blur(power(z).sum(0), 4.0)
+        missed = fixed.missed * blur(total_power(z), 4.0)
         state = _State(z, torch.zeros_like(z), torch.ones_like(z.real), missed)
         precision = self._precision(z, levels[len(levels) // 2])
         for index in range(coarse):
@@ -166,7 +166,9 @@ class UnrolledAdmm(nn.Module):
         z = _shrunk(noisy, noise)
         z[inside] = torch.cat([memory.estimate for memory in memories])
         z = z * (weights > 0)
-        fall = levels[min(index + 1, len(levels) - 1)] / level
+        if index == len(levels) - 1:
+            return state._replace(z=z), rest, advice.on_share
+        fall = levels[index + 1] / level
         sources = fixed.missed * total_power(z.detach()), rest_power[0] * (index > 0)
         from_signal, from_rest = blur(torch.stack(sources), 4.0)
         missed = from_signal * advice.on_signal[0] + from_rest * advice.on_rest[0]
