@@ -14,6 +14,7 @@ from unfoldr.core.memory import keep_freed_memory
 from unfoldr.dynamic.linear import average_plus_change, is_still
 from unfoldr.dynamic.series import SeriesReconstructor, interleaved, stands_alone, with_reference
 from unfoldr.errors import UnfoldrError
+from unfoldr.io.kinds import SOFTWARE
 from unfoldr.mri.data.kspace import KSpace, Reconstruction, Reconstructor, zero_filled
 from unfoldr.mri.noncartesian.shots import Shots
 
@@ -40,6 +41,11 @@ class Method:
     takes: frozenset[str] = frozenset({"calibration", "maps", "trajectory"})
     device: torch.device | None = None
     thread_safe: bool = True
+
+    @property
+    def record(self) -> dict[str, str]:
+        """What its outputs say of their making."""
+        return {**SOFTWARE, "method": self.name, "model": self.model or "none"}
 
     @checked
     def __call__(self, kspace: KSpace) -> Reconstruction:

@@ -15,7 +15,6 @@ from unfoldr.arguments import checked
 from unfoldr.core.devices import Device, pick_device
 from unfoldr.errors import UnfoldrError, about
 from unfoldr.io.images.bids import part_names
-from unfoldr.io.kinds import SOFTWARE
 from unfoldr.io.outputs import own_suffix
 from unfoldr.io.trajectories import TrajectorySource
 from unfoldr.models.loading import Model, ModelSource
@@ -197,8 +196,7 @@ class _Order:
             with naming():
                 method = repairs.around(self.method.suited_to(middle_series(scan)))
                 method = self.finish.around(method)
-                record = {**SOFTWARE, "method": method.name, "model": method.model or "none"}
-                record |= self.finish.record | stamp
+                record = method.record | self.finish.record | stamp
                 combiner = Combiner(scan, self.phase, resources)
                 # If a later stage fails, this stops the workers and gives torch its threads back.
                 planes = resources.enter_context(closing(solved(scan, method)))

@@ -14,7 +14,6 @@ from torch import Tensor
 
 from unfoldr.dynamic.series import WIDEST_CENTRE, interleaved
 from unfoldr.errors import UnfoldrError, about
-from unfoldr.io.kinds import SOFTWARE
 from unfoldr.io.raw.stream import Part, Place, open_frames
 from unfoldr.mri.acs import SMALLEST_CENTRE
 from unfoldr.mri.combination import combination_maps
@@ -198,7 +197,6 @@ class Imager:
             return [self._finish(scan, method, [due.get(place) for place in places])]
 
     def _finish(self, scan: Scan, method: Method, parts: list[Part | None]) -> Finished:
-        record = {**SOFTWARE, "method": method.name, "model": method.model or "none"}
         with ExitStack() as resources:
             scan = prepared(scan, Preparation(), resources)
             repairs = Repairs(scan, channels=self._channels.get(scan.coils))
@@ -210,7 +208,7 @@ class Imager:
                 planes = self._with_maps(planes, scan, next(filter(None, parts)))
             for _ in combiner.gathering(planes):
                 self._check()
-            return Finished(Finish().image(combiner.image(record), repairs.notes()), parts)
+            return Finished(Finish().image(combiner.image(method.record), repairs.notes()), parts)
 
     def _with_maps(self, planes: Iterable[Solved], scan: Scan, part: Part) -> Iterator[Solved]:
         """Combine all the pictures of a slice with the maps of its first, as `recon` does.
