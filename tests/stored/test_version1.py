@@ -5,6 +5,7 @@ import numpy as np
 import pytest
 
 import unfoldr
+from tests.simulated import gain, head, sampled
 from tests.stored import RUNS, material
 from unfoldr.models.store import read_tensors, write_tensors
 
@@ -48,3 +49,15 @@ def test_a_run_goes_on_after_the_shipped_model_that_it_started_from_has_changed(
             "auto-finetune", data, run, overrides={"train.steps": steps}, resume=True
         )
         assert len(history.losses) == steps
+
+
+def test_a_stored_default_method_still_fills_gaps():
+    method = unfoldr.choose(model=STORED / "auto-finetune")
+    assert gain(method, head(), sampled(head())) > 3
+
+
+def test_stored_spokes_give_their_picture():
+    y, x = np.ogrid[-8:8, -8:8]
+    blob = np.exp(-((y - 2) ** 2 / 12 + (x + 1) ** 2 / 5))
+    picture = unfoldr.reconstruct(STORED / "spokes.h5", method="sense").pixels
+    np.testing.assert_allclose(picture, blob, atol=0.03)

@@ -43,8 +43,8 @@ def spoilt(scan, mask):
 
 
 def changed(first, second):
-    pairs = zip(first._fields, first, second, strict=True)
-    return [name for name, one, other in pairs if not one.equal(other)]
+    first, second = (each._asdict() | each.given._asdict() for each in (first, second))
+    return [name for name in first if name != "given" and not first[name].equal(second[name])]
 
 
 @pytest.mark.parametrize("kind", SCANS)
@@ -57,14 +57,14 @@ def test_validation_samples_reach_nothing_but_the_validation_loss(kind):
         made.append([predictions.validation(STORED, plane), *steps])
     assert list(map(changed, *made)) == [["hidden_samples"], [], [], []]
     for step in steps:
-        assert step.start[0].numel() <= 2500
-        given, hidden = map(step.sampler, (step.pattern, step.hidden_pattern))
-        assert 0 < step.hidden_samples.numel() < step.samples.numel() / 4
+        assert step.given.start[0].numel() <= 2500
+        given, hidden = map(step.given.sampler, (step.given.pattern, step.hidden_pattern))
+        assert 0 < step.hidden_samples.numel() < step.given.samples.numel() / 4
         if kind == "spokes":
             assert (torch.cdist(hidden.nufft.points, given.nufft.points) > 0.05).all(1).any()
         else:
             assert not (given.coverage & hidden.coverage).any()
-            assert hidden.forward(step.start).norm() < 1e-3 * step.hidden_samples.norm()
+            assert hidden.forward(step.given.start).norm() < 1e-3 * step.hidden_samples.norm()
 
 
 def test_one_slice_keeps_its_validation_lines_from_every_step_and_is_calibrated_once(

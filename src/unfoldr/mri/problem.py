@@ -5,6 +5,7 @@ from collections.abc import Callable
 from dataclasses import dataclass, replace
 from functools import cached_property
 
+import torch
 from torch import Tensor
 
 from unfoldr.core.cg import conjugate_gradients
@@ -95,7 +96,9 @@ class Problem:
         left = self.images - self.sampler.normal(explained.detach())
         local = blur(total_power(left), 4.0) / self.sampler.density
         if len(self.sampler.dims) == 1:
-            local = local.kthvalue(math.ceil(0.4 * local.shape[-1]), -1, True).values.expand_as(local)
+            local = local.kthvalue(math.ceil(0.4 * local.shape[-1]), -1, True).values.expand_as(
+                local
+            )
         else:  # No direction is left in which to pass over what the maps miss.
             local = 0.9 * local
         return local.clamp_max(2 * len(explained) * self.noise**2) * self.missing

@@ -19,6 +19,7 @@ from unfoldr.mri.auto.admm import UnrolledAdmm
 from unfoldr.mri.auto.denoiser import Denoiser
 from unfoldr.mri.data.kspace import KSpace
 from unfoldr.mri.encoding import Fourier
+from unfoldr.tasks.data.packed import Packed
 from unfoldr.tasks.data.pictures import Pictures, load_pictures
 from unfoldr.tasks.data.practice import Exercise, exercise, trajectory_exercise
 from unfoldr.tasks.data.simulated import simulated_scan
@@ -47,7 +48,7 @@ class Unfolding(Task):
         ).mean()
 
     def _loss(self, scan: Exercise) -> Tensor:
-        problem, answer, noise = scan.problem(), scan.answer, scan.answer_noise
+        problem, answer, noise = scan.given.problem(), scan.answer, scan.answer_noise
         (estimate, floor), normal = self.model(problem), problem.sampler.normal
         # Where the noise is known it is taken out of the target, which steadies the gradient.
         guess, clean, answer = map(
@@ -61,7 +62,8 @@ class Unfolding(Task):
 
     def _hidden_loss(self, scan: Prediction) -> Tensor:
         """A few lines make no picture, so this is the coils' error alone."""
-        predicted = scan.sampler(scan.hidden_pattern).forward(self.model(scan.problem())[0])
+        estimate, _ = self.model(scan.given.problem())
+        predicted = scan.given.sampler(scan.hidden_pattern).forward(estimate)
         return (power(predicted - scan.hidden_samples).mean() + 1e-12).log()
 
 
@@ -71,14 +73,15 @@ def _picture(images: Tensor, floor: Tensor) -> Tensor:
 
 def _packed(example: Exercise | Prediction) -> Batch:
     """Its tensors, after one that tells its kind."""
-    return torch.tensor(_KINDS.index(type(example))), *example
+    return torch.tensor(_KINDS.index(type(example))), *example.given, *example[1:]
 
 
 def _unpacked(batch: Batch) -> Iterator[Exercise | Prediction]:
     tensors = iter(batch)
     for number in tensors:
         kind = _KINDS[int(number)]
-        yield kind(*islice(tensors, len(kind._fields)))
+        given = Packed(*islice(tensors, len(Packed._fields)))
+        yield kind(given, *islice(tensors, len(kind._fields) - 1))
 
 
 @dataclass(frozen=True)

@@ -13,15 +13,12 @@ from unfoldr.core.fourier import fft, ifft, resize
 from unfoldr.mri.calibration import calibrate
 from unfoldr.mri.data.kspace import KSpace
 from unfoldr.mri.data.masks import MaskSpec, make_mask
-from unfoldr.mri.encoding import Fourier
 from unfoldr.mri.grid import CartesianGrid
-from unfoldr.mri.maps import CoilMaps
-from unfoldr.mri.noncartesian.density import Weighted
 from unfoldr.mri.noncartesian.retrospective import designed
 from unfoldr.mri.noncartesian.shots import sampled_along
-from unfoldr.mri.problem import Problem
 from unfoldr.mri.simulation.phantom import smooth_field
 from unfoldr.mri.simulation.simulator import matrix_for
+from unfoldr.tasks.data.packed import Packed
 from unfoldr.tasks.data.strips import cut_strip, strip_width
 
 _TRAJECTORIES = ("golden", "golden", "radial180", "spiral", "spiral")
@@ -33,22 +30,14 @@ _MASKS: tuple[tuple[str, float | str], ...] = (
 
 
 class Exercise(NamedTuple):
-    """A `Problem` as tensors, its `answer` in coil images, and the noise in that.
+    """A problem, its `answer` in coil images, and the noise in that.
 
     Attributes:
-        pattern: A mask, or for a trajectory ``(point, 3)``: each point's ky, kx and weight.
         wanted: The mask of the Cartesian samples that are measured or to be filled in.
     """
 
-    samples: Tensor
-    pattern: Tensor
+    given: Packed
     wanted: Tensor
-    vectors: Tensor
-    values: Tensor
-    shares: Tensor
-    misses: Tensor
-    noise: Tensor
-    start: Tensor
     answer: Tensor
     answer_noise: Tensor
 
@@ -56,43 +45,13 @@ class Exercise(NamedTuple):
     def of(cls, kspace: KSpace, full: Tensor, noise: Tensor) -> "Exercise":
         """For what was measured of a `full` scan that holds this `noise`."""
         calibration = calibrate(kspace)
-        problem, maps, grid = (
-            calibration.problem(calibration.scan),
-            calibration.maps,
-            calibration.grid,
+        given, grid = Packed.of(calibration.problem(calibration.scan)), calibration.grid
+        wanted = (
+            grid.mask(kspace.mask | kspace.sampling.missing)
+            if isinstance(grid, CartesianGrid)
+            else grid.wanted
         )
-        if isinstance(grid, CartesianGrid):
-            pattern, wanted = (
-                problem.sampler.coverage,
-                grid.mask(kspace.mask | kspace.sampling.missing),
-            )
-        else:
-            sampler, wanted = grid.encode(kspace)[0], grid.wanted
-            pattern = torch.cat([sampler.nufft.points, sampler.weights[:, None]], 1)
-        answers = map(calibration.images, (full, noise))
-        return cls(
-            problem.samples,
-            pattern,
-            wanted,
-            maps.vectors,
-            maps.values,
-            maps.shares,
-            maps.misses,
-            problem.noise,
-            problem.start,
-            *answers,
-        )
-
-    def problem(self) -> Problem:
-        pattern, (height, width) = self.pattern, self.wanted.shape
-        sampler = (
-            Fourier(pattern)
-            if pattern.dtype == torch.bool
-            else Weighted(pattern[:, :2], (height, width), pattern[:, 2])
-        )
-        missing = max(0.0, float(self.wanted.float().mean()) - sampler.density)
-        maps = CoilMaps(self.vectors, self.values, self.shares, self.misses)
-        return Problem(self.samples, sampler, maps, self.noise, missing, self.start)
+        return cls(given, wanted, calibration.images(full), calibration.images(noise))
 
 
 def exercise(full: Tensor, noise: Tensor, pixels: int, rng: np.random.Generator) -> Exercise:

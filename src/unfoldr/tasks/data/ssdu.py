@@ -9,7 +9,6 @@ from dataclasses import dataclass, field, replace
 from typing import NamedTuple
 
 import numpy as np
-import torch
 from torch import Tensor
 
 from unfoldr.core.fourier import central, fft, ifft, resize
@@ -19,12 +18,9 @@ from unfoldr.mri.calibration import Calibration, calibrate
 from unfoldr.mri.conditioning import whiten
 from unfoldr.mri.data.kspace import KSpace
 from unfoldr.mri.data.sampling import Sampling, box_shape
-from unfoldr.mri.encoding import Fourier, Sampler
-from unfoldr.mri.maps import CoilMaps
-from unfoldr.mri.noncartesian.density import Weighted
 from unfoldr.mri.noncartesian.shots import Shots
-from unfoldr.mri.problem import Problem
 from unfoldr.mri.trust import held_out
+from unfoldr.tasks.data.packed import Packed, pattern_of
 from unfoldr.tasks.data.slices import StoredSlice
 from unfoldr.tasks.data.strips import strip_width
 
@@ -34,21 +30,9 @@ _MOST_CACHED_BYTES = 2**30
 
 
 class Prediction(NamedTuple):
-    """A `Problem` as tensors, and the samples that were hidden from it.
+    """A problem, and the samples that were hidden from it, with their pattern."""
 
-    Attributes:
-        pattern, hidden_pattern: A mask, or ``(point, 3)``: each point's ky, kx and weight.
-    """
-
-    samples: Tensor
-    pattern: Tensor
-    vectors: Tensor
-    values: Tensor
-    shares: Tensor
-    misses: Tensor
-    noise: Tensor
-    missing: Tensor
-    start: Tensor
+    given: Packed
     hidden_samples: Tensor
     hidden_pattern: Tensor
 
@@ -56,41 +40,22 @@ class Prediction(NamedTuple):
     def of(cls, calibration: Calibration, hidden: KSpace) -> "Prediction":
         """Of `hidden` samples in the virtual coils, from the others of the calibrated scan."""
         given = calibration.problem(calibration.scan.undersampled(~hidden.mask))
-        target, maps = calibration.problem(hidden), calibration.maps
-        return cls(
-            given.samples,
-            _pattern(given.sampler),
-            maps.vectors,
-            maps.values,
-            maps.shares,
-            maps.misses,
-            given.noise,
-            torch.tensor(given.missing),
-            given.start,
-            target.samples,
-            _pattern(target.sampler),
-        )
-
-    def problem(self) -> Problem:
-        maps = CoilMaps(self.vectors, self.values, self.shares, self.misses)
-        sampler = self.sampler(self.pattern)
-        return Problem(self.samples, sampler, maps, self.noise, float(self.missing), self.start)
-
-    def sampler(self, pattern: Tensor) -> Sampler:
-        if pattern.dtype == torch.bool:
-            return Fourier(pattern)
-        return Weighted(pattern[:, :2], (self.start.shape[1], self.start.shape[2]), pattern[:, 2])
+        target = calibration.problem(hidden)
+        return cls(Packed.of(given), target.samples, pattern_of(target.sampler))
 
     def strip(self, pixels: int, rng: np.random.Generator) -> "Prediction":
         """About this many `pixels`, drawn by their signal. Only whole lines allow the cut."""
-        rows = strip_width(pixels, self.start.shape[2], 32, 8)
-        if rows >= self.start.shape[1] or min(self.samples.ndim, self.hidden_samples.ndim) < 3:
+        given, hidden, pattern = self
+        rows = strip_width(pixels, given.start.shape[2], 32, 8)
+        if rows >= given.start.shape[1] or min(given.samples.ndim, hidden.ndim) < 3:
             return self
-        signal = self.start.abs().sum((0, 2)).unfold(0, rows, 1).sum(1).double().numpy() ** 2
+        signal = given.start.abs().sum((0, 2)).unfold(0, rows, 1).sum(1).double().numpy() ** 2
         first = int(rng.choice(len(signal), p=signal / signal.sum()))
-        return Prediction(
-            *(each.narrow(-2, first, rows).contiguous() if each.ndim > 1 else each for each in self)
-        )
+
+        def cut(values: Tensor) -> Tensor:
+            return values.narrow(-2, first, rows).contiguous() if values.ndim > 1 else values
+
+        return Prediction(Packed(*map(cut, given)), cut(hidden), cut(pattern))
 
 
 @dataclass(frozen=True)
@@ -114,9 +79,11 @@ class Predictions:
             hidden = scan.undersampled(_hidden(scan, int(rng.integers(_SEEDS))))
         prediction = Prediction.of(calibration, hidden)
         if calibration.guess is not None:  # Beyond its centre, hidden samples went into it.
-            plain, shape = prediction.problem().images, calibration.grid.shape
-            centre = resize(fft(prediction.start - plain), [2 * n // 3 for n in _centre(shape)])
-            prediction = prediction._replace(start=plain + ifft(resize(centre, shape)))
+            given, shape = prediction.given, calibration.grid.shape
+            plain = given.problem().images
+            centre = resize(fft(given.start - plain), [2 * n // 3 for n in _centre(shape)])
+            start = plain + ifft(resize(centre, shape))
+            prediction = prediction._replace(given=given._replace(start=start))
         return prediction.strip(self.pixels, rng)
 
     def validation(self, stored: StoredSlice, plane: KSpace) -> Prediction:
@@ -187,12 +154,6 @@ def _reduced(kspace: KSpace, pixels: int) -> KSpace:
         shape = min(height, max(rows, 2 * down)), min(width, max(columns, 2 * across))
         mask = resize(kspace.mask, shape)
     return replace(kspace, samples=resize(kspace.samples, mask.shape), sampling=Sampling.of(mask))
-
-
-def _pattern(sampler: Sampler) -> Tensor:
-    if isinstance(sampler, Weighted):
-        return torch.cat([sampler.nufft.points, sampler.weights[:, None]], 1)
-    return sampler.coverage
 
 
 def _bytes(calibration: Calibration) -> int:

@@ -1,0 +1,49 @@
+"""A `Problem` as plain tensors, which a loader's workers can hand over."""
+
+from typing import NamedTuple
+
+import torch
+from torch import Tensor
+
+from unfoldr.mri.encoding import Fourier, Sampler
+from unfoldr.mri.maps import CoilMaps
+from unfoldr.mri.noncartesian.density import Weighted
+from unfoldr.mri.problem import Problem
+
+
+class Packed(NamedTuple):
+    """`pattern` is a mask, or for a trajectory ``(point, 3)``: each point's ky, kx and weight."""
+
+    samples: Tensor
+    pattern: Tensor
+    vectors: Tensor
+    values: Tensor
+    shares: Tensor
+    misses: Tensor
+    noise: Tensor
+    missing: Tensor
+    start: Tensor
+
+    @classmethod
+    def of(cls, problem: Problem) -> "Packed":
+        maps, pattern = problem.maps, pattern_of(problem.sampler)
+        parts = maps.vectors, maps.values, maps.shares, maps.misses
+        missing = torch.tensor(problem.missing)
+        return cls(problem.samples, pattern, *parts, problem.noise, missing, problem.start)
+
+    def problem(self) -> Problem:
+        maps = CoilMaps(self.vectors, self.values, self.shares, self.misses)
+        sampler = self.sampler(self.pattern)
+        return Problem(self.samples, sampler, maps, self.noise, float(self.missing), self.start)
+
+    def sampler(self, pattern: Tensor) -> Sampler:
+        """That of any `pattern` on this problem's grid."""
+        if pattern.dtype == torch.bool:
+            return Fourier(pattern)
+        return Weighted(pattern[:, :2], (self.start.shape[1], self.start.shape[2]), pattern[:, 2])
+
+
+def pattern_of(sampler: Sampler) -> Tensor:
+    if isinstance(sampler, Weighted):
+        return torch.cat([sampler.nufft.points, sampler.weights[:, None]], 1)
+    return sampler.coverage
