@@ -29,8 +29,8 @@ from unfoldr.report.tables import text_table
 
 _HEAD = Case("head8", "line4")
 _RUNS = (
-    (1, 8, ("BART", "SigPy", "pygrappa", "grappa", "auto", "auto, bfloat16")),
-    (12, 8, ("BART", "pygrappa", "grappa", "auto")),
+    (1, 8, ("BART", "SigPy", "pygrappa", "grappa", "auto")),
+    (12, 8, ("BART", "pygrappa", "grappa", "auto", "auto, uncertainty")),
     (120, 8, ("auto",)),
     (4, 32, ("BART", "grappa", "auto")),
 )
@@ -51,11 +51,12 @@ def _run(name: str, scan: Path) -> tuple[float, str, Tensor]:
         trials = [list(bart_trials(KSpace.of(each), (2,), (0.002,)))[-1] for each in np.load(scan)]
         pictures = torch.stack([trial.result.magnitude() for trial in trials])
         return sum(trial.seconds for trial in trials), "", pictures
-    output, (method, _, precision) = scan.with_name("out.npy"), name.partition(", ")
+    output, (method, _, option) = scan.with_name("out.npy"), name.partition(", ")
     command = [*UNFOLDR, "recon", scan, "-o", output, "--method", method]
+    command += ["--uncertainty", scan.with_name("error.npy")] * (option == "uncertainty")
     if name in ("SigPy", "pygrappa"):
         command = [sys.executable, "-m", "benchmarks.peer_programs", name.lower(), scan, output]
-    cost = measured(command, UNFOLDR_PRECISION=precision or "float32")
+    cost = measured(command, UNFOLDR_PRECISION=option if option == "bfloat16" else "float32")
     return cost.seconds, f"{cost.megabytes:.0f}", torch.from_numpy(np.load(output))
 
 

@@ -2,11 +2,10 @@
 
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
-from functools import partial
 
 from unfoldr.core.lazy import Lazy
 from unfoldr.dynamic.series import SeriesReconstructor
-from unfoldr.mri.auto.uncertainty import REPEATS, error_map, rescanned
+from unfoldr.mri.auto.uncertainty import error_map, rescanned
 from unfoldr.mri.conditioning import Whitened
 from unfoldr.mri.data.kspace import KSpace, Reconstruction
 
@@ -19,10 +18,10 @@ def with_error_maps(
 ) -> Iterator[Reconstruction]:
     """The `results` that `solve` gave for `frames`, each with its uncertainty."""
 
-    def again(repeat: int, at: int) -> KSpace:
-        return rescanned(frames[at], results[at], repeat, white.backward, at)
+    def again(at: int) -> KSpace:
+        return rescanned(frames[at], results[at], white.backward, at)
 
-    repeats = [solve(Lazy(partial(again, repeat), range(len(frames)))) for repeat in range(REPEATS)]
-    for frame, result, *others in zip(frames, results, *repeats, strict=True):
-        error = error_map(result, others, white.deviation, frame.missing_share)
+    repeats = solve(Lazy(again, range(len(frames))))
+    for frame, result, repeat in zip(frames, results, repeats, strict=True):
+        error = error_map(result, repeat, white.deviation, frame.missing_share)
         yield replace(result, uncertainty=error)

@@ -9,7 +9,7 @@ from unfoldr.core.filters import blur, power
 from unfoldr.core.fourier import fft, ifft
 from unfoldr.mri.acs import SMALLEST_CENTRE
 from unfoldr.mri.auto.admm import UnrolledAdmm
-from unfoldr.mri.auto.uncertainty import REPEATS, error_map, moved_mask, rescanned
+from unfoldr.mri.auto.uncertainty import error_map, moved_mask, rescanned
 from unfoldr.mri.calibration import Calibration, calibrate
 from unfoldr.mri.conditioning import mix
 from unfoldr.mri.data.kspace import KSpace, Reconstruction
@@ -38,15 +38,12 @@ class Auto:
         if not self.uncertainty:
             return result
         unit = torch.eye(scan.coils, device=kspace.samples.device) * min(calibration.deviation, 1)
-
-        def again(repeat: int) -> Reconstruction:
-            other = rescanned(scan, filled, repeat, unit)
-            return Reconstruction(mix(white.backward, self._fill(calibration, other).kspace))
-
-        first = Reconstruction(mix(white.backward, filled.kspace))
-        repeats, missing = map(again, range(REPEATS)), kspace.missing_share
+        again = self._fill(calibration, rescanned(scan, filled, unit))
+        first, second = (Reconstruction(mix(white.backward, r.kspace)) for r in (filled, again))
         deviation = white.deviation * min(calibration.deviation, 1)
-        return replace(result, uncertainty=error_map(first, repeats, deviation, missing))
+        return replace(
+            result, uncertainty=error_map(first, second, deviation, kspace.missing_share)
+        )
 
     def _fill(self, calibration: Calibration, scan: KSpace) -> Reconstruction:
         network = self.network.to(scan.samples.device)
@@ -91,7 +88,7 @@ def _by_fit(own: Tensor, other: Tensor, expected: Tensor) -> Tensor:
 def _by_recall(scan: KSpace, own: Tensor, other: Tensor) -> Tensor:
     """GRAPPA's share in the blend whose filled-in samples best predict the measured ones again."""
     sampling, block = (
-        Sampling(moved_mask(scan, 0), scan.sampling.extent),
+        Sampling(moved_mask(scan), scan.sampling.extent),
         scan.calibration(SMALLEST_CENTRE),
     )
     first, second = (

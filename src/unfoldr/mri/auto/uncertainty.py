@@ -8,7 +8,6 @@ aliasing, noise amplification and detail that the prior cannot vouch for.
 
 import itertools
 import math
-from collections.abc import Iterable
 from dataclasses import replace
 
 import torch
@@ -21,37 +20,28 @@ from unfoldr.mri.data.sampling import Sampling, line_axis
 from unfoldr.mri.noncartesian.delays import spoke_steps
 from unfoldr.mri.noncartesian.shots import Shots, sampled_along
 
-REPEATS = 3
-
 _GAIN = 1.15  # A result is a little smoother than the truth, and so easier to find again.
 
 
 @torch.no_grad()
-def rescanned(
-    kspace: KSpace, result: Reconstruction, repeat: int, mixing: Tensor, seed: int = 0
-) -> KSpace:
+def rescanned(kspace: KSpace, result: Reconstruction, mixing: Tensor, seed: int = 0) -> KSpace:
     """The `result` for `kspace`, scanned again. `mixing` turns unit white noise into the scan's."""
-    generator, shape = (
-        torch.Generator().manual_seed(seed * REPEATS + repeat),
-        (mixing.shape[1], *kspace.shape),
-    )
+    generator, shape = torch.Generator().manual_seed(seed), (mixing.shape[1], *kspace.shape)
     white = torch.randn(shape, dtype=torch.complex64, generator=generator, device="cpu")
     noisy = result.kspace + mix(mixing, white.to(result.kspace.device))
     if isinstance(kspace, Shots):
-        return kspace.holding(sampled_along(noisy, _rotated(kspace, repeat)))
-    sampling = _flipped(replace(kspace.sampling, mask=moved_mask(kspace, repeat)))
+        return kspace.holding(sampled_along(noisy, _rotated(kspace)))
+    sampling = _flipped(replace(kspace.sampling, mask=moved_mask(kspace)))
     return replace(kspace, samples=kspace.completed(noisy) * sampling.mask, sampling=sampling)
 
 
 @torch.no_grad()
 def error_map(
-    result: Reconstruction, repeats: Iterable[Reconstruction], deviation: float, missing: float
+    result: Reconstruction, repeat: Reconstruction, deviation: float, missing: float
 ) -> Tensor:
     """The RMS error ``(y, x)`` to expect of the picture, for samples with noise of `deviation`."""
-    first, *others = (
-        Reconstruction(each.kspace / deviation).magnitude() for each in (result, *repeats)
-    )
-    scatter = blur((torch.stack(others) - first).square().mean(0), 1.5)
+    first, second = (Reconstruction(r.kspace / deviation).magnitude() for r in (result, repeat))
+    scatter = blur((second - first).square(), 2.5)
     # No method can know the noise of the missing samples; half of it shows in a magnitude.
     return deviation * (_GAIN**2 * scatter + missing / 2).sqrt()
 
@@ -69,27 +59,21 @@ def _flipped(sampling: Sampling) -> Sampling:
     return replace(sampling, mask=mask, extent=(extent[0], extent[1]))
 
 
-def _rotated(scan: Shots, repeat: int) -> Tensor:
-    """The trajectory, turned by a part of the gap between its shots."""
+def _rotated(scan: Shots) -> Tensor:
+    """The trajectory, turned by half the gap between its shots."""
     used, sides = scan.trajectory[scan.mask.any(1)], scan.trajectory.new_tensor(scan.matrix)
-    angle = math.pi / len(used) * (0.5, 0.25, 0.75)[repeat] * (1 + (spoke_steps(used) is None))
+    angle = math.pi / (2 * len(used)) * (1 + (spoke_steps(used) is None))
     cosine, sine = math.cos(angle), math.sin(angle)
     return used / sides @ used.new_tensor([[cosine, -sine], [sine, cosine]]) * sides
 
 
-def moved_mask(kspace: KSpace, repeat: int) -> Tensor:
-    """The shift of the mask that shares the least with it and earlier repeats. The centre stays."""
+def moved_mask(kspace: KSpace) -> Tensor:
+    """The shift of the mask that lies farthest from it. The centre stays."""
     extent = kspace.sampling.extent
     inner = kspace.mask[extent]
     steps = ([0] if line_axis(inner) == 1 - axis else range(-3, 4) for axis in (0, 1))
     shifts = sorted(itertools.product(*steps), key=lambda s: abs(s[0]) + abs(s[1]))
-    covered, candidates = (
-        REPEATS * blur(inner.float(), 0.6),
-        [inner.roll(s, (0, 1)) for s in shifts],
-    )
-    for _ in range(repeat + 1):
-        moved = min(candidates, key=lambda mask: float(covered[mask].sum()))
-        covered = covered + moved
-    mask = torch.zeros_like(kspace.mask)
-    mask[extent], mask[kspace.sampling.calibration] = moved, True
+    covered, mask = blur(inner.float(), 0.6), torch.zeros_like(kspace.mask)
+    mask[extent] = min((inner.roll(s, (0, 1)) for s in shifts), key=lambda m: (covered * m).sum())
+    mask[kspace.sampling.calibration] = True
     return mask
