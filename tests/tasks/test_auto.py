@@ -74,7 +74,10 @@ def test_fine_tuning_at_a_bad_rate_keeps_the_start_and_says_so(run, tmp_path):
 def test_the_shipped_weights_hold_the_built_in_recipe():
     from unfoldr.models.recipes import read_recipe
 
-    assert unfoldr.load_model("auto").recipe == read_recipe("auto")
+    first = read_recipe("denoiser")
+    assert unfoldr.load_model("denoiser").recipe == first
+    inherited = {f"model.{name}": value for name, value in first.model}
+    assert unfoldr.load_model("auto").recipe == read_recipe("auto", inherited)
 
 
 def test_a_start_of_another_kind_is_refused(refused, pictures, tmp_path):

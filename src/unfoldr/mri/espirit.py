@@ -14,7 +14,7 @@ from unfoldr.mri.maps import CoilMaps
 WIDEST_ACS = 48
 
 _COARSE = 32
-_SHIFTS = (0.0, 0.4) * 4
+_SHIFTS = (0.0, 0.1) * 4  # With larger ones, a small eigenvalue would outgrow the second.
 
 
 @torch.no_grad()
@@ -64,7 +64,7 @@ def _leading(correlations: Tensor, shape: tuple[int, int]) -> tuple[Tensor, Tens
     """The two leading eigenvectors and eigenvalues of each pixel's matrix.
 
     They are solved exactly on a coarse grid. Subspace iteration with each pixel's own matrix then
-    refines them; its shifts damp the middle of the spectrum.
+    refines them; its shifts damp the low end of the spectrum.
     """
     coarse = (min(shape[0], _COARSE), min(shape[1], _COARSE))
     down, across = _waves(coarse, correlations)
