@@ -6,6 +6,7 @@ import torch
 from scipy import ndimage, stats
 
 from tests.simulated import gain, head, picture_of, sampled
+from unfoldr.core.fourier import fft, ifft
 from unfoldr.core.metrics import psnr
 from unfoldr.mri.auto.denoiser import Denoiser
 from unfoldr.mri.data.kspace import KSpace, zero_filled
@@ -59,6 +60,14 @@ def test_the_floor_gives_the_background_its_true_brightness(auto):
     truth = float(picture_of(full)[corner].mean())
     assert result.magnitude()[corner].mean() == pytest.approx(truth, rel=0.15)
     assert replace(result, floor=0.0).magnitude()[corner].mean() < 0.75 * truth
+
+
+@pytest.mark.parametrize("kind", ["line", "grid"])
+def test_the_floor_follows_the_receivers_filter(auto, kind):
+    passed = 1 - 0.9 * torch.linspace(-1, 1, 96).abs() ** 6
+    floor = auto(sampled(fft(ifft(head(8, (96, 96), 0.03)) * passed), kind, 3, 24)).floor
+    assert floor[:, :3].mean() < 0.6 * floor[:, 40:56].mean()
+    assert 0.85 < floor[:3].mean() / floor[40:56].mean() < 1.15
 
 
 def test_the_uncertainty_follows_the_error_in_the_pictures_units():

@@ -12,6 +12,7 @@ from unfoldr.core.cg import conjugate_gradients
 from unfoldr.core.filters import blur, total_power
 from unfoldr.core.fourier import resampled
 from unfoldr.mri.encoding import Sampler, Sensitivities
+from unfoldr.mri.floor import noise_power
 from unfoldr.mri.maps import CoilMaps
 
 _SMOOTH = 1.5
@@ -90,18 +91,10 @@ class Problem:
     def floor(self, explained: Tensor) -> Tensor:
         """The noise power ``(y, x)`` that the missing samples would have brought.
 
-        It is read from what the `explained` coil images leave of the measured samples, because
-        receivers' filters make the noise vary along the readout.
+        It is read from what the `explained` coil images leave of the measured samples.
         """
         left = self.images - self.sampler.normal(explained.detach())
-        local = blur(total_power(left), 4.0) / self.sampler.density
-        if len(self.sampler.dims) == 1:
-            local = local.kthvalue(math.ceil(0.4 * local.shape[-1]), -1, True).values.expand_as(
-                local
-            )
-        else:  # No direction is left in which to pass over what the maps miss.
-            local = 0.9 * local
-        return local.clamp_max(2 * len(explained) * self.noise**2) * self.missing
+        return noise_power(left, self.sampler, 2 * len(explained) * self.noise**2) * self.missing
 
 
 ProblemSolver = Callable[[Problem], tuple[Tensor, Tensor]]

@@ -35,6 +35,7 @@ _LEFT = 0.7  # The error that the denoiser leaves, over the round's level.
 _FLIPS: tuple[list[int], ...] = ([], [-1], [-2], [-2, -1])
 _COARSE_SIDE = 128  # A smaller matrix would hold little but the calibration region.
 _LEAST_STEPS = 2.5
+_CONVERGED = 2  # Rounds.
 _AIR = (0.004, 0.04)
 _MARGIN = 4
 
@@ -147,8 +148,7 @@ class UnrolledAdmm(nn.Module):
             slack * dials[1],
         )
         prior = maps.forward(state.z - state.dual)
-        steps = min(self.steps, _LEAST_STEPS + fixed.patience * (level / slack.sqrt()).item())
-        steps = round(steps * problem.sampler.effort) * (1 if index else 2)
+        steps = round(self._steps(index, (level / slack.sqrt()).item()) * problem.sampler.effort)
         left = problem.samples - problem.sampler.forward(prior)
         alpha = conjugate_gradients(covariance, left, steps, state.alpha)
         images = covariance.spread(alpha).add_(prior)
@@ -175,6 +175,15 @@ class UnrolledAdmm(nn.Module):
         dual = (noisy - z) * (fall * dials[2])
         state = _State(z, dual, advice.on_variance, missed, alpha / fall, memories, state.box)
         return state, rest, advice.on_share
+
+    def _steps(self, index: int, ratio: float) -> float:
+        """Those of conjugate gradients, which converge the more slowly the higher τ / s is."""
+        fixed = self.constants
+        steps = min(self.steps, _LEAST_STEPS + fixed.patience * ratio)
+        if fixed.coarse_rounds and not self.training and index >= len(self.dials) - _CONVERGED:
+            # The full matrix has had few steps, and a quiet scan's detail shows only after many.
+            return min(max(steps, 2 * ratio - _LEAST_STEPS), 3 * self.steps)
+        return steps if index else 2 * steps
 
     def _levels(self, noise: Tensor) -> Tensor:
         """τ falls geometrically, from a level that clears coherent aliasing to near the noise."""

@@ -5,7 +5,7 @@ from dataclasses import dataclass, replace
 import torch
 from torch import Tensor
 
-from unfoldr.core.filters import blur, power
+from unfoldr.core.filters import blur, power, total_power
 from unfoldr.core.fourier import fft, ifft
 from unfoldr.mri.acs import SMALLEST_CENTRE
 from unfoldr.mri.auto.admm import UnrolledAdmm
@@ -19,6 +19,7 @@ from unfoldr.mri.grappa import grappa_with_error
 _QUIET = 0.004  # With more noise than this, the network's prior wins.
 _OPTIMISM = 4.0  # GRAPPA's true squared error over what its fit predicts, on real scans.
 _REFUTED = 0.15  # With less of a share by recall, GRAPPA has overfitted its calibration region.
+_LEAST_SHARE = 0.1  # The two err apart, so a little of even the worse one helps.
 _REGION = 6.0  # Samples over which errors are averaged.
 _GROSS = 4 * _OPTIMISM  # Twice GRAPPA's true error, squared.
 
@@ -57,13 +58,7 @@ class Auto:
         samples, (other, expected) = result.kspace, grappa_with_error(scan)
         other = replace(other, kspace=torch.where(other.kspace == 0, samples, other.kspace))
         if quiet:  # The limit is then what two sets of maps can express, and GRAPPA has none.
-            recall = _by_recall(scan, samples, other.kspace)
-            disagreement = power(other.kspace - samples).sum(0).detach()
-            if (recall * disagreement).sum() < _REFUTED * disagreement.sum():
-                return result
-            share = _by_fit(samples, other.kspace, expected)
-            if scan.sampling.skipped_axis is not None:  # On other masks, recall flatters GRAPPA.
-                share = share.maximum(recall)
+            share = _share(scan, samples, other.kspace, expected).clamp_min(_LEAST_SHARE)
             samples = samples + share * (other.kspace - samples)
         if dense:
             samples = _overruled(samples, other.kspace, expected)
@@ -71,20 +66,29 @@ class Auto:
 
 
 @torch.no_grad()
-def _by_fit(own: Tensor, other: Tensor, expected: Tensor) -> Tensor:
+def _share(scan: KSpace, own: Tensor, other: Tensor, expected: Tensor) -> Tensor:
+    """GRAPPA's share ``(ky, kx)``, by two kinds of evidence."""
+    recall, disagreement = _by_recall(scan, own, other), total_power(other - own)
+    if (recall * disagreement).sum() < _REFUTED * disagreement.sum():
+        return torch.zeros_like(recall)
+    share = _by_fit(disagreement, expected)
+    # On masks that are not lines, recall flatters GRAPPA.
+    return share if scan.sampling.skipped_axis is None else share.maximum(recall)
+
+
+def _by_fit(disagreement: Tensor, expected: Tensor) -> Tensor:
     """GRAPPA's share ``(ky, kx)``, by the error that its fit leads one to expect.
 
     If the two estimates err independently, the square of their difference is the sum of their
     squared errors.
     """
-    disagreement = blur(power(other - own).sum(0), _REGION) + 1e-9
+    disagreement = blur(disagreement, _REGION) + 1e-9
     expected = _OPTIMISM * blur(expected, _REGION)
     # Its prediction is too rough to follow locally unless GRAPPA is also ahead on the whole.
     trust = ((1 - expected.sum() / disagreement.sum()) / 0.6).clamp(0, 1)
     return trust * (1 - expected / disagreement).clamp_min(0)
 
 
-@torch.no_grad()
 def _by_recall(scan: KSpace, own: Tensor, other: Tensor) -> Tensor:
     """GRAPPA's share in the blend whose filled-in samples best predict the measured ones again."""
     sampling, block = (
@@ -109,5 +113,5 @@ def _overruled(own: Tensor, other: Tensor, expected: Tensor) -> Tensor:
     That happens when a ghost in the calibration region gives two aliased places the same maps.
     """
     difference = ifft(other - own)
-    disagreement = blur(power(difference.detach()).sum(0), 2.0) + 1e-9
+    disagreement = blur(total_power(difference.detach()), 2.0) + 1e-9
     return own + fft(difference * (1 - _GROSS * expected.mean() / disagreement).clamp_min(0))
