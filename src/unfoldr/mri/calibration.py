@@ -96,7 +96,7 @@ def calibrate(
         pattern: For a series, the mask of one frame.
         widest: The most central samples that ESPIRiT takes, each way.
     """
-    white = whiten(kspace)
+    white = whiten(kspace, ghosted=average is not None)
     scan = white.kspace
     if average is not None:
         scan = replace(scan, samples=mix(white.forward, average))

@@ -46,8 +46,8 @@ class Whitened:
         return Reconstruction(estimate, result.floor * gain)
 
 
-def whiten(kspace: KSpace) -> Whitened:
-    """Whiten by the noise scan if there is one, and otherwise by the noise that the data shows."""
+def whiten(kspace: KSpace, ghosted: bool = False) -> Whitened:
+    """Whiten by the noise scan if there is one, and otherwise by `estimate_noise`."""
     with torch.no_grad():
         flat = for_linalg(kspace.samples[:, kspace.mask]).to(torch.complex128)
         scale = float(power(flat).mean().sqrt())
@@ -57,7 +57,7 @@ def whiten(kspace: KSpace) -> Whitened:
         live = axes[:, energies > 1e-11 * energies[-1]]
         if kspace.noise is None:
             plain = _mixed(replace(kspace, maps=None).to(live.device), live.mH / scale)
-            covariance = estimate_noise(plain).to(live) * scale**2
+            covariance = estimate_noise(plain, ghosted).to(live) * scale**2
         else:
             covariance = live.mH @ kspace.noise.to(live) @ live
         variances, axes = torch.linalg.eigh(covariance)

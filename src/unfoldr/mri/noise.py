@@ -7,21 +7,26 @@ from unfoldr.core.filters import blur, power, total_power
 from unfoldr.core.fourier import resize
 from unfoldr.mri.acs import at_most, patches
 from unfoldr.mri.data.kspace import KSpace
+from unfoldr.mri.data.sampling import line_axis
 from unfoldr.mri.noncartesian.shots import Shots
 
 _QUIET_SHARE = 0.12
+_FILTERED = 0.12
 _SINGLE = 3e-6
 _ENOUGH_PATCHES = 1200
 
 
-def estimate_noise(kspace: KSpace) -> Tensor:
+def estimate_noise(kspace: KSpace, ghosted: bool = False) -> Tensor:
     """The covariance of one sample across coils, for k-space of about unit scale.
 
     Fine detail is sparse, so the quietest pixels of the high-pass coil images hold little but
     noise. Where signal reaches even those, the calibration matrix shows a lower level,
     and the estimate moves to white noise of that level.
+
+    The ends of the readout are left out, as the receiver's filter can take away their noise. But
+    in a scan that is `ghosted`, as lines from many moments are, they alone may be clean.
     """
-    covariance = quiet_covariance(kspace)
+    covariance = quiet_covariance(kspace, 0.0 if ghosted else _FILTERED)
     level = covariance.diagonal().real.mean()
     white = level * torch.eye(kspace.coils, device=covariance.device)
     covariance = covariance + 1e-3 * white + 1e-14 * torch.eye(kspace.coils, device=white.device)
@@ -52,10 +57,14 @@ def _centre(kspace: KSpace) -> Tensor:
     return reference * (samples.norm() / (reference * mask).norm().clamp_min(1e-30))
 
 
-def quiet_covariance(kspace: KSpace) -> Tensor:
-    """That of the quietest pixels of the high-pass coil images."""
+def quiet_covariance(kspace: KSpace, margin: float = 0.0) -> Tensor:
+    """That of the quietest pixels of the high-pass coil images, less the readout's `margin`."""
     # Each half of k-space picks the pixels for the other, so that the choice biases nothing.
     images, gain = kspace.fine_detail()
+    lines = None if isinstance(kspace, Shots) else line_axis(kspace.mask[kspace.sampling.extent])
+    if lines is not None:  # These images begin in the middle of the view.
+        kept = (size := images[0].shape[2 - lines]) - 2 * int(margin * size)
+        images = [each.roll(kept // 2, 2 - lines).narrow(2 - lines, 0, kept) for each in images]
     quiet = []
     for chooser, image in (images, images[::-1]):
         loudness = blur(total_power(chooser), 2.0).flatten()

@@ -12,10 +12,9 @@ from unfoldr.arguments import checked
 from unfoldr.core.filters import high_pass
 from unfoldr.core.fourier import central, fft, ifft
 from unfoldr.errors import UnfoldrError
-from unfoldr.mri.data.sampling import Sampling, box_shape, line_axis
+from unfoldr.mri.data.sampling import Sampling, box_shape
 
 _PHASE_LINES = 8
-_FILTERED = 0.12
 
 
 @dataclass(frozen=True)
@@ -155,20 +154,12 @@ class KSpace:
         return self.samples
 
     def fine_detail(self) -> tuple[list[Tensor], Tensor]:
-        """High-pass coil images from two halves of k-space, and the power of unit noise in them.
-
-        The ends of the readout are left out, as the receiver's filter can take away their noise.
-        """
+        """High-pass coil images from two halves of k-space, and the power of unit noise in them."""
         samples, mask = self.samples[:, *self.sampling.extent], self.mask[self.sampling.extent]
         y, x = (torch.linspace(-1, 1, size, device=mask.device) for size in mask.shape)
         window, middle = high_pass(torch.hypot(y[:, None], x)) * mask, mask.shape[1] // 2
         halves = [(samples * window).narrow(-1, start, max(middle, 1)) for start in (0, middle)]
-        images = [torch.fft.ifft2(half, norm="ortho") for half in halves]
-        if (lines := line_axis(mask)) is not None:
-            size = images[0].shape[2 - lines]
-            kept = size - 2 * int(_FILTERED * size)
-            images = [each.roll(kept // 2, 2 - lines).narrow(2 - lines, 0, kept) for each in images]
-        return images, window.square().mean()
+        return [torch.fft.ifft2(half, norm="ortho") for half in halves], window.square().mean()
 
     def completed(self, estimate: Tensor) -> Tensor:
         """The measured samples, with `estimate` in the gaps. Padding stays empty."""
