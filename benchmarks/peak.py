@@ -26,7 +26,7 @@ _STAGES = {
     "Denoiser": ("denoiser.py", "forward"),
     "Conjugate gradients": ("cg.py", "conjugate_gradients"),
     "Coil maps": ("espirit.py", "espirit"),
-    "Guide": ("unfolded.py", "_advice"),
+    "Guide": ("guide.py", "advise"),
     "Noise and whitening": ("conditioning.py", "whiten"),
 }
 

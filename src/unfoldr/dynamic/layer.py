@@ -84,7 +84,7 @@ class L1L1Layer(nn.Module):
         Features take many times a frame's memory, so they are made for a few frames at a time, in
         three passes. Between those, the frames exchange what they need of each other.
         """
-        others = (last.cells, *neighbours(cells))
+        others = torch.broadcast_tensors(last.cells, *neighbours(cells))
         most = len(cells) if self.training else max(1, _CACHED // cells[0].numel())
         clips = [slice(at, at + most) for at in range(0, len(cells), most)]
 
@@ -150,7 +150,7 @@ class _Guide(nn.Module):
         if self.across:
             weights = self.across.weight.chunk(3, 1)
             for other, weight in zip(neighbours(coarse.relu()), weights, strict=True):
-                coarse = functional.linear(other, weight).add_(coarse)
+                coarse = coarse + functional.linear(other, weight)
         return coarse
 
     def ascend(self, fine: Tensor, coarse: Tensor) -> Tensor:

@@ -80,7 +80,7 @@ class Offline(_Unfolded):
         )
 
         def neighbours(values: Tensor) -> tuple[Tensor, Tensor, Tensor]:
-            mean = values.mean(0, keepdim=True).expand_as(values)
+            mean = values.mean(0, keepdim=True)
             return values.index_select(0, before), values.index_select(0, after), mean
 
         start = self._blank(to_cells(problem.start).expand(count, -1, -1, -1, -1))
