@@ -25,19 +25,22 @@ def test_samples_read_from_k_space_are_those_of_its_images(height, width, lines,
     np.testing.assert_allclose(sampler.adjoint(sampler.measured(kspace)), wanted, atol=1e-5)
 
 
-@pytest.mark.parametrize("kind", ["line", "grid", "golden"])
+@pytest.mark.parametrize("kind", ["line", "grid"])
 def test_the_coarse_problem_is_that_of_the_centre_of_k_space(kind):
-    if kind == "golden":
-        scan = scanned(FULL, designed(MaskSpec(kind, 3), (64, 64)))
-    else:
-        scan = sampled(FULL, kind, 2, 16)
-    calibration = calibrate(scan)
+    calibration = calibrate(sampled(FULL, kind, 2, 16))
     problem = calibration.problem(calibration.scan)
     coarse = problem.coarse((32, 32))
     centre = calibration.images(resize(resize(FULL, (32, 32)), (64, 64)))[:, ::2, ::2]
     error = coarse.sampler.forward(centre) - coarse.samples
-    assert error.norm() < (0.05 if kind == "golden" else 1e-4) * coarse.samples.norm()
+    assert error.norm() < 1e-4 * coarse.samples.norm()
     assert coarse.noise == problem.noise / 2
+
+
+def test_wide_gaps_keep_the_whole_matrix():
+    partial = KSpace.of(FULL, torch.arange(64)[:, None] >= 16).mirrored()
+    for scan in (partial, scanned(FULL, designed(MaskSpec("golden", 3), (64, 64)))):
+        calibration = calibrate(scan)
+        assert calibration.problem(calibration.scan).coarse((32, 32)).shape == (64, 64)
 
 
 def test_maps_know_that_they_miss_the_corners_of_a_filled_view():

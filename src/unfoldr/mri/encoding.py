@@ -10,6 +10,8 @@ from unfoldr.core.fourier import ifft, resampled, resize
 from unfoldr.core.operators import LinearOperator
 from unfoldr.mri.data.sampling import line_axis
 
+_WIDEST_GAP = 6
+
 
 class Sampler(LinearOperator):
     """``P``: from coil images to samples, scaled so that ``PᴴP`` is close to a projection.
@@ -36,7 +38,10 @@ class Sampler(LinearOperator):
         return self.adjoint(self.forward(images))
 
     def coarse(self, samples: Tensor, shape: tuple[int, int]) -> "tuple[Sampler, Tensor] | None":
-        """The operator and the `samples` of the same images at a smaller `shape`, if it can."""
+        """The operator and the `samples` of the same images at a smaller `shape`.
+
+        There are none if k-space has wide gaps, which take all of a solver's steps to close.
+        """
         return None
 
 
@@ -75,7 +80,11 @@ class Fourier(Sampler):
         spectrum = spectrum.unflatten(-1, self._pattern.shape)
         return torch.fft.ifftn(spectrum, dim=self.dims, norm="forward")
 
-    def coarse(self, samples: Tensor, shape: tuple[int, int]) -> tuple[Sampler, Tensor]:
+    def coarse(self, samples: Tensor, shape: tuple[int, int]) -> tuple[Sampler, Tensor] | None:
+        if min(self.coverage.shape) > 2 * _WIDEST_GAP:
+            rows = self.coverage.unfold(0, _WIDEST_GAP + 1, 1).any(-1)
+            if not rows.unfold(1, _WIDEST_GAP + 1, 1).any(-1).all():
+                return None
         sampler = Fourier(resize(self.coverage, shape))
         return sampler, sampler.forward(resampled(self.adjoint(samples), shape))
 

@@ -57,7 +57,7 @@ def _centre(kspace: KSpace) -> Tensor:
     return reference * (samples.norm() / (reference * mask).norm().clamp_min(1e-30))
 
 
-def quiet_covariance(kspace: KSpace, margin: float = 0.0) -> Tensor:
+def quiet_covariance(kspace: KSpace, margin: float = _FILTERED) -> Tensor:
     """That of the quietest pixels of the high-pass coil images, less the readout's `margin`."""
     # Each half of k-space picks the pixels for the other, so that the choice biases nothing.
     images, gain = kspace.fine_detail()

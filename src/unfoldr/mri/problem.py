@@ -70,7 +70,7 @@ class Problem:
         return parts @ parts / math.prod(self.shape)
 
     def coarse(self, shape: tuple[int, int]) -> "Problem":
-        """That of the centre of k-space; or itself, if no samples can be set apart as such."""
+        """That of the centre of k-space; or itself, if the sampler gives none."""
         part = self.sampler.coarse(self.samples, shape) if shape != self.shape else None
         if part is None or not part[1].numel():
             return self

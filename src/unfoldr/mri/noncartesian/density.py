@@ -54,12 +54,6 @@ class Weighted(Sampler):
     def adjoint(self, samples: Tensor) -> Tensor:
         return self.nufft.adjoint(samples * self.roots)
 
-    def coarse(self, samples: Tensor, shape: tuple[int, int]) -> tuple[Sampler, Tensor]:
-        points = self.nufft.points
-        inside = (2 * points.abs() < points.new_tensor(shape) - 1).all(1)
-        gain = math.sqrt(math.prod(shape) / math.prod(self.nufft.shape))
-        return Weighted(points[inside], shape, self.weights[inside]), samples[:, inside] * gain
-
     @cached_property
     def coverage(self) -> Tensor:  # type: ignore[override]
         """Each weight falls to the nearest point of the grid."""
