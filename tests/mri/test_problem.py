@@ -40,7 +40,8 @@ def test_wide_gaps_keep_the_whole_matrix():
     partial = KSpace.of(FULL, torch.arange(64)[:, None] >= 16).mirrored()
     for scan in (partial, scanned(FULL, designed(MaskSpec("golden", 3), (64, 64)))):
         calibration = calibrate(scan)
-        assert calibration.problem(calibration.scan).coarse((32, 32)).shape == (64, 64)
+        problem = calibration.problem(calibration.scan)
+        assert problem.coarse((32, 32)) is problem
 
 
 def test_maps_know_that_they_miss_the_corners_of_a_filled_view():

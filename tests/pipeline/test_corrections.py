@@ -144,7 +144,7 @@ def test_unringing_flattens_a_box_and_keeps_its_edge():
     fine = torch.zeros(512, 512)
     fine[130:390, 100:420] = 1
     scan = resize(fft(fine), (64, 64)) / 8
-    rung, calm = (reconstruct(scan, unring=on) for on in (False, True))
+    rung, calm = (reconstruct(scan, method="zero-filled", unring=on) for on in (False, True))
     assert calm[19:46, 15:50].std() < rung[19:46, 15:50].std() / 4
     assert calm[32, 14] > 0.95
     assert calm[32, 11] < 0.05
