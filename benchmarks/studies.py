@@ -37,6 +37,7 @@ SMALL = {
     "train.clip": 1.0,
     "train.batch_norm_until": 0.0,
 }
+LONG = {"train.steps": 20_000, "train.validate_every": 1000}
 PAPER_TRAINING = {
     "train.steps": 2000,
     "train.optimiser": "adam",
@@ -85,6 +86,15 @@ def kspace(benches: Benches) -> Rows:
     bench = benches.brain
     yield "zero-filled", bench.method("zero-filled"), None
     yield "GRAPPA", bench.method("grappa"), 34.52
+    yield from _table1(bench if benches.hcp else replace(bench, fields={**bench.fields, **LONG}))
+
+
+def short(benches: Benches) -> Rows:
+    """Table I in k-space, at the budget of the other studies"""
+    yield from _table1(benches.brain)
+
+
+def _table1(bench: Bench) -> Rows:
     yield "standard", bench.network(scheme="standard"), 39.68
     yield "residual", bench.network(scheme="residual"), 42.60
     yield "iterative, N = 4", bench.network(scheme="iterative"), 43.83
@@ -160,7 +170,7 @@ def figure10(benches: Benches) -> Rows:
 
 STUDIES: dict[str, Callable[[Benches], Rows]] = {
     study.__name__: study
-    for study in (kspace, causes, seeds, longer, image, table2, table3, figure9, figure10)
+    for study in (kspace, short, causes, seeds, longer, image, table2, table3, figure9, figure10)
 }
 _COLUMNS = {
     "psnr": ("PSNR", ".2f"),

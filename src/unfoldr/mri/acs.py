@@ -7,6 +7,7 @@ from unfoldr.core.filters import total_power
 from unfoldr.core.fourier import ifft, resize
 
 SMALLEST_CENTRE = 4
+WIDEST_ACS = 48
 
 _RESOLVED = 3e-7  # Of the trace, which for patches is dozens of times the largest eigenvalue.
 
@@ -29,10 +30,12 @@ def at_most(block: Tensor, width: int) -> Tensor:
     return resize(block, [min(size, width) for size in block.shape[-2:]])
 
 
+def hann(size: int, like: Tensor) -> Tensor:
+    """The Hann window, without the zeros at its ends."""
+    return torch.hann_window(size + 2, periodic=False, device=like.device)[1:-1]
+
+
 def low_resolution(block: Tensor, shape: tuple[int, int]) -> Tensor:
     """Images of this `shape` from a Hann-windowed centre."""
-    down, across = (
-        torch.hann_window(size + 2, periodic=False, device=block.device)[1:-1]
-        for size in block.shape[-2:]
-    )
+    down, across = (hann(size, block) for size in block.shape[-2:])
     return ifft(resize(block * torch.outer(down, across), shape))

@@ -15,7 +15,7 @@ from unfoldr.mri.combination import in_phase, phase_reference
 from unfoldr.mri.conditioning import Whitened, mix, whiten
 from unfoldr.mri.data.kspace import KSpace, Reconstruction
 from unfoldr.mri.encoding import Sensitivities
-from unfoldr.mri.espirit import WIDEST_ACS, espirit
+from unfoldr.mri.espirit import espirit
 from unfoldr.mri.grappa import grappa_with_error
 from unfoldr.mri.grid import CartesianGrid
 from unfoldr.mri.maps import CoilMaps
@@ -86,7 +86,7 @@ def calibrate(
     kspace: KSpace,
     average: Tensor | None = None,
     pattern: Tensor | None = None,
-    widest: int = WIDEST_ACS,
+    widest: int | None = None,
 ) -> Calibration:
     """Take the maps, the reference scan and the noise that `kspace` has, and estimate the rest.
 
@@ -94,7 +94,7 @@ def calibrate(
         kspace: A plane, or for a series each sample as it was last measured.
         average: For a series, the mean of each sample. It has less noise, and gives the maps.
         pattern: For a series, the mask of one frame.
-        widest: The most central samples that ESPIRiT takes, each way.
+        widest: A limit on the central samples that give the maps, each way.
     """
     white = whiten(kspace, ghosted=average is not None)
     scan = white.kspace
@@ -113,7 +113,7 @@ def calibrate(
         anchored = scan.reference is None or min(own.calibration_shape) >= _OWN_ACS
         if scan.maps is None and anchored:
             if scan.reference is not None:  # It may have another contrast, and so another phase.
-                maps = maps.phased_like(_acs(own, grid, widest))
+                maps = maps.phased_like(_acs(own, grid, widest), 1.0)
             return Calibration(white, scan, grid, maps, brightness(grid.images(scan.samples)))
         guess, misfit = _rough_sense(scan, grid, maps)
         if scan.maps is None:
@@ -177,8 +177,9 @@ def _along_trajectory(white: Whitened, scan: Shots) -> Calibration:
     return Calibration(white, scan, grid, maps.phased_like(acs), scale, None, min(bound, 1.0))
 
 
-def _acs(scan: KSpace, grid: CartesianGrid, widest: int) -> Tensor:
-    return grid.oriented(at_most(scan.calibration(SMALLEST_CENTRE), widest))
+def _acs(scan: KSpace, grid: CartesianGrid, widest: int | None) -> Tensor:
+    block = scan.calibration(SMALLEST_CENTRE)
+    return grid.oriented(at_most(block, widest) if widest else block)
 
 
 def _rough_sense(scan: KSpace, grid: Grid, maps: CoilMaps) -> tuple[Tensor, float]:

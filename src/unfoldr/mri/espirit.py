@@ -8,10 +8,8 @@ from torch import Tensor
 from unfoldr.core.devices import for_linalg
 from unfoldr.core.filters import unit
 from unfoldr.core.fourier import nearest, picked
-from unfoldr.mri.acs import at_most, gram_matrix, patches
+from unfoldr.mri.acs import WIDEST_ACS, at_most, gram_matrix, patches
 from unfoldr.mri.maps import CoilMaps
-
-WIDEST_ACS = 48
 
 _COARSE = 32
 _SHIFTS = (0.0, 0.1) * 4  # With larger ones, a small eigenvalue would outgrow the second.
@@ -24,18 +22,18 @@ def espirit(block: Tensor, shape: tuple[int, int], noise: float = 1.0, side: int
     `shape` is the picture's, and `noise` is the standard deviation of the block's white noise.
     Maps are smooth, so they are solved on a grid of at most this `side`, and interpolated.
     """
-    block = at_most(block, WIDEST_ACS)
     if len(block) == 1:
         vectors, values = block.new_ones(1, 1, *shape), block.real.new_ones(1, *shape)
     else:
         solved = (min(shape[0], side), min(shape[1], side))
-        vectors, values = _leading(_correlations(for_linalg(block), noise), solved)
+        centre = for_linalg(at_most(block, WIDEST_ACS))
+        vectors, values = _leading(_correlations(centre, noise), solved)
         for axis in (-1, -2):
             vectors, values = _interpolated(vectors, values, axis, shape[axis])
     unknown = block.real.new_zeros(())
     return CoilMaps(
         vectors.to(block.device), values.to(block.device), unknown, unknown
-    ).phased_like(block)
+    ).phased_like(block, noise)
 
 
 def _correlations(block: Tensor, noise: float) -> Tensor:

@@ -6,9 +6,9 @@ from functools import cached_property
 import torch
 from torch import Tensor
 
-from unfoldr.core.filters import phase_of, power, total_power, unit
-from unfoldr.core.fourier import nearest
-from unfoldr.mri.acs import low_resolution
+from unfoldr.core.filters import blur, phase_of, power, total_power, unit
+from unfoldr.core.fourier import ifft, nearest, resize
+from unfoldr.mri.acs import WIDEST_ACS, at_most, hann, low_resolution
 
 FOLDED = 0.005
 """A second set that holds this share of the energy shows fold-over, and is solved for in full."""
@@ -16,6 +16,7 @@ FOLDED = 0.005
 _FIRST_RAMP, _SECOND_RAMP = (0.3, 0.8), (0.5, 0.95)
 _LEAST_WEIGHT = 0.05
 _AJAR = 0.6
+_SEEN = 96  # The least side of the picture in which misses are sought.
 _BLURRED = 0.005  # The share that even true maps miss of a picture at low resolution.
 
 
@@ -57,15 +58,42 @@ class CoilMaps:
         """The number of sets up to the last that shows fold-over."""
         return 1 + max((at for at, s in enumerate(self.shares.tolist()) if s > FOLDED), default=0)
 
-    def phased_like(self, block: Tensor) -> "CoilMaps":
-        """With the phase and the shares that a central `block` of k-space shows."""
-        smooth = low_resolution(block, (self.values.shape[1], self.values.shape[2]))
+    @property
+    def shape(self) -> tuple[int, int]:
+        return self.values.shape[1], self.values.shape[2]
+
+    def phased_like(self, block: Tensor, noise: float = 0.0) -> "CoilMaps":
+        """With the phase, the shares and the misses that a central `block` of k-space shows.
+
+        `noise` is the standard deviation of its white noise.
+        """
+        smooth = low_resolution(at_most(block, WIDEST_ACS), self.shape)
         images = (self.vectors.conj() * smooth).sum(1)
-        held, whole = power(images), total_power(smooth)
-        shares = held.sum((1, 2)) / held.sum().clamp_min(1e-30)
-        misses = ((1 - _BLURRED) * whole - held.sum(0)).clamp_min(0)
-        misses = misses / (len(smooth) * whole.mean()).clamp_min(1e-30)
-        return CoilMaps(self.vectors * phase_of(images)[:, None], self.values, shares, misses)
+        shares = power(images).sum((1, 2))
+        vectors = self.vectors * phase_of(images)[:, None]
+        shares = shares / shares.sum().clamp_min(1e-30)
+        return CoilMaps(vectors, self.values, shares, self._misses(block, noise))
+
+    def _misses(self, block: Tensor, noise: float) -> Tensor:
+        """Whole lines count, as stray signal can lie far from their middle."""
+        pairs = list(zip(block.shape[1:], self.shape, strict=True))
+        longest = int(pairs[1][0] > pairs[0][0])
+        whole = [axis == longest and side >= size for axis, (side, size) in enumerate(pairs)]
+        tapers = [
+            block.real.new_ones(size) if line else hann(min(side, size, WIDEST_ACS), block)
+            for line, (side, size) in zip(whole, pairs, strict=True)
+        ]
+        window = torch.outer(*tapers)
+        shape = [
+            min(size, max(_SEEN, 2 * len(taper)))
+            for size, taper in zip(self.shape, tapers, strict=True)
+        ]
+        images = ifft(resize(resize(block, window.shape) * window, shape))
+        seen = total_power(images)
+        held = total_power((nearest(self.vectors, shape).conj() * images).sum(1))
+        hiss = 2 * len(block) * noise**2 * window.square().sum() / seen.numel()
+        misses = blur((1 - _BLURRED) * seen - held - hiss, 1.0).clamp_min(0)
+        return nearest(misses / (len(block) * seen.mean()).clamp_min(1e-30), self.shape)
 
     def on(self, shape: tuple[int, int]) -> "CoilMaps":
         """On another matrix of the same view."""

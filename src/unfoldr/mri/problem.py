@@ -53,7 +53,7 @@ class Problem:
 
     @property
     def shape(self) -> tuple[int, int]:
-        return self.maps.values.shape[1], self.maps.values.shape[2]
+        return self.maps.shape
 
     @cached_property
     def sensitivities(self) -> Sensitivities:

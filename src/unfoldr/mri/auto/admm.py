@@ -180,7 +180,7 @@ class UnrolledAdmm(nn.Module):
         """Those of conjugate gradients, which converge the more slowly the higher τ / s is."""
         fixed = self.constants
         steps = min(self.steps, _LEAST_STEPS + fixed.patience * ratio)
-        if fixed.coarse_rounds and not self.training and index >= len(self.dials) - _CONVERGED:
+        if fixed.coarse_rounds and index >= len(self.dials) - _CONVERGED:
             # The full matrix has had few steps, and a quiet scan's detail shows only after many.
             return min(max(steps, 2 * ratio - _LEAST_STEPS), 3 * self.steps)
         return steps if index else 2 * steps

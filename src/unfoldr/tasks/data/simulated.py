@@ -22,7 +22,7 @@ def simulated_scan(picture: Tensor, rng: np.random.Generator) -> tuple[Tensor, T
     zoom = rng.uniform(0.75, 1) if rng.random() < 0.85 else rng.uniform(0.5, 0.75)
     picture = resize(picture, [round(side * zoom) for side in picture.shape])
     picture = picture.flip([axis for axis in (0, 1) if rng.random() < 0.5])
-    size = int(rng.integers(160, 321))
+    size = int(rng.integers(176, 385))
     picture = resampled(picture, matrix_for(picture.shape, size * 5 // 4)).abs()
     picture = _spotted(picture ** math.exp(rng.uniform(-0.4, 0.3)), rng)
     # Processed and averaged data can be all but free of noise.
@@ -30,7 +30,7 @@ def simulated_scan(picture: Tensor, rng: np.random.Generator) -> tuple[Tensor, T
     noise = math.exp(rng.uniform(*np.log(levels)))
     scanner = Simulator(int(rng.choice(_COILS)), matrix_for(picture.shape, size), noise)
     signal, added = next(scanner.parts(picture[None], rng))
-    signal = fft(_thickened(_grainy(ifft(signal), rng), rng))
+    signal = fft(_with_stray(_thickened(_grainy(ifft(signal), rng), rng), rng))
     signal, added = varied(KSpace.of(torch.cat([signal, added])), rng).samples.chunk(2)
     added = _filtered(added, rng) + _ghosts(signal, rng)
     return signal + added, added
@@ -50,6 +50,22 @@ def _thickened(images: Tensor, rng: np.random.Generator) -> Tensor:
         )
         place = smooth_field((shape[0], shape[1]), 6, rng) * math.exp(rng.uniform(-5.5, -3))
         images = images + slopes[:, None, None] * place * (beside - images)
+    return images
+
+
+def _with_stray(images: Tensor, rng: np.random.Generator) -> Tensor:
+    """Signal from outside the slice or the gradients' range: fine stripes that the maps miss."""
+    if rng.random() > 0.12:
+        return images
+    coils, *shape = images.shape
+    y, x = grid((shape[0], shape[1]))
+    for row, column in rng.uniform(-1, 1, (rng.integers(2, 7), 2)) * (y.max(), x.max()):
+        down, across = (y - row) / rng.uniform(0.04, 0.2), (x - column) / rng.uniform(0.04, 0.2)
+        slopes = rng.normal(0, 0.25, 2) * max(shape) * math.pi / 2
+        phase = slopes[0] * y + slopes[1] * x + rng.normal(0, 2) * (down**2 + across**2)
+        level = math.exp(rng.uniform(-4, -1.2)) * (-(down**2 + across**2).clamp_max(30)).exp()
+        seen = torch.view_as_complex(torch.from_numpy(rng.standard_normal((coils, 2), np.float32)))
+        images = images + (seen / seen.norm())[:, None, None] * torch.polar(level, phase)
     return images
 
 
