@@ -1,4 +1,5 @@
 from dataclasses import replace
+from functools import partial
 
 import numpy as np
 import pytest
@@ -9,10 +10,11 @@ from tests.simulated import gain, head, picture_of, sampled
 from unfoldr.core.fourier import fft, ifft
 from unfoldr.core.metrics import psnr
 from unfoldr.mri.auto.denoiser import Denoiser
+from unfoldr.mri.calibration import solved_by
 from unfoldr.mri.data.kspace import KSpace, zero_filled
 from unfoldr.mri.data.masks import MaskSpec
 from unfoldr.mri.trust import add_lesions
-from unfoldr.pipeline.catalogue import choose
+from unfoldr.pipeline.catalogue import choose, spatial_network
 
 
 @pytest.fixture(scope="module")
@@ -52,6 +54,13 @@ def test_with_no_noise_it_keeps_up_with_grappa(auto):
     full = head(8, (64, 64), 1e-5)
     kspace = sampled(full, accel=2, acs=24)
     assert gain(auto, full, kspace) > gain(choose("grappa"), full, kspace) - 1
+
+
+def test_merging_a_quiet_real_scan_beats_both_the_network_and_grappa(data, auto):
+    full = torch.from_numpy(np.load(data / "scans" / "heart10.npy"))
+    kspace, alone = sampled(full, accel=4, acs=24), partial(solved_by, spatial_network())
+    others = [gain(method, full, kspace) for method in (alone, choose("grappa"))]
+    assert gain(auto, full, kspace) > max(others) + 0.5
 
 
 def test_the_floor_gives_the_background_its_true_brightness(auto):
@@ -107,7 +116,7 @@ def test_bfloat16_changes_the_picture_but_not_its_score(monkeypatch):
 
 
 @pytest.mark.parametrize(("mask", "least"), [(("random", 4), 37), (("grid", "3x3"), 46)])
-def test_grappa_gets_no_share_of_a_noiseless_scan_where_it_is_behind(data, auto, mask, least):
+def test_grappa_gets_little_share_of_a_noiseless_scan_where_it_is_behind(data, auto, mask, least):
     full = KSpace.of(np.load(data / "scans" / "heart10.npy"))
     result = auto(full.undersampled(MaskSpec(*mask).make(full.shape)))
     assert psnr(picture_of(full.samples), result.magnitude()) > least

@@ -3,7 +3,7 @@ import pytest
 import torch
 
 from tests.simulated import head, sampled
-from unfoldr.core.fourier import fft, ifft, nearest
+from unfoldr.core.fourier import fft, ifft, nearest, resampled, resize
 from unfoldr.mri.calibration import calibrate
 from unfoldr.mri.combination import combination_maps, phase_reference
 from unfoldr.mri.data.masks import make_mask
@@ -68,6 +68,29 @@ def test_the_fourier_operator_projects_as_the_centred_transform_does(kind, turne
     mask = mask.T if turned else mask
     images, fourier = torch.randn(2, *mask.shape, dtype=torch.cfloat), Fourier(mask)
     torch.testing.assert_close(fourier.adjoint(fourier.forward(images)), ifft(fft(images) * mask))
+
+
+@pytest.mark.parametrize("shape", [(16, 14), (15, 13)])
+@pytest.mark.parametrize("kind", ["line", "grid"])
+def test_the_coarse_samples_are_those_of_the_resampled_images(kind, shape):
+    torch.manual_seed(0)
+    fourier = Fourier(make_mask(kind, (26, 31), 3, 6).T)
+    images = torch.randn(2, 31, 26, dtype=torch.cfloat)
+    coarse, samples = fourier.coarse(fourier.forward(images), shape)
+    torch.testing.assert_close(samples, coarse.forward(resampled(images, shape)))
+
+
+def test_stray_signal_far_along_the_calibration_lines_is_placed():
+    picture, _, samples = known_scan()
+    y, x = np.ogrid[:63, :66]
+    stripes = np.exp(-((y - 20) ** 2 + (x - 45) ** 2) / 40 + 2.8j * x).astype(np.complex64)
+    stray = fft(torch.from_numpy(stripes) * torch.tensor([0.2, -0.2j] * 4)[:, None, None])
+    before, after = (
+        espirit(resize(each, (24, 66)), picture.shape, 1e-4).misses
+        for each in (samples, samples + stray)
+    )
+    assert np.unravel_index(int(after.argmax()), (63, 66)) == pytest.approx((20, 45), abs=2)
+    assert after.max() > 10 * before.max()
 
 
 def test_any_number_of_sets_is_applied():

@@ -77,7 +77,13 @@ def test_the_shipped_weights_hold_the_built_in_recipe():
     first = read_recipe("denoiser")
     assert unfoldr.load_model("denoiser").recipe == first
     inherited = {f"model.{name}": value for name, value in first.model}
-    assert unfoldr.load_model("auto").recipe == read_recipe("auto", inherited)
+    assert unfoldr.load_model("auto").recipe == read_recipe("auto-refine", inherited)
+    assert unfoldr.load_model("merger").recipe == read_recipe("merger")
+
+
+def test_the_merger_learns_which_estimate_to_trust(pictures, tmp_path, learned):
+    fields = {"network": "auto", "data.scans": 3, "data.side": 64, "train.steps": 40}
+    assert learned("merger", pictures, tmp_path / "run", fields) > 0.02
 
 
 def test_a_start_of_another_kind_is_refused(refused, pictures, tmp_path):

@@ -10,10 +10,15 @@ from pathlib import Path
 from unfoldr.cli.interrupts import Stopped, ignore_signals, stop_on_signals
 from unfoldr.errors import UnfoldrError
 
+_IMPORTED_OBJECTS = 500_000
+
 
 def command() -> int:
     """The program. Collecting garbage while torch is imported, and at exit, would only slow it."""
-    gc.set_threshold(50_000)
+    gc.set_threshold(_IMPORTED_OBJECTS)
+    gc.callbacks.append(lambda *_: gc.set_threshold(50_000))
+    # Idle threads soon sleep. While they spin, runs that share the cores stall each other.
+    os.environ.setdefault("GOMP_SPINCOUNT", "1000")
     if Path("/sys/kernel/mm/transparent_hugepage").exists():
         os.environ.setdefault("THP_MEM_ALLOC_ENABLE", "1")  # Large tensors take huge pages.
     stop_on_signals()

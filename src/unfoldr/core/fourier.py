@@ -45,9 +45,14 @@ def nearest(values: Tensor, shape: Sequence[int]) -> Tensor:
     """As `resampled`, but by the nearest pixel, for maps whose edges would ring."""
     for axis, size in zip((-2, -1), shape, strict=True):
         if (old := values.shape[axis]) != size:
-            places = torch.arange(size, device=values.device) - size // 2
-            values = picked(values, axis, ((places * old / size).round().long() + old // 2) % old)
+            picks = (positions(size, values) * old / size).round().long() + old // 2
+            values = picked(values, axis, picks % old)
     return values
+
+
+def positions(size: int, like: Tensor) -> Tensor:
+    """Those of `size` pixels, counted from the centre."""
+    return torch.arange(size, device=like.device) - size // 2
 
 
 def picked(values: Tensor, axis: int, places: Tensor) -> Tensor:

@@ -16,7 +16,6 @@ from unfoldr.dynamic.network import Offline
 from unfoldr.dynamic.series import TimeAverage
 from unfoldr.dynamic.uncertainty import with_error_maps
 from unfoldr.mri.acs import at_most
-from unfoldr.mri.auto.admm import UnrolledAdmm
 from unfoldr.mri.auto.method import Auto
 from unfoldr.mri.data.kspace import KSpace, Reconstruction
 from unfoldr.mri.data.sampling import Sampling
@@ -32,10 +31,10 @@ _CALIBRATION_PASSES = 2
 
 @dataclass(frozen=True)
 class OfflineMethod:
-    """A `SeriesReconstructor`. `spatial` is the default method's network for single slices."""
+    """A `SeriesReconstructor`. `spatial` is the default method for single slices."""
 
     network: Offline
-    spatial: UnrolledAdmm
+    spatial: Auto
     uncertainty: bool = False
 
     def __call__(self, frames: Sequence[KSpace]) -> Iterable[Reconstruction]:
@@ -56,7 +55,9 @@ class OfflineMethod:
     def _mirrored(self, result: Reconstruction) -> Reconstruction:
         """A frame of a partial Fourier series, with its other side. Its phase is its own."""
         with torch.set_grad_enabled(result.kspace.requires_grad):
-            whole = Auto(self.spatial, self.uncertainty)(KSpace.of(result.kspace).mirrored())
+            whole = replace(self.spatial, uncertainty=self.uncertainty)(
+                KSpace.of(result.kspace).mirrored()
+            )
         floor = (result.floor**2 + whole.floor**2) ** 0.5
         if result.uncertainty is None or whole.uncertainty is None:
             return replace(whole, floor=floor)
@@ -71,9 +72,9 @@ class OfflineMethod:
         So the centre of k-space is recovered first, which is quick, and its frames are averaged.
         """
         if isinstance(frames[0], Shots):
-            return TrajectorySeries.of(frames, self.spatial)
+            return TrajectorySeries.of(frames, self.spatial.network)
         if frames[0].maps is not None:
-            return CartesianSeries.of(TimeAverage.of(frames), self.spatial)
+            return CartesianSeries.of(TimeAverage.of(frames), self.spatial.network)
         history, centres = TimeAverage.of(frames), list(map(_centre, frames))
         small = TimeAverage.of(centres)
         for _ in range(_CALIBRATION_PASSES):
@@ -81,14 +82,14 @@ class OfflineMethod:
             results = rough.results(centres, self._temporal(rough, centres))
             average = reduce(torch.add, (result.kspace for result in results)) / len(results)
             small = small.with_centre(average)
-        return CartesianSeries.of(history.with_centre(average), self.spatial)
+        return CartesianSeries.of(history.with_centre(average), self.spatial.network)
 
     def _images(self, calibration: SeriesCalibration, frames: Sequence[KSpace]) -> list[Tensor]:
         """A frame that could stand alone is also recovered so: the two networks err apart."""
-        images, alone = self._temporal(calibration, frames), Auto(self.spatial)
+        images = self._temporal(calibration, frames)
         for at, frame in enumerate(map(calibration.within, frames)):
             if _has_own_acs(frame):
-                images[at] = (images[at] + calibration.combined(alone(frame).kspace)) / 2
+                images[at] = (images[at] + calibration.combined(self.spatial(frame).kspace)) / 2
         return images
 
     def _temporal(self, calibration: SeriesCalibration, frames: Sequence[KSpace]) -> list[Tensor]:

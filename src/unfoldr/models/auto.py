@@ -1,4 +1,4 @@
-"""The recipes of the default method, and of its denoiser alone."""
+"""The recipes of the default method, and of its denoiser and its merger alone."""
 
 from typing import Literal, Self
 
@@ -8,6 +8,7 @@ from unfoldr.models.family import Family, Recipe
 from unfoldr.models.settings import Section
 from unfoldr.mri.auto.admm import Constants, UnrolledAdmm
 from unfoldr.mri.auto.denoiser import Denoiser
+from unfoldr.mri.auto.merger import Merger
 
 
 class DenoiserShape(Section):
@@ -80,5 +81,30 @@ def build_admm(recipe: AutoRecipe) -> UnrolledAdmm:
     )
 
 
+class MergerShape(Section):
+    width: PositiveInt = Field(32, le=1024)
+
+
+class RivalSettings(Section):
+    scans: int = Field(480, ge=2)
+    """How many are simulated and kept in memory, at about 3 MB each. A tenth more validate."""
+    side: int = Field(192, ge=32, le=1024)
+    """The most samples along an axis of one."""
+    exclude: tuple[str, ...] = ()
+    """Pictures whose path contains one of these words are left out."""
+
+
+class MergerRecipe(Recipe):
+    network: str = "auto"
+    """The model of the default method whose results it learns to merge with GRAPPA's."""
+    model: MergerShape = MergerShape()
+    data: RivalSettings = RivalSettings()
+
+
+def build_merger(recipe: MergerRecipe) -> Merger:
+    return Merger(recipe.model.width)
+
+
+MERGER = Family(MergerRecipe, build_merger)
 DENOISER = Family(DenoiserRecipe, build_denoiser)
 AUTO = Family(AutoRecipe, build_admm)

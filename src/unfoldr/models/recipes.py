@@ -18,6 +18,7 @@ _FAMILIES = {
     "default": "auto:AUTO",
     "denoiser": "auto:DENOISER",
     "dynamic": "dynamic:DYNAMIC",
+    "merger": "auto:MERGER",
     "mri": "mri:MRI",
     "sequence": "sequence:SEQUENCE",
 }

@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import Any
 
 from safetensors import SafetensorError, safe_open
-from safetensors.torch import save
+from safetensors.torch import load_file, save
 from torch import Tensor
 
 from unfoldr.atomic import staged
@@ -30,11 +30,16 @@ def write_tensors(
 
 def read_tensors(path: Path, kind: str) -> tuple[dict[str, Tensor], dict[str, Any]]:
     """Read what `write_tensors` wrote."""
+    facts = read_facts(path, kind)
+    return load_file(path), facts
+
+
+def read_facts(path: Path, kind: str) -> dict[str, Any]:
+    """The description alone."""
     try:
         with safe_open(path, "pt") as file:
-            facts = json.loads((file.metadata() or {})["unfoldr"])
+            facts: dict[str, Any] = json.loads((file.metadata() or {})["unfoldr"])
             found, newer = facts["kind"], facts["format_version"] > FORMAT_VERSION
-            tensors = {name: file.get_tensor(name) for name in file.keys()}  # noqa: SIM118
     except (SafetensorError, KeyError, TypeError, ValueError) as error:
         raise UnfoldrError(
             f"{path} is not an unfoldr {kind}, or it is damaged.",
@@ -48,4 +53,4 @@ def read_tensors(path: Path, kind: str) -> tuple[dict[str, Tensor], dict[str, An
         )
     if found != kind:
         raise UnfoldrError(f"{path} holds a {found}, not a {kind}.", f"Give {kind}.safetensors.")
-    return tensors, facts
+    return facts

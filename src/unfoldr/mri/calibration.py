@@ -1,5 +1,6 @@
 """The one way from a scan to its `Problem`: noise, scale and sensitivity maps. And the way back."""
 
+import math
 from dataclasses import dataclass, replace
 from functools import partial
 
@@ -97,15 +98,15 @@ def calibrate(
         widest: A limit on the central samples that give the maps, each way.
     """
     white = whiten(kspace, ghosted=average is not None)
-    scan = white.kspace
+    scan, estimate, most_misfit = white.kspace, espirit, math.inf
     if average is not None:
         scan = replace(scan, samples=mix(white.forward, average))
+        estimate, most_misfit = partial(espirit, side=_SERIES_SIDE), 1.0  # The rest is motion.
     if isinstance(scan, Shots):
         return _along_trajectory(white, scan)
     grid = CartesianGrid.of(scan, scan.mask if pattern is None else pattern)
     with torch.no_grad():
         if scan.maps is None:
-            estimate = espirit if average is None else partial(espirit, side=_SERIES_SIDE)
             maps = estimate(_acs(scan, grid, widest), grid.shape)
         else:
             maps = CoilMaps.spanning(grid.maps_in(scan.maps))
@@ -119,8 +120,7 @@ def calibrate(
         if scan.maps is None:
             guess = grid.images(grappa_with_error(scan)[0].kspace)
         maps = maps.phased_like(at_most(fft(guess), _GUESS_WIDTH)).tightened()
-        # The misfit of a time average is mostly motion.
-        deviation = max(1.0, misfit) if average is None else 1.0
+        deviation = min(max(1.0, misfit), most_misfit)
         return Calibration(white, scan, grid, maps, brightness(guess), guess, deviation)
 
 

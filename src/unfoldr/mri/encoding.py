@@ -6,7 +6,7 @@ from functools import cached_property
 import torch
 from torch import Tensor
 
-from unfoldr.core.fourier import ifft, resampled, resize
+from unfoldr.core.fourier import fft, ifft, resize
 from unfoldr.core.operators import LinearOperator
 from unfoldr.mri.data.sampling import line_axis
 
@@ -68,11 +68,16 @@ class Fourier(Sampler):
 
     def measured(self, kspace: Tensor) -> Tensor:
         """`forward` of the images of centred `kspace`, without making them."""
+        places, phases = self._centred()
+        samples = kspace[..., *places] * phases
+        return (ifft(samples, [-2]) if len(places) == 1 else samples).contiguous()
+
+    def _centred(self) -> tuple[Tensor, Tensor]:
+        """The samples' indices in centred k-space, and the phases by which they differ from it."""
         at = self._pattern.nonzero()
         sides = at.new_tensor(self._pattern.shape)
         turns = (at * (sides // 2) % sides / sides).sum(1)
-        samples = kspace[..., *((at + sides // 2) % sides).T] * torch.exp(-2j * math.pi * turns)
-        return (ifft(samples, [-2]) if len(sides) == 1 else samples).contiguous()
+        return ((at + sides // 2) % sides).T, torch.exp(-2j * math.pi * turns)
 
     def adjoint(self, samples: Tensor) -> Tensor:
         spectrum = samples.new_zeros(*samples.shape[:-1], self._pattern.numel())
@@ -85,8 +90,11 @@ class Fourier(Sampler):
             rows = self.coverage.unfold(0, _WIDEST_GAP + 1, 1).any(-1)
             if not rows.unfold(1, _WIDEST_GAP + 1, 1).any(-1).all():
                 return None
-        sampler = Fourier(resize(self.coverage, shape))
-        return sampler, sampler.forward(resampled(self.adjoint(samples), shape))
+        sampler, (places, phases) = Fourier(resize(self.coverage, shape)), self._centred()
+        kspace = samples.new_zeros(len(samples), *self.coverage.shape)
+        samples = samples * (phases.conj() * math.sqrt(math.prod(shape) / self.coverage.numel()))
+        kspace[..., *places] = fft(samples, [-2]) if len(places) == 1 else samples
+        return sampler, sampler.measured(resize(kspace, shape))
 
 
 class Sensitivities:

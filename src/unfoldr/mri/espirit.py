@@ -7,7 +7,7 @@ from torch import Tensor
 
 from unfoldr.core.devices import for_linalg
 from unfoldr.core.filters import unit
-from unfoldr.core.fourier import nearest, picked
+from unfoldr.core.fourier import nearest, picked, positions
 from unfoldr.mri.acs import WIDEST_ACS, at_most, gram_matrix, patches
 from unfoldr.mri.maps import CoilMaps
 
@@ -84,7 +84,7 @@ def _interpolated(vectors: Tensor, values: Tensor, axis: int, size: int) -> tupl
     """
     if (few := values.shape[axis]) == size:
         return vectors, values
-    places = _positions(size, values) * few / size + few // 2
+    places = positions(size, values) * few / size + few // 2
     offset = places - (near := places.round())
     way = offset.abs().reshape(-1, *[1] * (-1 - axis))
     picks = [at.long() % few for at in (near, near + offset.sign())]
@@ -99,14 +99,10 @@ def _interpolated(vectors: Tensor, values: Tensor, axis: int, size: int) -> tupl
 def _waves(shape: tuple[int, int], kernel: Tensor) -> list[Tensor]:
     """For each axis, the matrix that takes the taps of `kernel` to the pixels."""
     angles = (
-        torch.outer(_positions(size, kernel), _positions(taps, kernel)) / size
+        torch.outer(positions(size, kernel), positions(taps, kernel)) / size
         for size, taps in zip(shape, kernel.shape[2:], strict=True)
     )
     return [torch.exp(2j * math.pi * angle).to(kernel) for angle in angles]
-
-
-def _positions(size: int, like: Tensor) -> Tensor:
-    return torch.arange(size, device=like.device) - size // 2
 
 
 def _times(matrices: Tensor, basis: Tensor, shift: float) -> Tensor:

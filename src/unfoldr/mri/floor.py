@@ -9,7 +9,7 @@ import torch
 from torch import Tensor
 
 from unfoldr.core.filters import blur, total_power
-from unfoldr.core.fourier import fft, ifft, resize
+from unfoldr.core.fourier import fft, ifft, positions, resize
 from unfoldr.mri.data.sampling import Sampling, box_shape
 from unfoldr.mri.encoding import Fourier, Sampler
 
@@ -40,9 +40,9 @@ def noise_power(left: Tensor, sampler: Sampler, most: Tensor) -> Tensor:
 def _profile(levels: Tensor, size: int) -> Tensor:
     """From `levels` along an axis to `size` factors that fall at its ends, with a mean of 1."""
     few = len(levels)
-    ends = (torch.arange(few, device=levels.device) - few // 2).abs() > _EVEN * few
+    ends = positions(few, levels).abs() > _EVEN * few
     levels = torch.where(ends, (levels / (levels.median() + 1e-30)).clamp_max(1), 1)
-    places = (torch.arange(size, device=levels.device) - size // 2) * few / size + few // 2
+    places = positions(size, levels) * few / size + few // 2
     below = places.floor().long()
     profile = levels[below % few].lerp(levels[(below + 1) % few], places - below)
     return profile / profile.mean()

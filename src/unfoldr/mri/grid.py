@@ -39,13 +39,13 @@ class CartesianGrid:
 
     def encode(self, kspace: KSpace) -> tuple[Fourier, Tensor, float]:
         """The scan's operator, its samples, and the share of k-space that is missing."""
-        sampler, missing = Fourier(self.mask(kspace.mask)), self.mask(kspace.sampling.missing)
+        sampler, missing = Fourier(self.cut(kspace.mask)), self.cut(kspace.sampling.missing)
         samples = sampler.measured(self.oriented(resize(kspace.samples, self.wanted)))
         return sampler, samples, float(missing.float().mean())
 
-    def mask(self, mask: Tensor) -> Tensor:
-        """From a mask of the scan's samples to one of the grid's."""
-        return self.oriented(resize(mask, self.wanted)).contiguous()
+    def cut(self, values: Tensor) -> Tensor:
+        """From a value for each of the scan's samples to one for each of the grid's."""
+        return self.oriented(resize(values, self.wanted)).contiguous()
 
     def images(self, samples: Tensor) -> Tensor:
         """From the scan's k-space to coil images on the grid."""
@@ -59,6 +59,10 @@ class CartesianGrid:
         """From coil images and their noise power, with the samples of `kspace` put back."""
         spread = self.maps_out(floor) * floor.numel() / (self.matrix[0] * self.matrix[1])
         return Reconstruction(kspace.completed(self.kspace(images)), spread.sqrt())
+
+    def power_in(self, power: Tensor) -> Tensor:
+        """From a noise power on the scan's matrix to that on the grid."""
+        return self.maps_in(power) * (power.numel() / (self.wanted[0] * self.wanted[1]))
 
     def maps_in(self, maps: Tensor) -> Tensor:
         """From maps on the scan's matrix to maps on the grid."""

@@ -20,6 +20,7 @@ from unfoldr.models.loading import ModelSource, as_model, load_model, shipped
 from unfoldr.mri import raki
 from unfoldr.mri.acs import SMALLEST_CENTRE
 from unfoldr.mri.auto.admm import UnrolledAdmm
+from unfoldr.mri.auto.merger import Merger
 from unfoldr.mri.auto.method import Auto
 from unfoldr.mri.data.kspace import KSpace, zero_filled
 from unfoldr.mri.grappa import grappa
@@ -85,6 +86,15 @@ def spatial_network() -> UnrolledAdmm:
     return cast(UnrolledAdmm, inference_copy(load_model(shipped(DEFAULT)).network))
 
 
+def spatial_method() -> Auto:
+    """That network with its merger. It leaves the other side of partial Fourier empty."""
+    return Auto(spatial_network(), _merger())
+
+
+def _merger() -> Merger:
+    return cast(Merger, inference_copy(load_model(shipped("merger")).network))
+
+
 def suitable(kspace: KSpace, timed: bool = False) -> list[str]:
     """The methods that can reconstruct this slice, which is a frame of a series if `timed`."""
     if isinstance(kspace, Shots):
@@ -131,12 +141,12 @@ def _trained(source: ModelSource, uncertainty: bool) -> Method:
         return method(one_by_one(model.network.reconstructor()), takes=_ACS_ALONE)
     network = inference_copy(model.network)
     if isinstance(network, UnrolledAdmm):
-        solve = one_by_one(Auto(network, uncertainty), uncertainty)
+        solve = one_by_one(Auto(network, _merger(), uncertainty), uncertainty)
         return method(
             lambda block: solve(Lazy(methodcaller("mirrored"), block)), uncertainty=uncertainty
         )
     if isinstance(network, Offline):
-        offline = OfflineMethod(network, spatial_network(), uncertainty)
+        offline = OfflineMethod(network, spatial_method(), uncertainty)
         return method(together(offline, uncertainty), "time", uncertainty=uncertainty)
     if isinstance(network, Causal):
         return method(

@@ -1,6 +1,5 @@
 """``unfoldr train``."""
 
-import os
 from collections.abc import Mapping, Sequence
 from contextlib import ExitStack
 from contextvars import Context
@@ -14,6 +13,7 @@ import torch
 from unfoldr import progress
 from unfoldr.arguments import checked
 from unfoldr.atomic import staged_folder
+from unfoldr.core.launchers import local_rank, under_torchrun
 from unfoldr.errors import UnfoldrError
 from unfoldr.io.digest import content_digest
 from unfoldr.io.targets import Target, check_targets, with_partners
@@ -23,7 +23,7 @@ from unfoldr.models.recipes import parse_recipe, read_recipe
 from unfoldr.models.store import MODEL_FILE
 from unfoldr.report.curves import draw_losses
 from unfoldr.tasks.job import Job, data_files, make_job
-from unfoldr.training.group import ProcessGroup, launch, membership, under_torchrun
+from unfoldr.training.group import ProcessGroup, launch, membership
 from unfoldr.training.loop import Watcher, fit
 from unfoldr.training.run import CHECKPOINT_FILE, HISTORY_FILE, RUN_RECORD, History, Run
 from unfoldr.training.scalars import TensorBoard
@@ -75,7 +75,8 @@ def train(
         progress.note(f"The run goes on with the recipe that it had in unfoldr {earlier[0]}.")
         asked, run = parse_recipe(earlier[1], overrides), replace(run, release=earlier[0])
     files = data_files(asked, paths)
-    _check_folder(run, [recipe, *files, *_start_files(asked)], resume, overwrite)
+    models = [*_model_files(asked, "start"), *_model_files(asked, "network")]
+    _check_folder(run, [recipe, *files, *models], resume, overwrite)
     pairs = (sorted(set(filter(Path.is_file, with_partners(file)))) for file in files)
     run = replace(run, data=content_digest([file for pair in pairs for file in pair]))
     if resume and run.started:
@@ -93,7 +94,7 @@ def _start(order: "_Order", devices: int) -> History:
     if under_torchrun():
         if devices != 1:
             raise UnfoldrError("torchrun has started the processes.", "Leave out --devices.")
-        with membership(int(os.environ["LOCAL_RANK"])):
+        with membership(local_rank()):
             return order.join()
     if devices == 1:
         return order.carry_out()
@@ -101,10 +102,10 @@ def _start(order: "_Order", devices: int) -> History:
     return order.run.history()
 
 
-def _start_files(recipe: Recipe) -> list[Path]:
-    """Where the trained model that the recipe starts from may lie, if it names one."""
-    start = getattr(recipe, "start", None)
-    return [Path(start), Path(start, MODEL_FILE)] if start else []
+def _model_files(recipe: Recipe, field: str) -> list[Path]:
+    """Where the trained model that a `field` of the recipe names may lie, if it names one."""
+    name = getattr(recipe, field, None)
+    return [Path(name), Path(name, MODEL_FILE)] if name else []
 
 
 def _check_folder(run: Run, inputs: Sequence[object], resume: bool, overwrite: bool) -> None:
@@ -167,7 +168,7 @@ class _Order:
 
     def _job(self) -> Job:
         """An earlier release's run has its weights, and the model of its start may be gone."""
-        if not self.run.release or not _start_files(self.recipe):
+        if not self.run.release or not _model_files(self.recipe, "start"):
             return make_job(self.recipe, self.paths)
         job = make_job(self.recipe.model_copy(update={"start": None}), self.paths)
         return replace(job, recipe=self.recipe)
@@ -182,7 +183,7 @@ class _Order:
             job = self._job()
             swap_backbone(job.task.model, self.backbone)
             run = replace(self.run, recipe=job.recipe.model_dump(mode="json"))
-            trained = bool(_start_files(job.recipe))
+            trained = bool(_model_files(job.recipe, "start"))
             history = fit(
                 job.task, job.data, job.recipe.train, run, self.workers, watchers, trained
             )

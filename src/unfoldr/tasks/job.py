@@ -15,6 +15,7 @@ _JOBS = {
     "default": "auto:auto_job",
     "denoiser": "denoiser:denoiser_job",
     "dynamic": "dynamic:dynamic_job",
+    "merger": "merger:merger_job",
     "mri": "mri:mri_job",
     "sequence": "sequence:sequence_job",
 }
@@ -41,7 +42,7 @@ def data_files(recipe: Recipe, paths: Sequence[Path]) -> list[Path]:
     if recipe.family == "sequence":
         digits, clips = find_material(paths)
         return digits + clips
-    if recipe.family == "denoiser" or data.get("source") == "pictures":
+    if recipe.family in ("denoiser", "merger") or data.get("source") == "pictures":
         return [f for f in find_pictures(paths) if not any(w in str(f) for w in data["exclude"])]
     named = [Path(name)] if (name := data.get("trajectory")) else []
     return scan_files(paths, name) + [file for file in named if file.is_file()]

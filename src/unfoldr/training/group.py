@@ -59,10 +59,6 @@ class ProcessGroup:
                 distributed.broadcast(buffer, 0)
 
 
-def under_torchrun() -> bool:
-    return "LOCAL_RANK" in os.environ and int(os.environ.get("WORLD_SIZE", 1)) > 1
-
-
 @contextmanager
 def membership(
     local_rank: int, address: str = "env://", rank: int = -1, size: int = -1

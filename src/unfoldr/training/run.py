@@ -13,7 +13,7 @@ from unfoldr import __version__
 from unfoldr.atomic import staged
 from unfoldr.errors import UnfoldrError
 from unfoldr.io.kinds import SOFTWARE
-from unfoldr.models.store import FORMAT_VERSION, MODEL_FILE, read_tensors, write_tensors
+from unfoldr.models.store import FORMAT_VERSION, MODEL_FILE, read_facts, read_tensors, write_tensors
 from unfoldr.training.task import Task
 
 CHECKPOINT_FILE = "checkpoint.safetensors"
@@ -83,22 +83,25 @@ class Run:
 
     def history(self) -> History:
         """The losses up to the last checkpoint."""
-        return _history(read_tensors(self.folder / CHECKPOINT_FILE, "checkpoint")[1])
+        return _history(self._facts())
 
     def earlier_release(self) -> tuple[str, dict[str, Any]] | None:
         """The release that began the run and its recipe then, unless that is this release."""
-        facts = read_tensors(self.folder / CHECKPOINT_FILE, "checkpoint")[1]
+        facts = self._facts()
         release = facts.get("release", "0.3.0 or earlier")
         return None if release == __version__ else (release, facts["recipe"])
 
     def check_data(self) -> None:
         """Refuse to go on from a checkpoint that was trained on other data."""
-        began = read_tensors(self.folder / CHECKPOINT_FILE, "checkpoint")[1].get("data")
+        began = self._facts().get("data")
         if began not in (None, self.data):  # Runs of release 0.2.0 have no record of it.
             raise UnfoldrError(
                 f"{self.folder} was started on other data, or on its files in another order.",
                 "Resume with the same --data, which may have moved, or train into a new folder.",
             )
+
+    def _facts(self) -> dict[str, Any]:
+        return read_facts(self.folder / CHECKPOINT_FILE, "checkpoint")
 
     def restore(self, task: Task, optimisers: list[Optimizer]) -> History:
         """Load the checkpoint into `task` and `optimisers`."""

@@ -38,6 +38,7 @@ _LEAST_STEPS = 2.5
 _CONVERGED = 2  # Rounds.
 _AIR = (0.004, 0.04)
 _MARGIN = 4
+_BLOCK = 8  # The denoiser would pad its input to a multiple of this.
 
 
 @dataclass(frozen=True)
@@ -251,7 +252,9 @@ def _occupied(energy: Tensor, least: float) -> Box:
     sides = []
     for line in (energy.mean(1) >= least, energy.mean(0) >= least):
         first, last = (int(each.byte().argmax()) for each in (line, line.flip(0)))
-        sides.append(slice(max(0, first - _MARGIN), len(line) - max(0, last - _MARGIN)))
+        first, stop = max(0, first - _MARGIN), len(line) - max(0, last - _MARGIN)
+        size = min(len(line), stop - first + (first - stop) % _BLOCK)
+        sides.append(slice(first := min(first, len(line) - size), first + size))
     return sides[0], sides[1]
 
 

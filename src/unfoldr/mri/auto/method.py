@@ -1,27 +1,25 @@
-"""The default method: the unfolded network, merged with GRAPPA where that is the better guess."""
+"""The default method: the unfolded network, merged with GRAPPA where that may help."""
 
 from dataclasses import dataclass, replace
 
 import torch
 from torch import Tensor
 
-from unfoldr.core.filters import blur, power, total_power
+from unfoldr.core.filters import blur, total_power
 from unfoldr.core.fourier import fft, ifft
 from unfoldr.mri.acs import SMALLEST_CENTRE
 from unfoldr.mri.auto.admm import UnrolledAdmm
-from unfoldr.mri.auto.uncertainty import error_map, moved_mask, rescanned
+from unfoldr.mri.auto.merger import Merger, Rivals
+from unfoldr.mri.auto.uncertainty import error_map, rescanned
 from unfoldr.mri.calibration import Calibration, calibrate
 from unfoldr.mri.conditioning import mix
 from unfoldr.mri.data.kspace import KSpace, Reconstruction
 from unfoldr.mri.data.sampling import DENSE, Sampling
 from unfoldr.mri.grappa import grappa_with_error
+from unfoldr.mri.grid import CartesianGrid
 
-_QUIET = 0.004  # With more noise than this, the network's prior wins.
-_OPTIMISM = 4.0  # GRAPPA's true squared error over what its fit predicts, on real scans.
-_REFUTED = 0.15  # With less of a share by recall, GRAPPA has overfitted its calibration region.
-_LEAST_SHARE = 0.1  # The two err apart, so a little of even the worse one helps.
-_REGION = 6.0  # Samples over which errors are averaged.
-_GROSS = 4 * _OPTIMISM  # Twice GRAPPA's true error, squared.
+_QUIET = 0.006  # With more noise than this, the network's prior wins.
+_GROSS = 16.0  # Twice GRAPPA's true error, squared, over what its fit predicts.
 
 
 @dataclass(frozen=True)
@@ -29,6 +27,7 @@ class Auto:
     """A `Reconstructor` for any scan with a calibration region, a reference scan or maps."""
 
     network: UnrolledAdmm
+    merger: Merger
     uncertainty: bool = False
 
     def __call__(self, kspace: KSpace) -> Reconstruction:
@@ -47,64 +46,40 @@ class Auto:
         )
 
     def _fill(self, calibration: Calibration, scan: KSpace) -> Reconstruction:
-        network = self.network.to(scan.samples.device)
-        result = calibration.solved(scan, network)
-        if min(scan.calibration_shape) < SMALLEST_CENTRE:
+        device = scan.samples.device
+        result = calibration.solved(scan, self.network.to(device))
+        if not grappa_applies(scan):
             return result
-        scan = replace(scan, sampling=Sampling.of(scan.mask))  # GRAPPA does not extrapolate.
-        quiet, dense = calibration.scale * _QUIET > 1, scan.sampling.outer_density > DENSE
-        if (not quiet and not dense) or scan.acceleration == 1:
-            return result
-        samples, (other, expected) = result.kspace, grappa_with_error(scan)
-        other = replace(other, kspace=torch.where(other.kspace == 0, samples, other.kspace))
-        if quiet:  # The limit is then what two sets of maps can express, and GRAPPA has none.
-            share = _share(scan, samples, other.kspace, expected).clamp_min(_LEAST_SHARE)
-            samples = samples + share * (other.kspace - samples)
-        if dense:
-            samples = _overruled(samples, other.kspace, expected)
-        return replace(result, kspace=samples)
+        if calibration.noise < _QUIET:
+            merged = self.merger.to(device)(rivals(calibration, scan, result))
+            return replace(result, kspace=scan.completed(calibration.grid.kspace(merged)))
+        if Sampling.of(scan.mask).outer_density > DENSE:
+            return replace(result, kspace=_overruled(result.kspace, *_by_grappa(scan, result)))
+        return result
 
 
-@torch.no_grad()
-def _share(scan: KSpace, own: Tensor, other: Tensor, expected: Tensor) -> Tensor:
-    """GRAPPA's share ``(ky, kx)``, by two kinds of evidence."""
-    recall, disagreement = _by_recall(scan, own, other), total_power(other - own)
-    if (recall * disagreement).sum() < _REFUTED * disagreement.sum():
-        return torch.zeros_like(recall)
-    share = _by_fit(disagreement, expected)
-    # On masks that are not lines, recall flatters GRAPPA.
-    return share if scan.sampling.skipped_axis is None else share.maximum(recall)
+def grappa_applies(scan: KSpace) -> bool:
+    """Whether it has a calibration region, several coils, and gaps between its samples."""
+    calibrated = min(scan.calibration_shape) >= SMALLEST_CENTRE
+    return calibrated and scan.coils > 1 and Sampling.of(scan.mask).acceleration > 1
 
 
-def _by_fit(disagreement: Tensor, expected: Tensor) -> Tensor:
-    """GRAPPA's share ``(ky, kx)``, by the error that its fit leads one to expect.
-
-    If the two estimates err independently, the square of their difference is the sum of their
-    squared errors.
-    """
-    disagreement = blur(disagreement, _REGION) + 1e-9
-    expected = _OPTIMISM * blur(expected, _REGION)
-    # Its prediction is too rough to follow locally unless GRAPPA is also ahead on the whole.
-    trust = ((1 - expected.sum() / disagreement.sum()) / 0.6).clamp(0, 1)
-    return trust * (1 - expected / disagreement).clamp_min(0)
-
-
-def _by_recall(scan: KSpace, own: Tensor, other: Tensor) -> Tensor:
-    """GRAPPA's share in the blend whose filled-in samples best predict the measured ones again."""
-    sampling, block = (
-        Sampling(moved_mask(scan), scan.sampling.extent),
-        scan.calibration(SMALLEST_CENTRE),
+def rivals(calibration: Calibration, scan: KSpace, result: Reconstruction) -> Rivals:
+    """The network's `result` beside GRAPPA's."""
+    grid = calibration.grid
+    assert isinstance(grid, CartesianGrid)
+    own, other, expected, mask = map(
+        grid.cut, (result.kspace, *_by_grappa(scan, result), scan.mask)
     )
-    first, second = (
-        (grappa_with_error(KSpace(each * sampling.mask, sampling, block))[0].kspace - scan.samples)
-        * scan.mask
-        for each in (own, other)
-    )
-    change = first - second
-    gain, size = (
-        blur(each.sum(0), _REGION) for each in ((first.conj() * change).real, power(change))
-    )
-    return (gain / (size + 1e-9)).clamp(0, 1)
+    floor = grid.power_in(torch.as_tensor(result.floor) ** 2)
+    return Rivals.of(own, other, floor, expected, mask, calibration.maps)
+
+
+def _by_grappa(scan: KSpace, result: Reconstruction) -> tuple[Tensor, Tensor]:
+    """Its k-space and its expected error. It does not extrapolate, and takes that from `result`."""
+    gaps = Sampling.of(scan.mask)
+    other, expected = grappa_with_error(replace(scan, sampling=gaps))
+    return torch.where(gaps.missing, other.kspace, result.kspace), expected
 
 
 def _overruled(own: Tensor, other: Tensor, expected: Tensor) -> Tensor:

@@ -47,7 +47,7 @@ class Exercise(NamedTuple):
         calibration = calibrate(kspace)
         given, grid = Packed.of(calibration.problem(calibration.scan)), calibration.grid
         wanted = (
-            grid.mask(kspace.mask | kspace.sampling.missing)
+            grid.cut(kspace.mask | kspace.sampling.missing)
             if isinstance(grid, CartesianGrid)
             else grid.wanted
         )
@@ -62,6 +62,17 @@ def exercise(full: Tensor, noise: Tensor, pixels: int, rng: np.random.Generator)
     most = rng.integers(96, 193) if kind in ("grid", "poisson") else full.shape[1]
     pair = resize(pair, (_quick_size(min(full.shape[1], int(most))), full.shape[2]))
     full, noise = noisy_strip(pair, pixels, rng, 48)
+    return Exercise.of(_undersampled(full, noise, kind, rate, rng), full, noise)
+
+
+def under_any_mask(full: Tensor, noise: Tensor, rng: np.random.Generator) -> KSpace:
+    """All of a `full` scan that holds this `noise`, under one of the masks of the exercises."""
+    return _undersampled(full, noise, *_MASKS[rng.integers(len(_MASKS))], rng)
+
+
+def _undersampled(
+    full: Tensor, noise: Tensor, kind: str, rate: float | str, rng: np.random.Generator
+) -> KSpace:
     scan = KSpace.of(full)
     height, width = scan.shape
     centre = 24 if rng.random() < 0.6 else int(rng.integers(12, 33))
@@ -76,7 +87,7 @@ def exercise(full: Tensor, noise: Tensor, pixels: int, rng: np.random.Generator)
         scan = replace(scan, reference=_reference(full, noise, centre, rng))
     elif chance < 0.18:
         mask = _partial(torch.as_tensor(mask).expand(scan.shape) | (chance < 0.06), centre, rng)
-    return Exercise.of(scan.undersampled(mask), full, noise)
+    return scan.undersampled(mask)
 
 
 def _quick_size(size: int) -> int:

@@ -17,16 +17,23 @@ from unfoldr.mri.simulation.variation import varied
 _COILS = (1, 2, 4, 4, 4, 4, 4, 5, 5, 6, 6, 6, 8, 8, 8, 8, 8, 10, 12, 16)
 
 
-def simulated_scan(picture: Tensor, rng: np.random.Generator) -> tuple[Tensor, Tensor]:
-    """The noisy k-space of a picture under a random array, and its noise."""
+def simulated_scan(
+    picture: Tensor,
+    rng: np.random.Generator,
+    sides: tuple[int, int] = (176, 384),
+    quiet: float = 0.2,
+) -> tuple[Tensor, Tensor]:
+    """The noisy k-space of a picture under a random array, and its noise.
+
+    `sides` is the range of its longer side, and `quiet` the chance that it is all but noiseless.
+    """
     zoom = rng.uniform(0.75, 1) if rng.random() < 0.85 else rng.uniform(0.5, 0.75)
     picture = resize(picture, [round(side * zoom) for side in picture.shape])
     picture = picture.flip([axis for axis in (0, 1) if rng.random() < 0.5])
-    size = int(rng.integers(176, 385))
+    size = int(rng.integers(sides[0], sides[1] + 1))
     picture = resampled(picture, matrix_for(picture.shape, size * 5 // 4)).abs()
     picture = _spotted(picture ** math.exp(rng.uniform(-0.4, 0.3)), rng)
-    # Processed and averaged data can be all but free of noise.
-    levels = (1e-4, 3e-3) if rng.random() < 0.2 else (3e-3, 4e-2)
+    levels = (1e-4, 3e-3) if rng.random() < quiet else (3e-3, 4e-2)
     noise = math.exp(rng.uniform(*np.log(levels)))
     scanner = Simulator(int(rng.choice(_COILS)), matrix_for(picture.shape, size), noise)
     signal, added = next(scanner.parts(picture[None], rng))
