@@ -7,12 +7,13 @@ import torch
 from scipy import ndimage, stats
 
 from tests.simulated import gain, head, picture_of, sampled
-from unfoldr.core.fourier import fft, ifft
+from unfoldr.core.fourier import fft, ifft, resize
 from unfoldr.core.metrics import psnr
 from unfoldr.mri.auto.denoiser import Denoiser
 from unfoldr.mri.calibration import solved_by
 from unfoldr.mri.data.kspace import KSpace, zero_filled
 from unfoldr.mri.data.masks import MaskSpec
+from unfoldr.mri.simulation.simulator import Simulator
 from unfoldr.mri.trust import add_lesions
 from unfoldr.pipeline.catalogue import choose, spatial_network
 
@@ -61,6 +62,12 @@ def test_merging_a_quiet_real_scan_beats_both_the_network_and_grappa(data, auto)
     kspace, alone = sampled(full, accel=4, acs=24), partial(solved_by, spatial_network())
     others = [gain(method, full, kspace) for method in (alone, choose("grappa"))]
     assert gain(auto, full, kspace) > max(others) + 0.5
+
+
+def test_a_uniform_view_with_a_separate_reference_is_unfolded(auto):
+    full = Simulator(8, (96, 96), 0.005)(torch.ones(96, 96), np.random.default_rng(0))
+    kspace = replace(sampled(full, accel=3, acs=0), reference=resize(full, (24, 96)))
+    assert psnr(picture_of(full), auto(kspace).magnitude()) > 35
 
 
 def test_the_floor_gives_the_background_its_true_brightness(auto):

@@ -29,6 +29,7 @@ Grid = CartesianGrid | TrajectoryGrid
 
 _OWN_ACS = 8  # A scan with fewer central lines than this is solved from a first guess.
 _GUESS_WIDTH = 32
+_ALIASED = 0.04  # Of the energy.
 _MOST_UNEXPLAINED = 0.2
 _ROUGH_STEPS = 15
 _HELD = 0.1
@@ -118,9 +119,11 @@ def calibrate(
             return Calibration(white, scan, grid, maps, brightness(grid.images(scan.samples)))
         guess, misfit = _rough_sense(scan, grid, maps)
         if scan.maps is None:
-            guess = grid.images(grappa_with_error(scan)[0].kspace)
-        maps = maps.phased_like(at_most(fft(guess), _GUESS_WIDTH)).tightened()
-        deviation = min(max(1.0, misfit), most_misfit)
+            filled = grid.images(grappa_with_error(scan)[0].kspace)
+            # A plain object gives GRAPPA little to fit, and its aliases then fill the second set.
+            if _phased(maps, filled).shares[0] > maps.shares[0] - _ALIASED:
+                guess = filled
+        maps, deviation = _phased(maps, guess).tightened(), min(max(1.0, misfit), most_misfit)
         return Calibration(white, scan, grid, maps, brightness(guess), guess, deviation)
 
 
@@ -180,6 +183,10 @@ def _along_trajectory(white: Whitened, scan: Shots) -> Calibration:
 def _acs(scan: KSpace, grid: CartesianGrid, widest: int | None) -> Tensor:
     block = scan.calibration(SMALLEST_CENTRE)
     return grid.oriented(at_most(block, widest) if widest else block)
+
+
+def _phased(maps: CoilMaps, images: Tensor) -> CoilMaps:
+    return maps.phased_like(at_most(fft(images), _GUESS_WIDTH))
 
 
 def _rough_sense(scan: KSpace, grid: Grid, maps: CoilMaps) -> tuple[Tensor, float]:
