@@ -11,9 +11,8 @@ from benchmarks.common import print_with_mean
 from unfoldr import KSpace, choose
 from unfoldr.core.fourier import fft, ifft
 from unfoldr.core.metrics import psnr
-from unfoldr.mri.auto.method import Auto
 from unfoldr.mri.data.kspace import root_sum_of_squares
-from unfoldr.pipeline.catalogue import spatial_network
+from unfoldr.pipeline.catalogue import spatial_method
 
 
 def pocs(samples: Tensor, cut: int, steps: int = 15) -> Tensor:
@@ -28,7 +27,7 @@ def pocs(samples: Tensor, cut: int, steps: int = 15) -> Tensor:
 
 
 def main() -> None:
-    rows, auto, gaps_alone = {}, choose(), Auto(spatial_network())
+    rows, auto, gaps_alone = {}, choose(), spatial_method()
     for scan in (*SCANS, "sphere16"):
         case = Case(scan, "line3")
         truth, height = case.reference, case.full.shape[0]
