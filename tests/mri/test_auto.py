@@ -64,6 +64,12 @@ def test_merging_a_quiet_real_scan_beats_both_the_network_and_grappa(data, auto)
     assert gain(auto, full, kspace) > max(others) + 0.5
 
 
+def test_it_beats_grappa_on_a_quiet_real_scan_with_a_separate_reference(data, auto):
+    full = torch.from_numpy(np.load(data / "scans" / "heart10.npy"))
+    kspace = replace(sampled(full, accel=4, acs=0), reference=resize(full, (24, full.shape[2])))
+    assert gain(auto, full, kspace) > gain(choose("grappa"), full, kspace) + 0.5
+
+
 def test_a_uniform_view_with_a_separate_reference_is_unfolded(auto):
     full = Simulator(8, (96, 96), 0.005)(torch.ones(96, 96), np.random.default_rng(0))
     kspace = replace(sampled(full, accel=3, acs=0), reference=resize(full, (24, 96)))

@@ -24,6 +24,7 @@ _CELL = 4
 _REACHES = (0.7, 2.5)  # In cells.
 _FEATURES = 9 * len(_REACHES) + 7
 _FAINT = 1e-2
+_EXTREME = 3.0  # Few scans have a larger feature, so it could not learn what one means.
 
 
 class Rivals(NamedTuple):
@@ -84,7 +85,7 @@ class Merger(nn.Module):
         self.judges = nn.ModuleList(_judge(width, outputs) for outputs in (1, 2))
 
     def forward(self, rivals: Rivals) -> Tensor:
-        evidence = (rivals.in_kspace, rivals.in_image)
+        evidence = [each.clamp_max(_EXTREME) for each in (rivals.in_kspace, rivals.in_image)]
         local = [read(each[..., :-1]) for read, each in zip(self.readers, evidence, strict=True)]
         means = [(a * b[..., -1:]).sum((0, 1)) for a, b in zip(local, evidence, strict=True)]
         contexts = self.context(torch.cat(means)).chunk(2)
