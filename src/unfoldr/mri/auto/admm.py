@@ -122,7 +122,7 @@ class UnrolledAdmm(nn.Module):
         for index in range(coarse):
             state = self._round(first, state, index, levels, precision)[0]
         if coarse:
-            air = 0.0 if self.training else float((2 * problem.noise).clamp(*_AIR))
+            air = 0.0 if self.training else float((2.5 * problem.noise).clamp(*_AIR))
             state = state.moved_to(problem := problem.without_faint_sets(), air)
         total = weight = z.real.new_zeros(())
         for index in range(coarse, len(levels)):
