@@ -1,7 +1,7 @@
 """Time series: quality beside BART's temporal total variation, streaming, spots and speed.
 
 python -m benchmarks.cine held-out|short|other [FOLDER]    BART's pictures are kept in FOLDER
-python -m benchmarks.cine stream|spots|speed
+python -m benchmarks.cine alone|stream|spots|speed         "alone" scores those three with no peer
 """
 
 import sys
@@ -68,6 +68,13 @@ def quality(names: Sequence[str], folder: Path) -> None:
     print_with_mean(["Series", *others, "auto", "BART", "BART + floor"], rows)
 
 
+def alone() -> None:
+    for names in _SUITES.values():
+        cases = map(CineCase, names)
+        rows = {case.name: [psnr(case.reference, _film("auto", case.frames()))] for case in cases}
+        print_with_mean(["Series", "auto"], rows)
+
+
 def stream() -> None:
     names, rows = ("view-sharing", "streaming"), {}
     for case in map(CineCase, HELD_OUT + OTHER):
@@ -118,7 +125,7 @@ def speed() -> None:
 def main() -> None:
     part, *kept = sys.argv[1:] or ["held-out"]
     if part not in _SUITES:
-        return {"stream": stream, "spots": spots, "speed": speed}[part]()
+        return {"alone": alone, "stream": stream, "spots": spots, "speed": speed}[part]()
     with tempfile.TemporaryDirectory() as scratch:
         return quality(_SUITES[part], Path(kept[0] if kept else scratch))
 
