@@ -88,7 +88,7 @@ class MergerShape(Section):
 class RivalSettings(Section):
     scans: int = Field(480, ge=2)
     """How many are simulated and kept in memory, at about 3 MB each. A tenth more validate."""
-    side: int = Field(192, ge=32, le=1024)
+    side: int = Field(192, ge=64, le=1024)
     """The most samples along an axis of one."""
     exclude: tuple[str, ...] = ()
     """Pictures whose path contains one of these words are left out."""

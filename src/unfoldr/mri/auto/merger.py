@@ -106,8 +106,10 @@ def _judge(width: int, outputs: int) -> nn.Module:
 
 
 def _evidence(fields: list[Tensor], expected: Tensor, facts: list[Tensor]) -> Tensor:
-    """In either domain, for these `fields`: d, what the maps cannot hold of it, the network's
-    filled-in samples and the measured ones, and what the maps cannot hold of those two.
+    """The features of each cell, in either domain.
+
+    The `fields` are d, what the maps cannot hold of it, the network's filled-in samples, the
+    measured ones, and what the maps cannot hold of those two.
     """
     change, _, filled, measured, *_ = fields
     whole = filled + measured

@@ -50,7 +50,7 @@ class Auto:
         result = calibration.solved(scan, self.network.to(device))
         if not grappa_applies(scan):
             return result
-        if calibration.noise < _QUIET:
+        if calibration.scale * _QUIET > 1:
             merged = self.merger.to(device)(rivals(calibration, scan, result))
             return replace(result, kspace=scan.completed(calibration.grid.kspace(merged)))
         if Sampling.of(scan.mask).outer_density > DENSE:

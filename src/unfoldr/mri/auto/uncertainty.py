@@ -31,7 +31,7 @@ def rescanned(kspace: KSpace, result: Reconstruction, mixing: Tensor, seed: int 
     noisy = result.kspace + mix(mixing, white.to(result.kspace.device))
     if isinstance(kspace, Shots):
         return kspace.holding(sampled_along(noisy, _rotated(kspace)))
-    sampling = _flipped(replace(kspace.sampling, mask=moved_mask(kspace)))
+    sampling = _flipped(replace(kspace.sampling, mask=_moved_mask(kspace)))
     return replace(kspace, samples=kspace.completed(noisy) * sampling.mask, sampling=sampling)
 
 
@@ -67,7 +67,7 @@ def _rotated(scan: Shots) -> Tensor:
     return used / sides @ used.new_tensor([[cosine, -sine], [sine, cosine]]) * sides
 
 
-def moved_mask(kspace: KSpace) -> Tensor:
+def _moved_mask(kspace: KSpace) -> Tensor:
     """The shift of the mask that lies farthest from it. The centre stays."""
     extent = kspace.sampling.extent
     inner = kspace.mask[extent]
