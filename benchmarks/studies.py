@@ -114,13 +114,6 @@ def seeds(benches: Benches) -> Rows:
         yield f"{scheme}, seed {seed}", benches.brain.network(scheme=scheme, seed=seed), None
 
 
-def longer(benches: Benches) -> Rows:
-    """Standard, trained for about as long as iterative takes (grid sampling, k-space)"""
-    bench = benches.brain
-    yield "iterative", bench.network(scheme="iterative"), None
-    yield "standard", bench.network(scheme="standard", steps=3 * bench.recipe().train.steps), None
-
-
 def image(benches: Benches) -> Rows:
     """Table I: grid sampling, on coil images"""
     yield from _schemes(benches.brain, "image", [39.95, 40.61, 40.46, 40.33])
@@ -170,7 +163,7 @@ def figure10(benches: Benches) -> Rows:
 
 STUDIES: dict[str, Callable[[Benches], Rows]] = {
     study.__name__: study
-    for study in (kspace, short, causes, seeds, longer, image, table2, table3, figure9, figure10)
+    for study in (kspace, short, causes, seeds, image, table2, table3, figure9, figure10)
 }
 _COLUMNS = {
     "psnr": ("PSNR", ".2f"),
