@@ -68,11 +68,11 @@ def rivals(calibration: Calibration, scan: KSpace, result: Reconstruction) -> Ri
     """The network's `result` beside GRAPPA's."""
     grid = calibration.grid
     assert isinstance(grid, CartesianGrid)
+    assert isinstance(result.floor, Tensor)
     own, other, expected, mask = map(
         grid.cut, (result.kspace, *_by_grappa(scan, result), scan.mask)
     )
-    floor = grid.power_in(torch.as_tensor(result.floor) ** 2)
-    return Rivals.of(own, other, floor, expected, mask, calibration.maps)
+    return Rivals.of(own, other, grid.power_in(result.floor**2), expected, mask, calibration.maps)
 
 
 def _by_grappa(scan: KSpace, result: Reconstruction) -> tuple[Tensor, Tensor]:
