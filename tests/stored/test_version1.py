@@ -51,6 +51,20 @@ def test_a_run_goes_on_after_the_shipped_model_that_it_started_from_has_changed(
         assert len(history.losses) == steps
 
 
+@pytest.mark.usefixtures("little_data")
+def test_later_steps_compete_with_a_model_that_was_validated_on_easier_data(tmp_path):
+    histories, data = [], material(tmp_path, "denoiser")
+    for name, bonus in (("same", 0), ("easier", 5)):
+        run = shutil.copytree(STORED / "denoiser", tmp_path / name)
+        tensors, facts = read_tensors(run / "checkpoint.safetensors", "checkpoint")
+        facts["history"]["validations"][0][1] -= bonus
+        write_tensors(run / "checkpoint.safetensors", "checkpoint", tensors, facts)
+        histories.append(
+            unfoldr.train("denoiser", data, run, overrides={"train.steps": 2}, resume=True)
+        )
+    np.testing.assert_allclose(histories[1].validations, histories[0].validations, atol=1e-6)
+
+
 def test_a_stored_default_method_still_fills_gaps():
     method = unfoldr.choose(model=STORED / "auto-finetune")
     assert gain(method, head(), sampled(head())) > 3

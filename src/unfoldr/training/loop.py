@@ -1,5 +1,6 @@
 """The training loop."""
 
+import copy
 import math
 import time
 from collections.abc import Callable, Sequence
@@ -15,6 +16,7 @@ from unfoldr.atomic import uninterrupted
 from unfoldr.core.memory import keep_freed_memory
 from unfoldr.errors import UnfoldrError
 from unfoldr.models.settings import TrainSettings
+from unfoldr.models.store import MODEL_FILE, read_tensors
 from unfoldr.training.batches import batches
 from unfoldr.training.group import ProcessGroup
 from unfoldr.training.optimisers import make_optimisers
@@ -61,6 +63,8 @@ def fit(
     source = batches(data, settings.seed, steps, group, workers)
     next_checkpoint = time.monotonic() + _LEAST_SECONDS_BETWEEN_CHECKPOINTS
     with torch.backends.cudnn.flags(enabled=True, deterministic=True):
+        if resumed and run.release and history.validations:
+            _rescore(task, data, group, run, history)
         if trained and not resumed:
             loss = _validate(task, data, group)
             _check_finite({"validation loss": loss}, 0, run)
@@ -86,6 +90,20 @@ def fit(
             if group.rank == 0 and (due or time.monotonic() > next_checkpoint):
                 next_checkpoint = _save(run, task, optimisers, history, watchers)
     return history
+
+
+def _rescore(task: Task, data: Data, group: ProcessGroup, run: Run, history: History) -> None:
+    """Move an earlier release's validation losses so that its best model has today's.
+
+    Simulated scans change between releases, and later steps must still compete with that model.
+    """
+    if group.total(float((run.folder / MODEL_FILE).exists())) < group.size:
+        return
+    latest = copy.deepcopy(task.state_dict())
+    task.model.load_state_dict(read_tensors(run.folder / MODEL_FILE, "model")[0])
+    shift = _validate(task, data, group) - history.best[1]
+    task.load_state_dict(latest)
+    history.validations = [(step, loss + shift) for step, loss in history.validations]
 
 
 def _save(
