@@ -1,12 +1,13 @@
 """Tensors with a JSON description, in a safetensors file. Loading one runs no code."""
 
 import json
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
 from safetensors import SafetensorError, safe_open
-from safetensors.torch import load_file, save
+from safetensors.torch import save
 from torch import Tensor
 
 from unfoldr.atomic import staged
@@ -30,27 +31,35 @@ def write_tensors(
 
 def read_tensors(path: Path, kind: str) -> tuple[dict[str, Tensor], dict[str, Any]]:
     """Read what `write_tensors` wrote."""
-    facts = read_facts(path, kind)
-    return load_file(path), facts
+    with _opened(path, kind) as (file, facts):
+        return {name: file.get_tensor(name) for name in file.keys()}, facts  # noqa: SIM118
 
 
 def read_facts(path: Path, kind: str) -> dict[str, Any]:
     """The description alone."""
+    with _opened(path, kind) as (_, facts):
+        return facts
+
+
+@contextmanager
+def _opened(path: Path, kind: str) -> Iterator[tuple[Any, dict[str, Any]]]:
     try:
         with safe_open(path, "pt") as file:
-            facts: dict[str, Any] = json.loads((file.metadata() or {})["unfoldr"])
-            found, newer = facts["kind"], facts["format_version"] > FORMAT_VERSION
+            facts = json.loads((file.metadata() or {})["unfoldr"])
+            _check(path, kind, facts["kind"], facts["format_version"])
+            yield file, facts
     except (SafetensorError, KeyError, TypeError, ValueError) as error:
         raise UnfoldrError(
             f"{path} is not an unfoldr {kind}, or it is damaged.",
             f"Give a {kind}.safetensors that `unfoldr train` wrote.",
         ) from error
-    if newer:
+
+
+def _check(path: Path, kind: str, found: str, version: int) -> None:
+    if version > FORMAT_VERSION:
         raise UnfoldrError(
-            f"{path} has format version {facts['format_version']}, "
-            f"and this unfoldr reads up to {FORMAT_VERSION}.",
+            f"{path} has format version {version}, and this unfoldr reads up to {FORMAT_VERSION}.",
             "Upgrade unfoldr.",
         )
     if found != kind:
         raise UnfoldrError(f"{path} holds a {found}, not a {kind}.", f"Give {kind}.safetensors.")
-    return facts

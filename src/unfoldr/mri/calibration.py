@@ -118,12 +118,14 @@ def calibrate(
                 maps = maps.phased_like(_acs(own, grid, widest), 1.0)
             return Calibration(white, scan, grid, maps, brightness(grid.images(scan.samples)))
         guess, misfit = _rough_sense(scan, grid, maps)
+        phased = None
         if scan.maps is None:
             filled = grid.images(grappa_with_error(scan)[0].kspace)
             # A plain object gives GRAPPA little to fit, and its aliases then fill the second set.
-            if _phased(maps, filled).shares[0] > maps.shares[0] - _ALIASED:
-                guess = filled
-        maps, deviation = _phased(maps, guess).tightened(), min(max(1.0, misfit), most_misfit)
+            if (tried := _phased(maps, filled)).shares[0] > maps.shares[0] - _ALIASED:
+                guess, phased = filled, tried
+        maps = (phased or _phased(maps, guess)).tightened()
+        deviation = min(max(1.0, misfit), most_misfit)
         return Calibration(white, scan, grid, maps, brightness(guess), guess, deviation)
 
 
