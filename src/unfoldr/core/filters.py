@@ -12,7 +12,7 @@ def blur(pictures: Tensor, width: float) -> Tensor:
     if pictures.is_complex():
         return torch.complex(blur(pictures.real, width), blur(pictures.imag, width))
     height, length = pictures.shape[-2:]
-    down, across = (gaussian(size, width).to(pictures) for size in (height, length))
+    down, across = (gaussian(n, width, pictures.device).to(pictures) for n in (height, length))
     return down @ (pictures @ across.T)
 
 
@@ -51,11 +51,11 @@ def unit(vectors: Tensor) -> Tensor:
     return vectors * lengths.unsqueeze(-3).to(vectors.dtype)
 
 
-@lru_cache(maxsize=32)
-def gaussian(size: int, width: float, cyclic: bool = False) -> Tensor:
+@lru_cache(maxsize=128)
+def gaussian(size: int, width: float, device: torch.device, cyclic: bool = False) -> Tensor:
     """The matrix that blurs along an axis, whose ends meet if it is `cyclic`."""
     with torch.inference_mode(False):
-        position = torch.arange(size, dtype=torch.float32, device="cpu")
+        position = torch.arange(size, dtype=torch.float32, device=device)
         distance = (position[:, None] - position).abs()
         distance = (distance.minimum(size - distance) if cyclic else distance) / width
         # Cutting the tails keeps subnormal numbers, which are slow, out of the products.

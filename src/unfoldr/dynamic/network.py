@@ -73,7 +73,7 @@ class Offline(_Unfolded):
         before, after = (time - 1) % count, (time + 1) % count
         if not cyclic:
             before[0], after[-1] = after[0], before[-1]
-        near = _correlation(count, 1.5, cyclic).to(device)
+        near = _correlation(count, 1.5, device, cyclic)
         smoothers = (
             lambda images: images.mean(0, keepdim=True),
             lambda images: (near @ images.flatten(1)).view_as(images),
@@ -118,8 +118,9 @@ class Causal(_Unfolded):
         if past is None:
             start = to_cells(problem.start)
             past = Past(self._blank(start), start, start)
-        blurs = (_correlation(problem.seen.shape[-1], width, True) for width in (3.0, 1.0))
-        smoothers = [partial(torch.matmul, other=each.to(problem.seen)) for each in blurs]
+        size, device = problem.seen.shape[-1], problem.seen.device
+        blurs = (_correlation(size, width, device, True) for width in (3.0, 1.0))
+        smoothers = [partial(torch.matmul, other=each) for each in blurs]
         frames = []
         for seen, sampler in zip(problem.seen.split(1), problem.samplers, strict=True):
             one = problem._replace(seen=seen, samplers=[sampler])
@@ -129,9 +130,9 @@ class Causal(_Unfolded):
         return to_images(torch.cat(frames), problem.seen.shape), past
 
 
-def _correlation(size: int, width: float, cyclic: bool) -> Tensor:
+def _correlation(size: int, width: float, device: torch.device, cyclic: bool) -> Tensor:
     """A Gaussian blur, as the square of a narrower one so that it is sure to be positive."""
-    half = gaussian(size, width / 2**0.5, cyclic)
+    half = gaussian(size, width / 2**0.5, device, cyclic)
     return half @ half.T
 
 

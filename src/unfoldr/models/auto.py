@@ -26,6 +26,10 @@ class PatchSettings(Section):
 
 
 class DenoiserRecipe(Recipe):
+    passes: tuple[PositiveInt, ...] = Field((1, 2, 2, 3), min_length=1)
+    """A step calls a recurrent denoiser one of these numbers of times."""
+    magnitudes: float = Field(0.0, ge=0, le=1)
+    """The share of the loss that ignores the phase."""
     model: DenoiserShape = DenoiserShape()
     data: PatchSettings = PatchSettings()
 
@@ -56,6 +60,8 @@ class PracticeSettings(Section):
 class AutoSettings(PracticeSettings):
     """Its scans may be undersampled, and on a trajectory."""
 
+    sides: tuple[PositiveInt, ...] = ()
+    """The sides that scans with answers are cut down to. A GPU is slow to start on a new shape."""
     trajectory: str | None = None
     """For scans that do not hold theirs: a file, or the name of plain spokes."""
     matrix: PositiveInt | None = None

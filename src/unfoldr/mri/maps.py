@@ -53,7 +53,7 @@ class CoilMaps:
         shares = values.sum((1, 2)) / values.sum().clamp_min(1)
         return cls(vectors, values, shares, torch.zeros_like(values[0]))
 
-    @property
+    @cached_property
     def needed(self) -> int:
         """The number of sets up to the last that shows fold-over."""
         return 1 + max((at for at, s in enumerate(self.shares.tolist()) if s > FOLDED), default=0)

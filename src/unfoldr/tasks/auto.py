@@ -3,7 +3,7 @@
 import math
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cached_property, partial
 from itertools import islice
 from pathlib import Path
 
@@ -123,16 +123,18 @@ class _Exercises:
         self, source: Pictures | list[StoredSlice], rng: np.random.Generator
     ) -> Exercise | tuple[StoredSlice, KSpace]:
         """An exercise with an answer, or a slice that has none."""
-        pixels, share = self.recipe.data.pixels, self.recipe.data.trajectories
-        make = trajectory_exercise if share and rng.random() < share else exercise
+        data = self.recipe.data
+        along = data.trajectories and rng.random() < data.trajectories
+        kind = trajectory_exercise if along else exercise
+        make = partial(kind, pixels=data.pixels, sides=data.sides, rng=rng)
         if isinstance(source, Pictures):
-            return make(*simulated_scan(source.draw(rng), rng), pixels, rng)
+            return make(*simulated_scan(source.draw(rng), rng))
         for index in rng.permutation(len(source)):
             if (plane := source[index].plane()).mask.any():
                 if not is_full(plane):
                     return source[index], plane
                 with about(source[index].path):
-                    return make(plane.samples, torch.zeros_like(plane.samples), pixels, rng)
+                    return make(plane.samples, torch.zeros_like(plane.samples))
         raise UnfoldrError("The scans hold only zeros.", "Train on scans with signal.")
 
 

@@ -7,20 +7,21 @@ from pathlib import Path
 
 import numpy as np
 import torch
+from scipy.fft import next_fast_len
 from torch import Tensor
 
 from unfoldr.core.filters import power
 from unfoldr.core.fourier import fft, ifft, resampled, resize
 from unfoldr.models.auto import DenoiserRecipe, build_denoiser
 from unfoldr.mri.auto.denoiser import Denoiser
-from unfoldr.mri.simulation.objects import object_phase, texture
+from unfoldr.mri.simulation.objects import object_phase, spotted, texture
 from unfoldr.mri.simulation.phantom import smooth_field
 from unfoldr.tasks.data.pictures import Pictures, load_pictures
 from unfoldr.tasks.job import Job
 from unfoldr.training.task import Batch, Task
 
-_VALIDATION_BATCHES = 24
-_PASSES = (1, 2, 2, 3)
+_VALIDATION_PATCHES = 144
+_MARGIN = 4
 
 
 class Denoising(Task):
@@ -28,13 +29,16 @@ class Denoising(Task):
 
     model: Denoiser
 
-    def __init__(self, model: Denoiser) -> None:
+    def __init__(self, recipe: DenoiserRecipe) -> None:
         super().__init__()
-        self.model = model
+        self.model, self.recipe = build_denoiser(recipe), recipe
 
     def forward(self, noisy: Tensor, noise: Tensor, clean: Tensor) -> Tensor:
-        passes = _PASSES[int(torch.randint(len(_PASSES), ()))] if self.training else max(_PASSES)
-        error = power(self.model.passes(noisy, noise, passes) - clean)
+        counts = self.recipe.passes
+        count = counts[int(torch.randint(len(counts), ()))] if self.training else max(counts)
+        estimate = self.model.passes(noisy, noise, count)
+        in_picture = (estimate.abs() - clean.abs()).square()
+        error = power(estimate - clean).lerp(in_picture, self.recipe.magnitudes)
         return (error.mean((1, 2)) / noise.square().mean((1, 2)) + 0.02).log().mean()
 
 
@@ -48,28 +52,37 @@ class _Patches:
         return self._draw(self.training, rng)
 
     def validation(self) -> Iterator[Batch]:
-        rng = np.random.default_rng(0)
-        return (self._draw(self.held_out, rng) for _ in range(_VALIDATION_BATCHES))
+        rng, starts = (
+            np.random.default_rng(0),
+            range(0, _VALIDATION_PATCHES, self.recipe.train.batch),
+        )
+        return (self._draw(self.held_out, rng) for _ in starts)
 
     def _draw(self, pictures: Pictures, rng: np.random.Generator) -> Batch:
-        settings = self.recipe.data
-        shape = (settings.patch, settings.patch)
-        count = self.recipe.train.batch
-        clean = torch.stack([_patch(pictures.draw(rng), settings.patch, rng) for _ in range(count)])
+        settings, count = self.recipe.data, self.recipe.train.batch
+        side = settings.patch + 2 * _MARGIN
+        shape = (side, side)
+        clean = torch.stack([_patch(pictures.draw(rng), side, rng) for _ in range(count)])
         least, most = math.log(settings.least_noise), math.log(settings.most_noise)
         levels = np.exp(rng.uniform(least, most, count))
         noise = torch.stack(
             [level * (rng.uniform(0, 0.35) * smooth_field(shape, 3, rng)).exp() for level in levels]
         )
         white = torch.from_numpy(rng.standard_normal((count, *shape, 2), np.float32))
-        return clean + noise * torch.view_as_complex(white) / math.sqrt(2), noise, clean
+        noisy = clean + noise * torch.view_as_complex(white) / math.sqrt(2)
+        # As the coil maps do, this takes out the smooth phase that the noisy image shows.
+        window = torch.hann_window(round(side * rng.uniform(0.05, 0.2)) * 2)
+        smooth = ifft(fft(noisy) * resize(torch.outer(window, window), shape))
+        turned = torch.from_numpy(rng.random((count, 1, 1)) < 0.85)
+        turn = torch.where(turned, smooth.sgn().conj(), 1)
+        inside = (settings.patch, settings.patch)
+        return tuple(resize(each, inside) for each in (noisy * turn, noise, clean * turn))
 
 
-def _patch(picture: Tensor, size: int, rng: np.random.Generator) -> Tensor:
-    """A complex patch at the resolution of a raw scan, with its smooth phase mostly taken out."""
-    margin = 4
-    side = size + 2 * margin
-    fine = round(side * max(1.0, max(picture.shape) / rng.uniform(120, 260)))
+def _patch(picture: Tensor, side: int, rng: np.random.Generator) -> Tensor:
+    """A complex patch at the resolution of a raw scan."""
+    zoom = max(1.0, max(picture.shape) / rng.uniform(110, 260))
+    fine = next_fast_len(round(side * zoom))
     picture = resize(picture, [max(length, fine) for length in picture.shape])
     for _ in range(3):  # Most of a head's field of view is air, which teaches little.
         top, left = (rng.integers(length - fine + 1) for length in picture.shape)
@@ -78,17 +91,12 @@ def _patch(picture: Tensor, size: int, rng: np.random.Generator) -> Tensor:
             break
     crop = crop.flip([axis for axis in (0, 1) if rng.random() < 0.5])
     crop = (crop.T if rng.random() < 0.5 else crop) ** math.exp(rng.uniform(-0.35, 0.45))
+    crop = spotted(crop, rng) if rng.random() < 0.15 else crop
     shading = (0.25 * smooth_field((fine, fine), 3, rng)).exp() * rng.uniform(0.5, 1.1)
     image = resampled(torch.polar(crop * shading, object_phase(crop, rng)), (side, side))
-    if rng.random() < 0.15:
-        image = image * texture(image.abs(), rng)
-    if rng.random() < 0.85:
-        window = torch.hann_window(int(rng.integers(4, 13)) * 2)
-        smooth = ifft(fft(image) * resize(torch.outer(window, window), (side, side)))
-        image = image * smooth.sgn().conj()
-    return image[margin:-margin, margin:-margin]
+    return image * texture(image.abs(), rng) if rng.random() < 0.2 else image
 
 
 def denoiser_job(recipe: DenoiserRecipe, paths: Sequence[Path]) -> Job:
     pictures = load_pictures(paths, recipe.data.exclude)
-    return Job(recipe, Denoising(build_denoiser(recipe)), _Patches(*pictures, recipe))
+    return Job(recipe, Denoising(recipe), _Patches(*pictures, recipe))

@@ -149,7 +149,8 @@ class UnrolledAdmm(nn.Module):
             slack * dials[1],
         )
         prior = maps.forward(state.z - state.dual)
-        steps = round(self._steps(index, (level / slack.sqrt()).item()) * problem.sampler.effort)
+        ratio, error = torch.stack([level / slack.sqrt(), _LEFT * level]).tolist()
+        steps = round(self._steps(index, ratio) * problem.sampler.effort)
         left = problem.samples - problem.sampler.forward(prior)
         alpha = conjugate_gradients(covariance, left, steps, state.alpha)
         images = covariance.spread(alpha).add_(prior)
@@ -161,7 +162,7 @@ class UnrolledAdmm(nn.Module):
         advice = self.guide.advise(problem, index / len(levels), level, [*energies, rest_power])
         noise = (level * weights).clamp_min(fixed.least_noise) * advice.on_noise
         sets = problem.maps.needed if index >= len(levels) - fixed.careful_rounds else 1
-        with precision.leaving(_LEFT * level.item()):
+        with precision.leaving(error):
             inside = (slice(sets), *state.box)
             memories = self._denoise(noisy[inside], noise[inside], state.memories, index)
         z = _shrunk(noisy, noise)

@@ -60,11 +60,10 @@ def _planes(problem: Problem, way: float, level: Tensor, energies: list[Tensor])
         torch.arange(len(values), device=values.device).clamp_max(1).reshape(-1, 1, 1),
     ]
     inputs = (values, values.flip(0), *logs, logs[0].flip(0), *facts)
-    planes = [
-        torch.as_tensor(each, dtype=values.dtype, device=values.device).expand_as(values)
-        for each in inputs
-    ]
-    return torch.stack(planes, 1).contiguous(memory_format=torch.channels_last)
+    planes = values.new_empty(len(inputs), *values.shape)
+    for plane, each in zip(planes, inputs, strict=True):
+        plane[:] = each
+    return planes.transpose(0, 1).contiguous(memory_format=torch.channels_last)
 
 
 def _halved(planes: Tensor) -> Tensor:

@@ -73,7 +73,9 @@ def _near(size: int) -> float:
 
 def _level(energy: Tensor, mask: Tensor) -> Tensor:
     """The logarithm of the measured energy, smoothed so that a spike does not show."""
-    down, across = (gaussian(size, min(2.0, size / 16), cyclic=True) for size in mask.shape)
+    down, across = (
+        gaussian(size, min(2.0, size / 16), mask.device, cyclic=True) for size in mask.shape
+    )
     weight = down @ mask.float() @ across.T
     level = down @ (energy.clamp_min(1e-30).log() * mask) @ across.T / weight.clamp_min(1e-6)
     return torch.where(weight > 0.15 * weight.max(), level, -torch.inf)

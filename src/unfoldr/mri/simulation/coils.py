@@ -8,7 +8,7 @@ from numpy.typing import NDArray
 from torch import Tensor
 from torch.nn import functional
 
-from unfoldr.mri.simulation.phantom import grid
+from unfoldr.mri.simulation.phantom import grid, through_knots
 
 _KNOTS = 40  # Fields are smooth, so they are computed on a grid this wide and interpolated.
 _SEGMENTS = 16
@@ -38,7 +38,7 @@ def coil_maps(
     coupling = torch.from_numpy(_complex_normal((coils, coils), rng)) * rng.uniform(0, 0.12)
     maps = maps + (coupling * (-torch.cdist(centres, centres).square() / size).exp()) @ maps
     parts = torch.view_as_real(maps).reshape(coils, _KNOTS, _KNOTS, 2).permute(0, 3, 1, 2)
-    parts = functional.interpolate(parts, shape, mode="bicubic", align_corners=True)
+    parts = through_knots(parts, shape)
     # Real heads are lit more evenly than in this quasi-static model, and scanners flatten them too.
     parts = parts * parts.square().sum((0, 1)) ** -rng.uniform(0.2, 0.45)
     inside = torch.hypot(y / radii[0], x / radii[1]) < 1

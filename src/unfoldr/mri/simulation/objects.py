@@ -46,3 +46,13 @@ def texture(picture: Tensor, rng: np.random.Generator) -> Tensor:
     # Half the time it is additive, as is the noise of a picture that is scanned again.
     grain = grain * place * (0.3 / picture.clamp_min(0.03) if rng.random() < 0.5 else 1)
     return torch.complex(1 + grain[0], grain[1] * float(rng.choice([0, 0.5, 1])))
+
+
+def spotted(picture: Tensor, rng: np.random.Generator) -> Tensor:
+    """Add faint spots, so that the network learns not to smooth small things away."""
+    y, x = grid((picture.shape[0], picture.shape[1]))
+    change = torch.zeros_like(picture)
+    for row, column in rng.uniform(-0.7, 0.7, (rng.integers(25), 2)):
+        radii = rng.uniform(1.5, 6) * np.exp(rng.normal(0, 0.3, 2)) * 2 / max(picture.shape)
+        change[torch.hypot((y - row) / radii[0], (x - column) / radii[1]) < 1] = rng.normal(0, 0.3)
+    return picture * blur(change, 0.4).exp()

@@ -16,8 +16,18 @@ def grid(shape: tuple[int, int]) -> tuple[Tensor, Tensor]:
 
 def smooth_field(shape: tuple[int, int], knots: int, rng: np.random.Generator) -> Tensor:
     """A random field of about unit size that passes through `knots` values each way."""
-    values = torch.from_numpy(rng.standard_normal((1, 1, knots, knots), np.float32))
-    return functional.interpolate(values, shape, mode="bicubic", align_corners=True)[0, 0]
+    return through_knots(torch.from_numpy(rng.standard_normal((knots, knots), np.float32)), shape)
+
+
+def through_knots(values: Tensor, shape: tuple[int, int]) -> Tensor:
+    """Bicubic interpolation of the last two axes, one at a time, which is several times as fast."""
+    down, across = (
+        functional.interpolate(
+            torch.eye(knots)[None, None], (size, knots), mode="bicubic", align_corners=True
+        )[0, 0]
+        for knots, size in zip(values.shape[-2:], shape, strict=True)
+    )
+    return down @ (values @ across.T)
 
 
 def head_phantom(size: int, rng: np.random.Generator) -> Tensor:

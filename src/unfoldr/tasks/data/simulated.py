@@ -6,10 +6,9 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from unfoldr.core.filters import blur
 from unfoldr.core.fourier import fft, ifft, resampled, resize
 from unfoldr.mri.data.kspace import KSpace
-from unfoldr.mri.simulation.objects import texture
+from unfoldr.mri.simulation.objects import spotted, texture
 from unfoldr.mri.simulation.phantom import grid, smooth_field
 from unfoldr.mri.simulation.simulator import Simulator, matrix_for
 from unfoldr.mri.simulation.variation import varied
@@ -32,7 +31,7 @@ def simulated_scan(
     picture = picture.flip([axis for axis in (0, 1) if rng.random() < 0.5])
     size = int(rng.integers(sides[0], sides[1] + 1))
     picture = resampled(picture, matrix_for(picture.shape, size * 5 // 4)).abs()
-    picture = _spotted(picture ** math.exp(rng.uniform(-0.4, 0.3)), rng)
+    picture = spotted(picture ** math.exp(rng.uniform(-0.4, 0.3)), rng)
     levels = (1e-4, 3e-3) if rng.random() < quiet else (3e-3, 4e-2)
     noise = math.exp(rng.uniform(*np.log(levels)))
     scanner = Simulator(int(rng.choice(_COILS)), matrix_for(picture.shape, size), noise)
@@ -74,16 +73,6 @@ def _with_stray(images: Tensor, rng: np.random.Generator) -> Tensor:
         seen = torch.view_as_complex(torch.from_numpy(rng.standard_normal((coils, 2), np.float32)))
         images = images + (seen / seen.norm())[:, None, None] * torch.polar(level, phase)
     return images
-
-
-def _spotted(picture: Tensor, rng: np.random.Generator) -> Tensor:
-    """Add faint spots, so that the network learns not to smooth small things away."""
-    y, x = grid((picture.shape[0], picture.shape[1]))
-    change = torch.zeros_like(picture)
-    for row, column in rng.uniform(-0.7, 0.7, (rng.integers(25), 2)):
-        radii = rng.uniform(1.5, 6) * np.exp(rng.normal(0, 0.3, 2)) * 2 / max(picture.shape)
-        change[torch.hypot((y - row) / radii[0], (x - column) / radii[1]) < 1] = rng.normal(0, 0.3)
-    return picture * blur(change, 0.4).exp()
 
 
 def _filtered(noise: Tensor, rng: np.random.Generator) -> Tensor:
