@@ -21,13 +21,14 @@ def conjugate_gradients(
     direction, size = residual, _dot(residual, residual)
     # Once converged, steps fade out in place of dividing rounding errors by each other.
     tiny = 1e-12 * size.detach() + 1e-30
-    for _ in range(steps):
+    for remaining in reversed(range(steps)):
         image = apply(direction)
         step = size / (_dot(direction, image) + 1e-30) * (size > tiny)
         solution = _add(solution, step, direction)
-        residual = _add(residual, -step, image)
-        size, last = _dot(residual, residual), size
-        direction = _add(residual, size / (last + tiny), direction)
+        if remaining:
+            residual = _add(residual, -step, image)
+            size, last = _dot(residual, residual), size
+            direction = _add(residual, size / (last + tiny), direction)
     return solution
 
 

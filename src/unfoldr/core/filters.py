@@ -23,6 +23,15 @@ def box_mean(pictures: Tensor, width: int) -> Tensor:
     return means.reshape(pictures.shape)
 
 
+def halved(planes: Tensor) -> Tensor:
+    """The mean of each 2×2 block. Slices add up several times as fast as ``avg_pool2d``."""
+    below, right = (size % 2 for size in planes.shape[-2:])
+    if below or right:
+        planes = functional.pad(planes, (0, right, 0, below), "replicate")
+    rows = planes[..., ::2, :] + planes[..., 1::2, :]
+    return (rows[..., ::2] + rows[..., 1::2]) / 4
+
+
 def high_pass(radius: Tensor) -> Tensor:
     """A window that keeps fine detail, for a `radius` that is 1 at the edge of k-space."""
     return ((radius - 0.35) / 0.45).clamp(0, 1)

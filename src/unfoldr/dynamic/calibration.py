@@ -2,11 +2,13 @@
 
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
+from functools import partial
+from typing import NamedTuple
 
 import torch
 from torch import Tensor
 
-from unfoldr.core.filters import blur, power
+from unfoldr.core.filters import blur, total_power
 from unfoldr.core.lazy import Lazy
 from unfoldr.dynamic.operator import SeriesProblem, joined, parts
 from unfoldr.dynamic.series import WIDEST_CENTRE, TimeAverage, time_pooled
@@ -15,6 +17,7 @@ from unfoldr.mri.calibration import Calibration, calibrate
 from unfoldr.mri.conditioning import mix
 from unfoldr.mri.data.kspace import KSpace, Reconstruction
 from unfoldr.mri.encoding import Sampler, Sensitivities
+from unfoldr.mri.grid import CartesianGrid
 from unfoldr.mri.noncartesian.density import Weighted
 
 _FEW_GAPS = 0.2  # Lines that a random mask never drew are left to the temporal network.
@@ -72,6 +75,14 @@ class SeriesCalibration:
         )
 
 
+class Misfit(NamedTuple):
+    """A `frame`, the k-space of its `estimate`, and what that leaves of the measured samples."""
+
+    frame: KSpace
+    estimate: Tensor
+    left: KSpace
+
+
 @dataclass(frozen=True)
 class CartesianSeries(SeriesCalibration):
     """For frames under masks."""
@@ -88,26 +99,33 @@ class CartesianSeries(SeriesCalibration):
     def within(self, frame: KSpace) -> KSpace:
         return self.average.within(frame)
 
-    def misfit(self, kspace: KSpace, image: Tensor) -> KSpace:
-        """What `image` leaves unexplained of its frame's samples."""
-        return replace(kspace, samples=(kspace.samples - self.spread(image)) * kspace.mask)
+    def misfit(self, frame: KSpace, image: Tensor) -> Misfit:
+        estimate = self.spread(image)
+        left = replace(frame, samples=(frame.samples - estimate) * frame.mask)
+        return Misfit(frame, estimate, left)
 
     def remainder(self, misfits: TimeAverage) -> Tensor:
         """What the maps miss in all frames alike: the mean misfit, if it is above the noise."""
         mean = misfits.mean()
         white = mix(self.still.white.forward, mean.detach())
-        return mean * (1 - 1 / blur(power(white).mean(0) * misfits.counts, 2.0).clamp_min(1))
+        return mean * (
+            1 - 1 / blur(total_power(white) * (misfits.counts / len(white)), 2.0).clamp_min(1)
+        )
 
-    def result(
-        self, kspace: KSpace, image: Tensor, remainder: Tensor | float = 0.0
-    ) -> Reconstruction:
-        """The frame `kspace`, completed by its estimated `image`."""
-        result = self._completed(kspace := self.within(kspace), image)
-        return replace(result, kspace=result.kspace + remainder * kspace.sampling.missing)
+    def result(self, misfit: Misfit, remainder: Tensor) -> Reconstruction:
+        """The frame that left this `misfit`, completed."""
+        still, frame = self.still, self.within(misfit.frame)
+        assert isinstance(still.grid, CartesianGrid)
+        left = still.problem(still.white.apply(self.within(misfit.left)))
+        floor = still.grid.power_out(left.floor() * still.scale**2).sqrt()
+        return Reconstruction(
+            frame.completed(misfit.estimate + remainder), floor * still.white.gain
+        )
 
     def results(self, frames: Sequence[KSpace], images: Sequence[Tensor]) -> Lazy[Reconstruction]:
-        remainder = self.remainder(TimeAverage.of(map(self.misfit, frames, images)))
-        return Lazy(lambda at: self.result(frames[at], images[at], remainder), range(len(frames)))
+        misfits = Lazy(lambda at: self.misfit(frames[at], images[at]), range(len(frames)))
+        remainder = self.remainder(TimeAverage.of(each.left for each in misfits))
+        return Lazy(partial(self.result, remainder=remainder), misfits)
 
 
 @dataclass(frozen=True)

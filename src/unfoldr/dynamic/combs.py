@@ -6,6 +6,7 @@ number of coils. Each further line adds one product with a wave for each coil.
 
 import math
 from collections.abc import Sequence
+from functools import lru_cache
 
 import torch
 from torch import Tensor
@@ -29,10 +30,7 @@ class CombNormal:
         size = lines.shape[1]
         offsets, further = _split(lines, stride)
         self._turns = _waves(offsets, stride)[:, None, :, None]
-        folded = vectors.unflatten(-1, (stride, -1)).permute(1, 0, 3, 2, 4).flatten(3).flatten(1, 2)
-        self._couplings = folded.new_zeros(folded.shape[1], *folded.shape[1:])
-        for coil in folded:
-            self._couplings.addcmul_(coil[:, None], coil.conj() / stride)
+        self._couplings = _couplings(vectors, stride)
         places = further.any(0).nonzero()[:, 0]
         self._used = further[:, places].repeat(1, vectors.shape[1]).to(vectors.dtype) / size
         waves = vectors.permute(2, 1, 0, 3).contiguous()[:, :, None] * _waves(places, size)[:, None]
@@ -63,6 +61,16 @@ class CombNormal:
         samples = (rows @ self._waves.mT) * self._used
         further = (samples.conj() @ self._waves).unflatten(2, (-1, stride, segments.shape[-1]))
         return (further.permute(1, 2, 0, 3, 4).conj() + result.transpose(2, 3)).flatten(3)
+
+
+@lru_cache(maxsize=1)
+def _couplings(vectors: Tensor, stride: int) -> Tensor:
+    """The matrix of each place. A stream asks for it frame after frame."""
+    folded = vectors.unflatten(-1, (stride, -1)).permute(1, 0, 3, 2, 4).flatten(3).flatten(1, 2)
+    couplings = folded.new_zeros(folded.shape[1], *folded.shape[1:])
+    for coil in folded:
+        couplings.addcmul_(coil[:, None], coil.conj() * (1 / stride))
+    return couplings
 
 
 def _whole(lines: Tensor, stride: int) -> Tensor:

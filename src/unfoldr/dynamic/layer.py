@@ -18,7 +18,7 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
-from unfoldr.core.filters import blur
+from unfoldr.core.filters import blur, halved
 from unfoldr.core.prox import l1_l1
 from unfoldr.sequence.dictionaries import cosines
 
@@ -87,36 +87,36 @@ class L1L1Layer(nn.Module):
         others = torch.broadcast_tensors(last.cells, *neighbours(cells))
         most = len(cells) if self.training else max(1, _CACHED // cells[0].numel())
         clips = [slice(at, at + most) for at in range(0, len(cells), most)]
-
-        def differences(clip: slice) -> Tensor:
-            return torch.stack([other[clip] - cells[clip] for other in others], -2)
-
+        differences = [
+            torch.stack([other[clip] - cells[clip] for other in others], -2) for clip in clips
+        ]
         with torch.no_grad():
-            energies = torch.cat([_mean(differences(clip).square()) for clip in clips])
+            energies = _joined([_mean(each.square()) for each in differences])
             energies = blur(energies.movedim(-1, 0), 1.0).movedim(0, -1) + noise**2 / 4 + 1e-7
-            energy = energies.mean(-1, keepdim=True)
+            energy = _mean(energies)[..., None]
             level, usual = energy.sqrt(), energy.mean(0, keepdim=True).expand_as(energy)
             scales = torch.cat([energies, usual], -1).log() / 4 + 2
 
-        def descend(clip: slice) -> tuple[Tensor, Tensor, Tensor]:
+        def descend(clip: slice, gaps: Tensor) -> tuple[Tensor, Tensor, Tensor]:
             code, unit = self.analysis(cells[clip]), 1 / level[clip]
-            relative = code / code.abs().add(4 * level[clip])
-            seen = [differences(clip).flatten(-2) * unit, relative, scales[clip], facts[clip]]
+            relative = code / code.abs().add_(4 * level[clip])
+            seen = [gaps.flatten(-2) * unit, relative, scales[clip], facts[clip]]
             return code, *self.guide.descend(seen, last.memory[clip] + _PACE * self.biases[index])
 
-        codes, fines, coarses = zip(*map(descend, clips), strict=True)
+        codes, fines, coarses = zip(*map(descend, clips, differences), strict=True)
         coarse = self.guide.exchange(_joined(coarses), neighbours)
 
-        def ascend(clip: slice, code: Tensor, fine: Tensor) -> tuple[Tensor, ...]:
+        def ascend(clip: slice, gaps: Tensor, code: Tensor, fine: Tensor) -> tuple[Tensor, ...]:
             features = self.guide.ascend(fine, coarse[clip])
-            advice = self.advice(features) + _PACE * self.dials[index]
+            advice = functional.linear(features, self.advice.weight, _PACE * self.dials[index])
             gates, variances, logit = advice.split([len(_GATES), VARIANCES, 1], -1)
-            pull = ((gates + gates.new_tensor(_GATES))[..., None] * differences(clip)).sum(-2)
+            pull = ((gates + gates.new_tensor(_GATES))[..., None] * gaps).sum(-2)
             change = self._change(code, self.temporal(pull), features, level[clip])
             variances = (energy[clip] + usual[clip]) * (6 * _tanh(variances / 3)).exp()
             return cells[clip] + change, _tanh(features), variances, logit + index
 
-        return Estimate(*map(_joined, zip(*map(ascend, clips, codes, fines), strict=True)))
+        made = map(ascend, clips, differences, codes, fines)
+        return Estimate(*map(_joined, zip(*made, strict=True)))
 
     def _change(self, code: Tensor, pull: Tensor, features: Tensor, level: Tensor) -> Tensor:
         """``D (h − u)``. One product for each of the guide's terms keeps it contiguous."""
@@ -125,7 +125,7 @@ class L1L1Layer(nn.Module):
             functional.linear(features, gain * weight, gain * bias) for weight, bias, gain in terms
         )
         guess = torch.addcmul(pull.add_(code), level, correction)
-        sparsity, closeness = 0.05 * level * sparsity.sigmoid(), 3 * level * closeness.sigmoid()
+        sparsity, closeness = 0.05 * level * sparsity.sigmoid_(), 3 * level * closeness.sigmoid_()
         return self.dictionary(l1_l1(code, sparsity, closeness, guess) - code)
 
 
@@ -170,10 +170,21 @@ class _Convolution(nn.Conv2d):
 
 def to_cells(images: Tensor) -> Tensor:
     """From ``(time, set, channel, y, x)``, whose sides are padded to multiples of 4."""
-    height, width = images.shape[-2:]
-    if height % 4 or width % 4:
-        images = functional.pad(images, (0, -width % 4, 0, -height % 4, 0, 0), "replicate")
-    return _gathered(images.movedim(2, -1))
+    return _gathered(_padded(images).movedim(2, -1))
+
+
+def cell_means(images: Tensor) -> Tensor:
+    """``(time, set, y, x)``, for `images` with one channel."""
+    return halved(_padded(images)[:, :, 0])
+
+
+def _padded(images: Tensor) -> Tensor:
+    below, right = (-size % 4 for size in images.shape[-2:])
+    return (
+        functional.pad(images, (0, right, 0, below, 0, 0), "replicate")
+        if below or right
+        else images
+    )
 
 
 def to_images(cells: Tensor, shape: torch.Size) -> Tensor:
@@ -205,7 +216,7 @@ def _mean(values: Tensor) -> Tensor:
 
 def _tanh(values: Tensor) -> Tensor:
     """On some processors this takes a third of the time of ``tanh``."""
-    return 2 * (2 * values).sigmoid_() - 1
+    return (2 * values).sigmoid_().mul(2).sub_(1)
 
 
 def _joined(clips: Sequence[Tensor]) -> Tensor:

@@ -7,7 +7,7 @@ error. So what a frame newly measures goes to the places that move, and not to t
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from functools import partial
+from functools import partial, reduce
 
 import torch
 from torch import Tensor, nn
@@ -15,7 +15,15 @@ from torch.nn import functional
 
 from unfoldr.core.cg import posterior_mean
 from unfoldr.core.filters import gaussian
-from unfoldr.dynamic.layer import VARIANCES, Estimate, L1L1Layer, Neighbours, to_cells, to_images
+from unfoldr.dynamic.layer import (
+    VARIANCES,
+    Estimate,
+    L1L1Layer,
+    Neighbours,
+    cell_means,
+    to_cells,
+    to_images,
+)
 from unfoldr.dynamic.operator import Normal, SeriesProblem
 
 _Smoother = Callable[[Tensor], Tensor]
@@ -55,9 +63,8 @@ class _Unfolded(nn.Module):
             estimate = self.layer(index, cells, estimate, neighbours, facts, problem.noise)
             logits.append(estimate.logit)
             outputs.append(estimate.cells)
-        return estimate._replace(
-            cells=(torch.stack(logits).softmax(0) * torch.stack(outputs)).sum(0)
-        )
+        shares = torch.stack(logits).softmax(0)
+        return estimate._replace(cells=reduce(torch.add, map(torch.mul, shares, outputs)))
 
 
 class Offline(_Unfolded):
@@ -159,16 +166,14 @@ def _facts(problem: SeriesProblem) -> Tensor:
     masks = torch.stack([sampler.coverage for sampler in problem.samplers]).float()
     sets = torch.arange(len(problem.vectors), device=masks.device)
     brightness = problem.start.square().sum(2, keepdim=True).sqrt()
-    local = to_cells(torch.cat([brightness, (brightness + 0.01).log() / 2 + 1], 2))
-    weights = to_cells(problem.weights[None])
+    local = [brightness, (brightness + 0.01).log() / 2 + 1, problem.weights[None]]
     facts = [
-        *local.unflatten(-1, (4, 2)).mean(-2).unbind(-1),
-        weights.mean(-1),
+        *map(cell_means, local),
         (problem.noise + 1e-3).log() / 2 + 2,
         masks.mean((1, 2))[:, None, None, None].log() + 2,
         masks.amax(0).mean() - masks.mean(),
         (problem.vectors.shape[1] / 6) ** 0.5 - 1,
         sets.clamp_max(1).reshape(-1, 1, 1),
     ]
-    planes = [torch.as_tensor(fact, device=local.device).to(local) for fact in facts]
+    planes = [torch.as_tensor(fact, device=masks.device).to(brightness) for fact in facts]
     return torch.stack(torch.broadcast_tensors(*planes), -1)

@@ -60,7 +60,7 @@ class TimeAverage:
                 f"and those before it {tuple(self.total.shape)}.",
                 "Give frames of one slice, with the same coils and matrix.",
             )
-        samples = torch.where(frame.mask, frame.samples, self.latest.samples)
+        samples = torch.addcmul(frame.samples, self.latest.samples, ~frame.mask)
         sampling = Sampling.of(frame.mask | self.latest.mask)
         fade = torch.where(self.counts * keep >= 1, keep, 1.0)
         return TimeAverage(
@@ -71,7 +71,7 @@ class TimeAverage:
         )
 
     def mean(self) -> Tensor:
-        return self.total / self.counts.clamp_min(1)
+        return self.total * (1 / self.counts.clamp_min(1))  # Complex division is slow.
 
     def with_centre(self, average: Tensor) -> "TimeAverage":
         """With a better `average` for the central samples."""

@@ -47,10 +47,8 @@ class Recurrence:
         network = self._network.to(frame.samples.device)
         images, self._past = network(self._calibration.problem([frame]), self._past)
         misfit = self._calibration.misfit(frame, images[0])
-        self._misfits = _after(self._misfits if self._count > _SETTLED else None, misfit)
-        return self._calibration.result(
-            frame, images[0], self._calibration.remainder(self._misfits)
-        )
+        self._misfits = _after(self._misfits if self._count > _SETTLED else None, misfit.left)
+        return self._calibration.result(misfit, self._calibration.remainder(self._misfits))
 
     def _carried(self, new: CartesianSeries) -> Past | None:
         """The past under the `new` maps, or None to start afresh."""

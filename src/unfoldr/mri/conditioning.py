@@ -35,6 +35,11 @@ class Whitened:
         """The standard deviation of an original sample, in an average coil."""
         return (self.noise_power / self.original.coils) ** 0.5
 
+    @property
+    def gain(self) -> float:
+        """From a noise floor in the virtual coils to that in the original ones."""
+        return (self.noise_power / self.kspace.coils) ** 0.5
+
     def apply(self, kspace: KSpace) -> KSpace:
         """Another plane from the same coils, in the virtual ones."""
         return _mixed(kspace, self.forward)
@@ -42,8 +47,7 @@ class Whitened:
     def restore(self, result: Reconstruction) -> Reconstruction:
         """Go back to the scanner's coils, so that scale and shading stay as measured."""
         estimate = self.original.completed(mix(self.backward, result.kspace))
-        gain = (self.noise_power / self.kspace.coils) ** 0.5
-        return Reconstruction(estimate, result.floor * gain)
+        return Reconstruction(estimate, result.floor * self.gain)
 
 
 def whiten(kspace: KSpace, ghosted: bool = False) -> Whitened:

@@ -64,7 +64,7 @@ class Fourier(Sampler):
 
     def forward(self, images: Tensor) -> Tensor:
         spectrum = torch.fft.fftn(images, dim=self.dims).flatten(self.dims[0])
-        return spectrum.gather(-1, self._places.expand(*spectrum.shape[:-1], -1)) * self._scale
+        return spectrum.gather(-1, self._places.expand(*spectrum.shape[:-1], -1)).mul_(self._scale)
 
     def measured(self, kspace: Tensor) -> Tensor:
         """`forward` of the images of centred `kspace`, without making them."""

@@ -57,12 +57,15 @@ class CartesianGrid:
 
     def result(self, kspace: KSpace, images: Tensor, floor: Tensor) -> Reconstruction:
         """From coil images and their noise power, with the samples of `kspace` put back."""
-        spread = self.maps_out(floor) * floor.numel() / (self.matrix[0] * self.matrix[1])
-        return Reconstruction(kspace.completed(self.kspace(images)), spread.sqrt())
+        return Reconstruction(kspace.completed(self.kspace(images)), self.power_out(floor).sqrt())
 
     def power_in(self, power: Tensor) -> Tensor:
         """From a noise power on the scan's matrix to that on the grid."""
         return self.maps_in(power) * (power.numel() / (self.wanted[0] * self.wanted[1]))
+
+    def power_out(self, power: Tensor) -> Tensor:
+        """The inverse of `power_in`."""
+        return self.maps_out(power) * (power.numel() / (self.matrix[0] * self.matrix[1]))
 
     def maps_in(self, maps: Tensor) -> Tensor:
         """From maps on the scan's matrix to maps on the grid."""

@@ -108,6 +108,11 @@ class CoilMaps:
         return replace(self, values=torch.cat([kept, spare.clamp_max(_AJAR)]))
 
     @cached_property
+    def held(self) -> Tensor:
+        """``VᴴV``: 1, and 0 where a map is zero."""
+        return total_power(self.vectors, 1)
+
+    @cached_property
     def weights(self) -> Tensor:
         """How much signal each set may hold, from 0 to 1: a soft form of ESPIRiT's crop."""
         first = _ramp(self.values[:1], *_FIRST_RAMP).clamp_min(_LEAST_WEIGHT)

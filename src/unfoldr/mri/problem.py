@@ -88,13 +88,15 @@ class Problem:
             self, maps=CoilMaps(maps.vectors[:1], maps.values[:1], maps.shares[:1], maps.misses)
         )
 
-    def floor(self, explained: Tensor) -> Tensor:
+    def floor(self, explained: Tensor | None = None) -> Tensor:
         """The noise power ``(y, x)`` that the missing samples would have brought.
 
         It is read from what the `explained` coil images leave of the measured samples.
         """
-        left = self.images - self.sampler.normal(explained.detach())
-        return noise_power(left, self.sampler, 2 * len(explained) * self.noise**2) * self.missing
+        left = self.images
+        if explained is not None:
+            left = left - self.sampler.normal(explained.detach())
+        return noise_power(left, self.sampler, 2 * len(left) * self.noise**2) * self.missing
 
 
 ProblemSolver = Callable[[Problem], tuple[Tensor, Tensor]]

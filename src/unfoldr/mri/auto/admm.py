@@ -98,6 +98,23 @@ class _State(NamedTuple):
         return _State(z, dual, on_variance, missed, None, [Memory(z[:1, *box])], box)
 
 
+class _Rest(NamedTuple):
+    """``R = r (g − V Vᴴ g)``, for ``g = Pᴴ α``. All rounds but the last need only its power."""
+
+    maps: Sensitivities
+    missed: Tensor
+    whole: Tensor
+    within: Tensor
+
+    def images(self) -> Tensor:
+        return (self.whole - self.maps.forward(self.within)) * self.missed
+
+    def power(self) -> Tensor:
+        """In an average coil."""
+        beside = (total_power(self.whole) - total_power(self.within)).clamp_min(0)
+        return beside * power(self.missed) / len(self.whole)
+
+
 class UnrolledAdmm(nn.Module):
     """All that the default method has learned. It fits any number of coils and any mask."""
 
@@ -132,11 +149,11 @@ class UnrolledAdmm(nn.Module):
             )
             total, weight = total + share * state.z, weight + share
         explained = problem.sensitivities.forward(total / weight)
-        return explained + rest, problem.floor(explained)
+        return explained + rest.images(), problem.floor(explained)
 
     def _round(
         self, problem: Problem, state: _State, index: int, levels: Tensor, precision: Precision
-    ) -> tuple[_State, Tensor, Tensor]:
+    ) -> tuple[_State, _Rest, Tensor]:
         """The next state, the rest R, and the round's share of the output."""
         fixed, maps, weights = self.constants, problem.sensitivities, problem.maps.weights
         level, dials = levels[index], (PACE * self.dials[index]).exp()
@@ -148,16 +165,16 @@ class UnrolledAdmm(nn.Module):
             state.missed + fixed.unexplained * problem.unexplained,
             slack * dials[1],
         )
-        prior = maps.forward(state.z - state.dual)
+        mean = state.z - state.dual
         ratio, error = torch.stack([level / slack.sqrt(), _LEFT * level]).tolist()
         steps = round(self._steps(index, ratio) * problem.sampler.effort)
-        left = problem.samples - problem.sampler.forward(prior)
+        left = problem.samples - problem.sampler.forward(maps.forward(mean))
         alpha = conjugate_gradients(covariance, left, steps, state.alpha)
-        images = covariance.spread(alpha).add_(prior)
-        u = maps.adjoint(images)
-        rest, noisy = maps.forward(-u).add_(images), u + state.dual
+        change, rest = covariance.spread(alpha)
+        u = mean * problem.maps.held + change
+        noisy = u + state.dual
         with torch.no_grad():
-            rest_power = total_power(rest)[None] / len(rest)
+            rest_power = rest.power()[None]
             energies = [power(u), power(noisy - state.z), _edges(noisy), power(state.dual)]
         advice = self.guide.advise(problem, index / len(levels), level, [*energies, rest_power])
         noise = (level * weights).clamp_min(fixed.least_noise) * advice.on_noise
@@ -165,8 +182,7 @@ class UnrolledAdmm(nn.Module):
         with precision.leaving(error):
             inside = (slice(sets), *state.box)
             memories = self._denoise(noisy[inside], noise[inside], state.memories, index)
-        z = _shrunk(noisy, noise)
-        z[inside] = torch.cat([memory.estimate for memory in memories])
+        z = _shrunk_around(inside, torch.cat([each.estimate for each in memories]), noisy, noise)
         z = z * (weights > 0)
         if index == len(levels) - 1:
             return state._replace(z=z), rest, advice.on_share
@@ -175,7 +191,7 @@ class UnrolledAdmm(nn.Module):
         from_signal, from_rest = blur(torch.stack(sources), 4.0)
         missed = from_signal * advice.on_signal[0] + from_rest * advice.on_rest[0]
         dual = (noisy - z) * (fall * dials[2])
-        state = _State(z, dual, advice.on_variance, missed, alpha / fall, memories, state.box)
+        state = _State(z, dual, advice.on_variance, missed, alpha * (1 / fall), memories, state.box)
         return state, rest, advice.on_share
 
     def _steps(self, index: int, ratio: float) -> float:
@@ -228,24 +244,33 @@ class _Covariance:
             value.to(torch.complex64) for value in (variance, missed, slack)
         )
 
-    def spread(self, alpha: Tensor) -> Tensor:
-        """``C Pᴴ α``."""
+    def spread(self, alpha: Tensor) -> tuple[Tensor, _Rest]:
+        """``C Pᴴ α``, as its images in the sets of maps and the rest."""
         images = self.sampler.adjoint(alpha)
-        within = self.maps.forward(self.variance * self.maps.adjoint(images))
-        return within.addcmul_(self.missed, images)
+        within = self.maps.adjoint(images)
+        return (self.variance + self.missed) * within, _Rest(self.maps, self.missed, images, within)
 
     def __call__(self, alpha: Tensor) -> Tensor:
-        return self.sampler.forward(self.spread(alpha)).addcmul_(self.slack, alpha)
+        images = self.sampler.adjoint(alpha)
+        spread = self.maps.forward(self.variance * self.maps.adjoint(images))
+        spread = spread.addcmul_(self.missed, images)
+        return self.sampler.forward(spread).addcmul_(self.slack, alpha)
 
 
 def _edges(images: Tensor) -> Tensor:
     return power(images - images.roll(1, -1)) + power(images - images.roll(1, -2))
 
 
-def _shrunk(noisy: Tensor, noise: Tensor) -> Tensor:
-    """A local Wiener filter, for the places and sets that are not worth the denoiser."""
+def _shrunk_around(
+    inside: tuple[slice, ...], denoised: Tensor, noisy: Tensor, noise: Tensor
+) -> Tensor:
+    """A local Wiener filter, for the places and sets that were not worth the denoiser."""
+    if denoised.shape == noisy.shape:
+        return denoised
     energy = blur(power(noisy), 2.0)
-    return noisy * (energy / (energy + 4 * noise.square()))
+    shrunk = noisy * (energy / (energy + 4 * noise.square()))
+    shrunk[inside] = denoised
+    return shrunk
 
 
 def _occupied(energy: Tensor, least: float) -> Box:

@@ -7,6 +7,7 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
+from unfoldr.core.filters import halved
 from unfoldr.mri.problem import Problem
 
 PACE = 8.0
@@ -49,8 +50,8 @@ class Guide(nn.Sequential):
 
 @torch.no_grad()
 def _planes(problem: Problem, way: float, level: Tensor, energies: list[Tensor]) -> Tensor:
-    values = 4 * _halved(problem.maps.values).clamp_min(0.4) - 3
-    logs = [(_halved(energy) / level**2 + 1e-3).log() / 3 for energy in energies]
+    values = 4 * halved(problem.maps.values).clamp_min(0.4) - 3
+    logs = [(halved(energy) / level**2 + 1e-3).log() / 3 for energy in energies]
     facts = [
         (problem.noise / level + 0.003).log() / 2 + 1,
         math.log(problem.sampler.density) + 1,
@@ -64,12 +65,3 @@ def _planes(problem: Problem, way: float, level: Tensor, energies: list[Tensor])
     for plane, each in zip(planes, inputs, strict=True):
         plane[:] = each
     return planes.transpose(0, 1).contiguous(memory_format=torch.channels_last)
-
-
-def _halved(planes: Tensor) -> Tensor:
-    """The mean of each 2×2 block. Slices add up several times as fast as ``avg_pool2d``."""
-    below, right = (size % 2 for size in planes.shape[-2:])
-    if below or right:
-        planes = functional.pad(planes, (0, right, 0, below), "replicate")
-    rows = planes[:, ::2] + planes[:, 1::2]
-    return (rows[..., ::2] + rows[..., 1::2]) / 4
