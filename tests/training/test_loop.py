@@ -60,6 +60,14 @@ def train(folder, data=None, workers=0, adjusted=(), trained=False, **fields):
     return task, fit(task, data or Noise(), settings, run, workers, trained=trained)
 
 
+def test_a_run_with_no_model_yet_cannot_end_where_it_is(tmp_path, monkeypatch):
+    monkeypatch.setattr(loop, "_LEAST_SECONDS_BETWEEN_CHECKPOINTS", 0.0)
+    with pytest.raises(KeyboardInterrupt):
+        train(tmp_path, Noise(KeyboardInterrupt, 1))
+    with pytest.raises(UnfoldrError, match="no model yet"):
+        train(tmp_path, adjusted=["train.steps"], steps=1)
+
+
 def same_weights(first, second):
     pairs = zip(first.state_dict().values(), second.state_dict().values(), strict=True)
     return all(torch.equal(*pair) for pair in pairs)

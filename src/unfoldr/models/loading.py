@@ -4,6 +4,7 @@ import hashlib
 from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
+from typing import TypeVar
 
 import torch
 from torch import nn
@@ -14,6 +15,8 @@ from unfoldr.models.family import Recipe
 from unfoldr.models.recipes import family_of, parse_recipe
 from unfoldr.models.store import MODEL_FILE, read_tensors
 from unfoldr.mri.network.model import Network
+
+R = TypeVar("R", bound=Recipe)
 
 SHIPPED = Path(__file__).parents[1] / "weights"
 
@@ -32,6 +35,15 @@ class Model:
 ModelSource = str | Path | Model
 BackboneMaker = Callable[[int], nn.Module]
 """Makes a module that maps ``(batch, channels, y, x)`` to the same shape, from the channels."""
+
+
+def shaped_like(start: Model, recipe: R) -> R:
+    """`recipe`, with the fields of ``[model]`` that it leaves out taken from its `start`."""
+    own, theirs = (getattr(each, "model", None) for each in (recipe, start.recipe))
+    if theirs is None or not isinstance(own, type(theirs)):
+        return recipe
+    unset = {name: value for name, value in theirs if name not in own.model_fields_set}
+    return recipe.model_copy(update={"model": own.model_copy(update=unset)})
 
 
 def copy_weights(start: Model, network: nn.Module) -> None:

@@ -13,8 +13,8 @@ from torch import Tensor
 
 from unfoldr.core.filters import power
 from unfoldr.errors import UnfoldrError, about
-from unfoldr.models.auto import AutoRecipe, DenoiserRecipe, build_admm
-from unfoldr.models.loading import copy_weights, load_model
+from unfoldr.models.auto import AutoRecipe, build_admm
+from unfoldr.models.loading import copy_weights, load_model, shaped_like
 from unfoldr.mri.auto.admm import UnrolledAdmm
 from unfoldr.mri.auto.denoiser import Denoiser
 from unfoldr.mri.data.kspace import KSpace
@@ -140,9 +140,7 @@ class _Exercises:
 
 def auto_job(recipe: AutoRecipe, paths: Sequence[Path]) -> Job:
     start = None if recipe.start is None else load_model(recipe.start)
-    if start and isinstance(start.recipe, AutoRecipe | DenoiserRecipe):
-        unset = {k: v for k, v in start.recipe.model if k not in recipe.model.model_fields_set}
-        recipe = recipe.model_copy(update={"model": recipe.model.model_copy(update=unset)})
+    recipe = shaped_like(start, recipe) if start else recipe
     network = build_admm(recipe)
     if start:
         copy_weights(start, network.denoiser if isinstance(start.network, Denoiser) else network)

@@ -13,7 +13,7 @@ from unfoldr.dynamic.animation import clip
 from unfoldr.dynamic.network import Causal, Offline
 from unfoldr.dynamic.operator import Normal, SeriesProblem
 from unfoldr.models.dynamic import DynamicRecipe, build_dynamic
-from unfoldr.models.loading import copy_weights, load_model, shipped
+from unfoldr.models.loading import copy_weights, load_model, shaped_like, shipped
 from unfoldr.mri.auto.admm import UnrolledAdmm
 from unfoldr.mri.encoding import Fourier
 from unfoldr.tasks.data.pictures import Pictures, load_pictures
@@ -83,12 +83,12 @@ class _Exercises:
 
 
 def dynamic_job(recipe: DynamicRecipe, paths: Sequence[Path]) -> Job:
-    network, spatial = (
-        build_dynamic(recipe),
-        cast(UnrolledAdmm, load_model(shipped("auto")).network),
-    )
-    if recipe.start is not None:
-        copy_weights(load_model(recipe.start), network)
+    start = None if recipe.start is None else load_model(recipe.start)
+    recipe = shaped_like(start, recipe) if start else recipe
+    network = build_dynamic(recipe)
+    if start:
+        copy_weights(start, network)
+    spatial = cast(UnrolledAdmm, load_model(shipped("auto")).network)
     if recipe.data.source == "pictures":
         data = _Exercises(*load_pictures(paths, recipe.data.exclude, moving=True), recipe, spatial)
     else:

@@ -52,6 +52,11 @@ def fit(
     resumed = run.started and not run.anew
     history = run.restore(task, optimisers) if resumed else History()
     steps = range(len(history.losses), settings.steps)
+    if not steps and not history.validations:
+        raise UnfoldrError(
+            f"{run.folder} has taken {steps.start} steps, and has no model yet.",
+            "Resume it with more steps than that.",
+        )
     if group.total(float(resumed)) not in (0, group.size):
         raise UnfoldrError(
             f"Only some processes see the checkpoint in {run.folder}.",

@@ -1,5 +1,6 @@
 """Denoising of a completed scan, by a trained denoiser and the noise that it shows."""
 
+import math
 from dataclasses import dataclass, replace
 
 import torch
@@ -12,6 +13,8 @@ from unfoldr.mri.data.kspace import KSpace, Reconstruction
 from unfoldr.mri.encoding import Sensitivities
 
 _PASSES = 2
+_REACH = 1.5
+_SURE = 3.0  # Standard deviations.
 _VIEWS: tuple[tuple[list[int], bool], ...] = (
     ([], False),
     ([-2, -1], True),
@@ -24,8 +27,8 @@ _VIEWS: tuple[tuple[list[int], bool], ...] = (
 class NoiseRemoval:
     """The last step after any method. Its result has no noise floor.
 
-    The coils are combined by their maps and denoised. What the maps miss stays only where it
-    stands above the noise.
+    The coils are combined by their maps and denoised. A set of maps with little fold-over, and
+    what the maps miss, stay only where they stand above the noise.
     """
 
     denoiser: Denoiser
@@ -38,12 +41,12 @@ class NoiseRemoval:
         if torch.equal(result.kspace, measured.samples):  # Only then does a noise scan still hold.
             whole = replace(whole, noise=measured.noise)
         calibration = calibrate(whole)
-        maps = Sensitivities(calibration.maps.vectors[: calibration.maps.needed])
+        maps, needed = Sensitivities(calibration.maps.vectors), calibration.maps.needed
         images, noise = calibration.images(result.kspace), self.strength * calibration.noise
         combined = maps.adjoint(images)
-        rest = images - maps.forward(combined)
-        share = 1.5 * len(rest) * noise**2 / blur(total_power(rest), 2.0).clamp_min(1e-20)
-        images = maps.forward(self._denoised(combined, noise)) + rest * (1 - share).clamp_min(0)
+        rest = _above_noise(images - maps.forward(combined), len(images) - len(combined), noise)
+        spare = [_above_noise(each[None], 1, noise) for each in combined[needed:]]
+        images = maps.forward(torch.cat([self._denoised(combined[:needed], noise), *spare])) + rest
         clean = Reconstruction(calibration.kspace(images) * whole.mask)
         if result.uncertainty is None:
             return clean
@@ -58,3 +61,12 @@ class NoiseRemoval:
             view = denoiser.passes(view, noise.expand(view.shape), _PASSES)
             made.append((view.mT if turned else view).flip(flips))
         return torch.stack(made).mean(0)
+
+
+def _above_noise(images: Tensor, channels: int, noise: Tensor) -> Tensor:
+    """`images` with noise in this many `channels`, scaled to the local power that is surely not."""
+    local = blur(total_power(images), _REACH).clamp_min(1e-20)
+    level = local.median().maximum(channels * noise**2)
+    chance = _SURE * level / math.sqrt(max(channels, 1) * 4 * math.pi * _REACH**2)
+    excess = (local - level).clamp_min(chance)
+    return images * ((excess - chance**2 / excess) / local).clamp_min(1e-20).sqrt()
