@@ -2,7 +2,6 @@
 
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
-from functools import partial
 from typing import NamedTuple
 
 import torch
@@ -112,20 +111,23 @@ class CartesianSeries(SeriesCalibration):
             1 - 1 / blur(total_power(white) * (misfits.counts / len(white)), 2.0).clamp_min(1)
         )
 
-    def result(self, misfit: Misfit, remainder: Tensor) -> Reconstruction:
-        """The frame that left this `misfit`, completed."""
-        still, frame = self.still, self.within(misfit.frame)
+    def floor(self, misfit: Misfit) -> Tensor:
+        """The noise floor of the frame that left this `misfit`."""
+        still = self.still
         assert isinstance(still.grid, CartesianGrid)
         left = still.problem(still.white.apply(self.within(misfit.left)))
-        floor = still.grid.power_out(left.floor() * still.scale**2).sqrt()
+        return still.grid.power_out(left.floor()).sqrt() * (still.scale * still.white.gain)
+
+    def result(self, misfit: Misfit, remainder: Tensor, floor: Tensor) -> Reconstruction:
+        """The frame that left this `misfit`, completed."""
         return Reconstruction(
-            frame.completed(misfit.estimate + remainder), floor * still.white.gain
+            self.within(misfit.frame).completed(misfit.estimate + remainder), floor
         )
 
     def results(self, frames: Sequence[KSpace], images: Sequence[Tensor]) -> Lazy[Reconstruction]:
         misfits = Lazy(lambda at: self.misfit(frames[at], images[at]), range(len(frames)))
         remainder = self.remainder(TimeAverage.of(each.left for each in misfits))
-        return Lazy(partial(self.result, remainder=remainder), misfits)
+        return Lazy(lambda misfit: self.result(misfit, remainder, self.floor(misfit)), misfits)
 
 
 @dataclass(frozen=True)

@@ -7,7 +7,7 @@ error. So what a frame newly measures goes to the places that move, and not to t
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from functools import partial, reduce
+from functools import lru_cache, partial, reduce
 
 import torch
 from torch import Tensor, nn
@@ -137,6 +137,8 @@ class Causal(_Unfolded):
         return to_images(torch.cat(frames), problem.seen.shape), past
 
 
+@lru_cache(maxsize=8)
+@torch.inference_mode(False)
 def _correlation(size: int, width: float, device: torch.device, cyclic: bool) -> Tensor:
     """A Gaussian blur, as the square of a narrower one so that it is sure to be positive."""
     half = gaussian(size, width / 2**0.5, device, cyclic)

@@ -15,6 +15,7 @@ from unfoldr.mri.data.kspace import KSpace, Reconstruction
 
 _SETTLED = 8  # Up to this frame, new maps also mean a new start from the time average.
 _PERIOD = 32
+_SLOW_PERIOD = 4  # For the remainder and the noise floor, which hardly change once all is settled.
 _KEEP = 1 - 1 / 64
 
 
@@ -31,6 +32,7 @@ class Recurrence:
         self._misfits: TimeAverage | None = None
         self._calibration: CartesianSeries | None = None
         self._past: Past | None = None
+        self._slow: tuple[Tensor, Tensor] | None = None
         self._count = 0
 
     @torch.no_grad()
@@ -48,7 +50,9 @@ class Recurrence:
         images, self._past = network(self._calibration.problem([frame]), self._past)
         misfit = self._calibration.misfit(frame, images[0])
         self._misfits = _after(self._misfits if self._count > _SETTLED else None, misfit.left)
-        return self._calibration.result(misfit, self._calibration.remainder(self._misfits))
+        if not self._slow or self._count <= 2 * _SETTLED or self._count % _SLOW_PERIOD == 0:
+            self._slow = self._calibration.remainder(self._misfits), self._calibration.floor(misfit)
+        return self._calibration.result(misfit, *self._slow)
 
     def _carried(self, new: CartesianSeries) -> Past | None:
         """The past under the `new` maps, or None to start afresh."""
