@@ -49,6 +49,18 @@ def total_power(values: Tensor, axis: int = 0) -> Tensor:
     return parts[..., 0] + parts[..., 1]
 
 
+def divided(values: Tensor, by: Tensor | float) -> Tensor:
+    """Complex `values` over real ones. The operator takes several times as long."""
+    parts = torch.view_as_real(values.resolve_conj())
+    return torch.view_as_complex(parts / (by[..., None] if isinstance(by, Tensor) else by))
+
+
+def peak_of(values: Tensor) -> float:
+    """The largest real or imaginary part by its size, which needs no root and cannot overflow."""
+    low, high = torch.view_as_real(values.detach().resolve_conj()).aminmax()
+    return float(high.maximum(-low))
+
+
 def phase_of(values: Tensor) -> Tensor:
     """``values / |values|``, and 1 where they are zero."""
     return torch.where(values == 0, 1, values.sgn())

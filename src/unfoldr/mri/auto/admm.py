@@ -112,7 +112,7 @@ class _Rest(NamedTuple):
     def power(self) -> Tensor:
         """In an average coil."""
         beside = (total_power(self.whole) - total_power(self.within)).clamp_min(0)
-        return beside * power(self.missed) / len(self.whole)
+        return beside * self.missed.square() / len(self.whole)
 
 
 class UnrolledAdmm(nn.Module):
@@ -239,10 +239,9 @@ class _Covariance:
     def __init__(
         self, sampler: Sampler, maps: Sensitivities, variance: Tensor, missed: Tensor, slack: Tensor
     ) -> None:
-        self.sampler, self.maps = sampler, maps
-        self.variance, self.missed, self.slack = (
-            value.to(torch.complex64) for value in (variance, missed, slack)
-        )
+        self.sampler, self.maps, self.missed = sampler, maps, missed
+        self.variance, self.slack = variance.to(torch.complex64), slack.to(torch.complex64)
+        self._missed_twice = torch.stack([missed, missed], -1)  # Real products take half as long.
 
     def spread(self, alpha: Tensor) -> tuple[Tensor, _Rest]:
         """``C Pᴴ α``, as its images in the sets of maps and the rest."""
@@ -253,8 +252,10 @@ class _Covariance:
     def __call__(self, alpha: Tensor) -> Tensor:
         images = self.sampler.adjoint(alpha)
         spread = self.maps.forward(self.variance * self.maps.adjoint(images))
-        spread = spread.addcmul_(self.missed, images)
-        return self.sampler.forward(spread).addcmul_(self.slack, alpha)
+        parts = torch.view_as_real(spread), self._missed_twice, torch.view_as_real(images)
+        return self.sampler.forward(torch.view_as_complex(torch.addcmul(*parts))).addcmul_(
+            self.slack, alpha
+        )
 
 
 def _edges(images: Tensor) -> Tensor:

@@ -5,7 +5,7 @@ from dataclasses import dataclass, replace
 import torch
 from torch import Tensor
 
-from unfoldr.core.filters import blur, power
+from unfoldr.core.filters import blur, divided, peak_of, power
 from unfoldr.core.fourier import fft, ifft
 from unfoldr.mri.combination import combination_maps, phase_reference
 from unfoldr.mri.data.kspace import KSpace, Reconstruction
@@ -41,7 +41,7 @@ class ChannelFaults:
         """
         if kspace.coils < 3 or min(kspace.mask.shape) < 16 or not kspace.samples.any():
             return cls()
-        scaled = replace(kspace, samples=kspace.samples / kspace.samples.abs().max())
+        scaled = replace(kspace, samples=divided(kspace.samples, peak_of(kspace.samples)))
         energy = power(scaled.samples[:, kspace.mask])
         live = energy.sum(1) > _DEAD * energy.sum(1).quantile(0.5, interpolation="higher")
         covariance = quiet_covariance(scaled) if kspace.noise is None else kspace.noise

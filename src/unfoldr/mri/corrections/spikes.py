@@ -8,7 +8,7 @@ from torch import Tensor
 from torch.nn import functional
 
 from unfoldr.core.devices import for_linalg
-from unfoldr.core.filters import total_power
+from unfoldr.core.filters import divided, peak_of, total_power
 from unfoldr.mri.data.kspace import KSpace
 from unfoldr.mri.noncartesian.shots import Shots
 
@@ -30,7 +30,7 @@ def find_spikes(kspace: KSpace) -> Tensor:
     mask = kspace.mask
     if min(kspace.shape) < 2 * _FAR or int(mask.sum()) < 8 * _CORE:
         return torch.zeros_like(mask)
-    energy = total_power(kspace.samples / torch.view_as_real(kspace.samples).abs().max())
+    energy = total_power(divided(kspace.samples, peak_of(kspace.samples)))
     if not (energy > _STANDS_OUT * _on_lines_nearby(energy)).any():
         return torch.zeros_like(mask)
     level = _around(energy)

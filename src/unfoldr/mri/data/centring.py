@@ -6,7 +6,7 @@ from dataclasses import replace
 import torch
 from torch import Tensor
 
-from unfoldr.core.filters import gaussian, power
+from unfoldr.core.filters import gaussian, total_power
 from unfoldr.core.fourier import ifft, resize
 from unfoldr.mri.acs import at_most
 from unfoldr.mri.data.framing import lies_in_corners, recentred
@@ -19,7 +19,7 @@ _USABLE = 4
 
 def centred(scan: Scan, planes: Sequence[KSpace]) -> Scan:
     """`scan`, rolled as a few of its `planes` suggest. That changes no picture's magnitude."""
-    energy = torch.stack([power(plane.samples).sum(0) for plane in planes]).amax(0)
+    energy = torch.stack([total_power(plane.samples) for plane in planes]).amax(0)
     shifts = _shifts(energy, energy > 0)
     if not any(shifts):
         return scan
@@ -34,7 +34,7 @@ def centred(scan: Scan, planes: Sequence[KSpace]) -> Scan:
     # A plain FFT leaves k = 0 in the corner, and the image's origin too.
     unshifted = all(by == size // 2 for by, size in zip(shifts, scan.shape, strict=True))
     small = torch.stack(
-        [power(ifft(at_most(rolled(each, {}).samples, 32))).sum(0) for each in planes]
+        [total_power(ifft(at_most(rolled(each, {}).samples, 32))) for each in planes]
     )
     if unshifted and lies_in_corners(small.sum(0).sqrt().numpy()):
         scan, note = recentred(scan), f"{note} So is the object, out of the picture's corners."

@@ -9,7 +9,7 @@ from dataclasses import replace
 import torch
 from torch import Tensor
 
-from unfoldr.core.filters import blur, power
+from unfoldr.core.filters import blur, divided, peak_of, power, total_power
 from unfoldr.core.fourier import fft, ifft, resize
 from unfoldr.errors import UnfoldrError
 from unfoldr.mri.data.centring import centred
@@ -26,12 +26,12 @@ def examined(scan: Scan, guessed: bool) -> Scan:
     planes = [plane.to(torch.device("cpu")) for plane in scan.survey(_PLANES)]
     reading = _reading(scan)
     scan = replace(scan, header=replace(scan.header, notes=(f"{reading}.", *scan.header.notes)))
-    peak = max(float(plane.samples.abs().max()) for plane in planes)
+    peak = max(peak_of(plane.samples) for plane in planes)
     if not 0 < peak < torch.inf:
         return scan
-    planes = [replace(plane, samples=plane.samples / peak) for plane in planes]
-    energy = torch.stack([power(plane.samples).sum(0) for plane in planes]).amax(0)
-    strongest = max(planes, key=lambda plane: float(power(plane.samples).sum()))
+    planes = [replace(plane, samples=divided(plane.samples, peak)) for plane in planes]
+    energies = torch.stack([total_power(plane.samples) for plane in planes])
+    energy, strongest = energies.amax(0), planes[int(energies.sum((1, 2)).argmax())]
     if _has_shots(energy) or _has_shots(energy.T):
         raise UnfoldrError(
             f"{reading}, every line crosses the centre of k-space, as radial or spiral shots do.",
@@ -79,7 +79,7 @@ def _is_picture(samples: Tensor) -> bool:
     """Whether the transform is what k-space should be: one peak, with tails as edges give."""
     if min(samples.shape[1:]) < _LEAST_SIDE:
         return False
-    given, spectrum = power(samples).sum(0), power(fft(samples)).sum(0)
+    given, spectrum = total_power(samples), total_power(fft(samples))
     given = given[given.any(1)][:, given.any(0)]
     if _area(spectrum) > 0.05 * _area(given):
         return False
@@ -164,7 +164,7 @@ def _see_other_edges(plane: KSpace) -> bool:
     radius = torch.hypot(y[:, None].float(), x.float()) / (max(block.shape[1:]) / 2)
     taper = torch.outer(*(torch.cos(at * torch.pi / len(at)) for at in (y, x)))
     detail = ifft(block * ((radius - 0.25) / 0.25).clamp(0, 1) * taper)
-    energy, picture = blur(power(detail).sum(0), 1.5), power(ifft(block * taper)).sum(0)
+    energy, picture = blur(total_power(detail), 1.5), total_power(ifft(block * taper))
     noise = energy[picture > 0.05 * picture.flatten().quantile(0.98)].quantile(0.1)
     edges = energy > max(4 * noise, energy.flatten().quantile(0.8))
     if edges.sum() < 20:

@@ -9,7 +9,7 @@ from numpy.typing import NDArray
 from torch import Tensor
 
 from unfoldr.arguments import checked
-from unfoldr.core.filters import high_pass
+from unfoldr.core.filters import high_pass, peak_of
 from unfoldr.core.fourier import central, fft, ifft
 from unfoldr.errors import UnfoldrError
 from unfoldr.mri.data.sampling import Sampling, box_shape
@@ -213,7 +213,7 @@ class Reconstructor(Protocol):
 def root_sum_of_squares(images: Tensor, floor: Tensor | float = 0.0) -> Tensor:
     """Combine ``(..., coil, y, x)``. Squares are taken at unit scale, so they cannot overflow."""
     parts = torch.view_as_real(images.resolve_conj())
-    peak = float(parts.detach().abs().max()) or 1.0
+    peak = peak_of(images) or 1.0
     power = (parts / peak).square().sum(-4)
     power = power[..., 0] + power[..., 1] + (floor / peak) ** 2
     # The root has no finite slope at zero.
