@@ -252,10 +252,8 @@ class _Covariance:
     def __call__(self, alpha: Tensor) -> Tensor:
         images = self.sampler.adjoint(alpha)
         spread = self.maps.forward(self.variance * self.maps.adjoint(images))
-        parts = torch.view_as_real(spread), self._missed_twice, torch.view_as_real(images)
-        return self.sampler.forward(torch.view_as_complex(torch.addcmul(*parts))).addcmul_(
-            self.slack, alpha
-        )
+        torch.view_as_real(spread).addcmul_(self._missed_twice, torch.view_as_real(images))
+        return self.sampler.forward(spread).addcmul_(self.slack, alpha)
 
 
 def _edges(images: Tensor) -> Tensor:
