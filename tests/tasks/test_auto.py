@@ -8,6 +8,7 @@ import unfoldr
 from tests.simulated import gain, head, sampled
 from unfoldr.mri.simulation.phantom import head_phantom
 from unfoldr.tasks.data.pictures import load_pictures
+from unfoldr.tasks.data.practice import exercise, trajectory_exercise
 
 TINY = {"model.widths": [8, 16]}
 
@@ -34,12 +35,23 @@ def test_excluded_files_are_not_read_and_validation_has_its_own_subject(pictures
 def test_both_stages_train_and_give_a_method(pictures, tmp_path, learned):
     first = TINY | {"train.steps": 100, "data.patch": 16, "train.validate_every": 50}
     first |= {"train.optimiser": "adam", "train.rate": 1e-2, "train.batch": 4}
+    first |= {"data.least_noise": 0.03}
     history = unfoldr.train("denoiser", pictures, tmp_path / "first", overrides=first)
     assert history.validations[-1][1] < -0.1  # Leaving the noise in scores 0.02.
     second = TINY | {"model.rounds": 3, "model.steps": 3, "start": str(tmp_path / "first")}
     second |= {"train.steps": 8, "train.rate": 5e-3, "data.pixels": 1024}
     assert learned("auto", pictures, tmp_path / "second", second) > 0.2
     assert gain(unfoldr.choose(model=tmp_path / "second"), head(), sampled(head())) > 3
+
+
+def test_exercises_take_the_sides_that_they_are_given():
+    rng, full = np.random.default_rng(0), head(4, (90, 70))
+    for make in (exercise, trajectory_exercise):
+        assert sorted(make(full, 0 * full, 10**4, (48, 64, 80, 96), rng).answer.shape) == [
+            4,
+            64,
+            80,
+        ]
 
 
 def test_fine_tuning_gains_on_the_shipped_weights_and_says_so(tmp_path, learned, capsys):

@@ -11,7 +11,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from unfoldr.core.filters import power
+from unfoldr.core.filters import power, total_power
 from unfoldr.errors import UnfoldrError, about
 from unfoldr.models.auto import AutoRecipe, build_admm
 from unfoldr.models.loading import copy_weights, load_model, shaped_like
@@ -56,9 +56,7 @@ class Unfolding(Task):
             (estimate + problem.images - normal(estimate), answer - noise + normal(noise), answer),
         )
         unavoidable = power(answer - clean).mean() + 1e-6
-        picture, truth = _picture(guess, floor), _picture(clean, floor)
-        error = (picture - truth).square().mean() + 0.15 * power(guess - clean).sum(0).mean()
-        return (error + 0.5 * unavoidable).log()
+        return (picture_error(guess, clean, floor + 1e-8, floor + 1e-8) + 0.5 * unavoidable).log()
 
     def _hidden_loss(self, scan: Prediction) -> Tensor:
         """A few lines make no picture, so this is the coils' error alone."""
@@ -67,8 +65,12 @@ class Unfolding(Task):
         return (power(predicted - scan.hidden_samples).mean() + 1e-12).log()
 
 
-def _picture(images: Tensor, floor: Tensor) -> Tensor:
-    return (power(images).sum(0) + floor + 1e-8).sqrt()
+def picture_error(
+    images: Tensor, answer: Tensor, floor: Tensor, its_floor: Tensor | float
+) -> Tensor:
+    """The mean square error of the picture, each with its noise power, and partly of the coils."""
+    picture, truth = (total_power(images) + floor).sqrt(), (total_power(answer) + its_floor).sqrt()
+    return (picture - truth).square().mean() + 0.15 * total_power(images - answer).mean()
 
 
 def _packed(example: Exercise | Prediction) -> Batch:

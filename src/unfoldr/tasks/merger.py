@@ -8,7 +8,6 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from unfoldr.core.filters import power, total_power
 from unfoldr.errors import UnfoldrError
 from unfoldr.models.auto import MergerRecipe, build_merger
 from unfoldr.models.loading import load_model
@@ -18,12 +17,14 @@ from unfoldr.mri.auto.method import grappa_applies, rivals
 from unfoldr.mri.calibration import calibrate
 from unfoldr.mri.conditioning import mix
 from unfoldr.mri.data.sampling import DENSE, Sampling
+from unfoldr.tasks.auto import picture_error
 from unfoldr.tasks.data.pictures import Pictures, load_pictures
 from unfoldr.tasks.data.practice import under_any_mask
 from unfoldr.tasks.data.simulated import simulated_scan
 from unfoldr.tasks.job import Job
 from unfoldr.training.task import Batch, Task, examples
 
+_TINY = 1e-6
 _MOST_NOISE = 0.008  # It learns from somewhat noisier scans than it is used on.
 
 
@@ -40,16 +41,12 @@ class Merging(Task):
         losses = []
         for *parts, answer in examples(batch, len(Rivals._fields) + 1):
             pair = Rivals(*parts)
-            after, before = (_error(x, pair.floor, answer) for x in (self.model(pair), pair.own))
+            after, before = (
+                picture_error(images, answer, pair.floor + _TINY, _TINY) + _TINY
+                for images in (self.model(pair), pair.own)
+            )
             losses.append(after / before)
         return torch.stack(losses).log().mean()
-
-
-def _error(images: Tensor, floor: Tensor, answer: Tensor) -> Tensor:
-    picture, truth = (
-        (each + 1e-6).sqrt() for each in (total_power(images) + floor, total_power(answer))
-    )
-    return (picture - truth).square().mean() + 0.15 * power(images - answer).sum(0).mean() + 1e-6
 
 
 @dataclass(frozen=True)

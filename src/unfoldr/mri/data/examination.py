@@ -10,7 +10,7 @@ import torch
 from torch import Tensor
 
 from unfoldr.core.filters import blur, divided, peak_of, power, total_power
-from unfoldr.core.fourier import fft, ifft, resize
+from unfoldr.core.fourier import fft, ifft, positions, resize
 from unfoldr.errors import UnfoldrError
 from unfoldr.mri.data.centring import centred
 from unfoldr.mri.data.kspace import KSpace
@@ -85,7 +85,7 @@ def _is_picture(samples: Tensor) -> bool:
         return False
     row, column = divmod(int(spectrum.argmax()), spectrum.shape[1])
     y, x = (
-        (torch.arange(size, device="cpu") - at + size // 2) % size - size // 2
+        positions(size, samples).roll(at - size // 2)
         for size, at in zip(spectrum.shape, (row, column), strict=True)
     )
     radius = torch.hypot(y[:, None].float(), x.float())
@@ -160,7 +160,7 @@ def _see_other_edges(plane: KSpace) -> bool:
     if plane.coils < 3 or min(block.shape[1:]) < 16 or max(block.shape[1:]) < _LEAST_SIDE:
         return False
     block = resize(block, [min(size, 128) for size in block.shape[1:]])
-    y, x = (torch.arange(size, device="cpu") - size // 2 for size in block.shape[1:])
+    y, x = (positions(size, block) for size in block.shape[1:])
     radius = torch.hypot(y[:, None].float(), x.float()) / (max(block.shape[1:]) / 2)
     taper = torch.outer(*(torch.cos(at * torch.pi / len(at)) for at in (y, x)))
     detail = ifft(block * ((radius - 0.25) / 0.25).clamp(0, 1) * taper)

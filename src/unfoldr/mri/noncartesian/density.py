@@ -6,6 +6,7 @@ from functools import cached_property, lru_cache
 import torch
 from torch import Tensor
 
+from unfoldr.core.fourier import positions
 from unfoldr.mri.encoding import Sampler
 from unfoldr.mri.noncartesian.nufft import Nufft
 
@@ -29,7 +30,7 @@ def _weights(key: bytes, shape: tuple[int, int]) -> Tensor:
     """Slices and echoes share their trajectory, and each stage of a method asks again."""
     points = torch.frombuffer(bytearray(key), dtype=torch.float32).reshape(-1, 2)
     nufft = Nufft(2 * points, (2 * shape[0], 2 * shape[1]), _ROUGH)
-    y, x = (1 - (torch.arange(2 * n, device=points.device) - n).abs() / n for n in shape)
+    y, x = (1 - positions(2 * n, points).abs() / n for n in shape)
     window, weights = 4 * torch.outer(y, x), torch.ones_like(points[:, 0])
     for _ in range(_STEPS):
         weights = weights / nufft.forward(window * nufft.adjoint(weights)).abs()
@@ -70,7 +71,7 @@ def hull_mask(points: Tensor, shape: tuple[int, int]) -> Tensor:
         points / points.new_tensor(shape),
     )
     limits, radius = (points @ directions).amax(0), points.norm(dim=1).max()
-    y, x = ((torch.arange(size, device=points.device) - size // 2) / size for size in shape)
+    y, x = (positions(size, points) / size for size in shape)
     inside = torch.hypot(y[:, None], x) <= radius + 1e-5
     # A few spokes span a polygon, and stand for the disc around it.
     for (sine, cosine), limit in zip(directions.T, limits, strict=True):
