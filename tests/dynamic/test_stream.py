@@ -5,7 +5,7 @@ import pytest
 import torch
 
 from tests.simulated import beating, film, interleaved, picture_of
-from unfoldr import Stream, UnfoldrError, choose
+from unfoldr import KSpace, Stream, UnfoldrError, choose
 from unfoldr.core.metrics import psnr
 
 SERIES = beating(20, 4, (48, 32))
@@ -46,6 +46,14 @@ def test_a_long_stream_neither_grows_nor_drifts():
         held.append(held_bytes())
     assert held[-1] <= held[2]
     assert min(scores[3:]) > scores[2] - 1
+
+
+def test_the_floor_follows_a_change_of_mask_at_once():
+    frames = [*FRAMES[:17], KSpace.of(SERIES[17]), FRAMES[18], KSpace.of(SERIES[19]), FRAMES[18]]
+    floors = [float(result.floor.mean()) for result in map(Stream(), frames)]
+    *_, before, first, between, second, after = floors
+    assert first == second == 0
+    assert [between, after] == pytest.approx([before, before], rel=0.3)
 
 
 def test_a_reference_scan_improves_the_first_frame():

@@ -12,21 +12,19 @@ from unfoldr.core.metrics import psnr
 from unfoldr.mri.noncartesian.delays import gradient_errors
 from unfoldr.mri.noncartesian.density import density_weights
 from unfoldr.mri.noncartesian.designs import spokes
-from unfoldr.mri.noncartesian.gridding import Gridding
 from unfoldr.mri.noncartesian.nufft import Nufft
 from unfoldr.mri.noncartesian.retrospective import designed
 
 
-@pytest.mark.parametrize("kind", [Nufft, Gridding])
 @given(st.integers(4, 20), st.integers(4, 20), st.integers(0, 99))
-def test_the_operator_is_the_direct_sum_and_has_its_adjoint(kind, height, width, seed):
+def test_the_operator_is_the_direct_sum_and_has_its_adjoint(height, width, seed):
     torch.manual_seed(seed)
     points = (torch.rand(150, 2) - 0.5) * torch.tensor([height, width])
     images, samples = (
         torch.randn(2, height, width, dtype=torch.cfloat),
         torch.randn(2, 150, dtype=torch.cfloat),
     )
-    nufft, wanted = kind(points, (height, width)), direct_sum(images, points)
+    nufft, wanted = Nufft(points, (height, width)), direct_sum(images, points)
     assert (nufft.forward(images) - wanted).norm() < 1e-4 * wanted.norm()
     there, back = (
         (nufft.forward(images) * samples.conj()).sum(),

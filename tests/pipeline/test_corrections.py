@@ -109,15 +109,12 @@ def test_denoising_removes_noise_and_its_floor(accel, method):
     assert clean[:4, :4].mean() < plain[:4, :4].mean() / 4
 
 
-def test_denoising_keeps_a_small_part_that_folds_in():
-    stray = 0.3 * (torch.hypot(Y, X - 0.5) < 0.08) * torch.tensor([1, -1, 1j, -1j])[:, None, None]
-    plain = surface_coils() * DISC * 0.2
-    first, second = (
-        reconstruct(fft(images) + noise(images, 0.06), denoise=True)
-        for images in (plain, plain + stray)
-    )
-    truth = (plain + stray).norm(dim=0) - plain.norm(dim=0)
-    assert float((second - first)[truth != 0].sum() / truth.sum()) == pytest.approx(1, abs=0.1)
+def test_denoising_keeps_a_faint_part_that_folds_in():
+    spot, plain = torch.hypot(Y, X - 0.5) < 0.12, ifft(head(noise=1e-4))
+    folded = plain + 0.12 * spot * torch.tensor([1, -1, 1j, -1j] * 2)[:, None, None]
+    first, second = (reconstruct(fft(x) + noise(x, 0.06), denoise=True) for x in (plain, folded))
+    added = folded.norm(dim=0) - plain.norm(dim=0)
+    assert float((second - first)[spot].sum() / added[spot].sum()) == pytest.approx(1, abs=0.15)
 
 
 def test_a_strength_scales_the_denoising_and_the_uncertainty_covers_it():

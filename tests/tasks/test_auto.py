@@ -8,7 +8,6 @@ import unfoldr
 from tests.simulated import gain, head, sampled
 from unfoldr.mri.simulation.phantom import head_phantom
 from unfoldr.tasks.data.pictures import load_pictures
-from unfoldr.tasks.data.practice import exercise, trajectory_exercise
 
 TINY = {"model.widths": [8, 16]}
 
@@ -44,16 +43,6 @@ def test_both_stages_train_and_give_a_method(pictures, tmp_path, learned):
     assert gain(unfoldr.choose(model=tmp_path / "second"), head(), sampled(head())) > 3
 
 
-def test_exercises_take_the_sides_that_they_are_given():
-    rng, full = np.random.default_rng(0), head(4, (90, 70))
-    for make in (exercise, trajectory_exercise):
-        assert sorted(make(full, 0 * full, 10**4, (48, 64, 80, 96), rng).answer.shape) == [
-            4,
-            64,
-            80,
-        ]
-
-
 def test_fine_tuning_gains_on_the_shipped_weights_and_says_so(tmp_path, learned, capsys):
     np.save(tmp_path / "scan.npy", torch.stack([head(), head().flip(1)]))
     fields = {"train.steps": 3, "data.pixels": 1024}
@@ -86,9 +75,8 @@ def test_fine_tuning_at_a_bad_rate_keeps_the_start_and_says_so(run, tmp_path):
 def test_the_shipped_weights_hold_the_built_in_recipe():
     from unfoldr.models.recipes import read_recipe
 
-    first = read_recipe("denoiser")
-    assert unfoldr.load_model("denoiser").recipe == first
-    inherited = {f"model.{name}": value for name, value in first.model}
+    assert unfoldr.load_model("denoiser").recipe == read_recipe("denoiser-large")
+    inherited = {f"model.{name}": value for name, value in read_recipe("denoiser").model}
     assert unfoldr.load_model("auto").recipe == read_recipe("auto-refine", inherited)
     assert unfoldr.load_model("merger").recipe == read_recipe("merger")
 

@@ -41,6 +41,6 @@ def test_scans_without_a_time_axis_are_refused(refused, tmp_path):
     )
 
 
-@pytest.mark.parametrize("name", ["cine", "streaming"])
+@pytest.mark.parametrize("name", ["cine", "streaming-refine"])
 def test_the_shipped_weights_hold_the_built_in_recipe(name):
-    assert unfoldr.load_model(name).recipe == read_recipe(name)
+    assert unfoldr.load_model(name.removesuffix("-refine")).recipe == read_recipe(name)

@@ -49,10 +49,9 @@ def total_power(values: Tensor, axis: int = 0) -> Tensor:
     return parts[..., 0] + parts[..., 1]
 
 
-def divided(values: Tensor, by: Tensor | float) -> Tensor:
-    """Complex `values` over real ones. The operator takes several times as long."""
-    parts = torch.view_as_real(values.resolve_conj())
-    return torch.view_as_complex(parts / (by[..., None] if isinstance(by, Tensor) else by))
+def divided(values: Tensor, by: float) -> Tensor:
+    """Complex `values` over a real number. The operator takes several times as long."""
+    return torch.view_as_complex(torch.view_as_real(values.resolve_conj()) / by)
 
 
 def peak_of(values: Tensor) -> float:
@@ -72,7 +71,7 @@ def unit(vectors: Tensor) -> Tensor:
     return vectors * lengths.unsqueeze(-3).to(vectors.dtype)
 
 
-@lru_cache(maxsize=128)
+@lru_cache(maxsize=32)
 def gaussian(size: int, width: float, device: torch.device, cyclic: bool = False) -> Tensor:
     """The matrix that blurs along an axis, whose ends meet if it is `cyclic`."""
     with torch.inference_mode(False):

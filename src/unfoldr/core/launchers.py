@@ -19,8 +19,3 @@ def under_torchrun() -> bool:
 def local_rank() -> int:
     """This process's number among those on its node."""
     return int(next(filter(None, map(os.environ.get, _LOCAL_RANKS)), 0))
-
-
-def local_size() -> int:
-    """The number of processes that torchrun started on this node."""
-    return int(os.environ.get("LOCAL_WORLD_SIZE") or 1)

@@ -107,9 +107,8 @@ class CartesianSeries(SeriesCalibration):
         """What the maps miss in all frames alike: the mean misfit, if it is above the noise."""
         mean = misfits.mean()
         white = mix(self.still.white.forward, mean.detach())
-        return mean * (
-            1 - 1 / blur(total_power(white) * (misfits.counts / len(white)), 2.0).clamp_min(1)
-        )
+        over_noise = blur(total_power(white) * (misfits.counts / len(white)), 2.0)
+        return mean * (1 - 1 / over_noise.clamp_min(1))
 
     def floor(self, misfit: Misfit) -> Tensor:
         """The noise floor of the frame that left this `misfit`."""
@@ -120,9 +119,8 @@ class CartesianSeries(SeriesCalibration):
 
     def result(self, misfit: Misfit, remainder: Tensor, floor: Tensor) -> Reconstruction:
         """The frame that left this `misfit`, completed."""
-        return Reconstruction(
-            self.within(misfit.frame).completed(misfit.estimate + remainder), floor
-        )
+        frame = self.within(misfit.frame)
+        return Reconstruction(frame.completed(misfit.estimate + remainder), floor)
 
     def results(self, frames: Sequence[KSpace], images: Sequence[Tensor]) -> Lazy[Reconstruction]:
         misfits = Lazy(lambda at: self.misfit(frames[at], images[at]), range(len(frames)))

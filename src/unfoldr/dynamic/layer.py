@@ -180,11 +180,9 @@ def cell_means(images: Tensor) -> Tensor:
 
 def _padded(images: Tensor) -> Tensor:
     below, right = (-size % 4 for size in images.shape[-2:])
-    return (
-        functional.pad(images, (0, right, 0, below, 0, 0), "replicate")
-        if below or right
-        else images
-    )
+    if below or right:
+        return functional.pad(images, (0, right, 0, below, 0, 0), "replicate")
+    return images
 
 
 def to_images(cells: Tensor, shape: torch.Size) -> Tensor:

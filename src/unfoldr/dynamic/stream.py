@@ -1,6 +1,7 @@
 """Streaming: each frame is recovered when it arrives, from the past alone, in constant memory."""
 
 from collections.abc import Iterator, Sequence
+from typing import NamedTuple
 
 import torch
 from torch import Tensor
@@ -15,8 +16,17 @@ from unfoldr.mri.data.kspace import KSpace, Reconstruction
 
 _SETTLED = 8  # Up to this frame, new maps also mean a new start from the time average.
 _PERIOD = 32
-_SLOW_PERIOD = 4  # For the remainder and the noise floor, which hardly change once all is settled.
+_SLOW_PERIOD = 4
+_ALIKE = 0.02
 _KEEP = 1 - 1 / 64
+
+
+class _Slow(NamedTuple):
+    """What serves a few frames of a settled stream, if they measure about this `share`."""
+
+    remainder: Tensor
+    floor: Tensor
+    share: float
 
 
 class Recurrence:
@@ -32,7 +42,7 @@ class Recurrence:
         self._misfits: TimeAverage | None = None
         self._calibration: CartesianSeries | None = None
         self._past: Past | None = None
-        self._slow: tuple[Tensor, Tensor] | None = None
+        self._slow: _Slow | None = None
         self._count = 0
 
     @torch.no_grad()
@@ -50,9 +60,12 @@ class Recurrence:
         images, self._past = network(self._calibration.problem([frame]), self._past)
         misfit = self._calibration.misfit(frame, images[0])
         self._misfits = _after(self._misfits if self._count > _SETTLED else None, misfit.left)
-        if not self._slow or self._count <= 2 * _SETTLED or self._count % _SLOW_PERIOD == 0:
-            self._slow = self._calibration.remainder(self._misfits), self._calibration.floor(misfit)
-        return self._calibration.result(misfit, *self._slow)
+        share, slow = float(frame.mask.float().mean()), self._slow
+        due = self._count <= 2 * _SETTLED or self._count % _SLOW_PERIOD == 0
+        if due or not slow or abs(share - slow.share) > _ALIKE:
+            remainder = self._calibration.remainder(self._misfits)
+            self._slow = slow = _Slow(remainder, self._calibration.floor(misfit), share)
+        return self._calibration.result(misfit, slow.remainder, slow.floor)
 
     def _carried(self, new: CartesianSeries) -> Past | None:
         """The past under the `new` maps, or None to start afresh."""

@@ -60,8 +60,6 @@ class PracticeSettings(Section):
 class AutoSettings(PracticeSettings):
     """Its scans may be undersampled, and on a trajectory."""
 
-    sides: tuple[PositiveInt, ...] = ()
-    """The sides that scans with answers are cut down to. A GPU is slow to start on a new shape."""
     trajectory: str | None = None
     """For scans that do not hold theirs: a file, or the name of plain spokes."""
     matrix: PositiveInt | None = None

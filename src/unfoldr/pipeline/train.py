@@ -13,7 +13,7 @@ import torch
 from unfoldr import progress
 from unfoldr.arguments import checked
 from unfoldr.atomic import staged_folder
-from unfoldr.core.launchers import local_rank, local_size, under_torchrun
+from unfoldr.core.launchers import local_rank, under_torchrun
 from unfoldr.errors import UnfoldrError
 from unfoldr.io.digest import content_digest
 from unfoldr.io.targets import Target, check_targets, with_partners
@@ -94,7 +94,7 @@ def _start(order: "_Order", devices: int) -> History:
     if under_torchrun():
         if devices != 1:
             raise UnfoldrError("torchrun has started the processes.", "Leave out --devices.")
-        with membership(local_rank(), local_size()):
+        with membership(local_rank()):
             return order.join()
     if devices == 1:
         return order.carry_out()

@@ -3,7 +3,7 @@
 import math
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
-from functools import cached_property, partial
+from functools import cached_property
 from itertools import islice
 from pathlib import Path
 
@@ -125,18 +125,16 @@ class _Exercises:
         self, source: Pictures | list[StoredSlice], rng: np.random.Generator
     ) -> Exercise | tuple[StoredSlice, KSpace]:
         """An exercise with an answer, or a slice that has none."""
-        data = self.recipe.data
-        along = data.trajectories and rng.random() < data.trajectories
-        kind = trajectory_exercise if along else exercise
-        make = partial(kind, pixels=data.pixels, sides=data.sides, rng=rng)
+        pixels, share = self.recipe.data.pixels, self.recipe.data.trajectories
+        make = trajectory_exercise if share and rng.random() < share else exercise
         if isinstance(source, Pictures):
-            return make(*simulated_scan(source.draw(rng), rng))
+            return make(*simulated_scan(source.draw(rng), rng), pixels, rng)
         for index in rng.permutation(len(source)):
             if (plane := source[index].plane()).mask.any():
                 if not is_full(plane):
                     return source[index], plane
                 with about(source[index].path):
-                    return make(plane.samples, torch.zeros_like(plane.samples))
+                    return make(plane.samples, torch.zeros_like(plane.samples), pixels, rng)
         raise UnfoldrError("The scans hold only zeros.", "Train on scans with signal.")
 
 

@@ -61,16 +61,13 @@ class ProcessGroup:
 
 @contextmanager
 def membership(
-    local_rank: int, local_size: int, address: str = "env://", rank: int = -1, size: int = -1
+    local_rank: int, address: str = "env://", rank: int = -1, size: int = -1
 ) -> Iterator[None]:
-    """Be part of a process group, whose `local_size` members on this node take its GPUs in turn.
-
-    It runs over NCCL if they have a GPU each, and otherwise over gloo.
-    """
-    if gpus := torch.cuda.device_count():
-        torch.cuda.set_device(local_rank % gpus)
-    backend = "nccl" if local_size <= gpus else "gloo"
-    distributed.init_process_group(backend, address, rank=rank, world_size=size)
+    """Be part of a process group: over NCCL with a GPU each, or else over gloo."""
+    cuda = torch.cuda.is_available()
+    if cuda:
+        torch.cuda.set_device(local_rank)
+    distributed.init_process_group("nccl" if cuda else "gloo", address, rank=rank, world_size=size)
     yield
     # Not after a failure: that would wait for ranks which are waiting for this one.
     distributed.destroy_process_group()
@@ -78,7 +75,7 @@ def membership(
 
 def launch(work: Callable[[], object], devices: int) -> None:
     """Run the picklable `work` in a process group on this machine. One death ends them all."""
-    most = max(8, os.cpu_count() or 1, torch.cuda.device_count())
+    most = torch.cuda.device_count() or max(8, os.cpu_count() or 1)
     if not 1 <= devices <= most:
         raise UnfoldrError(
             f"This machine cannot train on {devices} devices.", f"Give --devices 1 to {most}."
@@ -132,7 +129,7 @@ def _member(
     tempfile.tempdir = folder  # The parent removes it, however this process ends.
     # Loader workers start as they would in any other process, not by importing everything again.
     multiprocessing.set_start_method(None, force=True)
-    with membership(rank, size, Path(folder, "store").as_uri(), rank, size):
+    with membership(rank, Path(folder, "store").as_uri(), rank, size):
         try:
             work()
         except (UnfoldrError, OSError) as error:

@@ -166,8 +166,7 @@ class UnrolledAdmm(nn.Module):
             slack * dials[1],
         )
         mean = state.z - state.dual
-        ratio, error = torch.stack([level / slack.sqrt(), _LEFT * level]).tolist()
-        steps = round(self._steps(index, ratio) * problem.sampler.effort)
+        steps = round(self._steps(index, (level / slack.sqrt()).item()) * problem.sampler.effort)
         left = problem.samples - problem.sampler.forward(maps.forward(mean))
         alpha = conjugate_gradients(covariance, left, steps, state.alpha)
         change, rest = covariance.spread(alpha)
@@ -179,10 +178,11 @@ class UnrolledAdmm(nn.Module):
         advice = self.guide.advise(problem, index / len(levels), level, [*energies, rest_power])
         noise = (level * weights).clamp_min(fixed.least_noise) * advice.on_noise
         sets = problem.maps.needed if index >= len(levels) - fixed.careful_rounds else 1
-        with precision.leaving(error):
+        with precision.leaving(_LEFT * level.item()):
             inside = (slice(sets), *state.box)
             memories = self._denoise(noisy[inside], noise[inside], state.memories, index)
-        z = _shrunk_around(inside, torch.cat([each.estimate for each in memories]), noisy, noise)
+        z = _shrunk(noisy, noise)
+        z[inside] = torch.cat([memory.estimate for memory in memories])
         z = z * (weights > 0)
         if index == len(levels) - 1:
             return state._replace(z=z), rest, advice.on_share
@@ -260,16 +260,10 @@ def _edges(images: Tensor) -> Tensor:
     return power(images - images.roll(1, -1)) + power(images - images.roll(1, -2))
 
 
-def _shrunk_around(
-    inside: tuple[slice, ...], denoised: Tensor, noisy: Tensor, noise: Tensor
-) -> Tensor:
-    """A local Wiener filter, for the places and sets that were not worth the denoiser."""
-    if denoised.shape == noisy.shape:
-        return denoised
+def _shrunk(noisy: Tensor, noise: Tensor) -> Tensor:
+    """A local Wiener filter, for the places and sets that are not worth the denoiser."""
     energy = blur(power(noisy), 2.0)
-    shrunk = noisy * (energy / (energy + 4 * noise.square()))
-    shrunk[inside] = denoised
-    return shrunk
+    return noisy * (energy / (energy + 4 * noise.square()))
 
 
 def _occupied(energy: Tensor, least: float) -> Box:

@@ -14,6 +14,7 @@ from unfoldr.mri.encoding import Sensitivities
 
 _PASSES = 2
 _REACH = 1.5
+_DOUBT = 1.5  # The most that the noise power may exceed its estimate.
 _SURE = 3.0  # Standard deviations.
 _VIEWS: tuple[tuple[list[int], bool], ...] = (
     ([], False),
@@ -64,9 +65,10 @@ class NoiseRemoval:
 
 
 def _above_noise(images: Tensor, channels: int, noise: Tensor) -> Tensor:
-    """`images` with noise in this many `channels`, scaled to the local power that is surely not."""
+    """`images` with noise in this many `channels`, scaled down to their signal's local power."""
     local = blur(total_power(images), _REACH).clamp_min(1e-20)
-    level = local.median().maximum(channels * noise**2)
+    expected = channels * noise**2
+    level = local.median().clamp(expected, _DOUBT * expected)
     chance = _SURE * level / math.sqrt(max(channels, 1) * 4 * math.pi * _REACH**2)
     excess = (local - level).clamp_min(chance)
     return images * ((excess - chance**2 / excess) / local).clamp_min(1e-20).sqrt()

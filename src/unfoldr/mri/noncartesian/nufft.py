@@ -1,7 +1,7 @@
-"""The non-uniform transform ``y(k) = Σ_r x(r) exp(−2πi k·r / N) / √(Ny Nx)``.
+"""The non-uniform transform ``y(k) = Σ_r x(r) exp(−2πi k·r / N) / √(Ny Nx)``, by FINUFFT.
 
 r counts from pixel ``N // 2`` and k is in cycles per field of view, so on Cartesian points it is
-`core.fourier.fft`. FINUFFT (Barnett and others, 2019) runs on the CPU, so CUDA takes `Gridding`.
+`core.fourier.fft`. FINUFFT (Barnett and others, 2019) runs on the CPU, wherever the tensors lie.
 """
 
 import math
@@ -10,8 +10,6 @@ from typing import Any
 import numpy as np
 import torch
 from torch import Tensor
-
-from unfoldr.mri.noncartesian.gridding import Gridding
 
 _TOLERANCE = 5e-5
 _OVERSAMPLING = 1.25
@@ -31,7 +29,6 @@ class Nufft:
         self.points, self.shape = points, shape
         self._tolerance = max(tolerance, _ROUNDING * max(shape))
         self._plans: dict[int, Any] = {}
-        self._gridding = Gridding(points, shape) if points.is_cuda else None
 
     def forward(self, images: Tensor) -> Tensor:
         return _Transform.apply(images, self, False)
@@ -42,19 +39,11 @@ class Nufft:
     def _apply(self, values: Tensor, adjoint: bool) -> Tensor:
         source, target = ((len(self.points),), self.shape)[:: 1 if adjoint else -1]
         leading = values.shape[: -len(source)]
-        stack = values.reshape(-1, *source).to(torch.complex64)
-        if self._gridding:
-            result = (self._gridding.adjoint if adjoint else self._gridding.forward)(stack)
-        else:
-            result = self._by_finufft(stack, adjoint)
-        return result.reshape(*leading, *target)
-
-    def _by_finufft(self, values: Tensor, adjoint: bool) -> Tensor:
-        stack = np.ascontiguousarray(values.numpy(force=True))
+        stack = np.ascontiguousarray(values.numpy(force=True), np.complex64).reshape(-1, *source)
         plan, scale = self._plan(len(stack)), math.prod(self.shape) ** -0.5
         # The samples are the fewer, and so the quicker to scale.
         result = plan.execute_adjoint(stack * scale) if adjoint else plan.execute(stack) * scale
-        return torch.from_numpy(result).to(values.device)
+        return torch.from_numpy(result).reshape(*leading, *target).to(values.device)
 
     def _plan(self, count: int) -> Any:
         if count not in self._plans:

@@ -1,7 +1,6 @@
 """Small, varied undersampled scans with known answers, to train the default method on."""
 
 import math
-from collections.abc import Sequence
 from dataclasses import replace
 from typing import NamedTuple
 
@@ -11,7 +10,7 @@ from scipy.fft import prev_fast_len
 from torch import Tensor
 
 from unfoldr.core.fourier import fft, ifft, resize
-from unfoldr.mri.calibration import calibrate, sensitivity_maps
+from unfoldr.mri.calibration import calibrate
 from unfoldr.mri.data.kspace import KSpace
 from unfoldr.mri.data.masks import MaskSpec, make_mask
 from unfoldr.mri.grid import CartesianGrid
@@ -22,7 +21,6 @@ from unfoldr.mri.simulation.simulator import matrix_for
 from unfoldr.tasks.data.packed import Packed
 from unfoldr.tasks.data.strips import cut_strip, strip_width
 
-_GIVEN_MAPS = 0.06  # The share of the scans that bring their own maps.
 _TRAJECTORIES = ("golden", "golden", "radial180", "spiral", "spiral")
 _MASKS: tuple[tuple[str, float | str], ...] = (
     *(("line", rate) for rate in (2, 2, 3, 3, 4, 4, 4, 4, 4, 5, 6, 6, 6)),
@@ -56,25 +54,15 @@ class Exercise(NamedTuple):
         return cls(given, wanted, calibration.images(full), calibration.images(noise))
 
 
-def exercise(
-    full: Tensor, noise: Tensor, pixels: int, sides: Sequence[int], rng: np.random.Generator
-) -> Exercise:
-    """From about this many `pixels` of a `full` scan that holds this `noise`.
-
-    If `sides` are given, its matrix is first cut down to two of them.
-    """
+def exercise(full: Tensor, noise: Tensor, pixels: int, rng: np.random.Generator) -> Exercise:
+    """From about this many `pixels` of a `full` scan that holds this `noise`."""
     kind, rate = _MASKS[rng.integers(len(_MASKS))]
     pair = torch.stack([full, noise])
     # Grids and discs need room for a centre along both axes.
-    _, height, width = full.shape
-    if kind in ("grid", "poisson"):
-        height = min(height, max(int(rng.integers(96, 193)), pixels // width))
-    pair = resize(pair, (_quick_size(height, sides), _quick_size(width, sides) if sides else width))
+    most = rng.integers(96, 193) if kind in ("grid", "poisson") else full.shape[1]
+    pair = resize(pair, (_quick_size(min(full.shape[1], int(most))), full.shape[2]))
     full, noise = noisy_strip(pair, pixels, rng, 48)
-    scan = _undersampled(full, noise, kind, rate, rng)
-    if rng.random() < _GIVEN_MAPS:
-        scan = replace(scan, maps=sensitivity_maps(scan)[: rng.integers(1, 3)])
-    return Exercise.of(scan, full, noise)
+    return Exercise.of(_undersampled(full, noise, kind, rate, rng), full, noise)
 
 
 def under_any_mask(full: Tensor, noise: Tensor, rng: np.random.Generator) -> KSpace:
@@ -102,10 +90,9 @@ def _undersampled(
     return scan.undersampled(mask)
 
 
-def _quick_size(size: int, sides: Sequence[int]) -> int:
-    """The nearest below `size`: of the `sides`, or else that suits transform and denoiser."""
-    quick = 8 * prev_fast_len(size // 8) if size >= 64 else size
-    return max((side for side in sides if side <= size), default=quick)
+def _quick_size(size: int) -> int:
+    """The nearest below `size` that suits both the Fourier transform and the denoiser."""
+    return 8 * prev_fast_len(size // 8) if size >= 64 else size
 
 
 def _reference(full: Tensor, noise: Tensor, lines: int, rng: np.random.Generator) -> Tensor:
@@ -127,11 +114,11 @@ def _partial(mask: Tensor, centre: int, rng: np.random.Generator) -> Tensor:
 
 
 def trajectory_exercise(
-    full: Tensor, noise: Tensor, pixels: int, sides: Sequence[int], rng: np.random.Generator
+    full: Tensor, noise: Tensor, pixels: int, rng: np.random.Generator
 ) -> Exercise:
     """Streaks cross the whole picture, so it is made small by its resolution, and not by a cut."""
-    height, width = matrix_for(full.shape, round(math.sqrt(1.5 * pixels)))
-    shape = _quick_size(height, sides), _quick_size(width, sides)
+    height, width = map(_quick_size, matrix_for(full.shape, round(math.sqrt(1.5 * pixels))))
+    shape = height, width
     full, noise = resize(torch.stack([full, noise]), shape)
     spec = MaskSpec(str(rng.choice(_TRAJECTORIES)), rng.uniform(2, 8))
     return Exercise.of(
