@@ -32,9 +32,8 @@ def test_excluded_files_are_not_read_and_validation_has_its_own_subject(pictures
 
 
 def test_both_stages_train_and_give_a_method(pictures, tmp_path, learned):
-    first = TINY | {"train.steps": 100, "data.patch": 16, "train.validate_every": 50}
+    first = TINY | {"train.steps": 300, "data.patch": 16, "train.validate_every": 150}
     first |= {"train.optimiser": "adam", "train.rate": 1e-2, "train.batch": 4}
-    first |= {"data.least_noise": 0.03}
     history = unfoldr.train("denoiser", pictures, tmp_path / "first", overrides=first)
     assert history.validations[-1][1] < -0.1  # Leaving the noise in scores 0.02.
     second = TINY | {"model.rounds": 3, "model.steps": 3, "start": str(tmp_path / "first")}

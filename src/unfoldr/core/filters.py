@@ -23,11 +23,18 @@ def box_mean(pictures: Tensor, width: int) -> Tensor:
     return means.reshape(pictures.shape)
 
 
+def padded(planes: Tensor, multiple: int) -> Tensor:
+    """With the last row and column repeated until both sides divide by `multiple`."""
+    below, right = (-size % multiple for size in planes.shape[-2:])
+    if not below and not right:
+        return planes
+    stack = functional.pad(planes.flatten(0, -3), (0, right, 0, below), "replicate")
+    return stack.unflatten(0, planes.shape[:-2])
+
+
 def halved(planes: Tensor) -> Tensor:
     """The mean of each 2×2 block. Slices add up several times as fast as ``avg_pool2d``."""
-    below, right = (size % 2 for size in planes.shape[-2:])
-    if below or right:
-        planes = functional.pad(planes, (0, right, 0, below), "replicate")
+    planes = padded(planes, 2)
     rows = planes[..., ::2, :] + planes[..., 1::2, :]
     return (rows[..., ::2] + rows[..., 1::2]) / 4
 

@@ -18,7 +18,7 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
-from unfoldr.core.filters import blur, halved
+from unfoldr.core.filters import blur, halved, padded
 from unfoldr.core.prox import l1_l1
 from unfoldr.sequence.dictionaries import cosines
 
@@ -170,19 +170,12 @@ class _Convolution(nn.Conv2d):
 
 def to_cells(images: Tensor) -> Tensor:
     """From ``(time, set, channel, y, x)``, whose sides are padded to multiples of 4."""
-    return _gathered(_padded(images).movedim(2, -1))
+    return _gathered(padded(images, 4).movedim(2, -1))
 
 
 def cell_means(images: Tensor) -> Tensor:
     """``(time, set, y, x)``, for `images` with one channel."""
-    return halved(_padded(images)[:, :, 0])
-
-
-def _padded(images: Tensor) -> Tensor:
-    below, right = (-size % 4 for size in images.shape[-2:])
-    if below or right:
-        return functional.pad(images, (0, right, 0, below, 0, 0), "replicate")
-    return images
+    return halved(padded(images, 4)[:, :, 0])
 
 
 def to_images(cells: Tensor, shape: torch.Size) -> Tensor:

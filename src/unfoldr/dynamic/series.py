@@ -71,7 +71,7 @@ class TimeAverage:
         )
 
     def mean(self) -> Tensor:
-        return self.total * (1 / self.counts.clamp_min(1))
+        return self.total * (1 / self.counts.clamp_min(1))  # Complex division is slow.
 
     def with_centre(self, average: Tensor) -> "TimeAverage":
         """With a better `average` for the central samples."""

@@ -20,7 +20,7 @@ from unfoldr.tasks.data.pictures import Pictures, load_pictures
 from unfoldr.tasks.job import Job
 from unfoldr.training.task import Batch, Task
 
-_VALIDATION_PATCHES = 144
+_VALIDATION_BATCHES = 24
 _MARGIN = 4
 
 
@@ -52,11 +52,8 @@ class _Patches:
         return self._draw(self.training, rng)
 
     def validation(self) -> Iterator[Batch]:
-        rng, starts = (
-            np.random.default_rng(0),
-            range(0, _VALIDATION_PATCHES, self.recipe.train.batch),
-        )
-        return (self._draw(self.held_out, rng) for _ in starts)
+        rng = np.random.default_rng(0)
+        return (self._draw(self.held_out, rng) for _ in range(_VALIDATION_BATCHES))
 
     def _draw(self, pictures: Pictures, rng: np.random.Generator) -> Batch:
         settings, count = self.recipe.data, self.recipe.train.batch

@@ -8,6 +8,8 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
+from unfoldr.core.filters import padded
+
 _DIMMED = 0.15  # The image is far brighter than its errors, and would drown them.
 
 
@@ -70,10 +72,7 @@ class Denoiser(nn.Module):
             detail = image - sum(image.roll(by, axis) for by in (-1, 1) for axis in (-2, -1)) / 4
             images = [_DIMMED * image, detail, image - memory.estimate if memory else detail]
         planes = torch.cat([*map(torch.view_as_real, images), noise[..., None]], -1).movedim(-1, 1)
-        below, right = (-size % 2 ** len(self.downs) for size in image.shape[-2:])
-        if below or right:
-            planes = functional.pad(planes, (0, right, 0, below), "replicate")
-        return planes.contiguous(memory_format=torch.channels_last)
+        return padded(planes, 2 ** len(self.downs)).contiguous(memory_format=torch.channels_last)
 
 
 class _Block(nn.Module):

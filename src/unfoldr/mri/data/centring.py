@@ -17,9 +17,11 @@ from unfoldr.mri.data.scan import Position, Scan
 _USABLE = 4
 
 
-def centred(scan: Scan, planes: Sequence[KSpace]) -> Scan:
-    """`scan`, rolled as a few of its `planes` suggest. That changes no picture's magnitude."""
-    energy = torch.stack([total_power(plane.samples) for plane in planes]).amax(0)
+def centred(scan: Scan, planes: Sequence[KSpace], energy: Tensor) -> Scan:
+    """`scan`, rolled as a few of its `planes` suggest. That changes no picture's magnitude.
+
+    `energy` is the largest that any of them has in each sample.
+    """
     shifts = _shifts(energy, energy > 0)
     if not any(shifts):
         return scan

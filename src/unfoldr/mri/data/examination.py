@@ -43,7 +43,7 @@ def examined(scan: Scan, guessed: bool) -> Scan:
             f"{reading}, it holds images, not k-space: it has edges, and its transform one peak.",
             "Give raw k-space, or make some from pictures with `unfoldr simulate`.",
         )
-    scan = centred(scan, planes)
+    scan = centred(scan, planes, energy)
     if guessed:
         _check_axes(scan, strongest, reading)
     return scan
