@@ -1,6 +1,8 @@
 """Receive channels that are dead, or far noisier than the rest."""
 
+import math
 from dataclasses import dataclass, replace
+from statistics import median_low
 
 import torch
 from torch import Tensor
@@ -11,37 +13,34 @@ from unfoldr.mri.combination import combination_maps, phase_reference
 from unfoldr.mri.data.kspace import KSpace, Reconstruction
 from unfoldr.mri.noise import quiet_covariance
 
-_NOISY = 9.0  # In variance, over the median channel.
+_NOISY = 3.0  # In deviation, over the median channel. A plane is mended from its root upwards.
 _DEAD = 1e-8  # In power, of the median channel.
 _CENTRAL_SHARE = 0.02
 _INDEPENDENT = 4.0  # Pixels under a Gaussian, over its variance: a third of 4π, for caution.
+_PATCHES = 1.0, 3.0  # Widths in pixels.
+_SURE = 4.0  # Standard deviations.
 
 
 @dataclass(frozen=True)
 class ChannelFaults:
-    """Channels by their index.
+    """What some planes show of each channel. ``a | b`` is what the planes of both show.
 
     Attributes:
-        excess: Each channel's noise over the median channel's, as a deviation. 1 if it is sound.
+        excess: Its noise over the median channel's, as a deviation, in the plane where it is most.
+        signal: Its power at the centre of k-space, in the plane where that is most.
     """
 
-    dead: tuple[int, ...] = ()
     excess: tuple[float, ...] = ()
-
-    @property
-    def noisy(self) -> list[int]:
-        return [at for at, excess in enumerate(self.excess) if excess > 1]
+    signal: tuple[float, ...] = ()
 
     @classmethod
     @torch.no_grad()
     def of(cls, kspace: KSpace) -> "ChannelFaults":
-        """A noisy channel has more noise than the others, and no more signal to show for it.
-
-        So a channel with a higher gain, or the first of compressed ones, is sound.
-        """
+        """Those of one plane."""
         if kspace.coils < 3 or min(kspace.mask.shape) < 16 or not kspace.samples.any():
             return cls()
-        scaled = replace(kspace, samples=divided(kspace.samples, peak_of(kspace.samples)))
+        peak = peak_of(kspace.samples)
+        scaled = replace(kspace, samples=divided(kspace.samples, peak))
         energy = power(scaled.samples[:, kspace.mask])
         live = energy.sum(1) > _DEAD * energy.sum(1).quantile(0.5, interpolation="higher")
         covariance = quiet_covariance(scaled) if kspace.noise is None else kspace.noise
@@ -49,22 +48,58 @@ class ChannelFaults:
         noise = (noise / noise[live].median().clamp_min(1e-30)).clamp_min(1e-12)
         largest = (energy[live] / noise[live, None]).sum(0)
         central = largest.topk(max(1, int(_CENTRAL_SHARE * len(largest)))).indices
-        ratio = energy[:, central].mean(1) / noise
-        noisy = (noise > _NOISY) & (ratio < ratio[live].median() / 3) & (live.sum() > 2)
-        dead = tuple((~live).nonzero()[:, 0].tolist())
-        return cls(dead, tuple(torch.where(noisy, noise.sqrt(), 1).tolist()))
+        signal = (energy[:, central].mean(1) * live).tolist()
+        return cls(tuple(noise.sqrt().tolist()), tuple(each * peak**2 for each in signal))
 
-    def mended(self, result: Reconstruction) -> Reconstruction:
-        """Each noisy channel becomes its sensitivity times the picture of the sound ones."""
-        if len(result.kspace) != len(self.excess) or not result.kspace.any():
+    def __or__(self, other: "ChannelFaults") -> "ChannelFaults":
+        if len(self.excess) != len(other.excess):
+            return other if other.excess else self
+        return ChannelFaults(
+            tuple(map(max, self.excess, other.excess)), tuple(map(max, self.signal, other.signal))
+        )
+
+    @property
+    def dead(self) -> list[int]:
+        return [at for at, signal in enumerate(self.signal) if not signal]
+
+    @property
+    def noisy(self) -> list[int]:
+        """Those with more noise than the others, and nowhere more signal to show for it.
+
+        So a channel with a higher gain, or the first of compressed ones, is sound.
+        """
+        pairs = enumerate(zip(self.signal, self.excess, strict=True))
+        ratios = {at: signal / excess**2 for at, (signal, excess) in pairs if signal}
+        least = median_low(ratios.values()) / 3 if len(ratios) > 2 else 0
+        return [at for at, ratio in ratios.items() if self.excess[at] > _NOISY and ratio < least]
+
+    def mended(self, kspace: KSpace, result: Reconstruction) -> Reconstruction:
+        """The `result` of a plane, in which the noisy channels keep their signal and lose noise.
+
+        Each becomes its sensitivity times the image of the sound ones, but where it sees more.
+        """
+        own = self.of(kspace).excess
+        faulty = [at for at in self.noisy if own and own[at] > _NOISY**0.5]
+        if not faulty or len(result.kspace) != len(own) or not result.kspace.any():
             return result
-        excess, scale = result.kspace.real.new_tensor(self.excess), result.kspace.abs().max()
-        sound, noisy = result.kspace[excess == 1] / scale, result.kspace[excess > 1] / scale
-        maps = combination_maps(sound.detach(), phase_reference([sound]))
-        kspace = result.kspace.clone()
-        kspace[excess > 1] = fft(_explained(ifft(noisy), (maps.conj() * ifft(sound)).sum(0)))
-        kspace[excess > 1] *= scale * (noisy != 0)
-        return replace(result, kspace=kspace, floor=result.floor / excess.square().mean().sqrt())
+        scale, others = peak_of(result.kspace), [at for at in range(len(own)) if at not in faulty]
+        sound, noisy = result.kspace[others] / scale, result.kspace[faulty] / scale
+        maps, images = combination_maps(sound.detach(), phase_reference([sound])), ifft(noisy)
+        explained = _explained(images, (maps.conj() * ifft(sound)).sum(0))
+        rest, completed = images - explained, result.kspace.clone()
+        completed[faulty] = fft(explained + rest * _standing_out(rest)) * (noisy != 0) * scale
+        share = len(own) / (len(others) + sum(own[at] ** 2 for at in faulty))
+        return replace(result, kspace=completed, floor=result.floor * share**0.5)
+
+
+@torch.no_grad()
+def _standing_out(images: Tensor) -> Tensor:
+    """1 where `images` hold more than their noise, in a small or a wide patch, and else 0."""
+    energy, scores = power(images), []
+    noise = blur(energy, _PATCHES[-1]).flatten(1).median(1).values[:, None, None] + 1e-20
+    for width in _PATCHES:
+        scores.append((blur(energy, width) / noise - 1) * width * math.sqrt(4 * math.pi))
+    return (torch.stack(scores).amax(0) / _SURE - 1).clamp(0, 1)
 
 
 def _explained(images: Tensor, picture: Tensor) -> Tensor:

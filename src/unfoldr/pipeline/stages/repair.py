@@ -1,10 +1,15 @@
 """Repair: find the receiver's faults, mend them and say so."""
 
+from functools import reduce
+from operator import or_
+
 from unfoldr.mri.corrections.channels import ChannelFaults
 from unfoldr.mri.corrections.spikes import find_spikes, without_spikes
 from unfoldr.mri.data.kspace import KSpace
 from unfoldr.mri.data.scan import Position, Scan
 from unfoldr.pipeline.method import Method
+
+_PLANES = 3
 
 
 class Repairs:
@@ -12,7 +17,7 @@ class Repairs:
 
     Attributes:
         scan: The scan to solve. Unless repairs are `wanted`, it is the given one.
-        channels: Their faults. Another part of the same scan may have shown them already.
+        channels: Their faults, with those that earlier parts of the same scan have shown.
     """
 
     def __init__(
@@ -20,15 +25,13 @@ class Repairs:
     ) -> None:
         self._spikes: dict[tuple[int, ...], int] = {}
         self.scan = scan.mapped(self._without_spikes) if wanted else scan
-        self.channels = (
-            channels or ChannelFaults.of(*self.scan.survey(1)) if wanted else ChannelFaults()
-        )
+        self.channels = self._judged(channels or ChannelFaults()) if wanted else ChannelFaults()
 
     def around(self, method: Method) -> Method:
         """`method`, with the noisy channels of its results mended."""
         if not self.channels.noisy:  # A last step would read a long series a second time.
             return method
-        return method.then(lambda _, result: self.channels.mended(result))
+        return method.then(self.channels.mended)
 
     def notes(self) -> tuple[str, ...]:
         """What has been found so far."""
@@ -45,6 +48,16 @@ class Repairs:
             for at in channels.noisy
         ]
         return tuple(notes)
+
+    def _judged(self, known: ChannelFaults) -> ChannelFaults:
+        """A few planes can clear the channels, but only all of them can show one to be faulty."""
+        if not known.excess:
+            known = reduce(or_, map(ChannelFaults.of, self.scan.survey(_PLANES)))
+            if len(self.scan) <= _PLANES:
+                return known
+        if known.noisy or known.dead:
+            return reduce(or_, map(ChannelFaults.of, self.scan), known)
+        return known
 
     def _without_spikes(self, kspace: KSpace, position: Position) -> KSpace:
         if not (spikes := find_spikes(kspace)).any():
