@@ -6,7 +6,7 @@ import torch
 from torch import Tensor
 
 from unfoldr.core.devices import for_linalg
-from unfoldr.core.filters import blur, phase_of, unit
+from unfoldr.core.filters import blur, divided, peak_of, phase_of, total_power, unit
 from unfoldr.core.fourier import ifft
 from unfoldr.mri.acs import at_most, low_resolution
 from unfoldr.mri.conditioning import mix
@@ -25,6 +25,22 @@ def phase_reference(planes: Iterable[Tensor]) -> Tensor:
     return (strongest * phase_of(strongest[strongest.abs().argmax()]).conj()).mH
 
 
+def merged(first: Tensor, second: Tensor) -> Tensor:
+    """Coil images ``(coil, y, x)`` that stand for two of one slice, whatever their contrasts.
+
+    In each pixel the fainter takes the phase of the brighter, and both count by their size. So the
+    signal's power adds up, and the noise stays as it was.
+    """
+    scale = max(peak_of(first), peak_of(second)) or 1.0
+    one, other = divided(first, scale), divided(second, scale)
+    turn, ours, theirs = phase_of((one * other.conj()).sum(0)), total_power(one), total_power(other)
+    share = theirs / (ours + theirs).clamp_min(1e-30)
+    weight = torch.where(share > 0.5, turn.conj(), 1)
+    return torch.addcmul(
+        first * (weight * (1 - share).sqrt()), second, weight * turn * share.sqrt()
+    )
+
+
 def combination_maps(samples: Tensor, reference: Tensor) -> Tensor:
     """Unit-norm maps ``(coil, y, x)`` of complete k-space, in phase with the `reference` coil.
 
@@ -33,14 +49,15 @@ def combination_maps(samples: Tensor, reference: Tensor) -> Tensor:
     """
     if len(samples) == 1 or not samples.any():
         return torch.full_like(samples, len(samples) ** -0.5)
-    samples, (height, width) = samples / samples.abs().max(), samples.shape[1:]
-    images, maps = ifft(samples), low_resolution(at_most(samples, _START_WIDTH), (height, width))
-    for _ in range(2):
-        weighted = images * (unit(maps) * images.conj()).sum(0)
-        maps = blur(
-            weighted / weighted.abs().max().clamp_min(1e-30), max(2, height / 80, width / 80)
-        )
-    return in_phase(maps, reference)
+    samples, (height, width) = divided(samples, peak_of(samples)), samples.shape[1:]
+    images, reach = ifft(samples), max(2, height / 80, width / 80)
+
+    def step(maps: Tensor) -> Tensor:
+        return blur(images * (maps * images.conj()).sum(0), reach)
+
+    # A step cancels where the phase of its start turns fast, so the two start from other phases.
+    first = step(unit(low_resolution(at_most(samples, _START_WIDTH), (height, width))))
+    return in_phase(merged(first, step(in_phase(first, reference))), reference)
 
 
 def in_phase(maps: Tensor, reference: Tensor) -> Tensor:

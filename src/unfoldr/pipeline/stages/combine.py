@@ -1,45 +1,68 @@
 """Combine: each plane's coils become a picture, and the pictures an `Image`."""
 
+import math
+from collections import Counter, defaultdict
 from collections.abc import Iterable, Iterator
 from contextlib import ExitStack
 from dataclasses import replace
-from functools import cached_property
+from functools import reduce
+from itertools import chain
 
 import numpy as np
 import torch
 from numpy.typing import NDArray
 from torch import Tensor
 
-from unfoldr.core.filters import unit
+from unfoldr.core.filters import peak_of, unit
+from unfoldr.core.fourier import fft
+from unfoldr.dynamic.series import interleaved, with_reference
 from unfoldr.errors import UnfoldrError
-from unfoldr.mri.combination import combination_maps, phase_reference
+from unfoldr.mri.calibration import sensitivity_maps
+from unfoldr.mri.combination import combination_maps, merged, phase_reference
 from unfoldr.mri.data.arrays import SERIES_AXES
 from unfoldr.mri.data.image import Image
-from unfoldr.mri.data.scan import Scan
+from unfoldr.mri.data.kspace import KSpace
+from unfoldr.mri.data.scan import Position, Scan
 from unfoldr.mri.data.volumes import Shelf
+from unfoldr.pipeline.planes import blocks, is_interleaved
 from unfoldr.pipeline.stages.solve import Solved, naming
 
 _PLANES_FOR_PHASE = 7
 
+Place = tuple[int, ...]
+"""Where a plane lies: its position, less the axes along which a slice is seen again."""
+
 
 class Combiner:
-    """Gathers the pictures of a scan's planes, in any order.
+    """Gathers the images of a scan's planes, in any order.
 
-    A picture is the root-sum-of-squares. With `phase`, and for echoes, whose decay a noise floor
-    would bias, it is ``Σ conj(map) · image``, with the maps of the first picture of its slice.
+    An image is the root-sum-of-squares. With `phase`, and for echoes, whose decay a noise floor
+    would bias, it is ``Σ conj(map) · image``, with maps from all the images of its slice.
+
+    For a scan that comes in parts, all of them get the same phase `reference`, and those of one
+    slice the same dictionary `earlier`. It keeps what their images have shown of the coils.
     """
 
-    def __init__(self, scan: Scan, phase: bool, resources: ExitStack) -> None:
-        self._scan, self._phase = scan, phase
-        self._shelf = resources.enter_context(Shelf())  # Maps are as large as a volume's k-space.
+    def __init__(
+        self,
+        scan: Scan,
+        phase: bool,
+        resources: ExitStack,
+        reference: Tensor | None = None,
+        earlier: dict[Place, Tensor] | None = None,
+    ) -> None:
+        self._scan, self._phase, self._reference, self._earlier = scan, phase, reference, earlier
+        self._images: Shelf | dict[int, Tensor] = resources.enter_context(Shelf())
+        self._waiting: dict[Place, list[int]] = defaultdict(list)
         shape = (len(scan), *scan.picture_shape)
         self._pixels = np.zeros(shape, np.complex64 if phase else np.float32)
         self._errors: NDArray[np.float32] | None = None
 
     def gathering(self, planes: Iterable[Solved]) -> Iterator[Solved]:
-        """Pass the `planes` on, and keep their pictures."""
+        """Pass the `planes` on, and keep their images."""
         for plane in planes:
-            self._pixels[plane.at] = self._picture(plane).numpy(force=True)
+            for at, pixels in self._completed(plane):
+                self._pixels[at] = pixels.numpy(force=True)
             if (error := plane.result.uncertainty) is not None:
                 if self._errors is None:
                     self._errors = np.zeros(self._pixels.shape, np.float32)
@@ -47,7 +70,7 @@ class Combiner:
             yield plane
 
     def image(self, record: dict[str, str]) -> Image:
-        """The pictures so far."""
+        """The images so far."""
         image = _image(self._scan, self._pixels, record)
         if self._errors is None:
             return image
@@ -56,40 +79,93 @@ class Combiner:
 
     def traced(self, planes: Iterable[Solved]) -> Tensor:
         """The pixels of the image, as a tensor through which gradients reach the samples."""
-        pictures = {plane.at: self._picture(plane) for plane in planes}
-        stack = torch.stack([pictures[at] for at in range(len(self._scan))])
+        self._images = {}  # A shelf would cut them off.
+        made = dict(chain.from_iterable(map(self._completed, planes)))
+        stack = torch.stack([made[at] for at in range(len(self._scan))])
         places = _image(self._scan, np.arange(stack.numel()), {}).pixels
         return stack.flatten()[torch.from_numpy(places).to(stack.device)]
 
-    def _picture(self, plane: Solved) -> Tensor:
-        with naming(self._scan, plane.at):
-            if self._phase or self._scan.axes.get("echo", 1) > 1:
-                picture = (self._maps(plane).conj() * plane.result.coil_images()).sum(0)
-                picture = picture if self._phase else picture.abs()
-            else:
-                picture = plane.result.magnitude()
-            if not picture.isfinite().all():
+    def _completed(self, plane: Solved) -> Iterator[tuple[int, Tensor]]:
+        """The images that were waiting for `plane`, by their flat index."""
+        if not self._phase and self._scan.axes.get("echo", 1) == 1:
+            yield self._checked(plane.at, plane.result.magnitude())
+            return
+        images, given = plane.result.coil_images(), plane.kspace.maps
+        place, waiting = _place(self._scan, plane.at), []
+
+        def read(at: int) -> Tensor:
+            return images if at == plane.at else self._images[at].to(images.device)
+
+        if given is not None and len(images) == plane.kspace.coils:
+            maps = unit(given[0] / given[0].abs().max().clamp_min(1e-30)).to(images.device)
+        elif len(self._waiting[place]) + 1 < _depth(self._scan):
+            self._waiting[place].append(plane.at)
+            self._images[plane.at] = images
+            return
+        else:
+            waiting = self._waiting.pop(place)
+            maps = self._maps(place, map(read, [*waiting, plane.at]))
+        conjugates = maps.conj().resolve_conj()
+        for at in (*waiting, plane.at):
+            pixels = (conjugates * read(at)).sum(0)
+            yield self._checked(at, pixels if self._phase else pixels.abs())
+
+    @torch.no_grad()
+    def _maps(self, place: Place, images: Iterable[Tensor]) -> Tensor:
+        seen = reduce(merged, images).detach()
+        if self._earlier is not None:
+            past = self._earlier.get(place)
+            seen = seen if past is None or past.shape != seen.shape else merged(past, seen)
+            self._earlier[place] = seen
+        if self._reference is None:
+            self._reference = scans_phase_reference(self._scan)
+        return combination_maps(fft(seen), self._reference)
+
+    def _checked(self, at: int, pixels: Tensor) -> tuple[int, Tensor]:
+        with naming(self._scan, at):
+            if not pixels.isfinite().all():
                 raise UnfoldrError(
                     "The picture overflows single precision.",
                     "Scale the samples down, or if the file is damaged export it again.",
                 )
-        return self._scan.cropped(picture)
+        return at, self._scan.cropped(pixels)
 
-    def _maps(self, plane: Solved) -> Tensor:
-        position, samples = self._scan.position(plane.at), plane.result.kspace.detach()
-        if (given := plane.kspace.maps) is not None and len(samples) == plane.kspace.coils:
-            return unit(given[0] / given[0].abs().max().clamp_min(1e-30)).to(samples.device)
-        place = tuple(at for name, at in position.items() if name not in SERIES_AXES)
-        if place in self._shelf:
-            return self._shelf[place].to(samples.device)
-        maps = combination_maps(samples, self._reference)
-        if len(position) > len(place) and samples.any():
-            self._shelf[place] = maps
-        return maps
 
-    @cached_property
-    def _reference(self) -> Tensor:
-        return scans_phase_reference(self._scan)
+def slice_maps(scan: Scan) -> Iterator[tuple[Position, Tensor]]:
+    """The sensitivities of each slice, from all its images."""
+    reference, together = scans_phase_reference(scan), is_interleaved(scan)
+    hollow: dict[Place, KSpace] = {}
+    counts: Counter[Place] = Counter()
+    with Shelf() as shelf:
+        for indices, frames in blocks(scan, together):
+            place = _place(scan, indices[0])
+            with naming(scan, indices[0]):
+                past = [replace(hollow.pop(place), samples=shelf[place])] if counts[place] else []
+                plane = reduce(_joined, chain(past, with_reference(frames) if together else frames))
+                counts[place] += len(indices)
+                if counts[place] < _depth(scan):
+                    shelf[place] = plane.samples
+                    hollow[place] = replace(plane, samples=plane.samples.new_empty(0))
+                elif plane.mask.any():
+                    yield scan.position(indices[0]), sensitivity_maps(plane, reference)
+
+
+def _joined(first: KSpace, second: KSpace) -> KSpace:
+    """Two planes of one slice `merged` as wholes; or the brighter, if their samples lie apart."""
+    faint, bright = sorted((first, second), key=lambda plane: peak_of(plane.samples))
+    if not torch.equal(faint.mask, bright.mask) or interleaved([faint, bright]):
+        return bright
+    samples = merged(bright.samples.reshape(-1, 1, 1), faint.samples.reshape(-1, 1, 1))
+    return replace(bright, samples=samples.reshape_as(bright.samples))
+
+
+def _place(scan: Scan, index: int) -> Place:
+    return tuple(at for name, at in scan.position(index).items() if name not in SERIES_AXES)
+
+
+def _depth(scan: Scan) -> int:
+    """The number of images of each slice."""
+    return math.prod(scan.axes.get(name, 1) for name in SERIES_AXES)
 
 
 def scans_phase_reference(scan: Scan) -> Tensor:
