@@ -56,6 +56,10 @@ def cut_off(evidence: str) -> UnfoldrError:
     return UnfoldrError(f"The file is cut off: {evidence}.", "Copy or export it again.")
 
 
+def damaged(evidence: str) -> UnfoldrError:
+    return UnfoldrError(f"The file is damaged or cut off: {evidence}.", "Copy or export it again.")
+
+
 def pick_variable(options: Sequence[str], choice: str | None, what: str) -> str:
     """The only option, or the one that the user named."""
     if choice in options or (choice is None and len(options) == 1):

@@ -43,13 +43,18 @@ def find_scans(path: str | Path) -> list[Path]:
     path = Path(path)
     if not path.is_dir():
         return [_existing(path)]
-    files = [file for file in path.iterdir() if file.is_file() and not file.name.startswith(".")]
-    if scans := sorted(filter(_may_be_scan, files)):
+    if scans := scan_files(path):
         return scans
     raise UnfoldrError(
         f"{path} holds no scans.",
         f"Give a folder with files that end in {', '.join(SCAN_SUFFIXES)} or .npz.",
     )
+
+
+def scan_files(folder: Path) -> list[Path]:
+    """The files of a folder that have the format of a scan, as maps and noise samples may too."""
+    files = [file for file in folder.iterdir() if file.is_file() and not file.name.startswith(".")]
+    return sorted(filter(_may_be_scan, files))
 
 
 @checked
