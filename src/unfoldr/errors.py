@@ -2,6 +2,7 @@
 
 import errno
 import os
+import re
 from collections.abc import Iterator
 from contextlib import contextmanager
 
@@ -22,6 +23,23 @@ class UnfoldrError(Exception):
 
     def __str__(self) -> str:
         return f"{self.cause}\n{self.remedy}"
+
+
+def explained(error: Exception) -> UnfoldrError:
+    """Any failure as a cause and a remedy, for where a traceback would end other work."""
+    if isinstance(error, UnfoldrError):
+        return error
+    detail = " ".join(f"{type(error).__name__}: {error}".split()).removesuffix(":")[:200]
+    if isinstance(error, OSError):
+        cause = f"{error.filename}: {error.strerror}" if error.filename else error.strerror
+        told = (f"{cause or detail}.", "Check the path, its permissions and the free space.")
+    elif isinstance(error, MemoryError) or re.search("out of memory|allocate memory", detail):
+        told = ("The memory ran out.", "Free some, or use a machine or a device that has more.")
+    else:
+        told = (f"An unexpected error came ({detail}).", "Run it alone, and report the traceback.")
+    explanation = UnfoldrError(*told)
+    explanation.__cause__ = error
+    return explanation
 
 
 @contextmanager

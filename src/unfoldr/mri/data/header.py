@@ -1,9 +1,44 @@
 """What a scan's file says beyond its samples."""
 
+import hashlib
+import re
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 
 from unfoldr.mri.data.geometry import Geometry
+
+
+@dataclass(frozen=True)
+class Origin:
+    """A scan's place in its examination. It names no patient and no date.
+
+    Attributes:
+        study: An opaque key that is equal for the scans of one examination.
+        frame: One that is equal for scans whose positions can be compared.
+        number: The scanner's number for the scan, or 0.
+        protocol: The protocol's name.
+    """
+
+    study: str = ""
+    frame: str = ""
+    number: int = 0
+    protocol: str = ""
+
+    @classmethod
+    def of(
+        cls, study: str, frame: str, number: str, protocol: str, patient: Mapping[str, str]
+    ) -> "Origin":
+        """From the scanner's own words, whose identifiers hold dates and serial numbers."""
+        # An anonymiser leaves zeros or letters, which all its files would share.
+        study, frame = (
+            hashlib.sha256(key.encode()).hexdigest() if re.search("[1-9]", key) else ""
+            for key in (study, frame)
+        )
+        # An operator may have typed the patient's name or ID into the protocol's.
+        for word in re.findall(r"[^\W_]{3,}", f"{patient.get('name', '')} {patient.get('id', '')}"):
+            protocol = re.sub(rf"(?i)(?<![^\W\d_]){word}(?![^\W\d_])", "", protocol)
+        whole = re.fullmatch(r"(\d{1,18})(\.0)?", number)
+        return cls(study or frame, frame, int(whole[1]) if whole else 0, protocol.strip())
 
 
 @dataclass(frozen=True)
@@ -17,7 +52,9 @@ class Header:
         simulated: Whether the file says that its samples are simulated.
         sequence: Settings that describe the contrast: TR, TE and TI in milliseconds, the flip
             angle in degrees and the field in tesla.
-        patient: The patient's identity. It reaches an output only on request.
+        patient: The patient's identity, and when the ``study`` and the ``series`` began, as a date
+            and then a time. It reaches an output only on request.
+        origin: The examination that it belongs to.
         notes: What the user should know about how the file was read.
         patient_position: How the patient lay, in DICOM's code, such as ``HFS``.
         trigger_times: Each cardiac phase's milliseconds after the heartbeat.
@@ -34,6 +71,7 @@ class Header:
     patient_position: str = ""
     trigger_times: tuple[float, ...] = ()
     time_steps: Mapping[str, float] = field(default_factory=dict)
+    origin: Origin = Origin()
 
     @property
     def public_subject(self) -> str | None:
