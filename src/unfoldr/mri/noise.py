@@ -1,4 +1,6 @@
-"""The noise of a scan, estimated from the scan itself."""
+"""The noise of a scan, as the scan itself shows it."""
+
+from dataclasses import replace
 
 import torch
 from torch import Tensor
@@ -14,6 +16,9 @@ _QUIET_SHARE = 0.12
 _FILTERED = 0.12
 _SINGLE = 3e-6
 _ENOUGH_PATCHES = 1200
+_PLAIN = 4.0  # In variance. Quiet pixels within this factor of a noise scan need no second look.
+# The deviation that a scan may show, over that of a true noise scan. Aliasing can only raise it.
+_BELIEVED = 0.4, 12.0
 
 
 def estimate_noise(kspace: KSpace, ghosted: bool = False) -> Tensor:
@@ -43,6 +48,27 @@ def estimate_noise(kspace: KSpace, ghosted: bool = False) -> Tensor:
         return covariance * min(share, 1.6)
     plain = null_space_power(block) * torch.eye(kspace.coils, device=white.device)
     return torch.lerp(plain.to(covariance.dtype), share * covariance, 2 * share)
+
+
+def at_scans_level(covariance: Tensor, kspace: KSpace, ghosted: bool = False) -> Tensor:
+    """A noise scan's `covariance`, brought to the level of `kspace` if that cannot be its own.
+
+    Its gain or bandwidth may have been another, and its correlations hold all the same. The
+    samples are of about unit scale.
+    """
+    variances, axes = torch.linalg.eigh(covariance)
+    if not (given := float(variances.mean())) > 0:
+        return estimate_noise(kspace, ghosted).to(covariance)
+    forward = (axes * (variances / given).clamp_min(1e-3).rsqrt()).mH.to(kspace.samples)
+    white = replace(kspace, samples=torch.tensordot(forward, kspace.samples, 1))
+    if kspace.reference is not None:
+        white = replace(white, reference=torch.tensordot(forward, kspace.reference, 1))
+    shown = torch.linalg.eigvalsh(quiet_covariance(white, 0.0 if ghosted else _FILTERED))
+    level = float(shown.quantile(0.25))  # Signal fills few directions, and noise all of them.
+    if not given / _PLAIN < level <= float(shown.mean()) < given * _PLAIN:
+        level = min(level, float(estimate_noise(white, ghosted).diagonal().real.mean()))
+    believed = level <= 0 or _BELIEVED[0] <= (level / given) ** 0.5 <= _BELIEVED[1]
+    return covariance if believed else covariance * (level / given)
 
 
 def _centre(kspace: KSpace) -> Tensor:
