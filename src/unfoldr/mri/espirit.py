@@ -113,8 +113,11 @@ def _times(matrices: Tensor, basis: Tensor, shift: float) -> Tensor:
 
 
 def _orthonormal(pair: Tensor) -> Tensor:
-    first = unit(pair[0])
-    return torch.stack([first, unit(pair[1] - first * (first.conj() * pair[1]).sum(0))])
+    """By Gram and Schmidt. Of a parallel pair, one pass leaves rounding errors along the first."""
+    first, second = unit(pair[0]), pair[1]
+    for _ in range(2):
+        second = unit(second - first * (first.conj() * second).sum(0))
+    return torch.stack([first, second])
 
 
 def _ritz(pair: Tensor, product: Tensor) -> tuple[Tensor, Tensor]:
