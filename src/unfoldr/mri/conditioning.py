@@ -8,7 +8,7 @@ from torch import Tensor
 from unfoldr.core.devices import for_linalg
 from unfoldr.core.filters import power
 from unfoldr.mri.data.kspace import KSpace, Reconstruction
-from unfoldr.mri.noise import estimate_noise, has_null_space, null_space_power
+from unfoldr.mri.noise import at_scans_level, estimate_noise, has_null_space, null_space_power
 
 MOST_COILS = 16
 
@@ -59,11 +59,12 @@ def whiten(kspace: KSpace, ghosted: bool = False) -> Whitened:
         # Dead and doubled channels hold nothing of their own, and would pass for free of noise.
         energies, axes = torch.linalg.eigh(spread)
         live = axes[:, energies > 1e-11 * energies[-1]]
+        plain = _mixed(replace(kspace, maps=None).to(live.device), live.mH / scale)
         if kspace.noise is None:
-            plain = _mixed(replace(kspace, maps=None).to(live.device), live.mH / scale)
             covariance = estimate_noise(plain, ghosted).to(live) * scale**2
         else:
-            covariance = live.mH @ kspace.noise.to(live) @ live
+            given = live.mH @ kspace.noise.to(live) @ live / scale**2
+            covariance = at_scans_level(given, plain, ghosted) * scale**2
         variances, axes = torch.linalg.eigh(covariance)
         deviations = variances.clamp_min(
             max(1e-3 * float(variances.mean()), 1e-8 * scale**2)
