@@ -59,6 +59,7 @@ class Header:
         patient_position: How the patient lay, in DICOM's code, such as ``HFS``.
         trigger_times: Each cardiac phase's milliseconds after the heartbeat.
         time_steps: The milliseconds between pictures, along ``time`` and ``repetition``.
+        flips: -1 for each of the image's x, y and z that runs against its gradient's direction.
     """
 
     format: str
@@ -72,6 +73,7 @@ class Header:
     trigger_times: tuple[float, ...] = ()
     time_steps: Mapping[str, float] = field(default_factory=dict)
     origin: Origin = Origin()
+    flips: tuple[int, int, int] = (1, 1, 1)
 
     @property
     def public_subject(self) -> str | None:
