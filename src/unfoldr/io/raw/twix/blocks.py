@@ -19,7 +19,7 @@ from twixtools.mdb import Mdb
 
 from unfoldr.errors import UnfoldrError
 from unfoldr.io.raw.lines import MAX_LINES, Lines
-from unfoldr.io.reading import cut_off
+from unfoldr.io.reading import cut_off, damaged, parsing
 
 _MAX_PROTOCOL = 2**26
 _NUMBER = r"\{ ?([-+.\deE]*) ?\} ?"
@@ -42,27 +42,31 @@ class TwixMeasurement:
     def _sections(self) -> dict[bytes, str]:
         length, count = struct.unpack("<II", self._read(self.start, 8))
         if length > _MAX_PROTOCOL or count > 64:
-            raise _damaged(f"its protocol claims {length:,} bytes in {count} sections")
+            raise damaged(f"its protocol claims {length:,} bytes in {count} sections")
         text, sections = self._read(self.start, length)[8:], {}
         for _ in range(count):
             name, _, text = text.partition(b"\0")
-            (size,) = struct.unpack_from("<I", text)
+            with parsing():
+                (size,) = struct.unpack_from("<I", text)
             sections[name], text = text[4 : 4 + size].decode("latin-1"), text[4 + size :]
         return sections
 
     def protocol(self) -> dict[str, Any]:
         """The sections of the text header that describe the scan, by name."""
         sections = self._sections
+        if missing := {b"MeasYaps", b"Config", b"Dicom"} - sections.keys():
+            raise damaged(f"its protocol has no section {min(missing).decode()}")
         # The parser makes a list as long as any index, and is quadratic in a line's length.
         settings = "".join(
             line
             for line in sections[b"MeasYaps"].splitlines(keepends=True)
             if len(line) < 1000 and not re.search(r"\[\d{5}", line) and line.strip()
         )
-        parsed = {
-            name: twixprot.parse_xprot(sections[name.encode()]) for name in ("Config", "Dicom")
-        }
-        return {**parsed, "MeasYaps": twixprot.parse_ascconv(settings)}
+        with parsing():
+            parsed = {
+                name: twixprot.parse_xprot(sections[name.encode()]) for name in ("Config", "Dicom")
+            }
+            return {**parsed, "MeasYaps": twixprot.parse_ascconv(settings)}
 
     def blocks(self) -> tuple[NDArray[Any], NDArray[np.int64]]:
         """The header of every readout, and where it lies."""
@@ -86,15 +90,16 @@ class TwixMeasurement:
                 claimed = 0 if samples else length % 2**25
                 length = max(coils * each + self.modern * layout.itemsize, claimed) if coils else 0
             if length < fields.size:
-                raise _damaged(f"the block at byte {at:,} is empty")
+                raise damaged(f"the block at byte {at:,} is empty")
             at += length
-        raise _damaged(f"it has more than {MAX_LINES:,} lines")
+        raise damaged(f"it has more than {MAX_LINES:,} lines")
 
     def fetch(self, lines: Lines) -> Iterator[NDArray[np.complex64]]:
         for address in lines["address"].tolist():
             self.file.seek(address)
-            block = Mdb(self.file, self.modern)
-            samples = block.data
+            with parsing():
+                block = Mdb(self.file, self.modern)
+                samples = block.data
             if block.is_flag_set("RAWDATACORRECTION"):
                 samples = samples * self._corrections(len(samples))[:, None]
             yield samples
@@ -121,7 +126,8 @@ class TwixMeasurement:
                 for row in _COIL_ROW.finditer(text):
                     if row.start() != end:  # Each selection of coils has a table.
                         tables.append([])
-                    tables[-1].append(complex(float(row[2] or 0), float(row[3] or 0)))
+                    with parsing():
+                        tables[-1].append(complex(float(row[2] or 0), float(row[3] or 0)))
                     end = row.end()
         return [np.array(table, np.complex64) for table in tables]
 
@@ -149,7 +155,3 @@ def measurements(file: BinaryIO, modern: bool) -> list[TwixMeasurement]:
 
 def flag_bits(*names: str) -> int:
     return sum(1 << mdh_def.mask_dict[name] for name in names)
-
-
-def _damaged(evidence: str) -> UnfoldrError:
-    return UnfoldrError(f"The file is damaged or cut off: {evidence}.", "Copy or export it again.")

@@ -1,5 +1,7 @@
 """What a twix measurement's protocol and readout headers say about its scan."""
 
+import re
+from contextlib import suppress
 from dataclasses import replace
 from typing import Any, BinaryIO
 
@@ -22,8 +24,8 @@ from unfoldr.io.raw.lines import (
 )
 from unfoldr.io.raw.siemens import TICK_MS, picture_directions
 from unfoldr.io.raw.twix.blocks import TwixMeasurement, flag_bits, measurements
-from unfoldr.io.reading import pick_variable
-from unfoldr.mri.data.header import Header
+from unfoldr.io.reading import damaged, pick_variable
+from unfoldr.mri.data.header import Header, Origin
 
 Protocol = dict[str, Any]
 
@@ -49,6 +51,7 @@ _COUNTERS = {
 _USER_COUNTERS = "Ida", "Idb", "Idc", "Idd", "Ide"
 _TRAJECTORIES = {1: "", 2: "radial", 4: "spiral", 8: "BLADE"}
 _ADJUSTMENT_DWELLS = {"AdjCoilSens": 5.0, "AdjQuietCoilSens": 4.0}
+_SEXES = {"1": "F", "2": "M", "3": "O"}  # Read as text, which an anonymiser may have put there.
 _EMBEDDED = 2
 _NO_INVERSION = 4
 
@@ -65,33 +68,43 @@ def twix_readouts(file: BinaryIO, modern: bool, choice: str | None) -> Readouts:
     image = image_lines(lines)
     _check_supported(protocol, heads, image)
     x, y, z = _encodings(protocol, image)
-    trusted = not _is_pulseq(protocol) and x.has_fov and y.has_fov and min(x.encoded, y.centre) > 0
+    curved = _TRAJECTORIES.get(_setting(protocol, "MeasYaps.sKSpace.ucTrajectory", 1), "other")
+    described = x.has_fov and y.has_fov and x.encoded > 0 and bool(curved or y.centre)
+    trusted = described and not _is_pulseq(protocol)
     notes = []
     if len(found) > 1:
         notes.append(
             f"Measurement {chosen} is read, of 0 to {numbers[-1]}. --variable picks another."
         )
-    if trusted and (margin := _phase_oversampling(protocol, y, image)):
+    if trusted and not curved and (margin := _phase_oversampling(protocol, y, image)):
         y = replace(y, encoded_fov=y.shown_fov * margin)
         notes.append(f"Its {y.encoded} lines give a phase oversampling of {margin - 1:.0%}.")
     ended = _flagged(heads[-1:], "LASTSCANINSLICE", "LASTSCANINMEAS", *_NEVER_IMAGE).any()
-    last = 0 if ended else int(_setting(protocol, "Config.NoOfFourierLines", 1)) - 1
+    last = 0 if ended else _setting(protocol, "Config.NoOfFourierLines", 1) - 1
     if not having(lines, Role.NOISE).any():
         lines = np.concatenate([lines, *(_earlier_noise(earlier) for earlier in found[:chosen])])
     header = replace(_header(protocol), notes=tuple(notes))
-    curved = _TRAJECTORIES.get(_setting(protocol, "MeasYaps.sKSpace.ucTrajectory", 1), "other")
     return Readouts(lines, measurement.fetch, (x, y, z), header, trusted, last, curved)
 
 
 def _setting(protocol: Protocol, path: str, default: Any) -> Any:
-    """The value at a dotted path. Siemens leaves out what is zero or unset."""
+    """The value at a dotted path, typed like `default`. Siemens omits what is zero or unset."""
     value: Any = protocol
     try:
         for step in path.split("."):
             value = value[int(step) if step.isdigit() else step]
-    except (KeyError, IndexError):
+    except (KeyError, IndexError, TypeError):
         return default
-    return value or default
+    if not value:
+        return default
+    if isinstance(default, str):
+        return str(value)
+    with suppress(TypeError, ValueError):  # twixtools leaves some numbers as text.
+        listed = isinstance(default, list)
+        numbers = [float(each or 0) for each in (value if listed else [value])]
+        if all(abs(number) < 2**31 for number in numbers):
+            return numbers if listed else type(default)(numbers[0])
+    raise damaged(f"its protocol has no usable number at {path}")
 
 
 def _flagged(heads: NDArray[Any], *names: str) -> NDArray[np.bool_]:
@@ -122,7 +135,7 @@ def _lines(heads: NDArray[Any], addresses: NDArray[np.int64], protocol: Protocol
     lines["dwell"] = np.where(noise, 7680 / lines["samples"], dwell)
     place = heads["SliceData"]
     for at, axis in enumerate(("Sag", "Cor", "Tra")):
-        table = float(_setting(protocol, f"MeasYaps.lScanRegionPos{axis}", 0))
+        table = _setting(protocol, f"MeasYaps.lScanRegionPos{axis}", 0.0)
         lines["position"][:, at] = place["SlicePos"][axis] + table
     # The quaternion has its scalar first, and turns (phase, readout, slice) into LPS.
     phase, readout, normal = quaternion_to_directions(np.roll(place["Quaternion"].T, -1, 0))
@@ -162,14 +175,14 @@ def _check_supported(protocol: Protocol, heads: NDArray[Any], image: Lines) -> N
 def _encodings(protocol: Protocol, image: Lines) -> Encodings:
     """What the protocol says. Pixels are square."""
 
-    def space(name: str) -> Any:
-        return _setting(protocol, f"MeasYaps.sKSpace.{name}", 0)
+    def space(name: str, default: float = 0) -> Any:
+        return _setting(protocol, f"MeasYaps.sKSpace.{name}", default)
 
     width, height, thickness = (
         _setting(protocol, f"MeasYaps.sSliceArray.asSlice.0.d{name}", 0.0)
         for name in ("ReadoutFOV", "PhaseFOV", "Thickness")
     )
-    base, wider = space("lBaseResolution"), _setting(protocol, "Dicom.flReadoutOSFactor", 2)
+    base, wider = space("lBaseResolution"), _setting(protocol, "Dicom.flReadoutOSFactor", 2.0)
     x = Encoding(round(base * wider), base, width * wider, width)
     rows = round(base * height / width) if width else base
     axes = []
@@ -177,7 +190,7 @@ def _encodings(protocol: Protocol, image: Lines) -> Encodings:
         ("Phase", "ky", space("lPhaseEncodingLines"), rows, height),
         ("Slice", "kz", space("lPartitions"), space("lImagesPerSlab"), thickness),
     ):
-        margin = 1 + space(f"d{name}OversamplingForDialog")
+        margin = 1 + space(f"d{name}OversamplingForDialog", 0.0)
         centre, limits = commonest(image[f"{counter}_centre"]), (0, int(image[counter].max()))
         centre = centre or (encoded // 2 if counter == "kz" else 0)
         axes.append(Encoding(encoded, shown, view * margin, view, centre, limits))
@@ -204,7 +217,7 @@ def _phase_oversampling(protocol: Protocol, y: Encoding, image: Lines) -> float 
 
 def _header(protocol: Protocol) -> Header:
     def milliseconds(name: str, count: int) -> tuple[float, ...]:
-        return tuple((value or 0) / 1000 for value in _setting(protocol, name, [])[:count])
+        return tuple(value / 1000 for value in _setting(protocol, name, [])[:count])
 
     inversions = _setting(protocol, "MeasYaps.lInvContrasts", 1)
     inverted = _setting(protocol, "MeasYaps.sPrepPulses.ucInversion", 0) != _NO_INVERSION
@@ -215,13 +228,24 @@ def _header(protocol: Protocol) -> Header:
         "flip": (_setting(protocol, "MeasYaps.adFlipAngleDegree.0", 0.0),),
         "field": (_setting(protocol, "Dicom.flMagneticFieldStrength", 0.0),),
     }
+    study, frame, number, prepared = (
+        _setting(protocol, f"Config.{name}", "")
+        for name in ("StudyLOID", "FrameOfReference", "MeasUID", "PrepareTimestamp")
+    )
+    # The frame's UID holds the scanner's serial number, and when the patient was placed.
+    uid = re.match(r"([\d.]+)\.1\.(\d{14})", frame)
+    scanner, began = uid.groups() if uid else ("", "")
     patient = {
-        "name": str(_setting(protocol, "Config.tPatientName", "")),
-        "id": str(_setting(protocol, "Config.PatientID", "")),
-        "birth": str(_setting(protocol, "Config.PatientBirthDay", "")).removesuffix(".0"),
-        "sex": {1: "F", 2: "M", 3: "O"}.get(_setting(protocol, "Dicom.lPatientSex", 0), ""),
+        "study": began,
+        "series": prepared,
+        "name": _setting(protocol, "Config.tPatientName", ""),
+        "id": _setting(protocol, "Config.PatientID", ""),
+        "birth": _setting(protocol, "Config.PatientBirthDay", "").removesuffix(".0"),
+        "sex": _SEXES.get(_setting(protocol, "Dicom.lPatientSex", "")[:1], ""),
     }
     known = {name: values for name, values in sequence.items() if any(values)}
-    position = str(_setting(protocol, "Dicom.tPatientPosition", ""))
-    position = position or str(_setting(protocol, "Config.PatientPosition", ""))
-    return Header("twix", sequence=known, patient=patient, patient_position=position)
+    position = _setting(protocol, "Dicom.tPatientPosition", "")
+    position = position or _setting(protocol, "Config.PatientPosition", "")
+    name = _setting(protocol, "MeasYaps.tProtocolName", "")
+    origin = Origin.of(scanner + study if study.strip("x0.") else "", frame, number, name, patient)
+    return Header("twix", sequence=known, patient=patient, patient_position=position, origin=origin)
