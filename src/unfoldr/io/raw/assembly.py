@@ -23,6 +23,9 @@ from unfoldr.io.raw.lines import (
     image_lines,
     noise_covariance,
 )
+from unfoldr.io.raw.pulseq.pairing import paired
+from unfoldr.io.raw.pulseq.sequence import PulseSequence
+from unfoldr.io.raw.screening import check_labelled
 from unfoldr.io.raw.shots import raw_shots
 from unfoldr.io.raw.sorting import Sorter
 from unfoldr.io.raw.view_sharing import shared_views
@@ -54,11 +57,16 @@ def assemble(
             calibrate them, and complete them.
         choices: The user's trajectory and matrix.
     """
-    if readouts.curved or choices.trajectory is not None:
+    given = choices.trajectory
+    if isinstance(given, PulseSequence):
+        readouts, given = paired(readouts, given, cartesian=choices.matrix is None)
+    elif not readouts.curved and given is None:
+        readouts = _weighed(readouts)
+    if readouts.curved or given is not None:
         image = _selected(image_lines(readouts.lines), only)
         readouts = replace(readouts, header=_timed(readouts.header, image))
-        return raw_shots(readouts, image, choices, partial(_slices, encodings=readouts.encodings))
-    readouts = weighed(readouts)
+        place = partial(_slices, encodings=readouts.encodings)
+        return raw_shots(readouts, image, replace(choices, trajectory=given), place)
     lines, fetch, encodings = readouts.lines, readouts.fetch, readouts.encodings
     image, reference = (lines[having(lines, role)] for role in (Role.IMAGE, Role.REFERENCE))
     coils, (x, y, z), three_d = int(image["coils"][0]), encodings, np.ptp(image["kz"]) > 0
@@ -101,6 +109,15 @@ def assemble(
     crop = central(y.grid, y.kept), central(second.grid, second.kept)
     header = replace(header, geometry=geometry, notes=(*header.notes, *notes))
     return Scan(header, axes, coils, (y.grid, second.grid), read, order, crop)
+
+
+def _weighed(claims: Readouts) -> Readouts:
+    """A sequence that leaves the header behind may have left its lines unlabelled too."""
+    readouts, rows = weighed(claims), claims.encodings[1].encoded
+    image = image_lines(readouts.lines)
+    if np.ptp(image["ky"]) >= 2 * rows - 1 or (len(image) != rows and not claims.trusted):
+        check_labelled(image, readouts.fetch)
+    return readouts
 
 
 def _selected(image: Lines, only: Mapping[str, int] | None) -> Lines:

@@ -172,6 +172,38 @@ def grouped(lines: Lines, *fields: str) -> dict[tuple[int, ...], NDArray[np.intp
     return {tuple(keys[run[0]].tolist()): run for run in np.split(order, starts) if len(run)}
 
 
+def ranks(lines: Lines, *fields: str) -> NDArray[np.intp]:
+    """Each line's place in the order of acquisition, among those with the same `fields`."""
+    places = np.zeros(len(lines), np.intp)
+    for members in grouped(lines, *fields).values():
+        places[members] = np.arange(len(members))
+    return places
+
+
+def numbered(*counters: NDArray[Any]) -> NDArray[np.intp]:
+    """One counter from 0 for the combinations of several. The first runs slowest."""
+    return np.unique(np.stack(counters), axis=1, return_inverse=True)[1].ravel()
+
+
+def joined(lines: Lines, fetch: Fetch, lengths: NDArray[Any]) -> tuple[Lines, Fetch] | None:
+    """The readouts of these `lengths` that a scanner has split into `lines`, if they add up."""
+    ends, wanted = (np.cumsum(each, dtype=np.int64) for each in (lines["samples"], lengths))
+    if ends[-1] != wanted[-1] or not np.isin(wanted, ends).all():
+        return None
+    if len(lines) == len(lengths):
+        return lines, fetch
+    segments = np.split(lines, np.searchsorted(ends, wanted[:-1]) + 1)
+    whole = np.concatenate([each[:1] for each in segments])
+    whole["samples"], whole["discard"][:, 1] = lengths, [own["discard"][-1, 1] for own in segments]
+    parts = dict(zip(whole["address"].tolist(), segments, strict=True))
+
+    def fetch_whole(lines: Lines) -> Iterator[NDArray[np.complex64]]:
+        for at, address in enumerate(lines["address"].tolist()):
+            yield np.concatenate(list(fetch(parts.get(address, lines[at : at + 1]))), 1)
+
+    return whole, fetch_whole
+
+
 def some_images(lines: Lines, count: int) -> list[Lines]:
     """The lines of at most `count` images, spread evenly over slices, echoes and frames."""
     images = list(grouped(lines, *COUNTERS).values())

@@ -3,7 +3,7 @@
 Every step edits the table in place, and yields a note on what it changed.
 """
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 
 import numpy as np
 from numpy.typing import NDArray
@@ -11,6 +11,7 @@ from numpy.typing import NDArray
 from unfoldr.errors import UnfoldrError
 from unfoldr.io.raw.lines import (
     COUNTERS,
+    Encoding,
     Fetch,
     Lines,
     Role,
@@ -19,11 +20,18 @@ from unfoldr.io.raw.lines import (
     having,
     image_lines,
     kept_samples,
+    numbered,
     some_images,
     unsupported,
 )
 
 _PROBED_LINES = 16
+_PROBED_IMAGES = 4
+_PROBED_COILS = 8
+_OBLONG = 2.8
+"""No image has this many more lines than samples, nor samples than lines."""
+_PLAIN = 4
+"""A peak stands this far above its surroundings, which noise does not."""
 
 
 def screen(lines: Lines, fetch: Fetch, trusted: bool) -> Iterator[str]:
@@ -71,8 +79,7 @@ def _split_sets(lines: Lines) -> Iterator[str]:
         keys = [lines[name][image] for name in (*COUNTERS, "average", "ky", "kz")]
         merged, split = (np.unique(k, axis=1).shape[1] for k in (keys, [*keys, counter[image]]))
         if split > merged and 2 * split > len(values) * merged:
-            pairs = np.stack([lines["set"], counter])
-            lines["set"] = np.unique(pairs, axis=1, return_inverse=True)[1].ravel()
+            lines["set"] = numbered(lines["set"], counter)
             yield f"A user counter tells {len(values)} images apart, and they are read as sets."
 
 
@@ -171,3 +178,93 @@ def _outline(lines: Lines, fetch: Fetch) -> NDArray[np.float64]:
     central = own[np.argsort(distance, kind="stable")[:128]]
     outline = np.sqrt(sum(abs(np.fft.ifft(line)) ** 2 for line in kept_samples(central, fetch)))
     return np.asarray(outline / (np.linalg.norm(outline) or 1))
+
+
+def check_centre(lines: Lines, fetch: Fetch, axes: Sequence[Encoding]) -> None:
+    """Refuse Cartesian counters from elsewhere unless the samples peak where those put k = 0."""
+    y, z = axes
+    image, wrong = lines[having(lines, Role.IMAGE)], []
+    for own in some_images(image, _PROBED_IMAGES):
+        own = own[own["kz"] == own["kz"][abs(own["kz"] - z.centre).argmin()]]
+        heights = np.linalg.norm(list(kept_samples(own, fetch)), axis=1)
+        peaks, line = heights.max(1), heights.max(1).argmax()
+        if peaks[line] <= _PLAIN * np.median(heights):
+            continue  # Noise has no centre.
+        sample = (heights[line, ::-1] if own["reversed"][line] else heights[line]).argmax()
+        out = abs(own["ky"] - y.centre) / y.encoded
+        off = max(out[line], abs(sample - own["centre"][line]) / heights.shape[1])
+        level = (out > 0.25).any() and np.median(peaks[out > 0.25]) > 0.5 * peaks[line]
+        wrong.append(off > 0.15 or level)
+    if 2 * sum(wrong) > len(wrong):
+        raise UnfoldrError(
+            "The trajectory does not explain the samples: they do not peak where it has k = 0.",
+            "Give the .seq file that this scan was acquired with.",
+        )
+
+
+def check_labelled(image: Lines, fetch: Fetch) -> None:
+    """Refuse lines that no counter tells apart, if they are of several images."""
+    if _run_on(image, fetch) or _differ(some_images(image, 1)[0], fetch):
+        raise UnfoldrError(
+            f"Its {len(image)} lines are of several echoes, slices, repetitions or partitions, "
+            "and have no labels that say which.",
+            "Give the sequence's .seq file with --trajectory, which tells them apart.",
+        )
+
+
+def _differ(image: Lines, fetch: Fetch) -> bool:
+    """Whether every line comes again, and the strongest then differs by more than its phase."""
+    repeats = list(grouped(image, "average", "ky", "kz", "samples").values())
+    if min(map(len, repeats)) < 2:
+        return False
+    firsts = kept_samples(image[[at[0] for at in repeats]], fetch)
+    heights = np.array([np.linalg.norm(line) for line in firsts])
+    first, *others = kept_samples(image[repeats[heights.argmax()]], fetch)
+    turned = (line * np.exp(1j * np.angle(np.vdot(line, first))) for line in others)
+    # The weakest line bounds the noise.
+    allowed = 0.1 * heights.max() + 2 * heights.min()
+    return any(np.linalg.norm(line - first) > allowed for line in turned)
+
+
+def _run_on(image: Lines, fetch: Fetch) -> bool:
+    """Whether the line counter only counts readouts, and runs on through several images."""
+    rows, columns = len(image), int(image["samples"][0])
+    if (np.diff(image["ky"]) != 1).any() or np.ptp(image["samples"]):
+        return False
+    if rows > _OBLONG * columns:
+        return True
+    lines = np.array([line[:_PROBED_COILS] for line in kept_samples(image, fetch)])
+    most = int(rows / max(columns / _OBLONG, _PROBED_LINES))
+    counts = [count for count in range(2, most + 1) if not rows % count]
+    return any(_in_turn(lines, count) or _interleaved(lines, count) for count in counts)
+
+
+def _in_turn(lines: NDArray[np.complex128], count: int) -> bool:
+    """Whether the lines are `count` runs that peak at one place. One image has one centre."""
+    runs = np.linalg.norm(lines, axis=1).max(1).reshape(count, -1)
+    ends = runs[:, [0, 1, -2, -1]].max(1)
+    places = runs[runs.max(1) > _PLAIN * ends].argmax(1)
+    return len(places) > 1 and bool(np.ptp(places) <= 2)
+
+
+def _interleaved(lines: NDArray[np.complex128], count: int) -> bool:
+    """Whether ``(line, coil, sample)`` takes a line from each of `count` images in turn.
+
+    Read as one image, that shows `count` copies. The lines' profiles, or their likeness to the
+    next, then vary with exactly that period; or a line is more like its own image's next.
+    """
+    profiles, at = np.fft.ifft(lines).reshape(len(lines), -1), len(lines) // count
+    image = abs(np.fft.ifft(profiles, axis=0))
+    if (image * np.roll(image, at, 0)).sum() < 0.15 * np.square(image).sum():
+        return False  # Where a copy would lie, there is nothing.
+    heights = np.linalg.norm(profiles, axis=1, keepdims=True)
+    envelope = np.max([np.roll(heights, by) for by in range(-count, count + 1)], 0)
+    units = profiles / envelope.clip(1e-30)
+    same, following, own = (
+        np.square(abs(np.fft.fft(units.conj() * np.roll(units, lag, 0), axis=0))).sum(1)
+        for lag in (0, 1, count)
+    )
+    around = at + np.array([-3, -2, -1, 1, 2, 3])
+    periodic = any(power[at] > 2.5 * power[around].max() for power in (same, following))
+    # Two objects side by side have that likeness too, so it needs a surplus of lines.
+    return periodic or bool(len(lines) > lines.shape[2] and own[0] > 2 * following[0])

@@ -8,22 +8,26 @@ import torch
 from numpy.typing import NDArray
 from torch import Tensor
 
+from unfoldr.core.fourier import central
 from unfoldr.errors import UnfoldrError
 from unfoldr.io.raw.lines import (
     COUNTERS,
+    Encoding,
     Lines,
     Readouts,
     Role,
     commonest,
     grouped,
     having,
+    joined,
     noise_covariance,
+    ranks,
 )
 from unfoldr.io.reading import Choices
 from unfoldr.mri.data.geometry import Geometry
 from unfoldr.mri.data.scan import Position, Scan, check_size
 from unfoldr.mri.noncartesian.designs import spokes
-from unfoldr.mri.noncartesian.scans import shot_scan, stacked
+from unfoldr.mri.noncartesian.scans import ShotReader, shot_scan, stacked
 from unfoldr.mri.noncartesian.units import Trajectory, planar
 
 Placer = Callable[[Lines], tuple[NDArray[np.int32], Geometry]]
@@ -34,20 +38,21 @@ def raw_shots(readouts: Readouts, image: Lines, choices: Choices, place: Placer)
     """Each readout is a shot. Averages and segments are further shots of the same picture."""
     lines, fetch, z = readouts.lines, readouts.fetch, readouts.encodings[2]
     image = image[image["samples"] == commonest(image["samples"])]
+    if isinstance(given := choices.trajectory, Trajectory):  # A scanner splits long readouts.
+        count, longer = int(image["samples"].sum()), given.points.shape[-2]
+        lengths = np.full(max(count // longer, 1), longer)
+        image, fetch = joined(image, fetch, lengths) or (image, fetch)
     coils, length = int(image["coils"][0]), int(image["samples"][0])
     planes = grouped(image, *COUNTERS, "kz")
     shots = max(map(len, planes.values()))
     trajectory, rows = _trajectory(readouts, image, choices, shots)
+    if choices.trajectory is not None and not trajectory.fov and readouts.trusted:
+        trajectory = _in_view(trajectory, readouts, image, choices.matrix)
     values = {counter: np.unique(image[counter]) for counter in COUNTERS}
     values["slice"], geometry = place(image)
     axes = {counter: len(found) for counter, found in values.items() if len(found) > 1}
-    depth = max(z.encoded, int(np.ptp(image["kz"])) + 1) if np.ptp(image["kz"]) else 1
+    first, depth, kept, thickness = _partitions(image, z, readouts.trusted)
     check_size(coils, (1, 1), depth * int(np.prod(list(axes.values()))))
-    first = (
-        z.centre - depth // 2
-        if z.holds(image["kz"]).all() and depth > 1
-        else int(image["kz"].min())
-    )
 
     def read(position: Position) -> tuple[Tensor, Tensor]:
         key = (int(values[counter][position.get(counter, 0)]) for counter in COUNTERS)
@@ -57,8 +62,8 @@ def raw_shots(readouts: Readouts, image: Lines, choices: Choices, place: Placer)
             np.zeros((shots, length, 2), np.float32),
         )
         for shot, (line, stored) in enumerate(zip(image[own], fetch(image[own]), strict=True)):
-            kept = slice(line["discard"][0], length - line["discard"][1])
-            samples[:, shot, kept] = stored[:, kept]
+            part = slice(line["discard"][0], length - line["discard"][1])
+            samples[:, shot, part] = stored[:, part]
         points[: len(own)] = trajectory.points[rows[own]]
         return torch.from_numpy(samples), torch.from_numpy(points)
 
@@ -66,24 +71,34 @@ def raw_shots(readouts: Readouts, image: Lines, choices: Choices, place: Placer)
     covariance = noise_covariance(noise, fetch, float(image["dwell"][0]))
     # A trajectory from elsewhere may swap and invert the gradients.
     geometry = geometry if choices.trajectory is None else Geometry()
+    reader: ShotReader = read
     if depth > 1:
-        axes["slice"], geometry = (
-            axes.get("slice", 1) * depth,
-            _partitioned(geometry, depth, z.encoded_fov),
-        )
-        trajectory = replace(
-            trajectory,
-            fov=trajectory.fov and (*trajectory.fov[:2], (z.encoded_fov or depth) / depth),
-        )
+        slices, start = stacked(read, depth), central(depth, kept).start
+
+        def reader(position: Position) -> tuple[Tensor, Tensor]:
+            slab, at = divmod(position["slice"], kept)
+            return slices({**position, "slice": slab * depth + start + at})
+
+        axes["slice"] = axes.get("slice", 1) * kept
+        geometry = _partitioned(geometry, kept, thickness)
+        fov = trajectory.fov and (*trajectory.fov[:2], thickness or 1.0)
+        trajectory = replace(trajectory, fov=fov)
     header = replace(readouts.header, geometry=geometry)
-    return shot_scan(
-        stacked(read, depth) if depth > 1 else read,
-        axes,
-        trajectory,
-        choices.matrix,
-        header,
-        covariance,
-    )
+    header = header if readouts.trusted else replace(header, sequence={})
+    return shot_scan(reader, axes, trajectory, choices.matrix, header, covariance)
+
+
+def _partitions(image: Lines, z: Encoding, trusted: bool) -> tuple[int, int, int, float]:
+    """A stack's first counter, its transform's length, the slices shown and their thickness."""
+    low, span = int(image["kz"].min()), int(np.ptp(image["kz"])) + 1
+    if span == 1:
+        return low, 1, 1, 0.0
+    z = z if trusted else Encoding(span, span)
+    depth = max(z.grid, z.encoded, span)
+    starts = (centre - depth // 2 for centre in (commonest(image["kz_centre"]), z.centre))
+    first = next((at for at in starts if low + span - depth <= at <= low), low)
+    kept = round(depth * z.kept / z.grid) if min(z.grid, z.kept) > 1 else depth
+    return first, depth, kept, z.encoded_fov / depth if z.has_fov else 0.0
 
 
 def _trajectory(
@@ -95,14 +110,14 @@ def _trajectory(
         return _stored(readouts, image), np.arange(count)
     if isinstance(given, str):
         # The golden angle goes on turning from frame to frame.
-        rows = _ranks(image, *(("set", "echo", "slice") if given == "golden" else COUNTERS), "kz")
+        rows = ranks(image, *(("set", "echo", "slice") if given == "golden" else COUNTERS), "kz")
         return Trajectory(spokes(given, int(rows.max()) + 1, length, 1).numpy()), rows
     table = given.points.reshape(-1, *given.points.shape[-2:])
     everything = np.sort(readouts.lines["address"])
     ways = {
         len(everything): np.searchsorted(everything, image["address"]),
-        shots: _ranks(image, *COUNTERS, "kz"),
-        int((running := _ranks(image, "set", "echo", "slice", "kz")).max()) + 1: running,
+        shots: ranks(image, *COUNTERS, "kz"),
+        int((running := ranks(image, "set", "echo", "slice", "kz")).max()) + 1: running,
         count: np.arange(count),
     }
     if table.shape[1] != length or len(table) not in ways:
@@ -114,17 +129,8 @@ def _trajectory(
     return replace(given, points=table), ways[len(table)]
 
 
-def _ranks(lines: Lines, *fields: str) -> NDArray[np.intp]:
-    """Each line's place in the order of acquisition, among those with the same `fields`."""
-    ranks = np.zeros(len(lines), np.intp)
-    for members in grouped(lines, *fields).values():
-        ranks[members] = np.arange(len(members))
-    return ranks
-
-
 def _stored(readouts: Readouts, image: Lines) -> Trajectory:
-    """The readouts' own points. Within ±0.5, ±π or ±N/2, they span the encoded matrix."""
-    x, y, z = readouts.encodings
+    """The readouts' own points."""
     stored = [np.asarray(each) for each in readouts.points(image)] if readouts.points else []
     if len({each.shape for each in stored}) != 1 or stored[0].shape[1] < 2:
         raise UnfoldrError(
@@ -135,12 +141,39 @@ def _stored(readouts: Readouts, image: Lines) -> Trajectory:
     # A third column is kz, which a stack keeps along each shot; or a positive density weight.
     if points.shape[2] > 2 and points[..., 2].min() < 0:
         planar(np.moveaxis(points - points[:, :1] * (np.arange(points.shape[2]) == 2), -1, 0))
-    points, reach = points[..., 1::-1], abs(points[..., :2]).max()
-    if not (x.has_fov and y.has_fov) or not np.isfinite(reach):
-        return Trajectory.of(points[..., 1] + 1j * points[..., 0])
+    x, y, _ = readouts.encodings
+    if not (x.has_fov and y.has_fov) or not np.isfinite(points[..., :2]).all():
+        return Trajectory.of(points[..., 0] + 1j * points[..., 1])
+    return _spanning(points[..., 1::-1], readouts, image)
+
+
+def _in_view(given: Trajectory, readouts: Readouts, image: Lines, matrix: int | None) -> Trajectory:
+    """The user's trajectory in the header's field of view, if it spans the header's matrix."""
+    x, y, z = readouts.encodings
+    reach = float(abs(given.points).max())
+    if not (x.has_fov and y.has_fov and x.encoded and reach):
+        return given
+    if reach <= 1.01 * np.pi and matrix:  # It then spans that matrix, of the header's pixels.
+        return replace(given, fov=(x.pixel * matrix, x.pixel * matrix, z.shown_fov or 1.0))
+    if reach <= 1.01 * np.pi:
+        fitted = _spanning(given.points, readouts, image)
+        # Some headers count the readout's oversampling in the matrix, and not in the view.
+        excess = max(x.encoded / x.grid, 1)
+        return replace(fitted, points=fitted.points / np.float32(excess))
+    for scale in (1, x.shown_fov / x.encoded_fov, x.shown_fov / 1000):  # The last is for 1/m.
+        if 0.85 < 2 * reach * scale / x.shown < 1.15:
+            fov = x.shown_fov, y.shown_fov, z.shown_fov or 1.0
+            return Trajectory(given.points * np.float32(scale), True, (y.shown, x.shown), fov)
+    return given
+
+
+def _spanning(points: NDArray[np.float32], readouts: Readouts, image: Lines) -> Trajectory:
+    """Points within ±0.5, ±π or ±N/2 span the encoded matrix."""
+    (x, y, z), reach = readouts.encodings, abs(points).max()
     # Some writers give the number of shots as the encoded rows.
     square = (
-        not 0.5 < (y.encoded_fov / y.encoded) / (x.encoded_fov / x.encoded) < 1.5
+        not y.encoded
+        or not 0.5 < (y.encoded_fov / y.encoded) / (x.encoded_fov / x.encoded) < 1.5
         or y.encoded == np.ptp(image["ky"]) + 1
     )
     spans = np.array([axis.encoded / axis.encoded_fov for axis in (x if square else y, x)])
@@ -154,9 +187,9 @@ def _stored(readouts: Readouts, image: Lines) -> Trajectory:
 
 
 def _partitioned(geometry: Geometry, depth: int, thickness: float) -> Geometry:
-    """From the geometry of slabs to that of their slices."""
+    """From the geometry of slabs to that of their `depth` slices of this `thickness`."""
     if geometry.centres is None or geometry.directions is None or not thickness:
         return Geometry(geometry.spacing)
-    offsets = (np.arange(depth) - depth // 2)[:, None] * thickness / depth
+    offsets = (np.arange(depth) - depth // 2)[:, None] * thickness
     centres = geometry.centres[:, None] + offsets * geometry.directions[:, None, 2]
     return Geometry(geometry.spacing, centres.reshape(-1, 3), geometry.directions.repeat(depth, 0))

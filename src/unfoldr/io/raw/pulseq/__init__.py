@@ -1,0 +1,1 @@
+"""Pulseq sequences (``.seq``), which tell what the readouts of their scan are."""
