@@ -12,12 +12,14 @@ from unfoldr.errors import UnfoldrError
 from unfoldr.io.reading import Choices
 from unfoldr.mri.data.arrays import SERIES_AXES, Stored, axis_names, check_complex
 from unfoldr.mri.data.header import Header
-from unfoldr.mri.data.scan import Position, Scan, check_size
+from unfoldr.mri.data.scan import MAX_PLANES, MAX_SIDE, Position, Scan, check_size
 from unfoldr.mri.noncartesian.designs import spokes
 from unfoldr.mri.noncartesian.scans import shot_scan, stacked
 from unfoldr.mri.noncartesian.units import Trajectory
 
 _ENCODED = ("shot", "sample")
+_LONGEST_SPOKE = 4 * MAX_SIDE  # The largest matrix, oversampled four times.
+_LONGEST_SHOT = 2**21  # Two seconds at a megahertz, by when no signal is left.
 _BART = {3: "coil", 5: "echo", 10: "time", 11: "repetition", 13: "slice", 14: "average", 15: "set"}
 
 
@@ -40,12 +42,16 @@ def array_shots(array: Stored | Tensor, header: Header, choices: Choices) -> Sca
     timed = next((name for name in ("time", "repetition") if name in axes), "")
     frames = axes.get(timed, 1)
     if isinstance(given, str):
+        _check_lengths(shots, length, _LONGEST_SPOKE)
         turning = (frames, shots) if given == "golden" and frames > 1 else (shots,)
         given = Trajectory(
             spokes(given, math.prod(turning), length, 1).unflatten(0, turning).numpy()
         )
     if given.points.shape[:-1] not in ((shots, length), (frames, shots, length)):
         raise _misfit(shape, given)
+    given = given.folded()
+    shots, length = given.points.shape[-3:-1]
+    _check_lengths(shots, length, _LONGEST_SHOT)
     points = torch.from_numpy(given.points).expand(frames, shots, length, 2)
 
     def read(position: Position) -> tuple[Tensor, Tensor]:
@@ -121,6 +127,14 @@ def _guessed(shape: Sequence[int], given: Trajectory | str, format: str) -> list
     for at, name in zip(free, rest, strict=False):
         names[at] = name
     return names
+
+
+def _check_lengths(shots: int, length: int, longest: int) -> None:
+    if length > longest or shots > MAX_PLANES:
+        raise UnfoldrError(
+            f"The scan has {shots} shots of {length} samples, which is past the size limits.",
+            "Give each shot a row of its own, and check the order of the axes with --axes.",
+        )
 
 
 def _misfit(shape: Sequence[int], given: Trajectory | str) -> UnfoldrError:

@@ -15,10 +15,17 @@ def spokes(kind: str, shots: int, samples: int, matrix: int, first: int = 0) -> 
 
     Sample ``samples // 2`` is at k = 0, and the angle grows towards +ky.
     """
-    step = {"radial180": math.pi / shots, "radial360": 2 * math.pi / shots, "golden": _GOLDEN}[kind]
-    angles = torch.arange(first, first + shots, dtype=torch.float64) * step
+    turns = angles(kind, shots, first + shots)[first:]
     radii = (torch.arange(samples) - samples // 2) * (matrix / samples)
-    return (torch.stack([angles.sin(), angles.cos()], 1)[:, None] * radii[:, None]).float()
+    return (torch.stack([turns.sin(), turns.cos()], 1)[:, None] * radii[:, None]).float()
+
+
+def angles(kind: str, shots: int, count: int) -> Tensor:
+    """Of the first `count` spokes, in frames of `shots`. Only the golden angle goes on turning."""
+    numbers = torch.arange(count, dtype=torch.float64)
+    if kind == "golden":
+        return numbers * _GOLDEN
+    return numbers % shots * {"radial180": math.pi, "radial360": 2 * math.pi}[kind] / shots
 
 
 def spiral(shots: int, matrix: int, rate: float, turn: float = 0.0) -> Tensor:
@@ -33,8 +40,8 @@ def spiral(shots: int, matrix: int, rate: float, turn: float = 0.0) -> Tensor:
     )
     gaps = 1 + (outer[:, None] - 1) * ((radii - core) / (edge - core)).clamp_min(0)
     gaps = gaps[((radii / gaps).sum(1) / radii.sum() - 1 / rate).abs().argmin()]
-    angles = (2 * math.pi / shots / gaps).cumsum(0) * radii[1]
-    lengths = torch.polar(radii, angles).diff(prepend=torch.zeros(1)).abs().cumsum(0)
+    turns = (2 * math.pi / shots / gaps).cumsum(0) * radii[1]
+    lengths = torch.polar(radii, turns).diff(prepend=torch.zeros(1)).abs().cumsum(0)
     at = torch.searchsorted(lengths, torch.arange(0, float(lengths[-1]), 0.5, dtype=torch.float64))
-    angles = angles[at] + 2 * math.pi * (torch.arange(shots)[:, None] + turn) / shots
-    return (torch.stack([angles.sin(), angles.cos()], -1) * radii[at, None]).float()
+    turns = turns[at] + 2 * math.pi * (torch.arange(shots)[:, None] + turn) / shots
+    return (torch.stack([turns.sin(), turns.cos()], -1) * radii[at, None]).float()

@@ -4,27 +4,35 @@ import math
 from collections.abc import Callable, Mapping
 from dataclasses import replace
 from functools import lru_cache
+from typing import NamedTuple
 
 import torch
 from torch import Tensor
 
-from unfoldr.core.filters import power
 from unfoldr.core.fourier import central, ifft
 from unfoldr.errors import UnfoldrError
 from unfoldr.mri.data.header import Header
 from unfoldr.mri.data.kspace import KSpace
 from unfoldr.mri.data.scan import Position, Scan
+from unfoldr.mri.noncartesian.agreement import check_trajectory
 from unfoldr.mri.noncartesian.delays import GradientErrors, gradient_errors, spoke_steps
 from unfoldr.mri.noncartesian.shots import Shots, pooled
-from unfoldr.mri.noncartesian.support import needed_view
+from unfoldr.mri.noncartesian.support import needed_view, shadow
 from unfoldr.mri.noncartesian.units import Trajectory, scale_and_matrix
 
 ShotReader = Callable[[Position], tuple[Tensor, Tensor]]
 """Gives a plane's samples ``(coil, shot, sample)``, and their points in the trajectory's units."""
 
 _VIEWS = (1.0, 1.25, 1.5, 2.0)
-_SLICES_PROBED = 3
+_PLANES_PROBED = 4
 _SHOTS_PROBED = 48
+_LEAST_SAMPLES = 8
+
+
+class _Measure(NamedTuple):
+    place: Position
+    strength: float
+    width: float
 
 
 def shot_scan(
@@ -35,13 +43,16 @@ def shot_scan(
     header: Header,
     noise: Tensor | None = None,
 ) -> Scan:
-    """The scan, with its gradient delays corrected, on a grid that holds all of its signal."""
-    middle = {name: size // 2 if name != "echo" else 0 for name, size in axes.items()}
-    samples, points = read(middle)
-    with torch.no_grad():
-        scale, picture, units = scale_and_matrix(
-            trajectory, points, KSpace.of(samples).samples, matrix
-        )
+    """The scan, with its gradient delays corrected, on a grid that holds all of its signal.
+
+    It is refused if the trajectory does not explain its samples.
+    """
+    places = _survey(read, axes)
+    planes = [
+        (KSpace.of(samples).samples.detach(), points) for samples, points in map(read, places)
+    ]
+    scale, picture, units = scale_and_matrix(trajectory, planes, matrix)
+    coils, *sizes = planes[0][0].shape
     errors: GradientErrors | None = None
     shape = picture
 
@@ -55,19 +66,21 @@ def shot_scan(
         shots = Shots.along(samples * gain, points * zoom, shape)
         return shots if noise is None else replace(shots, noise=noise * gain**2)
 
-    order, sizes = (*axes, "coil", "ky", "kx"), (samples.shape[1], samples.shape[2])
-    scan = Scan(header, axes, len(samples), picture, plane, order, shots=sizes)
+    order = (*axes, "coil", "ky", "kx")
+    scan = Scan(header, axes, coils, picture, plane, order, shots=(sizes[0], sizes[1]))
     notes = [f"Its trajectory has {sizes[0]} shots of {sizes[1]} samples, in {units}."]
-    if probes := _probes(scan, middle):
-        strongest = max(probes, key=lambda probe: float(power(probe.samples.detach()).sum()))
+    if (strongest := _probe(scan, places[0])).mask.sum() > _LEAST_SAMPLES:
         if errors := gradient_errors(strongest):
             notes.append(f"Gradient delays are corrected: {errors}.")
+        probes = [_probe(scan, place) for place in places]
+        check_trajectory(probes[0], sizes[0])
         # A readout resolves no more than one over its step, and the scanner filters out the rest.
         steps = spoke_steps(strongest.trajectory)
         widest = math.inf if steps is None else 1.05 / float(steps[0].norm())
         views = [
             needed_view(probe, [v for v in _VIEWS if v <= max(widest, 1)])
-            for probe in _probes(scan, middle)
+            for probe in probes
+            if probe.mask.sum() > _LEAST_SAMPLES
         ]
         rows, columns = (
             size + 2 * math.ceil(size * (max(view[at] for view in views) - 1) / 2)
@@ -140,16 +153,38 @@ def in_frames(scan: Scan, count: int) -> Scan:
     return replace(scan, header=header, axes=axes, read=read, order=order, shots=sizes)
 
 
-def _probes(scan: Scan, middle: Position) -> list[Shots]:
-    """A few slices with signal, each with the shots of as many frames as fill its centre."""
+@torch.no_grad()
+def _survey(read: ShotReader, axes: Mapping[str, int]) -> list[Position]:
+    """The slice with the most signal; and the plane with the widest object, if that is another.
+
+    Every slice is read, and a few planes along each other axis.
+    """
+    middle = {name: size // 2 if name != "echo" else 0 for name, size in axes.items()}
+
+    def measured(place: Position) -> _Measure:
+        samples, points = read(place)
+        # The median shot has no spike.
+        strength = samples.to(torch.complex128).norm(dim=(0, 2)).median().nan_to_num(0, 0)
+        return _Measure(place, float(strength), shadow(samples, points))
+
+    if math.prod(axes.values()) == 1:
+        return [middle]
+    slices = [{**middle, "slice": at} for at in range(axes.get("slice", 0))] or [middle]
+    found = list(map(measured, slices))
+    strongest = max(found, key=lambda each: each.strength)
+    for name, size in axes.items():
+        spread = {(size - 1) * n // (_PLANES_PROBED - 1) for n in range(_PLANES_PROBED)}
+        others = sorted(spread - {middle[name]}) if name != "slice" else []
+        found += [measured({**strongest.place, name: at}) for at in others]
+    widest = max(found, key=lambda each: each.width)
+    return [strongest.place, *[widest.place] * (widest.width > strongest.width)]
+
+
+def _probe(scan: Scan, place: Position) -> Shots:
+    """The plane at `place`, with the shots of as many frames around it as fill its centre."""
     assert scan.shots
-    axis, slices = scan.time_axis or "", scan.axes.get("slice", 1)
-    frames = min(scan.axes.get(axis, 1), -(-_SHOTS_PROBED // scan.shots[0]))
-    first = (scan.axes.get(axis, 1) - frames) // 2
-    probes = []
-    for at in sorted({(2 * n + 1) * slices // (2 * _SLICES_PROBED) for n in range(_SLICES_PROBED)}):
-        places = ({**middle, "slice": at, axis: time} for time in range(first, first + frames))
-        probes.append(
-            pooled(scan.read({name: place[name] for name in scan.axes}) for place in places)
-        )
-    return [probe for probe in probes if probe.mask.sum() > 8]
+    if not (axis := scan.time_axis):
+        return pooled([scan.read(place)])
+    frames = min(scan.axes[axis], -(-_SHOTS_PROBED // scan.shots[0]))
+    first = min(max(place[axis] - frames // 2, 0), scan.axes[axis] - frames)
+    return pooled(scan.read({**place, axis: time}) for time in range(first, first + frames))

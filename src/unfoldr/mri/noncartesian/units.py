@@ -1,24 +1,26 @@
 """A trajectory as its file has it, and its way to cycles per field of view."""
 
 import math
-from dataclasses import dataclass
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from functools import cache
 from typing import Any
 
 import numpy as np
-import torch
 from numpy.typing import NDArray
 from torch import Tensor
 
-from unfoldr.core.filters import power
 from unfoldr.errors import UnfoldrError
 from unfoldr.mri.data.scan import MAX_SIDE
 from unfoldr.mri.noncartesian.delays import spoke_steps
 from unfoldr.mri.noncartesian.shots import Shots
-from unfoldr.mri.noncartesian.support import needed_view
+from unfoldr.mri.noncartesian.support import needed_view, shadow
 
 _SMALLEST_MATRIX = 16
 _VIEWS = tuple(0.4 * 1.15**step for step in range(15))
 _MARGIN = 1.2
+_NYQUIST = 1.1  # The longest step, in cycles, of a readout that resolves its view.
+_LARGEST_VIEW = 0.6  # In metres. So in 1/m, a view is at most this share of the one in cycles.
 
 
 @dataclass(frozen=True)
@@ -41,11 +43,15 @@ class Trajectory:
     def of(cls, array: NDArray[Any]) -> "Trajectory":
         """From real ``([time,] shot, sample, 2)``, or ``kx + i·ky`` in that order or reversed.
 
-        A real array may also have (kx, ky[, kz]) along its first axis, as MATLAB's do.
+        A real array may also have (kx, ky[, kz]) along its first axis, as MATLAB's do. One of
+        ``([time,] 2, point)`` in radians is torchkbnufft's, which has ky first.
         """
         array, promised = np.asarray(array).squeeze(), False
         if array.dtype.kind in "fiu" and array.ndim > 1 and array.shape[-1] == 2:
             array, promised = array[..., 1] + 1j * array[..., 0], True
+        elif array.dtype.kind == "f" and array.shape[-2:-1] == (2,) and _in_radians(array):
+            array = array[..., 1:, :] + 1j * array[..., :1, :]
+            return cls(np.stack([array.imag, array.real], -1).astype(np.float32))
         elif array.dtype.kind in "fiu" and array.ndim > 1 and len(array) in (2, 3):
             array = planar(array)
         if array.dtype.kind != "c" or not 1 <= array.ndim <= 3 or not np.isfinite(array).all():
@@ -61,6 +67,22 @@ class Trajectory:
             array = array.T
         return cls(np.stack([array.imag, array.real], -1).astype(np.float32), promised)
 
+    def folded(self) -> "Trajectory":
+        """One long list of points as shots, if its distances from the centre repeat."""
+        *frames, shots, count, _ = self.points.shape
+        if shots > 1 or frames[1:]:
+            return self
+        radii = np.linalg.norm(self.points.reshape(-1, count, 2)[0], axis=-1)
+        lengths = np.arange(_SMALLEST_MATRIX, min(count // 2, 8 * MAX_SIDE) + 1)
+        for length in lengths[count % lengths == 0]:
+            if np.ptp(radii.reshape(-1, length), axis=0).max() < 0.05 * np.ptp(radii):
+                return replace(self, points=self.points.reshape(*frames, -1, length, 2))
+        return self
+
+
+def _in_radians(array: NDArray[Any]) -> bool:
+    return array.ndim <= 3 and 1.01 < abs(array).max() <= 1.01 * math.pi
+
 
 def planar(components: NDArray[Any]) -> NDArray[Any]:
     """From ``(kx, ky[, kz])`` along the first axis to ``kx + i·ky``."""
@@ -73,28 +95,45 @@ def planar(components: NDArray[Any]) -> NDArray[Any]:
 
 
 def scale_and_matrix(
-    trajectory: Trajectory, points: Tensor, samples: Tensor, matrix: int | None
+    trajectory: Trajectory, planes: Sequence[tuple[Tensor, Tensor]], matrix: int | None
 ) -> tuple[float, tuple[int, int], str]:
     """The factor to cycles per field of view, the picture's size, and a note on how they came.
 
-    `points` and `samples` are those of one plane. `matrix` is the side that the user asked for.
+    The view holds all `planes`, each samples and their points. `matrix` is the side asked for.
     """
-    reach, step = float(np.abs(trajectory.points).max()), _step(points)
+    reach, step = float(np.abs(trajectory.points).max()), _step(planes[0][1])
     if not reach or (matrix is not None and not _SMALLEST_MATRIX <= matrix <= MAX_SIDE):
         raise UnfoldrError(
             f"The trajectory reaches {reach:g}, and --matrix is {matrix}.",
             f"Give a trajectory that moves, and a matrix of {_SMALLEST_MATRIX} to {MAX_SIDE}.",
         )
-    # No readout skips much of k-space, and none dwells on it.
-    plausible = step <= 3 if trajectory.in_cycles else 0.2 <= step <= 1.1
-    if plausible and reach > 2 * math.pi:
-        shape = (matrix, matrix) if matrix else trajectory.matrix or _reached(trajectory.points)
-        return 1.0, shape, "cycles per field of view"
     radius = float(np.linalg.norm(trajectory.points, axis=-1).max())
     edge = next((edge for edge in (0.5, 1.0, math.pi) if 0.9 * edge < reach <= 1.01 * edge), radius)
-    side = matrix or _fitting_matrix(points / (2 * edge), samples)
-    why = "" if matrix else ", whose size --matrix can change"
+
+    @cache
+    def fitting() -> int:
+        return max(_fitting_matrix(samples, points / (2 * edge)) for samples, points in planes)
+
+    # No readout skips much of k-space, and none dwells on it.
+    cycles = reach > 2 * math.pi and (
+        step <= 3 if trajectory.in_cycles else 0.2 <= step <= _NYQUIST
+    )
+    if cycles and step > _NYQUIST and not (trajectory.fov or trajectory.matrix):
+        # Fast spirals take such steps, and so do readouts in 1/m, whose object then seems small.
+        cycles = _is_dense(*planes[0], step) or fitting() > _LARGEST_VIEW * 2 * reach
+    if cycles:
+        shape = (matrix, matrix) if matrix else trajectory.matrix or _reached(trajectory.points)
+        return 1.0, shape, "cycles per field of view"
+    side, why = matrix or fitting(), "" if matrix else ", whose size --matrix can change"
     return side / (2 * edge), (side, side), f"±{edge:.4g} across the matrix{why}"
+
+
+def _is_dense(samples: Tensor, points: Tensor, step: float) -> bool:
+    """Whether curved shots lie within two cycles of each other, as none in 1/m do."""
+    if spoke_steps(points) is not None:
+        return False
+    side = min(2 * math.ceil(points.abs().max()), MAX_SIDE // 8)
+    return Shots.along(samples, points, side).acceleration < 2 * step
 
 
 def _reached(points: NDArray[np.float32]) -> tuple[int, int]:
@@ -115,16 +154,10 @@ def _step(points: Tensor) -> float:
     )
 
 
-def _fitting_matrix(points: Tensor, samples: Tensor) -> int:
+def _fitting_matrix(samples: Tensor, points: Tensor) -> int:
     """For `points` within ±0.5. Spokes resolve their own view, or half of it if they oversample."""
     if (steps := spoke_steps(points * 1000)) is not None:
-        side, spectrum = (
-            1000 / float(steps[0].norm()),
-            power(torch.fft.fft(samples / samples.abs().max())).sum((0, 1)),
-        )
-        outside = torch.fft.fftfreq(len(spectrum), device=samples.device).abs() > 0.25
-        signal = (spectrum - spectrum.min()).clamp_min(0)
-        side /= 1 + bool(signal[outside].sum() < 0.02 * signal.sum())
+        side = 1000 / float(steps[0].norm()) / (1 if shadow(samples, points) > 0.5 else 2)
     else:
         side = math.sqrt(4 * points[..., 0].numel() / math.pi)
         guess = Shots.along(samples, points * side, math.ceil(side))

@@ -1,0 +1,137 @@
+"""A trajectory must explain its samples, and its units and view are found from the whole scan."""
+
+import math
+
+import numpy as np
+import pytest
+import torch
+
+import unfoldr
+from benchmarks.raw_files import error
+from tests.shots import FULL, REFERENCE
+from unfoldr import UnfoldrError, reconstruct
+from unfoldr.core.fourier import fft, ifft
+from unfoldr.mri.noncartesian.designs import spiral, spokes
+from unfoldr.mri.noncartesian.shots import sampled_along
+
+PLAIN = {"method": "zero-filled"}
+UNEXPLAINED = "trajectory does not explain the samples"
+Y, X = torch.meshgrid(*[torch.arange(64.0) - 32] * 2, indexing="ij")
+GOLDEN, AROUND, SPIRAL = (
+    spokes("golden", 40, 128, 64),
+    spokes("radial360", 33, 128, 64),
+    spiral(12, 64, 1),
+)
+
+
+def along(path, full=FULL):
+    return sampled_along(full, path).samples
+
+
+def shuffled(path):
+    return path[torch.randperm(len(path), generator=torch.manual_seed(0))]
+
+
+def noise_like(samples):
+    return torch.randn(samples.shape, dtype=samples.dtype, generator=torch.manual_seed(0))
+
+
+def disc(radius):
+    return fft((torch.hypot(Y, X) < radius)[None] + 0j)
+
+
+SAMPLES = along(GOLDEN)
+TINY_GOLDEN = spokes("radial180", 2048, 128, 64)[torch.arange(40) * 269 % 2048]
+WRONG = {
+    "golden as linear": lambda: (SAMPLES, "radial180"),
+    "360 as 180": lambda: (along(AROUND), "radial180"),
+    "an unusual order": lambda: (along(TINY_GOLDEN), "golden"),
+    "shuffled spokes, one coil": lambda: (SAMPLES[:1], shuffled(GOLDEN)),
+    "shuffled interleaves": lambda: (along(SPIRAL), shuffled(SPIRAL)),
+    "a reversed spiral": lambda: (along(SPIRAL), SPIRAL.flip(1)),
+    "0 to 1": lambda: (SAMPLES, GOLDEN / 64 + 0.5),
+    "swapped axes": lambda: (SAMPLES.mT, "golden"),
+    "coils for shots": lambda: (SAMPLES.transpose(0, 1), "golden"),
+    "Cartesian": lambda: (FULL, "golden"),
+    "Cartesian, one coil": lambda: (fft(REFERENCE[None] + 0j), "golden"),
+}
+SOUND = {
+    "five spokes": lambda: SAMPLES[:, :5],
+    "noise": lambda: noise_like(SAMPLES),
+    "heavy noise": lambda: SAMPLES[:1] + 0.1 * SAMPLES.abs().max() * noise_like(SAMPLES[:1]),
+    "nothing": lambda: 0 * SAMPLES,
+    "a round object": lambda: along(GOLDEN, disc(20)),
+    "an inversion": lambda: SAMPLES * (1 - 2 * (-torch.arange(40.0) / 20).exp())[:, None],
+    "unequal delays": lambda: along(
+        GOLDEN + GOLDEN.diff(dim=1)[:, :1] * torch.tensor([3, -2]), fft(REFERENCE[None] + 0j)
+    ),
+}
+
+
+@pytest.mark.parametrize("case", WRONG)
+def test_another_scans_trajectory_is_refused(case):
+    samples, trajectory = WRONG[case]()
+    with pytest.raises(UnfoldrError, match=UNEXPLAINED):
+        reconstruct(samples, trajectory=trajectory, **PLAIN)
+
+
+@pytest.mark.parametrize("case", SOUND)
+def test_a_poor_scan_passes_with_its_own(case):
+    assert reconstruct(SOUND[case](), trajectory="golden", matrix=64, **PLAIN).isfinite().all()
+
+
+def test_an_empty_middle_slice_does_not_hide_a_wrong_trajectory():
+    slices = torch.stack([SAMPLES, *[1e-3 * noise_like(SAMPLES)] * 6])
+    with pytest.raises(UnfoldrError, match=UNEXPLAINED):
+        reconstruct(slices, trajectory="radial360", **PLAIN)
+
+
+@pytest.mark.parametrize("wrong", ["golden", "radial180"])
+def test_a_real_scan_is_told_its_order(data, wrong):
+    with pytest.raises(UnfoldrError, match=f"{UNEXPLAINED}.*radial360"):
+        unfoldr.info(data / "trajectories/radial_delays_16ch.cfl", trajectory=wrong)
+
+
+@pytest.mark.parametrize(("metres", "matrix"), [(0.24, None), (0.4, None), (0.24, 64)])
+def test_spokes_in_cycles_per_metre_give_the_matrix_and_its_brightness(metres, matrix):
+    path = spokes("golden", 110, 128, 64)
+    image = reconstruct(along(path), trajectory=path / metres, matrix=matrix, **PLAIN)
+    assert error(image.numpy(), REFERENCE.numpy()) < 0.05
+
+
+def test_a_fast_spiral_in_cycles_is_not_taken_for_one_in_cycles_per_metre():
+    fast = SPIRAL[:, ::3]
+    assert reconstruct(along(fast, disc(6)), trajectory=fast, **PLAIN).shape == (64, 64)
+    image = reconstruct(along(SPIRAL), trajectory=SPIRAL / 0.24, matrix=64, **PLAIN)
+    assert error(image.numpy(), REFERENCE.numpy()) < 0.2
+
+
+@pytest.mark.parametrize("frames", [1, 2])
+def test_torchkbnuffts_flat_trajectory_has_ky_first(frames):
+    paths = spokes("golden", 110 * frames, 128, 64).unflatten(0, (frames, -1))
+    samples = torch.stack([along(path) for path in paths]).flatten(2)
+    radians = paths.flatten(1, 2).mT * math.pi / 32
+    for image in reconstruct(samples, trajectory=radians, **PLAIN).reshape(frames, 64, 64):
+        assert error(image.numpy(), REFERENCE.numpy()) < 0.05
+
+
+@pytest.mark.parametrize("axis", ["slice", "time"])
+def test_one_view_holds_a_faint_wide_object_beside_small_ones(axis):
+    path = spokes("radial180", 110, 64, 64)
+    small = along(path, fft(ifft(FULL) * (torch.hypot(Y, X) < 8)))
+    planes = torch.stack([*[small] * 3, 0.05 * along(path)])
+    images = reconstruct(planes, trajectory="radial180", axes=f"{axis},coil,shot,sample", **PLAIN)
+    alone = reconstruct(planes[-1], trajectory=path, **PLAIN)
+    assert error(images[-1].numpy(), alone.numpy()) < 0.01
+
+
+def test_slices_of_noise_do_not_widen_the_view():
+    planes = torch.stack([0 * SAMPLES, 0 * SAMPLES, SAMPLES])
+    images = reconstruct(planes + 0.05 * noise_like(planes), trajectory="golden", **PLAIN)
+    assert images.shape == (3, 64, 64)
+
+
+def test_endless_shots_are_refused_unread():
+    samples = np.broadcast_to(np.complex64(1), (2, 2**24))
+    with pytest.raises(UnfoldrError, match="2 shots of 16777216 samples"):
+        reconstruct(samples, trajectory="golden")
