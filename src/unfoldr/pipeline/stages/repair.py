@@ -1,6 +1,6 @@
 """Repair: find the receiver's faults, mend them and say so."""
 
-from functools import reduce
+from functools import partial, reduce
 from operator import or_
 
 from unfoldr.mri.corrections.channels import ChannelFaults
@@ -24,7 +24,8 @@ class Repairs:
         self, scan: Scan, wanted: bool = True, channels: ChannelFaults | None = None
     ) -> None:
         self._spikes: dict[tuple[int, ...], int] = {}
-        self.scan = scan.mapped(self._without_spikes) if wanted else scan
+        # A bound method would make a cycle, which keeps the samples until the collector runs.
+        self.scan = scan.mapped(partial(_without_spikes, self._spikes)) if wanted else scan
         self.channels = self._judged(channels or ChannelFaults()) if wanted else ChannelFaults()
 
     def around(self, method: Method) -> Method:
@@ -59,8 +60,11 @@ class Repairs:
             return reduce(or_, map(ChannelFaults.of, self.scan), known)
         return known
 
-    def _without_spikes(self, kspace: KSpace, position: Position) -> KSpace:
-        if not (spikes := find_spikes(kspace)).any():
-            return kspace
-        self._spikes[tuple(position.values())] = int(spikes.sum())
-        return without_spikes(kspace, spikes)
+
+def _without_spikes(
+    counts: dict[tuple[int, ...], int], kspace: KSpace, position: Position
+) -> KSpace:
+    if not (spikes := find_spikes(kspace)).any():
+        return kspace
+    counts[tuple(position.values())] = int(spikes.sum())
+    return without_spikes(kspace, spikes)
