@@ -48,6 +48,24 @@ def test_a_noise_scan_whitens_exactly():
     torch.testing.assert_close(white @ white.mH, torch.eye(4) + 0j, atol=1e-4, rtol=0)
 
 
+@pytest.mark.parametrize("gain", [0, 1 / 1000, 1 / 30, 4, 30, 1000])
+@pytest.mark.parametrize("acs", [0, 24])
+def test_a_noise_scan_of_another_gain_gives_its_correlations_and_the_scan_the_level(gain, acs):
+    scan = sampled(noisy_head(), accel=2, acs=acs)
+    noise = gain**2 * MIXING @ MIXING.mH
+    white = whiten(KSpace(scan.samples, scan.sampling, noise=noise)).forward.to(MIXING) @ MIXING
+    deviations = torch.linalg.svdvals(white)
+    assert 0.7 < deviations.min() <= deviations.max() < (1.001 * deviations.min() if gain else 1.3)
+
+
+def test_a_true_noise_scan_is_believed_where_the_estimate_is_several_times_too_high():
+    quiet = head(4, (64, 64), 0.0) + coil_noise(MIXING / 8, (64, 64), np.random.default_rng(0))
+    scan, truth = sampled(quiet, accel=4, acs=0), MIXING @ MIXING.mH / 64
+    assert estimate_noise(scan).trace().real > 25 * truth.trace().real
+    found = whiten(KSpace(scan.samples, scan.sampling, noise=truth)).noise_power
+    assert found == pytest.approx(float(truth.trace().real), 1e-3)
+
+
 def test_whitening_is_undone_and_a_large_array_loses_little():
     full = head(64, (48, 48), 0.002)
     white = whiten(sampled(full))
