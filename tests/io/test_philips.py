@@ -77,20 +77,58 @@ def test_noise_gives_the_coils_covariance(saved):
         assert error(scan[0].noise.numpy(), 2 * np.diag([1, 4, 9, 16])) < 0.05
 
 
-@pytest.mark.parametrize("sign", [1, -1])
 @pytest.mark.parametrize(("dx", "dy"), [(0, -18), (4, 0), (0, 5), (-3, -13)])
-def test_the_ranges_place_the_picture_in_an_oversampled_view(recon, saved, dx, dy, sign):
+def test_the_ranges_place_the_picture_in_an_oversampled_view(recon, saved, dx, dy):
     kspace = transform(np.roll(np.pad(WIDE, ((0, 0), (6, 6), (0, 0))), (dy, dx), (1, 2)))
-    ranges = {"X_range": sign * dx + np.array([-10, 9]), "Y_range": sign * dy + np.array([-12, 11])}
-    assert (
-        error(recon(saved(vectors(kspace), ky_oversample_factor=[1.5], **ranges)), PICTURE) < 1e-6
-    )
+    ranges = {"X_range": (dx - 10, dx + 9), "Y_range": (dy - 12, dy + 11)}
+    found = recon(saved(vectors(kspace), ky_oversample_factor=[1.5], **ranges))
+    assert error(found, PICTURE) < 1e-6
+
+
+@pytest.mark.parametrize("dy", [4, -4])
+def test_an_object_near_the_edge_of_its_range_stays_there(recon, saved, dy):
+    images = np.roll(WIDE * (abs(np.arange(24) - 12) < 3)[:, None], -2 * dy, 1)
+    source = saved(vectors(transform(np.roll(images, dy, 1))), Y_range=(dy - 12, dy + 11))
+    assert error(recon(source), np.linalg.norm(images, axis=0)[:, 10:30]) < 1e-6
 
 
 def test_a_range_that_runs_backwards_mirrors_the_picture(recon, saved):
     found = recon(saved(vectors(KSPACE), X_range=(9, -10), Y_range=(11, -12)))
-    kspace = KSPACE * (np.arange(24) > 0)[:, None]  # Mirrored, the first line is off the grid.
-    assert error(found, combined(kspace)[::-1, 10:30][:, ::-1]) < 1e-6
+    assert error(found, PICTURE[::-1, ::-1]) < 1e-6
+
+
+@pytest.mark.parametrize("place", ["mix", "echo", "loca"])
+@pytest.mark.parametrize("resolution", [20, 30])
+def test_each_mix_echo_and_location_has_its_own_ranges(saved, place, resolution):
+    """The second image is stored mirrored and moved, and comes out with the first one's phase."""
+    kx, ky, half = np.arange(-20, 20), np.arange(-12, 12)[:, None], resolution // 2
+    kspace = KSPACE * (kx > -20)
+    mirrored = np.roll(kspace[:, ::-1, ::-1], (1, 1), (1, 2))
+    moved = mirrored * np.exp(-2j * np.pi * (3 * kx / (2 * resolution) + 5 * ky / 24))
+    key = " ".join(str(int(name == place)) for name in ("mix", "echo", "loca"))
+    settings = {
+        "X-resolution": [resolution],
+        "X_range": (-half, half - 1),
+        f"{key} X_range": (3 + half, 4 - half),
+        f"{key} Y_range": (17, -6),
+    }
+    with open_scan(saved(vectors(kspace) + vectors(moved, **{place: 1}), **settings)) as scan:
+        first, second = (scan.cropped(transform(each.samples, inverse=True)) for each in scan)
+    assert error(second, first) < 1e-5
+
+
+def test_the_second_of_two_real_bipolar_echoes_looks_like_the_first(recon, data):
+    first, second = recon(data / "failing" / "philips_bipolar.list")
+    assert np.corrcoef(first.ravel(), second.ravel())[0, 1] > 0.9
+
+
+@pytest.mark.parametrize("more", [1, 24])
+def test_the_samples_of_another_list_are_refused(rejected, saved, more):
+    samples = saved(vectors(KSPACE) + vectors(KSPACE[:1], dyn=1)[:more]).with_suffix(".data")
+    longer = samples.read_bytes()
+    source = saved(vectors(KSPACE))
+    samples.write_bytes(longer)
+    assert "belongs to another list" in rejected(source)
 
 
 def test_a_3d_scan_with_slice_oversampling_and_half_a_view_of_offset(recon, saved):

@@ -1,6 +1,7 @@
 """Philips' export: a ``.list`` of text that describes each vector in a ``.data`` of samples."""
 
 import math
+import os
 import re
 from array import array
 from collections.abc import Iterator, Mapping
@@ -19,18 +20,14 @@ from unfoldr.io.raw.lines import (
     LINE,
     MAX_LINES,
     Encoding,
-    Fetch,
     Lines,
     Readouts,
     Role,
     grouped,
-    having,
     image_lines,
-    kept_samples,
-    some_images,
     unsupported,
 )
-from unfoldr.io.reading import Choices, check_length, cut_off
+from unfoldr.io.reading import Choices, cut_off, damaged, parsing
 from unfoldr.mri.data.header import Header
 from unfoldr.mri.data.kspace import KSpace
 from unfoldr.mri.data.scan import Scan
@@ -49,7 +46,9 @@ _COUNTERS = {
     "kz": "kz",
 }
 _SETS = "mix", "extr1", "extr2"
+_PLACE = "mix", "echo", "loca"
 _MOST_SENSE = 32
+_SECTOR = 512  # The scanner fills the last sector of a .data file with zeros.
 
 
 @dataclass(frozen=True)
@@ -64,8 +63,8 @@ class _Settings:
         keys = (mix, echo, loca), (mix, 0, loca), (mix, echo, 0), (mix, 0, 0), *given
         return next((given[key] for key in keys if key in given), ())
 
-    def number(self, name: str, default: float) -> float:
-        return (self.get(name) or (default,))[0]
+    def number(self, name: str, default: float, *place: int) -> float:
+        return (self.get(name, *place) or (default,))[0]
 
 
 class _SenseKSpace(KSpace):
@@ -88,9 +87,9 @@ def read_philips(path: Path, choices: Choices, resources: ExitStack) -> Scan | N
             return None
     settings, vectors = _parse(listing)
     _check_supported(settings, vectors)
-    data = _partner(listing, ".data")
-    check_length(data, int((vectors["offset"] + vectors["size"]).max()))
-    readouts, sense = _readouts(settings, vectors, resources.enter_context(data.open("rb")))
+    data = resources.enter_context(_partner(listing, ".data").open("rb"))
+    _check_pair(vectors, data)
+    readouts, sense = _readouts(settings, vectors, data)
     scan = assemble(readouts, resources)
     if not sense:
         return scan
@@ -107,6 +106,19 @@ def _partner(path: Path, suffix: str) -> Path:
     )
 
 
+def _check_pair(vectors: NDArray[Any], data: BinaryIO) -> None:
+    """The list's vectors must account for the whole of the ``.data`` file."""
+    needed = int((vectors["offset"] + vectors["size"].astype(float)).max())
+    size = data.seek(0, os.SEEK_END)
+    data.seek(min(needed, size))
+    if not 0 <= size - needed < _SECTOR or any(data.read()):
+        raise UnfoldrError(
+            f"The .data file {'is cut off, or ' * (size < needed)}belongs to another list: it has "
+            f"{size:,} bytes, and this list claims {needed:,}.",
+            "Export the .list and the .data again, together.",
+        )
+
+
 def _parse(path: Path) -> tuple[_Settings, NDArray[Any]]:
     """The settings, and a record for each vector. Its comments name the columns."""
     settings: dict[str, dict[tuple[int, ...], tuple[float, ...]]] = {}
@@ -120,18 +132,24 @@ def _parse(path: Path) -> tuple[_Settings, NDArray[Any]]:
                 begun |= "START OF DATA VECTOR INDEX" in text
                 ended |= "END OF DATA" in text
             elif text.startswith("."):
-                name, _, values = text.partition(":")
-                _, *place, name = name.split(maxsplit=4)
+                label, _, values = text.partition(":")
                 if re.fullmatch(r"[-+.\deE\s]+", values):
-                    given = settings.setdefault(name.strip(), {})
-                    given[tuple(map(int, place))] = tuple(map(float, values.split()))
+                    with parsing():
+                        _, *place, name = label.strip().split(maxsplit=4)
+                        key, found = tuple(map(int, place)), tuple(map(float, values.split()))
+                    if name.endswith("_range") and [abs(n) < 2**31 for n in found] != [True] * 2:
+                        raise damaged(f"its {name} is {values.strip()}")
+                    settings.setdefault(name, {})[key] = found
             elif words:
                 if len(words) != 1 + len(columns):
                     raise cut_off(f"a row has {len(words)} of its {1 + len(columns)} columns")
                 if len(numbers) > MAX_LINES * len(words):
                     raise UnfoldrError(f"The list has over {MAX_LINES:,} rows.", "Split the scan.")
                 kind = _TYPES.index(words[0]) if words[0] in _TYPES else _OTHER
-                numbers.extend([kind, *map(int, words[1:])])
+                try:
+                    numbers.extend([kind, *map(int, words[1:])])
+                except (ValueError, OverflowError) as error:
+                    raise damaged("a row of its index is not all whole numbers") from error
     if not numbers or (begun and not ended):
         raise cut_off("its index of vectors has no end")
     table = np.frombuffer(numbers, np.int64).reshape(-1, 1 + len(columns))
@@ -142,6 +160,8 @@ def _parse(path: Path) -> tuple[_Settings, NDArray[Any]]:
             vectors[name] = values_of_all
     for name in {*_SETS, *_COUNTERS.values(), "sign"} - {"loca"}:
         vectors[name][vectors["typ"] == _NOISE] = 0  # Noise may have any value there.
+    if min(vectors["offset"].min(), vectors["size"].min()) < 0 or (vectors["size"] % 8).any():
+        raise damaged("a vector has an impossible size or offset")
     return _Settings(settings), vectors
 
 
@@ -174,15 +194,20 @@ def _readouts(settings: _Settings, vectors: NDArray[Any], file: BinaryIO) -> tup
         if (span := settings.get("kx_range", mix, echo)) and span[1] + 1 - span[0] == samples // 8:
             lines["centre"][at] = -span[0]
 
-    # A range that runs backwards is read in reverse order, which mirrors the axis in k-space too.
-    signs = [
-        -1 if (span := settings.get(f"{axis}_range")) and span[0] > span[1] else 1 for axis in "XYZ"
-    ]
-    if signs[0] < 0:
-        symmetric = lines["centre"] == lines["samples"] // 2
-        lines["centre"] = np.where(
-            symmetric, lines["centre"], lines["samples"] - 1 - lines["centre"]
+    image, places = image_lines(lines), grouped(firsts[firsts["typ"] == _IMAGE], *_PLACE)
+    matrices = {tuple(_axis(settings, axis, place) for axis in "XYZ") for place in places}
+    if len(matrices) > 1:
+        raise UnfoldrError(
+            "Its mixes, echoes or locations have different matrices.", "Export them one by one."
         )
+    signs, middles = _ranges(settings, firsts)
+    (x, _), *phases = matrices.pop()
+
+    # Mirrored, the first sample of a full, even axis lies past its end, and wraps round.
+    mirrored = signs[:, 0] < 0
+    wrapped = mirrored & (2 * lines["centre"] == lines["samples"]) & (lines["samples"] >= x.length)
+    lines["centre"] += (mirrored & ~wrapped) * (lines["samples"] - 1 - 2 * lines["centre"])
+    rolls = wrapped * np.where(lines["reversed"], -1, 1)
 
     def fetch(lines: Lines) -> Iterator[NDArray[np.complex64]]:
         for address, count in lines[["address", "samples"]].tolist():
@@ -190,31 +215,45 @@ def _readouts(settings: _Settings, vectors: NDArray[Any], file: BinaryIO) -> tup
             for row, offset in zip(samples, vectors["offset"][channels[address]], strict=True):
                 file.seek(offset)
                 file.readinto(row.data)  # type: ignore[attr-defined]
-            yield samples[:, :: signs[0]]
+            yield np.roll(samples[:, ::-1], rolls[address], 1) if mirrored[address] else samples
 
-    image = image_lines(lines)
-    reach = np.maximum(image["centre"], image["samples"] - image["centre"]).max()
-    axes, factors = [_axis(settings, "X", 2 * int(reach))[0]], []
-    for axis, name, sign in zip("YZ", ("ky", "kz"), signs[1:], strict=True):
+    own = lines[image["address"]]
+    width = 2 * int(np.maximum(own["centre"], own["samples"] - own["centre"]).max())
+    unpadded = round(width / settings.number("kx_oversample_factor", 1, *next(iter(places))))
+    axes = [replace(x, encoded=width, shown=x.shown or unpadded)]
+    for (axis, spacing), name, sign in zip(phases, ("ky", "kz"), signs.T[1:], strict=True):
         step = int(np.gcd.reduce(image[name]))
-        encoding, spacing = _axis(settings, axis, 0)
         spacing = 1 if step == spacing else spacing  # The counters have the gaps already.
         lines[name] *= sign * spacing
-        first, last = (int(end(image[name] * sign * spacing)) for end in (np.min, np.max))
+        lines[name][(sign < 0) & (2 * lines[name] == axis.length)] *= -1
+        first, last = (int(end(lines[name][image["address"]])) for end in (np.min, np.max))
         size = 2 * max(-first, last + max(step, 1) * spacing)
-        axes.append(
-            replace(encoding, encoded=size, shown=encoding.shown or size, limits=(first, last))
-        )
-        factors.append(settings.number(f"{axis}-direction SENSE factor", 1))
+        axes.append(replace(axis, encoded=size, shown=axis.shown or size, limits=(first, last)))
+    lines["offset"] = middles / [max(axis.grid, 1) for axis in axes]
+
+    factors = [settings.number(f"{axis}-direction SENSE factor", 1) for axis in "YZ"]
     notes = []
     if sense := max(factors) > 1:
         notes.append(f"It is a SENSE scan at {math.prod(factors):g}×, without its reference scan.")
-    for index, (sign, encoding) in enumerate(zip(signs, axes, strict=True)):
-        _offset(lines, firsts, fetch, settings, index, sign / encoding.grid)
     if lines["offset"].any():
         notes.append("The picture is moved to where the list's coordinate ranges put it.")
     header = Header("philips", notes=tuple(notes))
     return Readouts(lines, fetch, (axes[0], axes[1], axes[2]), header), sense
+
+
+def _ranges(settings: _Settings, vectors: NDArray[Any]) -> tuple[NDArray[Any], NDArray[Any]]:
+    """The direction of each vector's image along x, y and z, and the pixel at its middle.
+
+    A range that runs backwards is read in reverse order, which mirrors the axis in k-space too.
+    The middle is counted after that.
+    """
+    signs, middles = np.ones((len(vectors), 3), np.int32), np.zeros((len(vectors), 3))
+    for place, at in grouped(vectors, *_PLACE).items():
+        for index, axis in enumerate("XYZ"):
+            if span := settings.get(f"{axis}_range", *place):
+                signs[at, index] = sign = -1 if span[0] > span[1] else 1
+                middles[at, index] = sign * span[0] + (abs(span[1] - span[0]) + 1) // 2
+    return signs, middles
 
 
 def _by_readout(vectors: NDArray[Any]) -> list[NDArray[np.intp]]:
@@ -228,14 +267,14 @@ def _by_readout(vectors: NDArray[Any]) -> list[NDArray[np.intp]]:
     return sorted(readouts, key=lambda at: at[0])
 
 
-def _axis(settings: _Settings, axis: str, encoded: int) -> tuple[Encoding, int]:
-    """An axis with k = 0 at counter 0, and how many of its steps lie between two counters.
+def _axis(settings: _Settings, axis: str, place: tuple[int, ...]) -> tuple[Encoding, int]:
+    """The image's size along an axis, and how many steps of its grid lie between two counters.
 
     The transform's length is the resolution times the oversampling, over the SENSE factor. The
     next whole factor gives a grid that holds both the measured lines and the unfolded view.
     """
-    resolution = settings.number(f"{axis}-resolution", 0)
-    oversampling = settings.number(f"k{axis.lower()}_oversample_factor", 1)
+    resolution = settings.number(f"{axis}-resolution", 0, *place)
+    oversampling = settings.number(f"k{axis.lower()}_oversample_factor", 1, *place)
     sense = settings.number(f"{axis}-direction SENSE factor", 1) if axis != "X" else 1
     if not (0 < oversampling < 100 and 0 < sense <= _MOST_SENSE and 0 <= resolution < 2**31):
         raise UnfoldrError(
@@ -243,47 +282,7 @@ def _axis(settings: _Settings, axis: str, encoded: int) -> tuple[Encoding, int]:
             f"{oversampling:g} and a SENSE factor of {sense:g}.",
             "The list is damaged. Export it again.",
         )
-    span, spacing = settings.get(f"{axis}_range"), math.ceil(sense - 1e-3)
-    shown = round(abs(span[1] - span[0]) + 1 if span else resolution or encoded / oversampling)
+    span, spacing = settings.get(f"{axis}_range", *place), math.ceil(sense - 1e-3)
+    shown = round(abs(span[1] - span[0]) + 1 if span else resolution)
     length = spacing * round(resolution * oversampling / max(sense, 1))
-    return Encoding(encoded, shown, length=length), spacing
-
-
-def _offset(
-    lines: Lines, firsts: NDArray[Any], fetch: Fetch, settings: _Settings, index: int, unit: float
-) -> None:
-    """Give each line the centre of its picture along an axis, from the coordinate ranges.
-
-    The list does not give the sign of its transform's exponent, so a range could lie on either
-    side. The side is taken that brings the object nearer to the middle of the picture.
-    """
-    for place, at in grouped(firsts, "mix", "echo", "loca").items():
-        if span := settings.get(f"{'XYZ'[index]}_range", *place):
-            half = (abs(span[1] - span[0]) + 1) // 2
-            lines["offset"][at, index] = (span[0] + math.copysign(half, unit)) * unit
-    offsets = lines["offset"][:, index]
-    if np.allclose(2 * offsets, np.round(2 * offsets), atol=3 * abs(unit)):
-        return  # Both sides are the same, to a pixel.
-    scores = np.zeros(2)
-    forward = lines[having(lines, Role.IMAGE)]
-    forward = forward[forward["reversed"] == forward["reversed"].min()]
-    for own in some_images(forward, 4):
-        moment, step = _neighbour_product(own, fetch, index)
-        scores += (
-            moment * np.exp(2j * np.pi * step * own["offset"][0, index] * np.array([1, -1]))
-        ).real
-    if scores[1] > scores[0]:
-        offsets *= -1
-
-
-def _neighbour_product(lines: Lines, fetch: Fetch, index: int) -> tuple[complex, int]:
-    """``Σ k[n + step] conj(k[n])`` about the centre. Its phase is the object's centre of mass."""
-    lines = lines[np.argsort(np.hypot(lines["ky"], lines["kz"]), kind="stable")[:64]]
-    places = map(tuple, lines[["ky", "kz"]].tolist())
-    samples = dict(zip(places, kept_samples(lines, fetch), strict=True))
-    if not index:
-        return sum(complex(np.vdot(line[:, :-1], line[:, 1:])) for line in samples.values()), 1
-    step = int(np.gcd.reduce(lines[("ky", "kz")[index - 1]]))
-    dy, dz = (step, 0) if index == 1 else (0, step)
-    pairs = ((line, samples.get((ky + dy, kz + dz))) for (ky, kz), line in samples.items())
-    return sum(complex(np.vdot(a, b)) for a, b in pairs if b is not None), step
+    return Encoding(0, shown, length=length), spacing
