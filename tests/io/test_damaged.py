@@ -1,7 +1,8 @@
-"""Files that are cut off or altered give our own errors, or a picture, and nothing else."""
+"""Files that are cut off or altered give our own errors. Our own faults are not called damage."""
 
 import tracemalloc
 from contextlib import suppress
+from unittest.mock import Mock
 
 import h5py
 import numpy as np
@@ -57,26 +58,39 @@ MAKERS = {
 def original(request, tmp_path_factory):
     path = tmp_path_factory.mktemp("damaged") / request.param
     MAKERS[request.param](path)
-    unfoldr.info(path)
-    return path, path.read_bytes()
+    return path, path.read_bytes(), unfoldr.reconstruct(path, method="zero-filled").pixels
 
 
 def attempt(path, content):
+    """The image, or None if the file is refused."""
     path.write_bytes(content)
     with suppress(UnfoldrError):
-        unfoldr.reconstruct(path, path.with_name("out.nii"), method="zero-filled")
+        return unfoldr.reconstruct(path, path.with_name("out.nii"), method="zero-filled").pixels
 
 
-@given(share=st.floats(0, 1))
-def test_any_cut_gives_our_own_error(original, share):
-    path, content = original
-    attempt(path, content[: int(share * len(content))])
+@given(share=st.floats(0, 1), margin=st.integers(1, 200))
+def test_any_cut_is_refused_unless_nothing_of_the_image_is_lost(original, share, margin):
+    path, content, whole = original
+    for length in (int(share * len(content)), max(len(content) - margin, 0)):
+        if (pixels := attempt(path, content[:length])) is not None:
+            np.testing.assert_array_equal(pixels, whole)
+
+
+@pytest.mark.parametrize("error", [KeyError, MemoryError])
+@pytest.mark.parametrize("function", ["data.kspace.KSpace.of", "data.scan.Scan.__post_init__"])
+def test_a_failure_of_ours_is_not_called_damage(original, monkeypatch, function, error):
+    path, content, _ = original
+    path.write_bytes(content)
+    monkeypatch.setattr(f"unfoldr.mri.{function}", Mock(side_effect=error))
+    with pytest.raises((error, UnfoldrError)) as caught:
+        unfoldr.reconstruct(path, method="zero-filled")
+    assert "damaged" not in str(caught.value)
 
 
 @settings(max_examples=40)
 @given(seed=st.integers(0, 2**32))
 def test_any_altered_bytes_give_our_own_error(original, seed):
-    path, content = original
+    path, content, _ = original
     altered, rng = np.frombuffer(content, "u1").copy(), np.random.default_rng(seed)
     # Most of a small file is empty, so aim at the bytes that say something, and just past them.
     places = rng.choice(np.flatnonzero(altered), 3) + rng.integers(0, 3, 3)

@@ -91,3 +91,25 @@ def test_a_training_file_reads_back_with_its_target_and_subject(recon, tmp_path)
     with h5py.File(tmp_path / "t.h5") as file:  # A caller may have it open too.
         assert error(recon(tmp_path / "t.h5"), file["reconstruction_rss"][()]) < 1e-6
         assert file.attrs["max"] == pytest.approx(combined(KSPACE).max())
+
+
+@pytest.mark.parametrize("shape", [(1, 54, 42, 4), (54, 42, 4), (2, 54, 42, 12), (54, 42, 12)])
+@pytest.mark.parametrize("centred", [True, False])
+@pytest.mark.parametrize("extra", [{}, {"ismrmrd_header": header()}])
+def test_a_kspace_with_its_coils_last_needs_axes(recon, rejected, tmp_path, shape, centred, extra):
+    kspace = transform(coil_images(shape[-3:-1], shape[-1]))
+    stored = np.moveaxis(kspace if centred else np.fft.ifftshift(kspace, (1, 2)), 0, -1)
+    with h5py.File(source := tmp_path / "scan.h5", "w") as file:
+        file.update(kspace=np.broadcast_to(stored, shape), **extra)
+    assert "another order" in rejected(source)
+    if not extra:
+        found = recon(source, "--axes", "slice," * (len(shape) - 3) + "kx,ky,coil")
+        assert error(found.reshape(-1, 54, 42)[0], combined(kspace)) < 1e-5
+
+
+@pytest.mark.parametrize(
+    ("name", "cause"),
+    [("calgary", "float32"), ("skm_tea", "--axes"), ("fastmri_breast", "float32")],
+)
+def test_other_public_layouts_are_not_read_as_fastmri(rejected, data, name, cause):
+    assert cause in rejected(data / "failing" / f"{name}.h5")

@@ -1,5 +1,6 @@
 """Is an array centred Cartesian k-space? Real k-space must always pass."""
 
+import h5py
 import numpy as np
 import pytest
 import torch
@@ -7,6 +8,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import unfoldr
+from benchmarks.raw_files import combined, error, transform
 from tests.simulated import head, picture_of, sampled
 from unfoldr import UnfoldrError, reconstruct
 from unfoldr.core.fourier import fft, ifft, resize
@@ -97,6 +99,59 @@ def test_slices_and_partitions_do_not_pass_for_coils(data):
         reconstruct(scan)
     with pytest.raises(UnfoldrError, match="--axes kz,coil,ky,kx"):
         reconstruct(scan.transpose(0, 1))
+
+
+@pytest.mark.parametrize("late", [3, 5, 12])
+@pytest.mark.parametrize(("pitch", "reach"), [(3, 4), (4, 5), (6, 7)])
+def test_a_grid_phantom_with_a_late_echo_is_no_image(pitch, reach, late):
+    y, x = np.mgrid[-32:32:0.5, -32:32:0.5]
+    dots = (y % pitch < 1) & (x % pitch < 1) & (np.hypot(y, x) < reach)
+    samples = transform(dots * np.exp(2j * np.pi * late * x / 64))[None, 32:96, 32:96]
+    assert error(reconstruct(samples), combined(samples)) < 1e-5
+
+
+@pytest.mark.parametrize("levels", [10, 30, 100])
+def test_coarsely_rounded_samples_count_as_measured(levels):
+    samples = head().numpy() * np.geomspace(1, 0.1, 8)[:, None, None]
+    samples = np.round(samples * levels / abs(samples).max())
+    assert error(reconstruct(samples, repair=False), combined(samples)) < 1e-5
+
+
+def test_rounding_does_not_hide_undersampling():
+    samples = np.round(sampled(head()).samples.numpy() * 100)
+    assert error(reconstruct(samples) / 100, combined(head().numpy())) < 0.06
+
+
+@pytest.mark.parametrize("axis", [0, 1])
+def test_a_strong_middle_coil_or_slice_is_no_third_axis(axis):
+    gains = 0.5 ** abs(np.arange(16) - 8.0)
+    samples = np.stack([head(16).numpy()] * (1 if axis else 16))
+    samples = samples * np.expand_dims(gains, (1 - axis, 2, 3))
+    assert error(reconstruct(samples, repair=False), combined(samples)) < 1e-5
+
+
+@pytest.mark.parametrize("suffix", ["", ".npy", ".npz", ".h5"])
+@pytest.mark.parametrize(
+    "samples",
+    [
+        ifft(head()).numpy(),
+        np.stack([head()[0] * (X > -3), head()[0] * (X < 3)]),
+        head(4).numpy()[:, [32] * 40] * np.linspace(1, 1.5, 40)[:, None],
+        head(4).numpy().T,
+    ],
+    ids=["images", "half echoes", "spokes", "coils last"],
+)
+def test_named_axes_override_every_guess(tmp_path, samples, suffix):
+    source = tmp_path / f"k{suffix}" if suffix else samples
+    if suffix == ".h5":
+        with h5py.File(source, "w") as file:
+            file["kspace"] = samples[None]
+    elif suffix:
+        (np.save if suffix == ".npy" else np.savez)(source, samples[None])
+    with pytest.raises(UnfoldrError, match="--axes"):
+        reconstruct(source if suffix != ".npz" or len(samples) < 64 else samples, **PLAIN)
+    found = reconstruct(source, axes="coil,ky,kx", repair=False, **PLAIN)
+    assert error(found.pixels if suffix else found, combined(samples)) < 1e-5
 
 
 @pytest.mark.parametrize("shift", [(0, 20), (11, 0), (-14, -18), (32, 32)])

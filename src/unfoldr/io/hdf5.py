@@ -7,6 +7,7 @@ import h5py
 
 from unfoldr.errors import UnfoldrError
 from unfoldr.io.guard import guarded
+from unfoldr.io.reading import parsing
 
 _BEST_COMPRESSION = 2000
 _SMALL = 2**24
@@ -19,7 +20,8 @@ def open_hdf5(path: Path, resources: ExitStack) -> h5py.File:
             "Copy or export it again.",
         )
     try:
-        return resources.enter_context(h5py.File(path, "r"))
+        with parsing():
+            return resources.enter_context(h5py.File(path, "r"))
     except BlockingIOError as error:
         raise UnfoldrError(
             "Another program has the file open for writing.", "Close it there first."
@@ -28,7 +30,8 @@ def open_hdf5(path: Path, resources: ExitStack) -> h5py.File:
 
 def check_stored(dataset: h5py.Dataset) -> None:
     """Refuse a dataset that claims far more than the file holds: HDF5 would make up zeros."""
-    stored = min(dataset.id.get_storage_size(), dataset.file.id.get_filesize())
+    with parsing():
+        stored = min(dataset.id.get_storage_size(), dataset.file.id.get_filesize())
     if dataset.nbytes > max(_BEST_COMPRESSION * stored, _SMALL):
         raise UnfoldrError(
             f"{dataset.name!r} claims the shape {dataset.shape}, far more than the file holds.",

@@ -1,15 +1,13 @@
 """What the readers of scans share."""
 
+import errno
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from pathlib import Path
 
-import numpy as np
-
 from unfoldr.errors import UnfoldrError
-from unfoldr.mri.data.kspace import KSpace
-from unfoldr.mri.data.scan import Position, Scan
+from unfoldr.mri.data.scan import Scan
 from unfoldr.mri.noncartesian.units import Trajectory
 
 _ONE_SCAN = ("npy", "bart", "philips")
@@ -39,7 +37,8 @@ def check_choices(scan: Scan, choices: Choices) -> None:
             f"It holds one scan, and no variable such as {choices.variable!r}.",
             "Leave out --variable.",
         )
-    if not scan.shots and (choices.trajectory is not None or choices.matrix is not None):
+    ignored = choices.trajectory is not None and scan.header.format == "philips"
+    if not scan.shots and (ignored or choices.matrix is not None):
         raise UnfoldrError(
             "The scan is read as Cartesian, so it takes no trajectory or matrix.",
             "--matrix needs a trajectory, and that needs an array, a twix or an ISMRMRD file.",
@@ -72,26 +71,24 @@ def pick_variable(options: Sequence[str], choice: str | None, what: str) -> str:
 
 @contextmanager
 def parsing() -> Iterator[None]:
-    """Blame the file for whatever a library raises on reading it: they have no common error."""
+    """Blame the file for whatever a library raises on reading it: they have no common error.
+
+    Only the library's call belongs in the block, or a fault of ours would pass for damage. What the
+    system refuses, such as memory or permission, is not the file's fault either.
+    """
     try:
-        with np.errstate(all="ignore"):  # Samples that are not finite get an error of their own.
-            yield
-    except (UnfoldrError, PermissionError):
+        yield
+    except (UnfoldrError, MemoryError):
         raise
     except Exception as error:
+        # A damaged offset gives an invalid seek.
+        if isinstance(error, OSError) and error.errno not in (None, errno.EINVAL):
+            raise
         detail = " ".join(f"{type(error).__name__}: {error}".split())[:160]
         if "truncated" in detail:
             raise cut_off("it ends before its data do") from error
-        raise UnfoldrError(
-            f"The file is damaged or cut off ({detail}).", "Copy or export it again."
-        ) from error
+        raise damaged(detail.rstrip(".")) from error
 
 
 def parsed(scan: Scan) -> Scan:
-    """The scan, with each of its planes read under `parsing`."""
-
-    def read(position: Position) -> KSpace:
-        with parsing():
-            return scan.read(position)
-
-    return replace(scan, read=read)
+    return scan

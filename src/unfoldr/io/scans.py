@@ -2,14 +2,17 @@
 
 from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, contextmanager, suppress
+from dataclasses import replace
 from pathlib import Path
 from pkgutil import resolve_name
 
+import numpy as np
+
 from unfoldr.arguments import checked
 from unfoldr.errors import UnfoldrError, about
-from unfoldr.io.reading import Choices, check_choices, parsed, parsing
+from unfoldr.io.kinds import kind_of
+from unfoldr.io.reading import Choices, check_choices
 from unfoldr.io.trajectories import TrajectorySource, read_trajectory
-from unfoldr.mri.data.examination import examined
 from unfoldr.mri.data.scan import Scan
 
 _HDF5 = b"\x89HDF"
@@ -28,7 +31,6 @@ _READERS = (
     ("raw.twix:read_twix", b"", ".dat .twix"),
     ("raw.philips:read_philips", b"", ".list"),
 )
-_BARE_ARRAYS = ("npy", "npz", "hdf5", "matlab", "bart")
 SCAN_SUFFIXES = tuple(suffix for *_, suffixes in _READERS for suffix in suffixes.split())
 # Suffixes that other outputs share, and the function that tells them.
 _SHARED = {
@@ -39,11 +41,14 @@ _SHARED = {
 
 
 def find_scans(path: str | Path) -> list[Path]:
-    """The file itself, or the scans that lie directly in a folder, sorted by name."""
+    """The file itself, or the scans that lie directly in a folder, sorted by name.
+
+    The images and maps that unfoldr wrote there are no scans, though they may share their format.
+    """
     path = Path(path)
     if not path.is_dir():
         return [_existing(path)]
-    if scans := scan_files(path):
+    if scans := [file for file in scan_files(path) if not _is_own_result(file)]:
         return scans
     raise UnfoldrError(
         f"{path} holds no scans.",
@@ -53,8 +58,8 @@ def find_scans(path: str | Path) -> list[Path]:
 
 def scan_files(folder: Path) -> list[Path]:
     """The files of a folder that have the format of a scan, as maps and noise samples may too."""
-    files = [file for file in folder.iterdir() if file.is_file() and not file.name.startswith(".")]
-    return sorted(filter(_may_be_scan, files))
+    files = (file for file in folder.iterdir() if file.is_file() or not file.exists())
+    return sorted(file for file in files if not file.name.startswith(".") and _may_be_scan(file))
 
 
 @checked
@@ -81,21 +86,22 @@ def open_scan(
         axes, variable, None if trajectory is None else read_trajectory(trajectory), matrix
     )
     with ExitStack() as resources:
-        with about(path), parsing():
+        with about(path), np.errstate(all="ignore"):
             scan = _recognise(path, choices, resources)
-        with about(path):
-            scan = parsed(scan)
             check_choices(scan, choices)
-            if scan.header.format in _BARE_ARRAYS and not scan.shots:
-                scan = examined(scan, guessed=not axes)
-        yield scan
+        # Samples that are not finite get an error of their own, and need no warning.
+        yield replace(scan, read=np.errstate(all="ignore")(scan.read))
+
+
+def _is_own_result(file: Path) -> bool:
+    return file.suffix.lower() not in _SHARED and kind_of(file) not in (None, "k-space")
 
 
 def _may_be_scan(file: Path) -> bool:
-    """A file that cannot be read counts as a scan, so that its damage is reported."""
+    """A dangling link or a file that cannot be read counts, so that its failure is reported."""
     suffix = file.suffix.lower()
     if suffix in _SHARED:
-        with suppress(UnfoldrError, PermissionError), parsing():
+        with suppress(UnfoldrError, OSError):
             return not resolve_name(f"unfoldr.io.{_SHARED[suffix]}")(file)
     return suffix in (*SCAN_SUFFIXES, *_SHARED)
 
@@ -105,6 +111,11 @@ def _existing(path: Path) -> Path:
     for candidate in (path, Path(f"{path}.cfl")):
         if candidate.is_file():
             return candidate
+    if path.is_symlink() and not path.exists():
+        raise UnfoldrError(
+            f"{path} is a link to {path.readlink()}, which does not exist.",
+            "Fetch that file or mount its disk, or remove the link.",
+        )
     problem = "is not a file" if path.exists() else "does not exist"
     raise UnfoldrError(f"{path} {problem}.", "Give the path of a scan.")
 

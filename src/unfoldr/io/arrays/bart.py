@@ -11,8 +11,10 @@ import numpy as np
 from unfoldr.errors import UnfoldrError
 from unfoldr.io.arrays.mapped import Mapped
 from unfoldr.io.arrays.shots import array_shots
+from unfoldr.io.kinds import kind_of
 from unfoldr.io.reading import Choices, check_length
 from unfoldr.mri.data.arrays import array_scan, axis_names
+from unfoldr.mri.data.examination import examined
 from unfoldr.mri.data.export import Export
 from unfoldr.mri.data.header import Header
 from unfoldr.mri.data.image import Image
@@ -41,7 +43,8 @@ def read_bart(path: Path, choices: Choices, resources: ExitStack) -> Scan | None
     if choices.trajectory is not None:
         return array_shots(array, Header("bart"), choices)
     names = axis_names(choices.axes, array.shape) if choices.axes else _names(array.shape)
-    return array_scan(array, names, Header("bart"), resources)
+    guessed = not choices.axes and kind_of(path) != "k-space"
+    return examined(array_scan(array, names, Header("bart"), resources), guessed)
 
 
 def open_pair(path: Path) -> Mapped:

@@ -15,15 +15,17 @@ from numpy.typing import NDArray
 
 from unfoldr.core.fourier import central, resize
 from unfoldr.errors import UnfoldrError
+from unfoldr.io.arrays.variables import Hdf5Array
 from unfoldr.io.hdf5 import check_stored, open_hdf5
 from unfoldr.io.raw.lines import unsupported
-from unfoldr.io.raw.mrd.header import Node, sequence_settings
+from unfoldr.io.raw.mrd.header import Node, chopped_axes, origin_of, patient_of, sequence_settings
 from unfoldr.io.raw.sorting import centred_block
-from unfoldr.io.reading import Choices
-from unfoldr.mri.data.arrays import array_scan, axis_names, check_complex
+from unfoldr.io.reading import Choices, parsing
+from unfoldr.mri.data.arrays import array_scan, axis_names, check_coil_axis, check_complex
 from unfoldr.mri.data.averages import drift_corrections
+from unfoldr.mri.data.examination import examined
 from unfoldr.mri.data.geometry import Geometry
-from unfoldr.mri.data.header import Header
+from unfoldr.mri.data.header import Header, Origin
 from unfoldr.mri.data.kspace import KSpace
 from unfoldr.mri.data.sampling import Box
 from unfoldr.mri.data.scan import Position, Scan, check_size, sampling_within
@@ -34,24 +36,26 @@ _USUAL = {3: "slice,kx,ky", 4: "slice,coil,kx,ky", 5: "average,slice,coil,kx,ky"
 
 def read_fastmri(path: Path, choices: Choices, resources: ExitStack) -> Scan | None:
     file = open_hdf5(path, resources)
-    if not isinstance(samples := file.get("kspace"), h5py.Dataset):
+    if not isinstance(dataset := file.get("kspace"), h5py.Dataset):
         return None
     if choices.trajectory is not None or "trajectory" in file:
         return None
-    plain = choices.variable not in (None, "kspace") or samples.dtype.names or samples.ndim < 3
-    if plain and "software" not in file.attrs:
+    with parsing():
+        ours, compound = "software" in file.attrs, dataset.dtype.names
+        axes = choices.axes or (str(file.attrs.get("axes", "")) if ours else None)
+    if not ours and (choices.variable not in (None, "kspace") or compound or dataset.ndim < 3):
         return None
-    check_stored(samples)
+    check_stored(dataset)
+    check_complex(samples := Hdf5Array(dataset, False))
     if "coil_sens_maps" in file and "calibration_data" in file:
         raise unsupported("EPI (echo-planar diffusion)")
-    prostate = "calibration_data" in file and samples.ndim == 5
-    axes = choices.axes or (file.attrs.get("axes") if "software" in file.attrs else None)
-    if not axes and samples.ndim > 4 and not prostate:
+    prostate = "calibration_data" in file and dataset.ndim == 5
+    if not axes and dataset.ndim not in (3, 4) and not prostate:
         raise UnfoldrError(
             f"Its kspace has the shape {samples.shape}, not (slice, [coil,] readout, phase).",
             "Name the axes with --axes, such as --axes slice,time,coil,kx,ky.",
         )
-    names = axis_names(axes or _USUAL[samples.ndim], samples.shape)
+    names = axis_names(axes or _USUAL[dataset.ndim], samples.shape)
     xml = Node.parse(file["ismrmrd_header"]) if "ismrmrd_header" in file else None
     patient = file.attrs.get("patient_id")
     header = Header(
@@ -59,16 +63,38 @@ def read_fastmri(path: Path, choices: Choices, resources: ExitStack) -> Scan | N
         subject=None if patient is None else _opaque(np.ravel(patient).astype("O")[0]),
         simulated=bool(file.attrs.get("simulated", False)),
         sequence=sequence_settings(xml) if xml else {},
+        patient=patient_of(xml) if xml else {},
+        origin=origin_of(xml) if xml else Origin(),
     )
     if prostate and names == axis_names(_USUAL[5], samples.shape):
-        return _prostate(file, xml, header)
+        return _unchopped(_prostate(file, xml, header), xml)
+    # Many call a dataset "kspace". Only a header that has its readout's size vouches for its axes.
+    readout = xml.matrix("encoding/encodedSpace/matrixSize")[0] if xml else None
+    bare = not ours and readout != samples.shape[names.index("kx")]
+    if bare and not axes:
+        check_coil_axis(samples)
+    scan = _unchopped(_slices(file, xml, names, header, resources), xml)
+    return examined(scan, guessed=not axes) if bare else scan
+
+
+def _slices(
+    file: h5py.File,
+    xml: Node | None,
+    names: tuple[str | None, ...],
+    header: Header,
+    resources: ExitStack,
+) -> Scan:
+    """The scan without its padding, and under its mask."""
+    samples = _array(file, "kspace")
     scan = array_scan(samples, names, header, resources)
     if "x" in scan.axes:
         return scan
     lines = _measured_lines(xml, scan.shape[0])
-    mask = np.zeros(samples.shape[-2:], bool)
-    (mask if names[-1] == "kx" else mask.T)[lines] = True
-    mask &= _stored_mask(file, mask.shape)
+    mask = np.zeros(
+        [size if name == "ky" else 1 for name, size in zip(names, samples.shape, strict=True)], bool
+    )
+    mask.reshape(-1)[lines] = True
+    mask = mask & _stored_mask(file, samples.shape[-2:])
     scan = array_scan(samples, names, header, resources, None if mask.all() else mask)
 
     def plane(position: Position) -> KSpace:
@@ -80,12 +106,34 @@ def read_fastmri(path: Path, choices: Choices, resources: ExitStack) -> Scan | N
     return replace(scan, header=header, read=plane, crop=_crop(file, xml, scan.shape))
 
 
+def _unchopped(scan: Scan, xml: Node | None) -> Scan:
+    """The scan with the signs of odd lines restored, where its header says that they alternate."""
+    chopped = chopped_axes(xml) if xml else []
+    if not (axes := [at for at, name in enumerate(scan.plane_axes, 1) if name in chopped]):
+        return scan
+
+    def restored(samples: torch.Tensor) -> torch.Tensor:
+        index = np.indices((1, *samples.shape[1:]))
+        steps = sum(index[axis] - samples.shape[axis] // 2 for axis in axes)
+        return samples * torch.tensor(1 - 2 * (steps % 2))
+
+    def plane(kspace: KSpace, _: Position) -> KSpace:
+        reference = None if kspace.reference is None else restored(kspace.reference)
+        return replace(kspace, samples=restored(kspace.samples), reference=reference)
+
+    return scan.mapped(plane)
+
+
+def _array(file: h5py.File, name: str) -> Hdf5Array:
+    if not isinstance(dataset := file.get(name), h5py.Dataset):
+        raise UnfoldrError(f"Its {name} is not an array.", "Export the scan again.")
+    return Hdf5Array(dataset, False)
+
+
 def _prostate(file: h5py.File, xml: Node | None, header: Header) -> Scan:
     """The averages merge into one plane, whose phase axis is padded to the readout's size."""
-    samples, calibration = file["kspace"], file["calibration_data"]
+    samples, calibration = _array(file, "kspace"), _array(file, "calibration_data")
     averages, slices, coils, readout, lines = samples.shape
-    check_complex(samples)
-    check_stored(calibration)
     check_size(coils, (lines, readout), averages * slices)
     if calibration.shape[:-2] != (slices, coils):
         raise UnfoldrError(
@@ -117,7 +165,10 @@ def _prostate(file: h5py.File, xml: Node | None, header: Header) -> Scan:
 
 
 def holds_kspace(path: Path) -> bool:
-    with suppress(Exception), ExitStack() as resources:  # Reading it will name any damage.
+    with (
+        suppress(UnfoldrError, OSError),
+        ExitStack() as resources,
+    ):  # Reading it will name any damage.
         return "kspace" in open_hdf5(path, resources)
     return False
 
@@ -140,21 +191,22 @@ def _measured_lines(xml: Node | None, size: int) -> slice:
 def _stored_mask(file: h5py.File, shape: tuple[int, ...]) -> NDArray[np.bool_]:
     if "mask" not in file:
         return np.ones(shape, bool)
-    sizes = tuple(size for size in file["mask"].shape if size != 1)
+    mask = _array(file, "mask")
+    sizes = tuple(size for size in mask.shape if size != 1)
     if sizes not in (shape, shape[1:]):
         raise UnfoldrError(
-            f"Its mask has the shape {file['mask'].shape}, which does not fit slices of {shape}.",
+            f"Its mask has the shape {mask.shape}, which does not fit slices of {shape}.",
             "Store one value for each phase line, or leave the mask out.",
         )
-    return np.reshape(file["mask"][()] != 0, sizes)
+    return np.reshape(mask[()] != 0, sizes)
 
 
 def _crop(file: h5py.File, xml: Node | None, shape: tuple[int, int]) -> Box | None:
     """fastMRI's own rule, which for odd sizes is not symmetric about the centre ``N // 2``."""
-    sizes = [file[name].shape[-2:] for name in TARGETS if name in file]
+    sizes = [_array(file, name).shape[-2:] for name in TARGETS if name in file]
     if xml:
         sizes.append(xml.matrix("encoding/reconSpace/matrixSize")[:2])
-    if not sizes or min(sizes[0]) < 1:
+    if not sizes or len(sizes[0]) < 2 or min(sizes[0]) < 1:
         return None
     readout, phase = map(int, sizes[0])
     if shape[0] < phase:

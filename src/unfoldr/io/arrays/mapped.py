@@ -4,15 +4,28 @@ import math
 from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any, Literal
+from typing import IO, Any, Literal
 
 import numpy as np
 from numpy.typing import NDArray
+
+from unfoldr.io.reading import damaged, parsing
 
 _WINDOW = 2**26
 
 Index = tuple[int | slice, ...]
 """A number or a whole slice for every axis."""
+
+
+def npy_header(file: IO[bytes]) -> tuple[tuple[int, ...], np.dtype[Any], Literal["C", "F"]]:
+    """The shape, type and order of the ``.npy`` array that `file` starts with."""
+    formats = np.lib.format.read_array_header_1_0, np.lib.format.read_array_header_2_0
+    with parsing():
+        major, _ = np.lib.format.read_magic(file)
+        shape, fortran, dtype = formats[major > 1](file)
+    if min(shape, default=0) < 0:
+        raise damaged(f"it claims the shape {shape}")
+    return shape, dtype, "F" if fortran else "C"
 
 
 @dataclass(frozen=True)
@@ -24,6 +37,12 @@ class Mapped:
     dtype: np.dtype[Any]
     offset: int = 0
     order: Literal["C", "F"] = "C"
+
+    @classmethod
+    def of_npy(cls, path: Path) -> "Mapped":
+        with path.open("rb") as file:
+            shape, dtype, order = npy_header(file)
+            return cls(path, shape, dtype, file.tell(), order)
 
     @classmethod
     def appended(cls, path: Path, shape: tuple[int, ...], order: Literal["C", "F"]) -> "Mapped":
@@ -49,7 +68,9 @@ class Mapped:
             self._view("r+", index)[window] = values[window]
 
     def _view(self, mode: Literal["r", "r+"], index: Index) -> NDArray[Any]:
-        return np.memmap(self.path, self.dtype, mode, self.offset, self.shape, self.order)[index]
+        with parsing():  # The file may have been cut since it was opened.
+            whole = np.memmap(self.path, self.dtype, mode, self.offset, self.shape, self.order)
+        return whole[index]
 
     def _windows(self, index: Index) -> Iterator[Index]:
         """Ranges of the slowest axis of the part at `index`, which may be spread over the file."""

@@ -7,8 +7,6 @@ from contextlib import ExitStack
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
-import numpy as np
-
 from unfoldr.errors import UnfoldrError, room_for
 from unfoldr.io.arrays.mapped import Mapped
 from unfoldr.io.arrays.variables import coils_last, hdf5_variables, variable_scan
@@ -41,20 +39,18 @@ def _version_5(path: Path, resources: ExitStack) -> dict[str, Mapped]:
         with room_for("the file's arrays to a temporary folder"):
             code = answer["errno"] or errno.ENOSPC  # NumPy gives no number for a short write.
             raise OSError(code, os.strerror(code))
+    if isinstance(answer, str) and "MemoryError" in answer:
+        raise UnfoldrError(
+            "There is not enough memory for the arrays that it claims.",
+            "Save it with -v7.3, which is read a plane at a time. A small file is damaged.",
+        )
     if not isinstance(answer, list):
         detail = " ".join((answer or "SciPy's reader crashed on it").split())[:160]
         raise UnfoldrError(
             f"The file is damaged or cut off, or claims more than it holds ({detail}).",
             "Copy or export it again. Save a very large array with -v7.3.",
         )
-    return {name: _mapped(folder / f"{number}.npy") for number, name in enumerate(answer)}
-
-
-def _mapped(path: Path) -> Mapped:
-    with path.open("rb") as file:
-        np.lib.format.read_magic(file)
-        shape, fortran, dtype = np.lib.format.read_array_header_1_0(file)
-        return Mapped(path, shape, dtype, file.tell(), "F" if fortran else "C")
+    return {name: Mapped.of_npy(folder / f"{at}.npy") for at, name in enumerate(answer)}
 
 
 def _usual_axes(array: Stored) -> str:

@@ -10,8 +10,9 @@ import numpy as np
 
 from unfoldr.io.arrays.mapped import Mapped
 from unfoldr.io.arrays.shots import array_shots
-from unfoldr.io.reading import Choices, check_length
+from unfoldr.io.reading import Choices, check_length, parsing
 from unfoldr.mri.data.arrays import array_scan, axis_names, check_complex, usual_axes
+from unfoldr.mri.data.examination import examined
 from unfoldr.mri.data.export import Export
 from unfoldr.mri.data.header import Header
 from unfoldr.mri.data.image import Image
@@ -22,20 +23,18 @@ _LONGEST_RECORD = 2**16
 
 
 def read_npy(path: Path, choices: Choices, resources: ExitStack) -> Scan:
+    check_complex(array := Mapped.of_npy(path))
+    check_length(path, array.end)
     with path.open("rb") as file:
-        major, _ = np.lib.format.read_magic(file)
-        formats = np.lib.format.read_array_header_1_0, np.lib.format.read_array_header_2_0
-        shape, fortran, dtype = formats[major > 1](file)
-        array = Mapped(path, shape, dtype, file.tell(), "F" if fortran else "C")
-        check_complex(array)
-        check_length(path, array.end)
         file.seek(array.end)
         rest = file.read(_LONGEST_RECORD)
-    axes = choices.axes or (json.loads(rest)["axes"] if rest.startswith(_RECORD) else None)
+    if not choices.axes and rest.startswith(_RECORD):
+        with parsing():
+            choices = replace(choices, axes=json.loads(rest)["axes"].split(","))
     if choices.trajectory is not None:
-        return array_shots(array, Header("npy"), replace(choices, axes=axes))
-    names = axis_names(axes, shape) if axes else usual_axes(array)
-    return array_scan(array, names, Header("npy"), resources)
+        return array_shots(array, Header("npy"), choices)
+    names = axis_names(choices.axes, array.shape) if choices.axes else usual_axes(array)
+    return examined(array_scan(array, names, Header("npy"), resources), guessed=not choices.axes)
 
 
 def write_npy_image(path: Path, image: Image) -> None:

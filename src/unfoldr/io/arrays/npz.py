@@ -11,8 +11,9 @@ import numpy as np
 from numpy.typing import NDArray
 
 from unfoldr.errors import UnfoldrError
+from unfoldr.io.arrays.mapped import npy_header
 from unfoldr.io.arrays.variables import complex_matrices, python_axes, variable_scan
-from unfoldr.io.reading import Choices, cut_off
+from unfoldr.io.reading import Choices, cut_off, parsing
 from unfoldr.mri.data.scan import Scan
 
 MOST_BYTES = 2**34
@@ -24,10 +25,8 @@ class _Member:
 
     def __init__(self, archive: zipfile.ZipFile, entry: zipfile.ZipInfo) -> None:
         self._archive, self._entry = archive, entry
-        with archive.open(entry) as file:
-            major, _ = np.lib.format.read_magic(file)
-            formats = np.lib.format.read_array_header_1_0, np.lib.format.read_array_header_2_0
-            self.shape, _, self.dtype = formats[major > 1](file)
+        with parsing(), archive.open(entry) as file:
+            self.shape, self.dtype, _ = npy_header(file)
 
     def __getitem__(self, index: Any) -> NDArray[Any]:
         return np.asarray(self._values[index])
@@ -41,7 +40,7 @@ class _Member:
                 f"{self._entry.filename} claims {size:,} bytes, and the limit is {MOST_BYTES:,}.",
                 "Save it as .npy, which is read a plane at a time.",
             )
-        with self._archive.open(self._entry) as file:
+        with parsing(), self._archive.open(self._entry) as file:
             return np.lib.format.read_array(file)
 
 
@@ -59,7 +58,8 @@ def npz_is_no_scan(path: Path) -> bool:
 
 
 def npz_members(path: Path, resources: ExitStack) -> dict[str, _Member]:
-    archive = resources.enter_context(zipfile.ZipFile(path))
+    with parsing():
+        archive = resources.enter_context(zipfile.ZipFile(path))
     entries = (entry for entry in archive.infolist() if entry.filename.endswith(".npy"))
     return {entry.filename.removesuffix(".npy"): _Member(archive, entry) for entry in entries}
 

@@ -26,12 +26,14 @@ def read_array(path: Path, resources: ExitStack) -> NDArray[Any]:
     """NumPy's and BART's are mapped and not loaded. Other files must have just one matrix."""
     if not path.is_file() and not is_bart(path):
         raise UnfoldrError(f"There is no file {path}.", "Check its path.")
-    with about(path), parsing():
+    with about(path):
         if is_bart(path):
             pair = open_pair(path if path.is_file() else Path(f"{path}.cfl"))
-            return np.memmap(pair.path, pair.dtype, "r", 0, pair.shape, "F")
+            with parsing():
+                return np.memmap(pair.path, pair.dtype, "r", 0, pair.shape, "F")
         if path.suffix.lower() == ".npy":
-            return np.lib.format.open_memmap(path, "r")
+            with parsing():
+                return np.lib.format.open_memmap(path, "r")
         if path.suffix.lower() not in _NAMED:
             raise UnfoldrError("It is no file of arrays.", "Give a .npy, .cfl, .mat or .npz.")
         arrays = resolve_name(f"unfoldr.io.arrays.{_NAMED[path.suffix.lower()]}")(path, resources)

@@ -13,8 +13,9 @@ from numpy.typing import NDArray
 from unfoldr.errors import UnfoldrError
 from unfoldr.io.arrays.shots import array_shots, trajectory_among
 from unfoldr.io.hdf5 import check_stored
-from unfoldr.io.reading import Choices, pick_variable
+from unfoldr.io.reading import Choices, parsing, pick_variable
 from unfoldr.mri.data.arrays import Stored, array_scan, axis_names, usual_axes
+from unfoldr.mri.data.examination import examined
 from unfoldr.mri.data.header import Header
 from unfoldr.mri.data.scan import Scan
 from unfoldr.mri.noncartesian.units import Trajectory
@@ -40,7 +41,8 @@ class Hdf5Array:
 
     def __getitem__(self, index: Any) -> NDArray[Any]:
         check_stored(self.dataset)
-        values = self.dataset[index[::-1]].T if self.reverse else self.dataset[index]
+        with parsing():
+            values = self.dataset[index[::-1]].T if self.reverse else self.dataset[index]
         if names := values.dtype.names:
             return np.asarray(values[names[0]] + 1j * values[names[1]])
         return np.asarray(values)
@@ -54,7 +56,8 @@ def hdf5_variables(file: h5py.File, matlab: bool) -> dict[str, Hdf5Array]:
         if isinstance(item, h5py.Dataset) and not name.startswith("#"):
             arrays[name.replace("/", ".")] = Hdf5Array(item, matlab)
 
-    file.visititems(collect)
+    with parsing():
+        file.visititems(collect)
     return arrays
 
 
@@ -106,7 +109,8 @@ def variable_scan(
     names = axis_names(choices.axes or usual(array), array.shape)
     mask = _mask(arrays.get("mask"), array.shape, last=format != "matlab" and names[-1] != "coil")
     notes = [] if mask is None else ["Samples where the variable 'mask' is 0 are left out."]
-    return array_scan(array, names, Header(format, notes=tuple(notes)), resources, mask)
+    scan = array_scan(array, names, Header(format, notes=tuple(notes)), resources, mask)
+    return examined(scan, guessed=not choices.axes)
 
 
 def _mask(mask: Stored | None, shape: tuple[int, ...], last: bool) -> NDArray[np.bool_] | None:

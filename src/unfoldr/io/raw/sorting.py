@@ -61,6 +61,7 @@ class Sorter:
         transposers = Transposer(resources), Transposer(resources)
         return cls(fetch, int(image["coils"][0]), encodings, x, noise, transposers)
 
+    @np.errstate(all="ignore")  # Samples that are not finite get an error of their own.
     def plane(self, lines: Lines, calibration: Lines) -> KSpace:
         """A slice of a 2-D scan."""
         y = self.encodings[1]
@@ -73,6 +74,7 @@ class Sorter:
         block = self._narrowed(*self._placed(calibration, *_about_centre(calibration["ky"], y), {}))
         return replace(kspace, reference=centred_block(*block))
 
+    @np.errstate(all="ignore")
     def across(self, position: int, key: Hashable, lines: Lines, calibration: Lines) -> KSpace:
         """The ``(ky, kz)`` plane at a `position` along the readout of the 3-D image `key`."""
         x, y, z = self.encodings

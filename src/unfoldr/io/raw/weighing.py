@@ -29,6 +29,7 @@ _MOST_EXTRA = 1.4  # Whole shots add fewer lines than this to a matrix.
 _EPI_MS = 1.3  # Lines that follow each other faster than this share one excitation.
 
 
+@np.errstate(all="ignore")
 def weighed(readouts: Readouts) -> Readouts:
     """The usable lines, with encodings that fit them and a note on each disagreement."""
     lines, fetch, header = readouts.lines.copy(), readouts.fetch, readouts.header

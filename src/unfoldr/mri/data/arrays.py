@@ -78,13 +78,19 @@ def usual_axes(array: Stored) -> tuple[str, ...]:
             f"The array has the shape {shape}, and k-space is read as ([slice,] [coil,] ky, kx).",
             "Name its axes with --axes, such as --axes echo,slice,coil,ky,kx.",
         )
+    check_coil_axis(array)
+    return _USUAL[-len(shape) :]
+
+
+def check_coil_axis(array: Stored) -> None:
+    """Refuse an array whose third axis from the end is longer than the matrix, and is encoded."""
+    shape = array.shape
     if len(shape) > 2 and shape[-3] > min(shape[-2:]) > 0 and _coils_look_encoded(array):
         raise UnfoldrError(
-            f"Read as (coil, ky, kx), the shape {shape} means {shape[-3]} coils and a "
+            f"The shape {shape} would mean {shape[-3]} coils or slices and a "
             f"{shape[-2]}×{shape[-1]} matrix, so its axes seem to be in another order.",
             "Name them with --axes, such as ky,kx,coil or kx,ky,coil or slice,ky,kx,coil.",
         )
-    return _USUAL[-len(shape) :]
 
 
 def check_complex(array: Stored) -> None:
@@ -120,7 +126,7 @@ def array_scan(
 
     def plane(position: Position) -> KSpace:
         if "average" not in sizes:
-            return _agreeing(block(position))
+            return block(position)
         parts = [block({**position, "average": at}) for at in range(sizes["average"])]
         # The partitions of a volume would each find a phase of their own.
         factors = (
@@ -131,9 +137,7 @@ def array_scan(
         total = torch.stack(
             [by * part.samples for by, part in zip(factors, parts, strict=True)]
         ).sum(0)
-        return _agreeing(
-            KSpace.of(total / torch.stack([part.mask for part in parts]).sum(0).clamp_min(1))
-        )
+        return KSpace.of(total / torch.stack([part.mask for part in parts]).sum(0).clamp_min(1))
 
     if depth == 1:
         shape = sizes["ky"], sizes["kx"]
@@ -148,7 +152,8 @@ def array_scan(
             kspace = plane({**volume, "kz": kz})
             measured[:, kz] = kspace.mask.any(1)
             if kspace.mask.any():
-                spans.add(kspace.mask[measured[:, kz]][:, kspace.sampling.extent[1]].float().mean())
+                share = kspace.mask[measured[:, kz]][:, kspace.sampling.extent[1]].float().mean()
+                spans.add(1 if share < 1 and is_rounded(kspace.samples) else share)
             yield ifft(kspace.samples, (-1,))
         if spans and max(spans) < 0.9:
             raise UnfoldrError(
@@ -164,26 +169,25 @@ def array_scan(
     return Scan(header, {**leading, "x": sizes["kx"]}, coils, (sizes["ky"], depth), across, order)
 
 
+def is_rounded(samples: Tensor) -> bool:
+    """Whether samples are rounded so coarsely that a zero may be a measurement.
+
+    Many then have the least magnitude that is not zero, and among exact samples only one has.
+    """
+    sizes = samples[samples != 0].abs()
+    return bool(len(sizes) and (sizes < 1.5 * sizes.min()).float().mean() > 0.1)
+
+
 def _coils_look_encoded(array: Stored) -> bool:
-    """Whether the matrix is tiny, or power peaks in the middle of the third axis from the end."""
+    """Whether the matrix is tiny, or power peaks far more along the coils than along one side."""
     *leading, coils, rows, columns = array.shape
     if min(rows, columns) < 8 or 0 in leading:
         return True
     check_size(1, (coils, rows, columns))
     middle = array[(*(size // 2 for size in leading), *[slice(None)] * 3)]
-    power = np.square(np.abs(middle), dtype=float).sum((1, 2))
-    return bool(power[coils * 3 // 8 : coils * 5 // 8 + 1].sum() > 0.6 * power.sum())
-
-
-def _agreeing(kspace: KSpace) -> KSpace:
-    """Refuse coils that lack whole lines that others have. A dead coil or a stray zero may pass."""
-    present = kspace.samples.numpy() != 0
-    mask = kspace.mask.numpy()
-    present = present[present.any((1, 2))]
-    absent = mask & ~(present.any(1, keepdims=True) & present.any(2, keepdims=True))
-    if (absent.sum((1, 2)) > 0.05 * mask.sum()).any():
-        raise UnfoldrError(
-            "The channels disagree on which samples were measured, so that axis is not coils.",
-            "If it holds echoes or frames, say so with --axes, such as --axes kx,ky,echo.",
-        )
-    return kspace
+    power = np.square(np.abs(middle), dtype=float)
+    profiles = (power.sum(others) for others in ((1, 2), (0, 2), (0, 1)))
+    with np.errstate(all="ignore"):
+        # The share of each axis that holds most of the power.
+        first, *sides = (each.mean() ** 2 / np.square(each).mean() for each in profiles)
+    return bool(first < 0.5 * max(sides))

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 from dataclasses import replace
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -23,7 +24,14 @@ from unfoldr.io.raw.lines import (
     image_lines,
     unsupported,
 )
-from unfoldr.io.raw.mrd.header import Node, sequence_settings
+from unfoldr.io.raw.mrd.header import (
+    Node,
+    chopped_axes,
+    damaged_header,
+    origin_of,
+    patient_of,
+    sequence_settings,
+)
 from unfoldr.io.raw.siemens import TICK_MS, picture_directions
 from unfoldr.mri.data.header import Header
 
@@ -43,14 +51,9 @@ _COUNTERS = {
     "repetition": "repetition",
     "set": "set",
 }
-_PATIENT = {
-    "name": "patientName",
-    "id": "patientID",
-    "birth": "patientBirthdate",
-    "sex": "patientGender",
-}
 
 
+@np.errstate(all="ignore")
 def mrd_readouts(
     xml: Node, heads: NDArray[Any], fetch: Fetch, whole: bool = True, points: Points | None = None
 ) -> Readouts:
@@ -60,6 +63,8 @@ def mrd_readouts(
     """
     lines = _lines(heads)
     space = commonest(heads["encoding_space_ref"][image_lines(lines)["address"]])
+    if space >= len(xml.all("encoding")):
+        raise damaged_header(f"it has no encoding {space}, to which the lines refer")
     encoding = xml.all("encoding")[space]
     _keep_space(lines, heads["encoding_space_ref"], xml.all("encoding"), space)
     _check_supported(xml, encoding, lines, heads)
@@ -83,11 +88,15 @@ def mrd_readouts(
         notes.append(
             "The pilot tone's samples, each line's first three and its last, are left out."
         )
+    if chopped := chopped_axes(xml):
+        fetch = partial(_negated, fetch, np.sum([lines[name] for name in chopped], 0) % 2 == 1)
+        notes.append(f"Its odd lines along {' and '.join(chopped)} were negated, which is undone.")
 
     header = Header(
         "ismrmrd",
         sequence=sequence_settings(xml),
-        patient={key: xml.text(f"subjectInformation/{name}") for key, name in _PATIENT.items()},
+        patient=patient_of(xml),
+        origin=origin_of(xml),
         patient_position=xml.text("measurementInformation/patientPosition"),
         notes=tuple(notes),
     )
@@ -115,6 +124,11 @@ def flag_mask(*flags: int) -> int:
 
 def _flagged(heads: NDArray[Any], *flags: int) -> NDArray[np.bool_]:
     return np.asarray(heads["flags"] & np.uint64(flag_mask(*flags)) != 0)
+
+
+def _negated(fetch: Fetch, odd: NDArray[np.bool_], lines: Lines) -> Iterator[NDArray[np.complex64]]:
+    for negated, samples in zip(odd[lines["address"]], fetch(lines), strict=True):
+        yield -samples if negated else samples
 
 
 def _lines(heads: NDArray[Any]) -> Lines:
