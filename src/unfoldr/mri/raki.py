@@ -5,9 +5,9 @@ Its inventors have filed for patents (US 16/603,336 and 16/858,922). No other me
 
 import cmath
 import copy
-import threading
 from collections.abc import Sequence
 from dataclasses import replace
+from functools import partial
 from itertools import pairwise
 
 import torch
@@ -25,7 +25,6 @@ from unfoldr.mri.grappa import grappa_with_error
 
 _REACH = 3  # How far along the readout the layers look, each way.
 _PEAK = 0.015
-_SEEDING = threading.Lock()  # Slices run side by side, and torch has one generator for them all.
 _WIDEST = 128
 _CHECK_EVERY = 25
 _PATIENCE = 3
@@ -94,15 +93,19 @@ class Interpolator(nn.Module):
         super().__init__()
         self.stride = stride
         channels, outputs = 2 * coils, 2 * coils * (stride - 1)
-        with _SEEDING, torch.random.fork_rng(devices=[]):
-            torch.manual_seed(0)
-            self.layers = nn.Sequential(
-                nn.Conv2d(channels, 32 * channels, (2, 5), bias=False),
-                nn.ReLU(inplace=True),
-                nn.Conv2d(32 * channels, 8 * channels, 1, groups=channels, bias=False),
-                nn.ReLU(inplace=True),
-                nn.Conv2d(8 * channels, outputs, (2, 3), groups=channels, bias=False),
-            )
+        convolution = partial(nn.utils.skip_init, nn.Conv2d, bias=False)
+        self.layers = nn.Sequential(
+            convolution(channels, 32 * channels, (2, 5)),
+            nn.ReLU(inplace=True),
+            convolution(32 * channels, 8 * channels, 1, groups=channels),
+            nn.ReLU(inplace=True),
+            convolution(8 * channels, outputs, (2, 3), groups=channels),
+        )
+        generator = torch.Generator().manual_seed(0)
+        for (
+            weight
+        ) in self.parameters():  # As torch starts them, but not from the caller's generator.
+            nn.init.kaiming_uniform_(weight, 5**0.5, generator=generator)
         self.to(memory_format=torch.channels_last)  # type: ignore[call-overload]
 
     def forward(self, rows: Tensor) -> Tensor:
