@@ -40,9 +40,7 @@ def staged_folders(targets: Iterable[Path]) -> Iterator[dict[Path, Path]]:
         moves = {
             file: target / file.relative_to(stage)
             for target, stage in stages.items()
-            for file in sorted(
-                stage.rglob("*"), reverse=True
-            )  # A series' first says all are there.
+            for file in stage.rglob("*")
             if file.is_file()
         }
         for file in moves:
@@ -72,8 +70,22 @@ def uninterrupted() -> Iterator[None]:
             signal.raise_signal(waiting[0])
 
 
+def check_writable(folder: Path) -> None:
+    """Refuse a folder that cannot be made, or written into. Only trying it can tell."""
+    with ExitStack() as stack:
+        _hidden_folder(Path(os.path.realpath(folder)), stack)
+
+
 def _hidden_folder(target: Path, stack: ExitStack) -> Path:
-    nearest = next(folder for folder in (target, *target.absolute().parents) if folder.exists())
-    if not nearest.is_dir():
-        raise UnfoldrError(f"{nearest} is a file, not a folder.", "Choose another output.")
-    return Path(stack.enter_context(tempfile.TemporaryDirectory(prefix=".unfoldr-", dir=nearest)))
+    try:
+        with room_for(target):
+            nearest = next(filter(os.path.lexists, (target, *target.absolute().parents)))
+            if nearest.is_file():
+                raise UnfoldrError(f"{nearest} is a file, not a folder.", "Choose another output.")
+            hidden = tempfile.TemporaryDirectory(prefix=".unfoldr-", dir=nearest)
+    except OSError as error:
+        raise UnfoldrError(
+            f"Cannot write into the folder {target}: {error.strerror}.",
+            "Choose a folder that you may write to, or change this one's permissions.",
+        ) from error
+    return Path(stack.enter_context(hidden))

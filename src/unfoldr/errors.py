@@ -3,6 +3,7 @@
 import errno
 import os
 import re
+import traceback
 from collections.abc import Iterator
 from contextlib import contextmanager
 
@@ -33,22 +34,38 @@ def explained(error: Exception) -> UnfoldrError:
     if isinstance(error, OSError):
         cause = f"{error.filename}: {error.strerror}" if error.filename else error.strerror
         told = (f"{cause or detail}.", "Check the path, its permissions and the free space.")
-    elif isinstance(error, MemoryError) or re.search("out of memory|allocate memory", detail):
-        told = ("The memory ran out.", "Free some, or use a machine or a device that has more.")
+    elif _lacks_memory(error):
+        told = (
+            "There is not enough memory for it.",
+            "Close other programs, or run it where there is more memory.",
+        )
     else:
-        told = (f"An unexpected error came ({detail}).", "Run it alone, and report the traceback.")
+        told = (
+            f"An unexpected error came ({detail}).",
+            "Give recon this scan alone, to see where.",
+        )
     explanation = UnfoldrError(*told)
     explanation.__cause__ = error
     return explanation
 
 
+def without_locals(error: Exception) -> Exception:
+    """An error to keep for later. Its traceback would otherwise hold a whole scan in memory."""
+    for link in _chain(error):
+        traceback.clear_frames(link.__traceback__)
+    return error
+
+
 @contextmanager
 def about(subject: object) -> Iterator[None]:
-    """Name the file or slice that any `UnfoldrError` from the block concerns."""
+    """Name the file or slice that an `UnfoldrError` or a lack of memory in the block concerns."""
     try:
         yield
-    except UnfoldrError as error:
-        raise UnfoldrError(f"{subject}: {error.cause}", error.remedy) from error
+    except Exception as error:
+        if not isinstance(error, UnfoldrError) and not _lacks_memory(error):
+            raise
+        told = explained(error)
+        raise UnfoldrError(f"{subject}: {told.cause}", told.remedy) from error
 
 
 @contextmanager
@@ -57,11 +74,23 @@ def room_for(subject: object) -> Iterator[None]:
     try:
         yield
     except Exception as error:
-        link: BaseException | None = error
-        while link and not (isinstance(link, OSError) and link.errno in _NO_ROOM):
-            link = link.__cause__ or link.__context__
-        if not isinstance(link, OSError) or link.errno is None:
+        numbers = (link.errno for link in _chain(error) if isinstance(link, OSError))
+        if (number := next(filter(_NO_ROOM.__contains__, numbers), None)) is None:
             raise
         raise UnfoldrError(
-            f"Cannot write {subject}: {os.strerror(link.errno)}.", _NO_ROOM[link.errno]
+            f"Cannot write {subject}: {os.strerror(number)}.", _NO_ROOM[number]
         ) from error
+
+
+def _chain(error: BaseException | None) -> Iterator[BaseException]:
+    while error:
+        yield error
+        error = error.__cause__ or error.__context__
+
+
+def _lacks_memory(error: Exception) -> bool:
+    """torch tells it only in words."""
+    by_torch = isinstance(error, RuntimeError) and re.search(
+        "CPUAllocator|out of memory", str(error)
+    )
+    return isinstance(error, MemoryError) or bool(by_torch)

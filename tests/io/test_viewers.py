@@ -313,8 +313,10 @@ def test_a_cine_keeps_its_timing_and_the_patients_position(write, tmp_path, form
     ours = json.loads((tmp_path / "a.json").read_text())
     converted(files[0].parent)
     theirs = json.loads((tmp_path / "theirs.json").read_text())
-    for key in ("EchoTime", "RepetitionTime", "InversionTime", "PatientPosition"):
+    for key in ("EchoTime", "InversionTime", "PatientPosition"):
         assert ours[key] == theirs[key]
+    assert ours["RepetitionTimeExcitation"] == theirs["RepetitionTime"]
+    assert ours["RepetitionTime"] == pytest.approx(0.04)
 
 
 def test_the_sidecar_lists_the_echoes_and_replaces_only_our_own(write, refused, tmp_path):

@@ -40,6 +40,51 @@ def test_a_stopped_run_goes_on_where_it_was(scans, tmp_path, options):
     assert redone(scans, output, **options) == {"s3"}
 
 
+@pytest.mark.parametrize(
+    "format", ["dcm", "nii", "nii.gz", "npy", "cfl", "h5", "mrd", "png", "gif", "mp4"]
+)
+def test_a_cut_or_missing_file_is_made_again(scans, tmp_path, format):
+    for scan in sorted(scans.iterdir())[2:]:
+        scan.unlink()
+    redone(scans, output := tmp_path / "out", format=format)
+    for file in sorted(output.glob("s1*")):
+        whole = file.read_bytes()
+        for size in (None, 0, 5, len(whole) // 2, len(whole) - 3):
+            file.unlink() if size is None else os.truncate(file, size)
+            assert redone(scans, output, format=format) == {"s1"}, (file.name, size)
+            assert file.read_bytes() == whole
+
+
+def test_a_cut_file_of_another_program_is_kept(scans, tmp_path):
+    (output := tmp_path / "out").mkdir()
+    (output / "s1.npy").write_bytes(theirs := (scans / "s1.npy").read_bytes()[:200])
+    with pytest.raises(unfoldr.UnfoldrError, match="1 of 6"):
+        redone(scans, output)
+    assert (output / "s1.npy").read_bytes() == theirs
+
+
+@pytest.mark.parametrize("failure", [ZeroDivisionError, MemoryError])
+@pytest.mark.parametrize("command", ["recon", "undersample", "eval"])
+def test_no_failure_ends_the_other_scans(run, scans, tmp_path, monkeypatch, command, failure):
+    def opening(path, *arguments, **options):
+        if path.name == "s1.npy":
+            raise failure
+        return unfoldr.open_scan(path, *arguments, **options)
+
+    monkeypatch.setattr("unfoldr.pipeline.stages.open.open_scan", opening)
+    (scans / "s2.npy").unlink()
+    (scans / "s2.npy").symlink_to("gone.npy")
+    options = {
+        "recon": ("--method", "zero-filled", "-o", tmp_path / "out"),
+        "undersample": ("--acs", 2, "-o", tmp_path / "out"),
+        "eval": ("--acs", 2, "--method", "zero-filled", "--csv", tmp_path / "out" / "a.csv"),
+    }
+    told = run(command, scans, *options[command], ok=False).err
+    assert ("enough memory" if failure is MemoryError else "ZeroDivisionError") in told
+    made = tmp_path / "out" / ("a.csv" if command == "eval" else "s5.npy")
+    assert b"s5.npy" in made.read_bytes() if command == "eval" else made.exists()
+
+
 def test_a_changed_scan_or_setting_is_done_again(scans, tmp_path):
     redone(scans, output := tmp_path / "out")
     times = (scans / "s1.npy").stat()

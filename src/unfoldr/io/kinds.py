@@ -5,6 +5,7 @@ import gzip
 import json
 import math
 import re
+import struct
 import warnings
 import zipfile
 from collections.abc import Callable, Mapping
@@ -21,45 +22,87 @@ SOFTWARE = {"software": f"unfoldr {__version__}"}
 Record = Mapping[str, Any]
 
 _LONGEST_RECORD = 2**16
+_STARTS = {
+    ".npy": b"\x93NUMPY",
+    ".cfl": b"",
+    ".hdr": b"# Dimensions",
+    **dict.fromkeys((".h5", ".mrd"), b"\x89HDF"),
+    ".nii": b"\x5c\x01\0\0",
+    ".gz": b"\x1f\x8b",
+    ".json": b'{\n  "Modality"',
+    ".dcm": bytes(128) + b"DICM",
+    ".png": b"\x89PNG",
+    ".gif": b"GIF",
+    ".mp4": b"\0\0\0",
+}
 
 
-def kind_of(path: Path) -> str | None:
-    """What unfoldr wrote at `path`; None if another program did, or if the file is not whole.
+def kind_of(path: Path, whole: bool = True) -> str | None:
+    """What unfoldr wrote at `path`; None if another program did, or if it is not `whole`.
 
     The kinds are ``image``, ``k-space``, ``measurements``, ``report`` and ``table``. An output of
     any other kind names it under ``kind`` in its record.
     """
-    record = record_of(path)
+    record = record_of(path, whole)
     return str(record.get("kind", "image")) if record else None
 
 
-def record_of(path: Path) -> Record:
-    """What an output says of its making. It is empty for any other file, or a damaged one."""
-    name = path.name.lower()
-    read = next((read for suffix, read in _READERS.items() if name.endswith(suffix)), None)
-    # What a library cannot read is not ours, and the libraries have no common error.
-    with suppress(Exception), warnings.catch_warnings(action="ignore"):
-        if read and re.fullmatch(r"unfoldr( \S+)?", (record := read(path))["software"]):
+def record_of(path: Path, whole: bool = True) -> Record:
+    """What an output says of its making. It is empty for any other file, or a damaged one.
+
+    Unless it must be `whole`, a file that is cut off after its record counts too.
+    """
+    with suppress(Exception):  # What a library cannot read is not ours. They have no common error.
+        record = _read(path)
+        if re.fullmatch(r"unfoldr( \S+)?", record["software"]) and not (whole and "cut" in record):
             return record
     return {}
+
+
+def may_be_cut(path: Path) -> bool:
+    """Whether a file starts as ours of its format do, and yet cannot be read."""
+    start = _STARTS.get(path.suffix.lower())
+    with path.open("rb") as file:
+        if start is None or not start.startswith(file.read(len(start))):
+            return False
+    with suppress(Exception):
+        return "cut" in _read(path)
+    return True
+
+
+def _read(path: Path) -> Record:
+    """A reader raises only for damage. It gives a record with ``cut`` if the values end early."""
+    name = path.name.lower()
+    with warnings.catch_warnings(action="ignore"):
+        return next(read for suffix, read in _READERS.items() if name.endswith(suffix))(path)
+
+
+def _cut_unless(whole: bool) -> dict[str, bool]:
+    return {} if whole else {"cut": True}
 
 
 def _npy(path: Path) -> Record:
     array = np.lib.format.open_memmap(path, "r")
     with path.open("rb") as file:
         file.seek(array.offset + array.nbytes)
-        record = json.loads(file.read(_LONGEST_RECORD))
+        if not (text := file.read(_LONGEST_RECORD)):
+            return {}
+    record = json.loads(text)
     return {"kind": "k-space" if "kx" in record["axes"].split(",") else "image", **record}
 
 
 def _bart(path: Path) -> Record:
     """The header holds the record of both files. Only that of an image tells of geometry."""
-    _, sizes, _, creator = path.with_suffix(".hdr").read_text().splitlines()
-    samples = next(filter(Path.exists, map(path.with_suffix, (".cfl", ".CFL"))), None)
-    if samples and samples.stat().st_size not in (0, 8 * math.prod(map(int, sizes.split()))):
+    if not (header := path.with_suffix(".hdr")).exists():
+        return {"cut": True}
+    if (text := header.read_text()).endswith("\n") and not text.endswith("}\n"):
         return {}
-    record = json.loads(creator)
-    return {"kind": "image" if "geometry" in record else "k-space", **record}
+    _, sizes, _, creator = text.splitlines()
+    samples = next(filter(Path.exists, map(path.with_suffix, (".cfl", ".CFL"))), None)
+    size, needed = samples.stat().st_size if samples else 0, 8 * math.prod(map(int, sizes.split()))
+    record = json.loads(creator) | _cut_unless(size == needed)
+    kind = "image" if "geometry" in record else "k-space"
+    return {"kind": kind, **record} if size <= needed else {}
 
 
 def _hdf5(path: Path) -> Record:
@@ -75,18 +118,28 @@ def _nifti(path: Path) -> Record:
 
     with (gzip.open if path.suffix.lower() == ".gz" else open)(path, "rb") as file:
         header: Any = Nifti1Header.from_fileobj(file)
+        if not header.extensions or header.extensions[0].get_content()[:1] != b"{":
+            return {}
         size = math.prod(header.get_data_shape()) * header.get_data_dtype().itemsize
-        file.seek(header.get_data_offset() + size - 1)
-        return json.loads(header.extensions[0].get_content()) if len(file.read(2)) == 1 else {}
+        record, rest = dict(json.loads(header.extensions[0].get_content())), 0
+        with suppress(EOFError):
+            file.seek(header.get_data_offset() + size - 1)
+            rest = len(file.read(2))
+        return record | _cut_unless(rest == 1) if rest < 2 else {}
 
 
 def _dicom(path: Path) -> Record:
     from pydicom import dcmread
 
     dataset = dcmread(path)
-    whole = 8 * len(dataset.PixelData) >= dataset.Rows * dataset.Columns * dataset.BitsAllocated
-    pairs = (entry.partition(": ") for entry in dataset.ImageComments.split("; "))
-    return {key: value for key, _, value in pairs} | {"software": whole and dataset.Manufacturer}
+    pixels = dataset.get("PixelData") or b""
+    if (maker := dataset.get("Manufacturer")) != "unfoldr":
+        return _cut_unless(bool(pixels))
+    pairs = (entry.partition(": ") for entry in dataset.get("ImageComments", "").split("; "))
+    record = {key: value for key, _, value in pairs} | {"software": maker}
+    bits = math.prod(dataset.get(name) or 1 for name in ("Rows", "Columns", "BitsAllocated"))
+    pictures = int(dataset.get("ImagesInAcquisition") or 1)
+    return record | {"pictures": pictures} | _cut_unless(8 * len(pixels) >= bits)
 
 
 def _png(path: Path) -> Record:
@@ -94,13 +147,33 @@ def _png(path: Path) -> Record:
 
     with Image.open(path) as picture:
         picture.verify()
-        return {str(key).lower(): value for key, value in picture.info.items()}
+        record = {str(key).lower(): value for key, value in picture.info.items()}
+    return record | _cut_unless(_end(path).endswith(b"IEND\xaeB`\x82"))
 
 
 def _video(path: Path) -> Record:
     from unfoldr.io.sequences.video import read_comment
 
-    return dict(json.loads(read_comment(path)))
+    record = dict(json.loads(comment)) if (comment := read_comment(path))[:1] == "{" else {}
+    if path.suffix.lower() == ".mp4":
+        return record | _cut_unless(_has_whole_boxes(path))
+    return record | _cut_unless(path.suffix.lower() != ".gif" or _end(path).endswith(b"\0;"))
+
+
+def _has_whole_boxes(path: Path) -> bool:
+    """Each box of an MP4 starts with its size, or with a 1 and then its size after its name."""
+    end, length = 0, path.stat().st_size
+    with path.open("rb") as file:
+        while file.seek(end) < length:
+            size, _, large = struct.unpack(">I4sQ", file.read(16).ljust(16, b"\xff"))
+            end += (large if size == 1 else size) or length - end
+    return end == length
+
+
+def _end(path: Path) -> bytes:
+    with path.open("rb") as file:
+        file.seek(max(0, path.stat().st_size - 256))
+        return file.read()
 
 
 def _measurements(path: Path) -> Record:
@@ -111,9 +184,7 @@ def _measurements(path: Path) -> Record:
 
 
 def _page(path: Path) -> Record:
-    with path.open("rb") as file:
-        file.seek(max(0, path.stat().st_size - 256))
-        ours = re.search(rb"<footer>Made by unfoldr \S+</footer>\s*</body>\s*</html>", file.read())
+    ours = re.search(rb"<footer>Made by unfoldr \S+</footer>\s*</body>\s*</html>", _end(path))
     return {**SOFTWARE, "kind": "report"} if ours else {}
 
 
@@ -126,9 +197,10 @@ def _table(path: Path) -> Record:
 
 def _json(path: Path) -> Record:
     """A BIDS sidecar names its maker ``ConversionSoftware``, and is of its NIfTI's kind."""
-    record = json.loads(path.read_bytes())
+    if "ConversionSoftware" not in (record := dict(json.loads(path.read_bytes()))):
+        return {"kind": "image", **record}
     kinds = filter(None, (kind_of(path.with_suffix(suffix)) for suffix in (".nii", ".nii.gz")))
-    return {"software": record.get("ConversionSoftware"), "kind": next(kinds, "image"), **record}
+    return {"software": record["ConversionSoftware"], "kind": next(kinds, "image")}
 
 
 _READERS: dict[str, Callable[[Path], Record]] = {

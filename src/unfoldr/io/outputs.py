@@ -16,14 +16,12 @@ class _Format(NamedTuple):
     Attributes:
         image, kspace: Take a path, and an `Image` or an `Export`.
         check: Refuses an image by its shape and geometry.
-        tidy: Removes what is left of an earlier series of files.
     """
 
     module: str
     image: str
     kspace: str | None = None
     check: str | None = None
-    tidy: str | None = None
 
     def function(self, name: str) -> Callable[..., None]:
         found: Callable[..., None] = resolve_name(f"unfoldr.io.{self.module}:{name}")
@@ -34,7 +32,7 @@ _WRITERS = {
     **dict.fromkeys(
         (".nii.gz", ".nii"), _Format("images.nifti", "write_nifti", check="check_nifti")
     ),
-    ".dcm": _Format("images.dicom", "write_dicom", tidy="tidy_dicom"),
+    ".dcm": _Format("images.dicom", "write_dicom"),
     ".mrd": _Format("images.mrd", "write_mrd_images", check="check_mrd_images"),
     ".png": _Format("images.png", "write_png"),
     **dict.fromkeys((".gif", ".mp4"), _Format("images.movie", "write_movie")),
@@ -69,12 +67,6 @@ def kspace_writer(path: Path) -> Callable[[Path, Export], None]:
     if (format := _format(path)).kspace is None:
         raise UnfoldrError(f"{path} cannot hold k-space.", "End its name in .npy, .cfl or .h5.")
     return format.function(format.kspace)
-
-
-def tidy(path: Path, written: set[str]) -> None:
-    """Remove what an earlier output to `path` had beyond the files now `written`."""
-    if output_suffix(path) and (format := _format(path)).tidy:
-        format.function(format.tidy)(path, written)
 
 
 def _format(path: Path) -> _Format:

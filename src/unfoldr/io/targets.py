@@ -1,19 +1,21 @@
 """The one place that decides what an output may replace, and checks that it was written whole."""
 
+import json
 import os
 import re
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 
 from unfoldr.atomic import staged_folders
 from unfoldr.errors import UnfoldrError, room_for
-from unfoldr.io.kinds import kind_of
-from unfoldr.io.outputs import tidy
+from unfoldr.io.images.bids import Split, is_bids_name, keep_users_fields, split_names, users_fields
+from unfoldr.io.kinds import Record, kind_of, may_be_cut, record_of
 
 _COMPANIONS = {".cfl": ".hdr", ".nii": ".json", ".nii.gz": ".json"}
-_MEMBER = re.compile(r"_\d{4,}(?=\.dcm$)", re.IGNORECASE)
+# What sets one file of an output apart: a DICOM's number, or BIDS's echo and inversion.
+_MEMBER = re.compile(r"_\d{4,}(?=\.dcm$)|_(echo|inv)-\d+(?=_[^/]*\.nii(\.gz)?$)", re.IGNORECASE)
 
 
 @dataclass(frozen=True)
@@ -24,27 +26,50 @@ class Target:
         path: Its name, as the user gave it.
         kind: What it holds, as `kind_of` will find it.
         pictures: How many it has. In DICOM, several make a series of numbered files.
+        split: The echoes and inversions that get a file each, under a BIDS name.
     """
 
     path: Path
     kind: str
     pictures: int = 1
+    split: Split = field(default_factory=dict, hash=False)
+
+    @classmethod
+    def recorded(cls, path: Path, record: Record) -> "Target":
+        """The output to `path` of which one file has this `record`."""
+        split = json.loads(record.get("split", "{}"))
+        return cls(path, record.get("kind", "image"), record.get("pictures", 1), split)
+
+    @property
+    def members(self) -> list[Path]:
+        """The files that hold its values."""
+        path = self.path
+        if self.pictures > 1 and path.suffix.lower() == ".dcm":
+            return [path.with_stem(f"{path.stem}_{at + 1:04}") for at in range(self.pictures)]
+        return split_names(path, self.split)
 
     @property
     def companions(self) -> list[Path]:
         """The files beside it that describe it: BART's header, or a NIfTI's sidecar."""
-        name = self.path.name
         return [
-            self.path.with_name(name[: -len(suffix)] + other)
+            file.with_name(file.name[: -len(suffix)] + other)
+            for file in split_names(self.path, self.split)
             for suffix, other in _COMPANIONS.items()
-            if name.lower().endswith(suffix)
+            if file.name.lower().endswith(suffix)
         ]
 
     @property
     def files(self) -> list[Path]:
-        path, numbered = self.path, self.pictures > 1 and self.path.suffix.lower() == ".dcm"
-        series = (path.with_stem(f"{path.stem}_{at + 1:04}") for at in range(self.pictures))
-        return [path, *self.companions, *(series if numbered else ())]
+        return list(dict.fromkeys([self.path, *self.companions, *self.members]))
+
+
+def earlier_outputs(path: Path) -> Iterator[tuple[Target, Record]]:
+    """What was written to `path`, by the record of its first file, whose name may be another."""
+    splits: list[Split] = [{"echo": 1}, {"inv": 1}, {"echo": 1, "inv": 1}] * is_bids_name(path)
+    firsts = [path, *(Target(path, "", 2, split).members[0] for split in [{}, *splits])]
+    for first in filter(Path.is_file, dict.fromkeys(firsts)):
+        if (target := Target.recorded(path, record := record_of(first))).members[0] == first:
+            yield target, record
 
 
 def check_targets(
@@ -95,13 +120,19 @@ def replacing(
         for folder, stage in stages.items():
             for name in written[folder]:
                 if os.path.lexists(folder / name):
-                    _check_replaceable(folder / name, kind_of(stage / name), overwrite)
+                    new = stage / name
+                    _check_replaceable(folder / name, kind_of(new), overwrite, new)
+        for target in targets:
+            # The fields of a file of all the echoes go to the file of each.
+            for sidecar in (file for file in target.companions if file.suffix == ".json"):
+                for earlier in dict.fromkeys([*Target(target.path, "").companions, sidecar]):
+                    keep_users_fields(earlier, stages[folders[target.path]] / sidecar.name)
     for path, folder in folders.items():
-        tidy(folder / path.name, written[folder])
+        _tidy(folder / path.name, written[folder])
 
 
 def clashing(targets: Sequence[Target]) -> list[Target]:
-    """The targets that may write a file of another's. A DICOM name stands for a whole series."""
+    """The targets that may write a file of another's. A name may stand for several files."""
     owners: dict[str, list[int]] = {}
     for at, target in enumerate(targets):
         for file in (target.path, *target.companions):
@@ -113,16 +144,21 @@ def clashing(targets: Sequence[Target]) -> list[Target]:
     return [targets[at] for at in sorted(found)]
 
 
-def _check_replaceable(file: Path, kind: str | None, overwrite: bool) -> None:
+def _check_replaceable(
+    file: Path, kind: str | None, overwrite: bool, new: Path | None = None
+) -> None:
+    """A file that was cut short of its record is ours if the `new` one starts with all of it."""
     real = Path(os.path.realpath(file))
-    if not real.exists():
+    if not os.path.exists(real):  # noqa: PTH110  Unlike pathlib, it allows for a closed folder.
         return
     if not real.is_file():
         what = "a folder" if real.is_dir() else "a device or a pipe"
         raise UnfoldrError(f"{file} is {what}.", "Give the name of a file to write.")
     if overwrite or not real.stat().st_size:
         return
-    found = kind_of(Path(os.path.realpath(file.parent), file.name))
+    found = kind_of(named := Path(os.path.realpath(file.parent), file.name), whole=False)
+    if found is None and may_be_cut(named) and (new is None or _starts_with(new, real)):
+        return
     if found is None or found != kind:
         what = f"holds unfoldr's {found}, not its {kind}" if found else "is not unfoldr's output"
         raise UnfoldrError(
@@ -130,10 +166,34 @@ def _check_replaceable(file: Path, kind: str | None, overwrite: bool) -> None:
         )
 
 
+def _starts_with(file: Path, start: Path) -> bool:
+    with file.open("rb") as whole, start.open("rb") as part:
+        return all(block == whole.read(len(block)) for block in iter(lambda: part.read(2**20), b""))
+
+
+def _tidy(path: Path, written: set[str]) -> None:
+    """Remove what an earlier output to `path` had beyond the files now `written`.
+
+    A sidecar stays if it has fields of the user's that the new ones have not taken over.
+    """
+    if path.suffix.lower() != ".dcm" and not is_bids_name(path):
+        return
+    for file in path.parent.iterdir():
+        if file.name in written or path.name not in (file.name, _MEMBER.sub("", file.name)):
+            continue
+        if (record := record_of(file, whole=False)) and file in Target.recorded(
+            path, record
+        ).members:
+            file.unlink()
+            for sidecar in Target(file, "").companions:
+                if record_of(sidecar) and (file == path or not users_fields(sidecar)):
+                    sidecar.unlink()
+
+
 def _check_whole(targets: Sequence[Target], stages: dict[Path, Path]) -> None:
     """Read each output back. Not every library reports a write that failed."""
     for target in targets:
-        files = [stages[target.path] / f.name for f in target.files if f not in target.companions]
+        files = [stages[target.path] / file.name for file in (target.path, *target.members)]
         if {kind_of(file) for file in files if file.exists()} != {target.kind}:
             raise UnfoldrError(
                 f"{target.path} was not written whole, so nothing is replaced.",
@@ -149,7 +209,7 @@ def _spelling(file: Path) -> str:
 def _identity(file: Path) -> tuple[int, int] | None:
     """The same for every name and link of a file. ``new/../a`` is ``a`` once ``new`` is made."""
     real = Path(os.path.realpath(file))
-    return (real.stat().st_dev, real.stat().st_ino) if real.is_file() else None
+    return (real.stat().st_dev, real.stat().st_ino) if os.path.isfile(real) else None  # noqa: PTH113
 
 
 def with_partners(source: Path) -> list[Path]:

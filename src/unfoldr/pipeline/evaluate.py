@@ -13,7 +13,7 @@ from torch import Tensor
 from unfoldr import progress
 from unfoldr.arguments import checked
 from unfoldr.core.devices import Device, pick_device
-from unfoldr.errors import UnfoldrError, about
+from unfoldr.errors import UnfoldrError, about, explained
 from unfoldr.io.reading import parsing
 from unfoldr.io.scans import SCAN_SUFFIXES
 from unfoldr.io.sequences import video
@@ -152,9 +152,13 @@ def _score_all(
                     subject = subjects.setdefault(key, len(subjects) + 1)
                     wanted = exhibits and len(total.exhibits) < _MOST_EXHIBITS
                     found = bench.score(scan, name, subject, wanted)
-        except UnfoldrError as error:
-            cause = error.cause.removeprefix(f"{place}: ")
-            found = Findings(errors=[UnfoldrError(cause, error.remedy)])
+        except Exception as error:
+            told = explained(error)
+            found = Findings(
+                errors=[UnfoldrError(told.cause.removeprefix(f"{place}: "), told.remedy)]
+            )
+            if not isinstance(error, UnfoldrError):
+                found.errors[0].__cause__ = error
         total.results += found.results
         total.exhibits += found.exhibits
         total.notes += found.notes

@@ -4,7 +4,8 @@ from collections.abc import Callable, Iterable, Sequence
 from pathlib import Path
 
 from unfoldr import progress
-from unfoldr.errors import UnfoldrError
+from unfoldr.atomic import check_writable
+from unfoldr.errors import UnfoldrError, explained, without_locals
 from unfoldr.io.outputs import output_suffix
 from unfoldr.io.scans import find_scans
 from unfoldr.io.targets import Target, check_targets, clashing
@@ -32,6 +33,7 @@ def for_each_scan(
                 f"{folder} is a folder of scans, and {output} names one file.",
                 "Give a folder to write into, and choose the files' format with --format.",
             )
+        check_writable(output)
     scans = find_scans(folder)
     targets = _named({scan: suffixes(scan) for scan in scans}, outputs)
     check_targets(
@@ -46,9 +48,9 @@ def for_each_scan(
             progress.note(f"{number}/{len(scans)}: {scan.name}{' is done already.' * done}")
             if not done:
                 work(scan, *paths[scan])
-        except (UnfoldrError, OSError) as error:
-            progress.note(str(error))
-            failures.append((scan.name, error))
+        except Exception as error:
+            progress.note(str(explained(error)))
+            failures.append((scan.name, without_locals(error)))
     if failures:
         failed = ", ".join(name for name, _ in failures[:10]) + ", ..." * (len(failures) > 10)
         raise UnfoldrError(

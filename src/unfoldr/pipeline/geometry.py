@@ -9,6 +9,7 @@ from torch import Tensor
 
 from unfoldr import progress
 from unfoldr.arguments import checked
+from unfoldr.atomic import check_writable
 from unfoldr.core.fastpath import inference_copy
 from unfoldr.errors import UnfoldrError, about
 from unfoldr.geometry import survey
@@ -48,6 +49,7 @@ def inspect_geometry(
         axes: The names of an array's axes, if not the usual.
         overwrite: Also replace files that are not unfoldr's own of the same kind, but no input.
     """
+    check_writable(Path(output))
     loaded = load_model(model)
     recipe, folder = loaded.recipe, Path(output)
     if not isinstance(recipe, MriRecipe) or not isinstance(loaded.network, Network):

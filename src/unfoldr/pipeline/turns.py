@@ -15,7 +15,7 @@ from pathlib import Path
 
 from unfoldr.core.launchers import has_peers
 from unfoldr.io.kinds import SOFTWARE, record_of
-from unfoldr.io.targets import Target, with_partners
+from unfoldr.io.targets import earlier_outputs, with_partners
 
 
 @dataclass(frozen=True)
@@ -38,15 +38,14 @@ class Stamps:
         return hashlib.sha256(repr(facts).encode()).hexdigest()[:16]
 
     def is_on(self, output: Path, scan: Path) -> bool:
-        """Whether `output` is there, and is what this run would make of the `scan`."""
-        target = Target(output, "image", pictures=2)
-        # Of a DICOM series, the first file is the last to arrive.
-        series = [file for file in target.files if file not in target.companions]
-        first = next(filter(Path.exists, series[:2]), output)
-        return (
-            all(map(Path.exists, (first, *target.companions)))
-            and record_of(first).get("stamp") == self.of(scan)
-            and (self.lasting or first.stat().st_mtime >= self.began)
+        """Whether `output` is there and whole, and is what this run would make of the `scan`."""
+        stamp = self.of(scan)
+        return any(
+            all(map(record_of, target.companions))
+            and all(record_of(file).get("stamp") == stamp for file in target.members[1:])
+            and (self.lasting or target.members[0].stat().st_mtime >= self.began)
+            for target, record in earlier_outputs(output)
+            if record.get("stamp") == stamp
         )
 
 

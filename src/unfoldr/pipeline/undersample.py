@@ -6,6 +6,7 @@ from pathlib import Path
 
 from unfoldr import progress
 from unfoldr.arguments import checked
+from unfoldr.atomic import check_writable
 from unfoldr.errors import about
 from unfoldr.io.arrays.shots_file import write_shots
 from unfoldr.io.kinds import SOFTWARE
@@ -71,6 +72,7 @@ def undersample(
         progress.note(f"Wrote {output}, with a net acceleration of {rate:.2f}×.")
 
     if not Path(source).is_dir():
+        check_writable(Path(output).parent)
         check_format(format, Path(output))
         return one(Path(source), Path(output))
     suffix = (

@@ -1,33 +1,51 @@
-"""BIDS's pair of NIfTI files for a complex picture: its magnitude and its phase."""
+"""BIDS's names, and the sidecar that describes a NIfTI file."""
 
+import json
 import re
+from collections.abc import Mapping
 from dataclasses import replace
+from itertools import product
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 
 from unfoldr.errors import UnfoldrError
+from unfoldr.io.kinds import record_of
 from unfoldr.mri.data.image import Image
 
-_AFTER_PART = r"(proc|space|split|recording|chunk|res|den|label|desc)-.*|[^-]*"
+Split = Mapping[str, int]
+"""How many files an image has along each of the entities ``echo`` and ``inv``."""
+
+_NIFTI = re.compile(r"(.*)(\.nii(?:\.gz)?)", re.IGNORECASE | re.DOTALL)
+_LAST_ENTITIES = [
+    *("echo", "flip", "inv", "mt", "part", "proc", "hemi", "space", "split", "recording"),
+    *("chunk", "atlas", "seg", "scale", "res", "den", "label", "desc"),
+]
+# BIDS's name for each setting, its unit in ours, and the name for several. Two may be lists.
+_SETTINGS = {
+    "TE": ("EchoTime", 1000, "EchoTime"),
+    "TR": ("RepetitionTimeExcitation", 1000, "RepetitionTimesExcitation"),
+    "TI": ("InversionTime", 1000, "InversionTimes"),
+    "flip": ("FlipAngle", 1, "FlipAngle"),
+    "field": ("MagneticFieldStrength", 1, "MagneticFieldStrengths"),
+}
+_OURS = "ConversionSoftwareFields"
+_OURS_UNLISTED = [  # What a sidecar of 0.6.0 or earlier may hold of ours.
+    *("Modality", "MRAcquisitionType", "EchoTime", "RepetitionTime", "InversionTime", "FlipAngle"),
+    *("MagneticFieldStrength", "TriggerDelayTime", "PatientPosition", "Units"),
+    *("ReconstructionMethod", "ConversionSoftware", "ConversionSoftwareVersion"),
+]
 
 
 def part_names(path: Path) -> tuple[Path, Path]:
     """BIDS's names for the magnitude and the phase of a picture that would be called `path`."""
-    if not (name := re.fullmatch(r"(.*)(\.nii(?:\.gz)?)", path.name, re.IGNORECASE | re.DOTALL)):
+    if not _NIFTI.fullmatch(path.name):
         raise UnfoldrError(
             f"A magnitude and phase pair is NIfTI, and {path.name} is not.",
             "End its name in .nii.gz or .nii.",
         )
-    words = [word for word in name[1].split("_") if not word.startswith("part-")]
-    # In a BIDS name the entities have an order, and a suffix such as T1w comes after them.
-    later = (at for at, word in enumerate(words) if at and re.fullmatch(_AFTER_PART, word))
-    at = next(later, len(words)) if name[1].startswith("sub-") else len(words)
-    magnitude, phase = (
-        path.with_name("_".join([*words[:at], f"part-{part}", *words[at:]]) + name[2])
-        for part in ("mag", "phase")
-    )
-    return magnitude, phase
+    return _named(path, {"part": "mag"}), _named(path, {"part": "phase"})
 
 
 def image_parts(image: Image) -> tuple[Image, Image]:
@@ -37,3 +55,97 @@ def image_parts(image: Image) -> tuple[Image, Image]:
         for part, pixels in (("mag", abs(image.pixels)), ("phase", np.angle(image.pixels)))
     )
     return magnitude, phase
+
+
+def is_bids_name(path: Path) -> bool:
+    return bool(re.fullmatch(r"sub-[^_.]+(_[a-z]+-[^_.]+)*_[^\W_]+\.nii(\.gz)?", path.name))
+
+
+def split_of(path: Path, image: Image) -> Split:
+    """A BIDS name stands for a file for each echo and inversion."""
+    return {entity: image.sizes[axis] for entity, axis in _split_axes(path, image).items()}
+
+
+def split_names(path: Path, split: Split) -> list[Path]:
+    labels = product(*(range(1, count + 1) for count in split.values()))
+    return [_named(path, dict(zip(split, each, strict=True))) for each in labels]
+
+
+def split_images(path: Path, image: Image) -> dict[Path, Image]:
+    """Each file's part of the image. Its record tells of the others."""
+    if not (split := split_of(path, image)):
+        return {path: image}
+    image = replace(image, provenance={**image.provenance, "split": json.dumps(split)})
+    axes, indices = _split_axes(path, image).values(), np.ndindex(*split.values())
+    images = (image.at(dict(zip(axes, index, strict=True))) for index in indices)
+    return dict(zip(split_names(path, split), images, strict=True))
+
+
+def write_sidecar(path: Path, image: Image, step: float | None) -> None:
+    """Times are in seconds. `step` is the milliseconds between volumes, if they are frames."""
+    header, (software, _, version) = image.header, image.record()["software"].partition(" ")
+    fields: dict[str, Any] = {
+        "Modality": "MR",
+        "MRAcquisitionType": "3D" if "z" in image.axes else "2D",
+    }
+    for name, (one, unit, several) in _SETTINGS.items():
+        axis = image.axis_of(name)
+        positions = [{axis: at} for at in range(image.sizes[axis])] if axis else [{}]
+        values = [(image.setting(name, position) or 0) / unit for position in positions]
+        if all(values):
+            fields |= {several: values} if axis else {one: values[0]}
+    fields |= {
+        "RepetitionTime": step / 1000 if step else fields.get("RepetitionTimeExcitation"),
+        "TriggerDelayTime": [time / 1000 for time in header.trigger_times],
+        "PatientPosition": header.patient_position[:4],
+        "ProtocolName": header.origin.protocol,
+        "Units": "rad" if image.provenance.get("part") == "phase" else None,
+        "ReconstructionMethod": image.provenance.get("method"),
+        "ConversionSoftware": software,
+        "ConversionSoftwareVersion": version,
+    }
+    fields = {key: value for key, value in fields.items() if value}
+    _write(path.with_name(_NIFTI.sub(r"\1.json", path.name)), fields | {_OURS: list(fields)})
+
+
+def keep_users_fields(earlier: Path, sidecar: Path) -> None:
+    """Add to a new `sidecar` what the user has added to an `earlier` one of ours."""
+    if theirs := users_fields(earlier):
+        fields = json.loads(sidecar.read_bytes())
+        ours = [key for key in fields[_OURS] if key not in theirs]
+        _write(sidecar, fields | theirs | {_OURS: ours})
+
+
+def _split_axes(path: Path, image: Image) -> dict[str, str]:
+    """The axis of each entity. ISMRMRD counts inversions as contrasts too, with one echo time."""
+    if not is_bids_name(path):
+        return {}
+    inversions = image.axis_of("TI")
+    echoes = image.sizes.get("echo", 1) > 1 and (inversions != "echo" or image.axis_of("TE"))
+    axes = {"echo": "echo"} if echoes else {}
+    return axes | ({"inv": inversions} if inversions and inversions not in axes else {})
+
+
+def _named(path: Path, labels: Mapping[str, object]) -> Path:
+    """In a BIDS name the entities have an order, and a suffix such as T1w comes after them."""
+    for entity, label in labels.items():
+        ((stem, suffix),) = _NIFTI.findall(path.name)
+        words = [word for word in stem.split("_") if not word.startswith(f"{entity}-")]
+        after = "|".join(_LAST_ENTITIES[_LAST_ENTITIES.index(entity) :])
+        later = (at for at, word in enumerate(words) if re.fullmatch(f"({after})-.*|[^-]*", word))
+        words.insert(
+            next(later, len(words)) if stem.startswith("sub-") else len(words), f"{entity}-{label}"
+        )
+        path = path.with_name("_".join(words) + suffix)
+    return path
+
+
+def users_fields(sidecar: Path) -> dict[str, Any]:
+    """Another program's sidecar has none: it describes another image, and may name a patient."""
+    fields = json.loads(sidecar.read_bytes()) if record_of(sidecar) else {}
+    ours = [_OURS, *fields.get(_OURS, _OURS_UNLISTED)]
+    return {key: value for key, value in fields.items() if key not in ours}
+
+
+def _write(sidecar: Path, fields: Mapping[str, Any]) -> None:
+    sidecar.write_text(json.dumps(fields, indent=2) + "\n")

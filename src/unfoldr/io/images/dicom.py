@@ -7,23 +7,27 @@ physical scale only where that leaves enough greys. The Real World Value Mapping
 import hashlib
 import re
 from collections.abc import Callable, Mapping
-from contextlib import suppress
 from copy import deepcopy
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
-from pydicom import Dataset, FileMetaDataset, dcmread
+from pydicom import Dataset, FileMetaDataset
 from pydicom.uid import UID, ExplicitVRLittleEndian, MRImageStorage, generate_uid
 
 from unfoldr.io.images.window import white_level
+from unfoldr.mri.data.header import Header
 from unfoldr.mri.data.image import Image, Slice
 
 _MAKER = "unfoldr"
 _LEVELS = 32767  # Some viewers and converters take all 16-bit pixels as signed.
+_LONG_STRING = 64
 _LEAST_GREYS = 1024
 _HALF_TURN = 4096  # Siemens' unit of phase, which field-mapping tools expect.
+_DERIVED_SERIES = (
+    100_000  # The step from a scan's number to those of its phase and its uncertainty.
+)
 _POSITIONS = re.compile(r"(HF|FF)(S|P|DL|DR)")
 _EMPTY = (
     *("StudyDate", "StudyTime", "StudyID", "AccessionNumber", "ReferringPhysicianName"),
@@ -49,10 +53,11 @@ def write_dicom(path: Path, image: Image) -> None:
     parts |= {"P": np.angle} if np.iscomplexobj(image.pixels) else {}
     series = list(np.ndindex(slices[0].pixels.shape[:-2]))
     total, written = len(parts) * len(series) * len(slices), 0
-    study = _digest(image, image.pixels if image.source is None else image.source, {})
-    content = study + _digest(image, image.pixels, image.record())
-    for number, (kind, part) in enumerate(parts.items(), 1 if image.source is None else 3):
-        shared = _series(image, study, content, number, kind)
+    scan = _digest(image, image.pixels if image.source is None else image.source, {})
+    content = scan + _digest(image, image.pixels, image.record())
+    for derived, (kind, part) in enumerate(parts.items(), 0 if image.source is None else 2):
+        shared = _series(image, content, kind)
+        shared.update(_study(image.header, scan, derived))
         shared.ImagesInAcquisition = total
         slope, intercept = _scale(shared, image, kind)
         for instance, (index, each) in enumerate(((i, s) for i in series for s in slices), 1):
@@ -73,24 +78,11 @@ def write_dicom(path: Path, image: Image) -> None:
             dataset.save_as(path.with_name(name), enforce_file_format=True)
 
 
-def tidy_dicom(path: Path, written: set[str]) -> None:
-    """Remove the rest of an earlier series that was written under this name, and nothing else."""
-    pattern = re.compile(rf"{re.escape(path.stem)}(_\d{{4,}})?{re.escape(path.suffix)}")
-    for file in path.parent.iterdir():
-        if (match := pattern.fullmatch(file.name)) and file.name not in written:
-            ours = False
-            with suppress(Exception):  # What pydicom cannot read is not ours.
-                dataset = dcmread(file, stop_before_pixels=True)
-                numbered = dataset.ImagesInAcquisition > 1
-                ours = dataset.Manufacturer == _MAKER and numbered == bool(match[1])
-            if ours:
-                file.unlink()
-
-
 def _digest(image: Image, pixels: NDArray[Any], record: Mapping[str, str]) -> str:
     """UIDs derive from this, so that the same picture gets the same ones and no other does."""
-    geometry = image.header.geometry
-    digest = hashlib.sha256(repr((record, dict(image.header.patient), geometry.spacing)).encode())
+    header, geometry = image.header, image.header.geometry
+    facts = record, dict(header.patient), header.origin, geometry.spacing
+    digest = hashlib.sha256(repr(facts).encode())
     for values in (pixels, geometry.centres, geometry.directions):
         digest.update(b"" if values is None else np.ascontiguousarray(values).data)
     return digest.hexdigest()
@@ -105,31 +97,47 @@ def _decimal(value: float) -> str:
     return f"{value + 0.0:.9g}"
 
 
-def _text(value: str, length: int = 64) -> str:
+def _text(value: str, length: int = _LONG_STRING) -> str:
     """One value of a text element: a backslash would start another."""
     plain = "".join(char if char.isprintable() and char != "\\" else " " for char in value)
     return plain.encode()[:length].decode(errors="ignore")
 
 
-def _series(image: Image, study: str, content: str, number: int, kind: str) -> Dataset:
+def _study(header: Header, scan: str, derived: int) -> dict[Any, Any]:
+    """The place in its study of a series of the `scan`. A scan of no known study is one itself."""
+    origin, patient = header.origin, header.patient
+    # A study has one patient, so the files that name them are another study than those that do not.
+    study = origin.study or scan, patient.get("name"), patient.get("id")
+    number = origin.number or (int(scan, 16) if origin.study else 1)
+    step = _DERIVED_SERIES if origin.number or origin.study else 1
+    elements: dict[str, Any] = {
+        "StudyInstanceUID": _uid(study, "study"),
+        "FrameOfReferenceUID": _uid(study, (header.geometry.placed and origin.frame) or scan),
+        "SeriesNumber": number % _DERIVED_SERIES + derived * step,
+    }
+    for name in ("Study", "Series"):
+        digits = re.sub("[-: ]", "", patient.get(name.lower(), ""))
+        if moment := re.match(r"(\d{4}[01]\d[0-3]\d)([0-2]\d[0-5]\d[0-5]\d)?", digits):
+            elements[f"{name}Date"], elements[f"{name}Time"] = moment.groups()
+    return elements | ({"ProtocolName": _text(origin.protocol)} if origin.protocol else {})
+
+
+def _series(image: Image, content: str, kind: str) -> Dataset:
     dataset = Dataset()
     dataset.file_meta = FileMetaDataset()
     dataset.file_meta.TransferSyntaxUID = ExplicitVRLittleEndian
     record, placed = image.record(), image.header.geometry.placed
     position = image.header.patient_position.upper()
-    title = [record.get("content", ""), record.get("method", ""), "phase" * (kind == "P")]
+    words = [_MAKER, record.get("content", ""), record.get("method", ""), "phase" * (kind == "P")]
+    title = _text(" ".join(filter(None, [*words, "(geometry unknown)" * (not placed)])))
+    protocol = _text(image.header.origin.protocol, max(0, _LONG_STRING - len(title.encode()) - 1))
     elements: dict[Any, Any] = {
         **dict.fromkeys(_EMPTY),
         **_patient(image.header.patient),
         "SpecificCharacterSet": "ISO_IR 192",
         "SOPClassUID": MRImageStorage,
-        "StudyInstanceUID": _uid(study, "study"),
-        "FrameOfReferenceUID": _uid(study, "frame"),
         "SeriesInstanceUID": _uid(content, kind),
-        "SeriesNumber": number,
-        "SeriesDescription": _text(
-            " ".join(filter(None, [_MAKER, *title, "(geometry unknown)" * (not placed)]))
-        ),
+        "SeriesDescription": _text(f"{protocol} {title}".strip()),
         "Modality": "MR",
         "Manufacturer": _MAKER,
         "SoftwareVersions": _text(record["software"]),
@@ -210,7 +218,7 @@ def _time(dataset: Dataset, image: Image, position: dict[str, int]) -> None:
     if steps := [image.header.time_steps[a] for a in position if a in image.header.time_steps]:
         dataset.TemporalResolution = _decimal(steps[-1])
     echo = position.pop("echo", 0)
-    sizes = [image.pixels.shape[image.axes.index(name)] for name in position]
+    sizes = [image.sizes[name] for name in position]
     dataset.EchoNumbers = echo + 1
     dataset.AcquisitionNumber = int(np.ravel_multi_index(tuple(position.values()), sizes)) + 1
     if position:

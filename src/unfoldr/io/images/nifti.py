@@ -3,13 +3,13 @@
 import gzip
 import json
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 from nibabel.funcs import as_closest_canonical
 from nibabel.nifti1 import Nifti1Extension, Nifti1Image
 
 from unfoldr.errors import UnfoldrError
+from unfoldr.io.images.bids import split_images, write_sidecar
 from unfoldr.mri.data.geometry import Vectors
 from unfoldr.mri.data.image import Image, Slice
 from unfoldr.mri.data.scan import time_axis
@@ -17,14 +17,6 @@ from unfoldr.mri.data.scan import time_axis
 _LPS_TO_RAS = np.diag([-1.0, -1.0, 1.0, 1.0])
 _TOLERANCE_MM = 0.05
 _MAX_SIDE = 32767
-# BIDS's name for each setting, and its unit in ours.
-_SIDECAR = {
-    "TE": ("EchoTime", 1000),
-    "TR": ("RepetitionTime", 1000),
-    "TI": ("InversionTime", 1000),
-    "flip": ("FlipAngle", 1),
-    "field": ("MagneticFieldStrength", 1),
-}
 
 
 def check_nifti(image: Image) -> None:
@@ -55,12 +47,18 @@ def nifti_volume(image: Image) -> Nifti1Image:
 
 
 def write_nifti(path: Path, image: Image) -> None:
-    """A BIDS sidecar is written beside it."""
+    """A BIDS name gives a file for each echo and inversion. Each has a sidecar beside it."""
+    for file, part in split_images(path, image).items():
+        _write_volume(file, part)
+
+
+def _write_volume(path: Path, image: Image) -> None:
     volume, placed = nifti_volume(image), image.header.geometry.placed
     sizes = dict(zip(image.series[::-1], volume.shape[3:], strict=True))
     axis = time_axis(sizes)
     # Without time stamps the step is TR, as dcm2niix has it.
-    if step := axis and (image.header.time_steps.get(axis) or image.setting("TR", {})):
+    step = (image.header.time_steps.get(axis) or image.setting("TR", {})) if axis else None
+    if step:
         volume.header["pixdim"][4 + list(sizes).index(axis or "")] = step / 1000
     length = "mm" if image.header.geometry.spacing else "unknown"
     volume.header.set_xyzt_units(length, "sec" if step else "unknown")
@@ -76,35 +74,7 @@ def write_nifti(path: Path, image: Image) -> None:
                 volume.to_stream(packed)
         else:
             volume.to_stream(file)
-    stem = path.name[: path.name.lower().rindex(".nii")]
-    path.with_name(f"{stem}.json").write_text(json.dumps(_sidecar(image, sizes), indent=2) + "\n")
-
-
-def _sidecar(image: Image, sizes: dict[str, int]) -> dict[str, Any]:
-    """Times are in seconds. A setting that differs between the volumes is a list."""
-    software, _, version = image.record()["software"].partition(" ")
-    fields: dict[str, Any] = {
-        "Modality": "MR",
-        "MRAcquisitionType": "3D" if "z" in image.axes else "2D",
-    }
-    for name, (key, unit) in _SIDECAR.items():
-        runs = [[image.setting(name, {axis: at}) for at in range(sizes[axis])] for axis in sizes]
-        values = next((run for run in runs if len(set(run)) > 1), [image.setting(name, {})])
-        if len(known := [value / unit for value in values if value]) == len(values):
-            fields[key] = known if known[1:] else known[0]
-    if image.header.trigger_times:
-        fields["TriggerDelayTime"] = [time / 1000 for time in image.header.trigger_times]
-    if image.header.patient_position:
-        fields["PatientPosition"] = image.header.patient_position[:4]
-    if image.provenance.get("part") == "phase":
-        fields["Units"] = "rad"
-    method = {"ReconstructionMethod": image.provenance.get("method", "")}
-    return {
-        **fields,
-        **method,
-        "ConversionSoftware": software,
-        "ConversionSoftwareVersion": version,
-    }
+    write_sidecar(path, image, step)
 
 
 def _affine(slices: list[Slice], thickness: float) -> Vectors:

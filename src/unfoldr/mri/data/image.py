@@ -85,17 +85,48 @@ class Image:
     def thickness(self) -> float:
         return (self.header.geometry.spacing or (1.0, 1.0, 1.0))[2]
 
-    def setting(self, name: str, position: Mapping[str, int]) -> float | None:
-        """TR, TE or another setting, for the picture at a `position` along `series`.
+    @property
+    def sizes(self) -> dict[str, int]:
+        return dict(zip(self.axes, self.pixels.shape, strict=True))
 
-        Several echo times run along the echoes, and several of anything else along the fastest
-        axis that has as many pictures.
+    def axis_of(self, setting: str) -> str | None:
+        """The axis along which TR, TE or another setting varies, if it does.
+
+        Echo times run along the echoes. Any other setting runs along the fastest axis that has an
+        image for each of its values, and along echoes of several times only if no other does.
         """
+        values = self.header.sequence.get(setting, ())
+        if setting == "TE":
+            return "echo" if len(set(values[: self.sizes.get("echo", 1)])) > 1 else None
+        fitting = [axis for axis in self.series[::-1] if self.sizes[axis] == len(values)]
+        fitting.sort(key=lambda axis: axis == self.axis_of("TE"))
+        return fitting[0] if fitting and len(set(values)) > 1 else None
+
+    def setting(self, name: str, position: Mapping[str, int]) -> float | None:
+        """TR, TE or another setting, for the picture at a `position` along `series`."""
         values = self.header.sequence.get(name, ())
-        sizes = {axis: self.pixels.shape[self.axes.index(axis)] for axis in self.series[::-1]}
-        fitting = ["echo"] if name == "TE" else [a for a in sizes if sizes[a] == len(values)]
-        at = position.get(fitting[0], 0) if fitting else 0
+        # Where the echoes are inversions, one echo time holds for all.
+        echoes = name == "TE" and self.axis_of("TI") != "echo"
+        at = position.get("echo" if echoes else self.axis_of(name) or "", 0)
         return values[at] if at < len(values) and 0 < values[at] < np.inf else None
+
+    def at(self, position: Mapping[str, int]) -> "Image":
+        """The image at a `position` along some of `series`, with the settings that it has there."""
+        sequence = {
+            name: values
+            if self.axis_of(name) not in (None, *position)
+            else (self.setting(name, position) or 0,)
+            for name, values in self.header.sequence.items()
+        }
+        triggers = self.header.trigger_times
+        if "time" in position:
+            triggers = triggers[position["time"] :][:1]
+        return Image(
+            self.pixels[tuple(position.get(axis, slice(None)) for axis in self.axes)],
+            tuple(axis for axis in self.axes if axis not in position),
+            replace(self.header, sequence=sequence, trigger_times=triggers),
+            self.provenance,
+        )
 
     def arranged(self, *names: str) -> NDArray[Any]:
         """A view with the axes in this order. One that the picture lacks gets the size 1."""

@@ -1,6 +1,7 @@
 """Write: the picture, its uncertainty, the completed k-space and the sensitivity maps."""
 
 import math
+import os
 from collections import deque
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import ExitStack
@@ -9,22 +10,19 @@ from typing import NamedTuple
 
 from torch import Tensor
 
-from unfoldr.core.lazy import Lazy
-from unfoldr.dynamic.series import interleaved, with_reference
+from unfoldr.atomic import check_writable
 from unfoldr.errors import UnfoldrError
 from unfoldr.io.arrays.maps import check_maps_name, write_maps
-from unfoldr.io.images.bids import image_parts, part_names
+from unfoldr.io.images.bids import image_parts, part_names, split_names, split_of
 from unfoldr.io.outputs import image_writer, kspace_writer, output_suffix
 from unfoldr.io.targets import Target, replacing
-from unfoldr.mri.calibration import sensitivity_maps
-from unfoldr.mri.data.arrays import SERIES_AXES
 from unfoldr.mri.data.export import Export
 from unfoldr.mri.data.framing import lies_in_corners
 from unfoldr.mri.data.image import Image
-from unfoldr.mri.data.scan import Position, Scan
+from unfoldr.mri.data.scan import Scan
 from unfoldr.mri.data.volumes import Shelf
-from unfoldr.pipeline.stages.combine import blank_image, scans_phase_reference
-from unfoldr.pipeline.stages.solve import Solved, naming
+from unfoldr.pipeline.stages.combine import blank_image, slice_maps
+from unfoldr.pipeline.stages.solve import Solved
 
 
 class Outputs(NamedTuple):
@@ -35,9 +33,14 @@ class Outputs(NamedTuple):
     kspace: Path | None = None
     maps: Path | None = None
 
-    def targets(self, pictures: int = 1) -> list[Target | None]:
+    def targets(self) -> list[Target | None]:
         pairs = zip(self, ("image", "image", "k-space", "maps"), strict=True)
-        return [Target(file, kind, pictures) if file else None for file, kind in pairs]
+        return [Target(file, kind) if file else None for file, kind in pairs]
+
+    def check_folders(self) -> None:
+        """Refuse one that cannot be written, before even the scan is opened."""
+        for file in filter(None, self):
+            check_writable(file if os.path.isdir(file) else file.parent)  # noqa: PTH112
 
 
 class Writer:
@@ -54,20 +57,21 @@ class Writer:
         pair: bool = False,
     ) -> None:
         self._scan, self._files, blank = scan, files, blank_image(scan)
-        self.pictures = [files.picture] if files.picture else []
-        """The picture's file, or with `pair` those of its magnitude and phase."""
+        self._parts = [files.picture] if files.picture else []
         if pair and files.picture:
-            self.pictures = list(part_names(files.picture))
+            self._parts = list(part_names(files.picture))
         self._writers = {
-            file: image_writer(file, blank) for file in (*self.pictures, files.uncertainty) if file
+            file: image_writer(file, blank) for file in (*self._parts, files.uncertainty) if file
         }
         self._export = kspace_writer(files.kspace) if files.kspace else None
         if files.maps:
             check_maps_name(files.maps)
-        sizes = zip(blank.axes, blank.pixels.shape, strict=True)
-        pictures = math.prod(size for name, size in sizes if name not in ("y", "x")) * (1 + phase)
-        targets = [Target(file, "image", pictures) for file in self.pictures]
-        targets += filter(None, files.targets(pictures)[1:])
+        count = math.prod(n for axis, n in blank.sizes.items() if axis not in ("y", "x"))
+        names = filter(None, (*self._parts, files.uncertainty))
+        targets = [Target(n, "image", count * (1 + phase), split_of(n, blank)) for n in names]
+        targets += filter(None, files.targets()[2:])
+        self.pictures = [f for n in self._parts for f in split_names(n, split_of(n, blank))]
+        """The picture's file, or those of its magnitude and phase, and of its echoes."""
         self._stages = resources.enter_context(replacing(targets, inputs, overwrite))
 
     def planes(self, planes: Iterable[Solved], record: dict[str, str]) -> None:
@@ -79,14 +83,14 @@ class Writer:
 
     def image(self, image: Image) -> None:
         """Write the picture, and what goes with it."""
-        parts = image_parts(image) if self.pictures[1:] else [image]
-        files = [*zip(self.pictures, parts, strict=False)]
+        parts = image_parts(image) if self._parts[1:] else [image]
+        files = [*zip(self._parts, parts, strict=False)]
         for file, content in (*files, (self._files.uncertainty, image.uncertainty)):
             if file and content:
                 self._writers[file](self._stages[file], content)
         if self._files.maps:
             write_maps(
-                self._stages[self._files.maps], self._scan, _maps(self._scan), image.provenance
+                self._stages[self._files.maps], self._scan, slice_maps(self._scan), image.provenance
             )
 
 
@@ -102,7 +106,8 @@ def closing_notes(image: Image, files: Sequence[Path]) -> list[str]:
     if not geometry.spacing and lies_in_corners(pixels[tuple(n // 2 for n in pixels.shape[:-2])]):
         notes.append("The object seems to lie in the picture's corners. --recentre moves it back.")
     if files:
-        model, file = image.provenance["model"], " and ".join(map(str, files))
+        model = image.provenance["model"]
+        file = f"{files[0]} to {files[-1].name}" if files[2:] else " and ".join(map(str, files))
         notes.append(
             f"Wrote {file}, with {image.provenance['method'] if model == 'none' else model}."
         )
@@ -124,16 +129,3 @@ def _in_order(planes: Iterable[Solved], coils: int) -> Iterator[Tensor]:
             while index == due or due in early:
                 yield samples if index == due else early[due]
                 due += 1
-
-
-def _maps(scan: Scan) -> Iterator[tuple[Position, Tensor]]:
-    """For each slice, those of its first echo and frame, or of the average of interleaved ones."""
-    reference = scans_phase_reference(scan)
-    for indices in scan.series():
-        position = scan.position(indices[0])
-        if not any(position.get(name) for name in SERIES_AXES):
-            frames = Lazy(scan.__getitem__, indices)
-            with naming(scan, indices[0]):
-                first = (with_reference(frames) if interleaved(frames) else frames)[0]
-                if first.mask.any():
-                    yield position, sensitivity_maps(first, reference)
