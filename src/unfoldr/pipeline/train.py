@@ -12,8 +12,8 @@ import torch
 
 from unfoldr import progress
 from unfoldr.arguments import checked
-from unfoldr.atomic import staged_folder
-from unfoldr.core.launchers import local_rank, under_torchrun
+from unfoldr.atomic import check_writable
+from unfoldr.core.launchers import local_rank, slurm_step, under_torchrun
 from unfoldr.errors import UnfoldrError
 from unfoldr.io.digest import content_digest
 from unfoldr.io.targets import Target, check_targets, with_partners
@@ -23,7 +23,7 @@ from unfoldr.models.recipes import parse_recipe, read_recipe
 from unfoldr.models.store import MODEL_FILE
 from unfoldr.report.curves import draw_losses
 from unfoldr.tasks.job import Job, data_files, make_job
-from unfoldr.training.group import ProcessGroup, launch, membership
+from unfoldr.training.group import ProcessGroup, launch, membership, slurm_membership
 from unfoldr.training.loop import Watcher, fit
 from unfoldr.training.run import CHECKPOINT_FILE, HISTORY_FILE, RUN_RECORD, History, Run
 from unfoldr.training.scalars import TensorBoard
@@ -54,7 +54,7 @@ def train(
         overrides: Fields of the recipe by their dotted keys, such as ``{"train.steps": 100}``.
         resume: Go on from the last checkpoint, with the same data. Only the steps and the rate may
             be overridden anew.
-        devices: How many processes to start on this machine. Under torchrun, leave it at 1.
+        devices: How many processes to start on this machine. Under torchrun or srun, leave it at 1.
         workers: How many processes prepare batches for each device.
         tensorboard: Log the losses in the run's ``tensorboard`` folder too.
         backbone: Makes your own network from its number of channels, in place of the U-Net.
@@ -66,6 +66,7 @@ def train(
             raise UnfoldrError(f"{path} does not exist.", "Check the path after --data.")
     if not 0 <= workers <= _MOST_WORKERS:
         raise UnfoldrError(f"There cannot be {workers} workers.", f"Give 0 to {_MOST_WORKERS}.")
+    check_writable(Path(output))
     # How often it validates changes no step.
     adjusted = _ADJUSTABLE.intersection(overrides or {}) | {"train.validate_every"}
     run = Run(Path(output), {}, adjusted, anew=overwrite and not resume)
@@ -91,10 +92,13 @@ def train(
 
 
 def _start(order: "_Order", devices: int) -> History:
-    if under_torchrun():
+    torchrun = under_torchrun()
+    step = None if torchrun or torch.distributed.is_initialized() else slurm_step()
+    if torchrun or step:
         if devices != 1:
-            raise UnfoldrError("torchrun has started the processes.", "Leave out --devices.")
-        with membership(local_rank()):
+            launcher = "srun" if step else "torchrun"
+            raise UnfoldrError(f"{launcher} has started the processes.", "Leave out --devices.")
+        with slurm_membership(step, order.run.folder) if step else membership(local_rank()):
             return order.join()
     if devices == 1:
         return order.carry_out()
@@ -110,8 +114,6 @@ def _model_files(recipe: Recipe, field: str) -> list[Path]:
 
 def _check_folder(run: Run, inputs: Sequence[object], resume: bool, overwrite: bool) -> None:
     """Refuse now what would otherwise fail, or replace a file, at the first checkpoint."""
-    with staged_folder(run.folder):
-        pass
     if not overwrite and not run.started and (run.folder / MODEL_FILE).exists():
         raise UnfoldrError(
             f"{run.folder} already holds a model, with no checkpoint to resume from.",

@@ -1,4 +1,4 @@
-"""The processes that train one model together, whether torchrun or `launch` started them."""
+"""The processes that train one model together, whether torchrun, srun or `launch` started them."""
 
 import logging
 import os
@@ -6,8 +6,11 @@ import signal
 import sys
 import tempfile
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager
 from dataclasses import dataclass
+from datetime import timedelta
+from functools import cache
+from itertools import count
 from multiprocessing.queues import SimpleQueue
 from pathlib import Path
 
@@ -15,9 +18,12 @@ import torch
 from torch import distributed, multiprocessing, nn
 from torch.nn.parallel import DistributedDataParallel
 
+from unfoldr.core.launchers import LOOPBACK, Step, local_rank
 from unfoldr.errors import UnfoldrError
 
 _SECONDS_TO_STOP = 30
+_TIME_TO_MEET = timedelta(minutes=10)
+_MEETINGS = count()
 
 
 @dataclass(frozen=True)
@@ -61,16 +67,49 @@ class ProcessGroup:
 
 @contextmanager
 def membership(
-    local_rank: int, address: str = "env://", rank: int = -1, size: int = -1
+    local_rank: int, store: distributed.Store | None = None, rank: int = -1, size: int = -1
 ) -> Iterator[None]:
-    """Be part of a process group: over NCCL with a GPU each, or else over gloo."""
-    cuda = torch.cuda.is_available()
-    if cuda:
-        torch.cuda.set_device(local_rank)
-    distributed.init_process_group("nccl" if cuda else "gloo", address, rank=rank, world_size=size)
+    """Be part of a process group, by default torchrun's. GPUs talk over NCCL where there is one."""
+    if gpus := torch.cuda.device_count():
+        torch.cuda.set_device(local_rank % gpus)  # Slurm may show each task only its own.
+    backend = "nccl" if gpus and distributed.is_nccl_available() else "gloo"
+    distributed.init_process_group(backend, store=store, rank=rank, world_size=size)
     yield
     # Not after a failure: that would wait for ranks which are waiting for this one.
     distributed.destroy_process_group()
+
+
+def slurm_membership(step: Step, folder: Path) -> AbstractContextManager[None]:
+    """Join the tasks that train into the same `folder`. Those of a sweep each have their own."""
+    try:
+        store = distributed.PrefixStore(str(next(_MEETINGS)), _meeting_place(step))
+        store.set(str(step.rank), str(folder.resolve()))
+        folders = [store.get(str(rank)) for rank in range(step.size)]
+    except distributed.DistError as error:
+        raise UnfoldrError(
+            f"Slurm's {step.size} tasks did not all meet at {step.host}:{step.port}.",
+            "Start them all with one srun, and see their messages; or set MASTER_ADDR and "
+            "MASTER_PORT to a node and a free port that all can reach.",
+        ) from error
+    if step.host == LOOPBACK and os.environ.get("SLURM_STEP_NUM_NODES", "1") == "1":
+        _keep_to_loopback()
+    team = [rank for rank, each in enumerate(folders) if each == folders[step.rank]]
+    own = distributed.PrefixStore(f"team {team[0]}", store) if team[1:] else distributed.HashStore()
+    return membership(local_rank(), own, team.index(step.rank), len(team))
+
+
+@cache
+def _meeting_place(step: Step) -> distributed.Store:
+    """It lasts as long as the process, since a script may train again before another has ended."""
+    return distributed.TCPStore(step.host, step.port, step.size, step.rank == 0, _TIME_TO_MEET)
+
+
+def _keep_to_loopback() -> None:
+    """A process group on one machine has no reason to listen on the network."""
+    if sys.platform != "win32":  # Windows has no such name for it.
+        for library in ("GLOO", "NCCL"):
+            name = "lo" if sys.platform == "linux" else "lo0"
+            os.environ.setdefault(f"{library}_SOCKET_IFNAME", name)
 
 
 def launch(work: Callable[[], object], devices: int) -> None:
@@ -120,16 +159,12 @@ def _member(
 ) -> None:
     # torch sends SIGINT when the parent dies, and a shell's background jobs ignore that.
     signal.signal(signal.SIGINT, signal.SIG_DFL)
-    # A process group on one machine has no reason to listen on the network.
-    for library in ("GLOO", "NCCL"):
-        os.environ.setdefault(
-            f"{library}_SOCKET_IFNAME", "lo" if sys.platform == "linux" else "lo0"
-        )
+    _keep_to_loopback()
     torch.set_num_threads(threads)
     tempfile.tempdir = folder  # The parent removes it, however this process ends.
     # Loader workers start as they would in any other process, not by importing everything again.
     multiprocessing.set_start_method(None, force=True)
-    with membership(rank, Path(folder, "store").as_uri(), rank, size):
+    with membership(rank, distributed.FileStore(str(Path(folder, "store")), size), rank, size):
         try:
             work()
         except (UnfoldrError, OSError) as error:
