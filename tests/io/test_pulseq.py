@@ -274,6 +274,16 @@ def test_segmented_epi_is_refused(saved, flyback):
         made(saved(sequence, sampled(sequence)))
 
 
+def test_an_unlabelled_navigator_is_skipped(saved):
+    sequence = Sequence()
+    for ky in ROWS:
+        sequence.shot(ky=ky)
+        sequence.move(-2 * HALF * N, -ky)
+        sequence.read_out(N, 0)
+    readouts = sampled(sequence, lambda at: OBJECTS[at % 2])
+    assert error(made(saved(sequence, readouts)).pixels, magnitudes(OBJECTS)[0]) < 2e-3
+
+
 def test_another_scans_sequence_is_refused(saved, star):
     linear, centric = Sequence(), Sequence()
     for ky, other in zip(ROWS, sorted(ROWS, key=abs), strict=True):

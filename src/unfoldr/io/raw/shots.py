@@ -5,7 +5,7 @@ from dataclasses import replace
 
 import numpy as np
 import torch
-from numpy.typing import NDArray
+from numpy.typing import ArrayLike, NDArray
 from torch import Tensor
 
 from unfoldr.core.fourier import central
@@ -13,6 +13,7 @@ from unfoldr.errors import UnfoldrError
 from unfoldr.io.raw.lines import (
     COUNTERS,
     Encoding,
+    Encodings,
     Lines,
     Readouts,
     Role,
@@ -130,7 +131,7 @@ def _trajectory(
 
 
 def _stored(readouts: Readouts, image: Lines) -> Trajectory:
-    """The readouts' own points."""
+    """The readouts' own points. Within ±0.5, ±π or ±N/2, they span the encoded matrix."""
     stored = [np.asarray(each) for each in readouts.points(image)] if readouts.points else []
     if len({each.shape for each in stored}) != 1 or stored[0].shape[1] < 2:
         raise UnfoldrError(
@@ -141,47 +142,54 @@ def _stored(readouts: Readouts, image: Lines) -> Trajectory:
     # A third column is kz, which a stack keeps along each shot; or a positive density weight.
     if points.shape[2] > 2 and points[..., 2].min() < 0:
         planar(np.moveaxis(points - points[:, :1] * (np.arange(points.shape[2]) == 2), -1, 0))
-    x, y, _ = readouts.encodings
-    if not (x.has_fov and y.has_fov) or not np.isfinite(points[..., :2]).all():
+    (x, y, _), reach = readouts.encodings, abs(points[..., :2]).max()
+    if not (x.has_fov and y.has_fov) or not np.isfinite(reach):
         return Trajectory.of(points[..., 0] + 1j * points[..., 1])
-    return _spanning(points[..., 1::-1], readouts, image)
+    # Some writers give the number of shots as the encoded rows.
+    square = (
+        not (x.encoded and y.encoded)
+        or not 0.5 < (y.encoded_fov / y.encoded) / (x.encoded_fov / x.encoded) < 1.5
+        or y.encoded == np.ptp(image["ky"]) + 1
+    )
+    spans = np.array([axis.encoded / axis.encoded_fov for axis in (x if square else y, x)])
+    if reach <= 1.01 * np.pi:
+        per_mm = spans / _width(reach)
+    else:  # In cycles of the picture's view, or of an oversampled one.
+        wider = x.encoded_fov / x.shown_fov if reach > 0.75 * x.encoded / 2 else 1
+        per_mm = 1 / wider / np.array([y.shown_fov, x.shown_fov])
+    return _in_cycles(points[..., 1::-1], per_mm, readouts.encodings)
 
 
 def _in_view(given: Trajectory, readouts: Readouts, image: Lines, matrix: int | None) -> Trajectory:
     """The user's trajectory in the header's field of view, if it spans the header's matrix."""
     x, y, z = readouts.encodings
     reach = float(abs(given.points).max())
-    if not (x.has_fov and y.has_fov and x.encoded and reach):
+    if not (x.has_fov and y.has_fov and min(x.encoded, x.shown, y.shown, reach)):
         return given
     if reach <= 1.01 * np.pi and matrix:  # It then spans that matrix, of the header's pixels.
         return replace(given, fov=(x.pixel * matrix, x.pixel * matrix, z.shown_fov or 1.0))
+    if y.shown == y.encoded == np.ptp(image["ky"]) + 1:  # These rows are the number of shots.
+        y = x
     if reach <= 1.01 * np.pi:
-        fitted = _spanning(given.points, readouts, image)
         # Some headers count the readout's oversampling in the matrix, and not in the view.
-        excess = max(x.encoded / x.grid, 1)
-        return replace(fitted, points=fitted.points / np.float32(excess))
-    for scale in (1, x.shown_fov / x.encoded_fov, x.shown_fov / 1000):  # The last is for 1/m.
-        if 0.85 < 2 * reach * scale / x.shown < 1.15:
-            fov = x.shown_fov, y.shown_fov, z.shown_fov or 1.0
-            return Trajectory(given.points * np.float32(scale), True, (y.shown, x.shown), fov)
+        span = min(x.encoded, x.grid) / x.encoded_fov
+        fitted = _in_cycles(given.points, span / _width(reach), (x, y, z))
+        return fitted if np.median(abs(np.diff(fitted.points, axis=-2)).max(-1)) < 1.1 else given
+    for unit in (x.shown_fov, x.encoded_fov, 1000):  # Cycles of either view, or of a metre.
+        if 0.85 < 2 * reach * x.pixel / unit < 1.15:
+            return _in_cycles(given.points, 1 / unit, (x, y, z))
     return given
 
 
-def _spanning(points: NDArray[np.float32], readouts: Readouts, image: Lines) -> Trajectory:
-    """Points within ±0.5, ±π or ±N/2 span the encoded matrix."""
-    (x, y, z), reach = readouts.encodings, abs(points).max()
-    # Some writers give the number of shots as the encoded rows.
-    square = (
-        not y.encoded
-        or not 0.5 < (y.encoded_fov / y.encoded) / (x.encoded_fov / x.encoded) < 1.5
-        or y.encoded == np.ptp(image["ky"]) + 1
-    )
-    spans = np.array([axis.encoded / axis.encoded_fov for axis in (x if square else y, x)])
-    views = np.array([y.shown_fov, x.shown_fov])
-    if reach <= 1.01 * np.pi:
-        scale = spans * views / (1 if reach <= 0.505 else 2 if reach <= 1.01 else 2 * np.pi)
-    else:  # In cycles of the picture's view, or of an oversampled one.
-        scale = np.ones(2) / (x.encoded_fov / x.shown_fov if reach > 0.75 * x.encoded / 2 else 1)
+def _width(reach: float) -> float:
+    """The width of k-space in units that run to ±0.5, ±1 or ±π."""
+    return 1 if reach <= 0.505 else 2 if reach <= 1.01 else 2 * np.pi
+
+
+def _in_cycles(points: NDArray[np.float32], per_mm: ArrayLike, axes: Encodings) -> Trajectory:
+    """In the header's matrix and view. A unit of the `points` is `per_mm` cycles a millimetre."""
+    x, y, z = axes
+    scale = np.multiply(per_mm, [y.shown_fov, x.shown_fov])
     fov = x.shown_fov, y.shown_fov, z.shown_fov or 1.0
     return Trajectory((points * scale).astype(np.float32), True, (y.shown, x.shown), fov)
 

@@ -68,7 +68,7 @@ class Playback:
         """The turned gradients' area since the start. Each row of `times` lies in one block."""
         edges = self._unturned(self.starts)
         whole = _turned(self.rotations[:-1], np.diff(edges, axis=0))
-        before, block = np.cumsum([np.zeros(3), *whole], 0), self._block(times[:, :1])
+        before, block = np.vstack([np.zeros(3), whole]).cumsum(0), self._block(times[:, :1])
         within = _turned(self.rotations[block], self._unturned(times) - edges[block])
         return np.asarray(before[block] + within)
 

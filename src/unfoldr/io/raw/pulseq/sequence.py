@@ -10,7 +10,8 @@ from numpy.typing import NDArray
 from unfoldr.errors import UnfoldrError
 from unfoldr.io.raw.lines import COUNTERS, LINE, Lines, Role, grouped, having, numbered, unsupported
 from unfoldr.io.raw.pulseq.playback import Floats, Playback, played
-from unfoldr.io.reading import parsing
+from unfoldr.io.reading import damaged, parsing
+from unfoldr.mri.data.scan import MAX_PLANE_SAMPLES
 from unfoldr.mri.noncartesian.units import Trajectory, planar
 
 _LABELS = {"set": "SET", "repetition": "REP", "time": "PHS", "average": "AVG"}
@@ -57,8 +58,14 @@ def read_sequence(path: Path) -> PulseSequence:
     lines = _lines(playback)
     used = np.flatnonzero(having(lines, Role.IMAGE | Role.REFERENCE))
     adcs, pulses = playback.adcs[used], playback.pulses
+    if (count := int(adcs["samples"].sum())) > MAX_PLANE_SAMPLES or adcs["samples"][0] < 2:
+        raise UnfoldrError(
+            f"The sequence claims {count:,} samples in {len(adcs)} readouts, which no image has.",
+            "The file may be damaged. Give the .seq file that the scan was acquired with.",
+        )
     times = adcs["start"][:, None] + adcs["dwell"][:, None] * (np.arange(adcs["samples"][0]) + 0.5)
-    k = playback.k(times)
+    if not np.isfinite(k := playback.k(times)).all() or not np.diff(k, axis=1).any():
+        raise damaged("its gradients or times are not usable numbers")
     # With no pulse at all, the sequence starts excited.
     excitations = pulses[pulses["excites"]] if len(pulses) else np.zeros(1, pulses.dtype)
     shot = (np.searchsorted(excitations["time"], adcs["start"]) - 1).clip(0)
@@ -76,18 +83,16 @@ def read_sequence(path: Path) -> PulseSequence:
     paths = numbered(*(_clusters(each, _SAME * reach) for each in ends.T))
     echo_times = _nearest_times(k, times) - excitations["time"]
     interval = np.searchsorted(pulses["time"], adcs["start"])
+    spin = interval - np.searchsorted(pulses["time"], excitations["time"], "right")
     own["echo"] = playback.label("ECO")[used]
-    _refuse_epi(k, paths, numbered(interval, own["echo"]))
+    kept = ~_navigators(k, paths, shot)
+    lines["role"][used[~kept]] = 0
+    own, k, paths, echo_times = own[kept], k[kept], paths[kept], echo_times[kept]
+    _refuse_unusable(k, paths, numbered(interval[kept], own["echo"]))
     if not np.ptp(own["echo"]):
-        spin = interval - np.searchsorted(pulses["time"], excitations["time"], "right")
-        own["echo"] = _echoes(k, paths, spin, echo_times, 1.5 * adcs["dwell"].max())
-    # An echo that is the same shot every time, beside echoes that are not, is a navigator.
-    for echo in np.unique(own["echo"]) if paths.any() else ():
-        if (members := own["echo"] == echo).sum() > 1 and not np.ptp(paths[members]):
-            own["role"][members] = 0
-    kept = own["role"] != 0
-    own["address"] = np.cumsum(kept) - 1
-    lines[used], k = own, k[kept]
+        own["echo"] = _echoes(k, paths, spin[kept], echo_times, 1.5 * adcs["dwell"].max())
+    own["address"] = np.arange(len(own))
+    lines[used[kept]], excitations = own, excitations[kept]
 
     fov = _view(playback.definitions, axes, np.unique(places.round(6)))
     scale = [1, 1] if fov is None else [fov[1] / 1000, fov[0] / 1000]
@@ -99,8 +104,8 @@ def read_sequence(path: Path) -> PulseSequence:
         fov=fov,
         lines=lines,
         k=k,
-        paths=paths[kept],
-        echo_times=1000 * echo_times[kept],
+        paths=paths,
+        echo_times=1000 * echo_times,
         settings={
             name: (round(float(values[0]), 4),)
             for name, values in settings.items()
@@ -152,6 +157,8 @@ def _axes(k: Floats, selecting: Floats) -> Floats:
     else:
         normal = np.cross(*(encoded if len(readouts) == 1 else readouts)[:2])
         first = np.eye(3)[int(abs(normal).argmax() == 0)]
+        if len(readouts) == 1 and abs(normal).argmax() != 2:
+            first = readouts[0]
     normal = normal / np.linalg.norm(normal)
     first = first - normal * (first @ normal)
     axes = np.stack([first / np.linalg.norm(first), np.cross(normal, first), normal])
@@ -183,7 +190,17 @@ def _nearest_times(k: Floats, times: Floats) -> Floats:
     return np.asarray(times[shots, at] + share * (times[:, 1] - times[:, 0]))
 
 
-def _refuse_epi(k: Floats, paths: NDArray[np.intp], train: NDArray[np.intp]) -> None:
+def _navigators(k: Floats, paths: NDArray[np.intp], shot: NDArray[np.intp]) -> NDArray[np.bool_]:
+    """Readouts that cross k = 0 in the same way after most excitations, while the others vary."""
+    places = np.arange(len(shot)) - np.searchsorted(shot, shot)
+    kinds = np.bincount(np.unique([places, paths], axis=1)[0])
+    usual = 2 * np.bincount(places) > len(np.unique(shot))
+    radii = np.linalg.norm(k, axis=-1)
+    central = radii.min(1) <= np.linalg.norm(np.diff(k[:, :2], axis=1)[:, 0], axis=-1)
+    return np.asarray(((kinds == 1) & usual)[places] & central & (kinds.max() > 2))
+
+
+def _refuse_unusable(k: Floats, paths: NDArray[np.intp], train: NDArray[np.intp]) -> None:
     """EPI takes several parallel lines of one image in one `train`, or in one long readout."""
     near = _SAME * abs(k).max()
     sweeps, moves = k[:, -1, :2] - k[:, 0, :2], np.diff(k[:, k.shape[1] // 2, :2], axis=0)
@@ -195,12 +212,14 @@ def _refuse_epi(k: Floats, paths: NDArray[np.intp], train: NDArray[np.intp]) -> 
     aside = abs(moves[:, 0] * ways[1:, 1] - moves[:, 1] * ways[1:, 0])
     radial = abs(k[:, k.shape[1] // 2, :2] * ways[:, ::-1] @ [1, -1]).max() < 10 * near
     following = (np.diff(train) == 0) & straight[1:] & parallel
-    unencoded = following.any() and paths.max() < 2
+    unencoded = straight.all() and len(np.unique(paths)) <= 2
     steps = np.diff(k[0, :, :2], axis=0).T
     turns = sorted(np.count_nonzero(np.diff(np.sign(s[abs(s) > near]))) for s in steps)
     zigzag = turns[0] == 0 and turns[1] > 4
-    if unencoded or zigzag or (not radial and (following & (aside > near)).any()):
+    if zigzag or (following & (unencoded | (aside > near) & (not radial))).any():
         raise unsupported("EPI (echo-planar)")
+    if unencoded:
+        raise unsupported("spectroscopy or other phase-less (one line of k-space)")
 
 
 def _echoes(
