@@ -6,6 +6,7 @@ import re
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass, field
+from functools import cache
 from pathlib import Path
 
 from unfoldr.atomic import staged_folders
@@ -178,12 +179,12 @@ def _tidy(path: Path, written: set[str]) -> None:
     """
     if path.suffix.lower() != ".dcm" and not is_bids_name(path):
         return
+    members = cache(lambda target: set(target.members))
     for file in path.parent.iterdir():
         if file.name in written or path.name not in (file.name, _MEMBER.sub("", file.name)):
             continue
-        if (record := record_of(file, whole=False)) and file in Target.recorded(
-            path, record
-        ).members:
+        record = record_of(file, whole=False)
+        if record and file in members(Target.recorded(path, record)):
             file.unlink()
             for sidecar in Target(file, "").companions:
                 if record_of(sidecar) and (file == path or not users_fields(sidecar)):
