@@ -99,7 +99,8 @@ def reconstruct(
         save_maps: A file for the sensitivity maps.
         fov: The picture's size in millimetres: readout, phase, and the slice or slab.
         recentre: Shift the picture by half its size, for k-space whose object lies in the corners.
-        keep_patient: Copy the patient's name, ID, birth date and sex into DICOM.
+        keep_patient: Copy the patient's name, ID, birth date and sex, and the scan's date, into
+            DICOM.
         format: The suffix of a folder's pictures.
         device: By default that of a tensor; or else CUDA where present, or else the CPU.
         overwrite: Also replace files that are not unfoldr's own of the same kind, but no input.
@@ -127,6 +128,7 @@ def reconstruct(
     order = _Order(chosen, reading, given, finish, complex, weights, overwrite, mag_phase)
     names = (output, uncertainty, kspace, save_maps)
     files = Outputs(*(Path(name) if isinstance(name, _Name) else None for name in names))
+    files.check_folders()
     if is_traced(source) and (any(files) or uncertainty or finish.needs_image):
         raise UnfoldrError(
             "A tensor that needs gradients gives a picture alone.",
