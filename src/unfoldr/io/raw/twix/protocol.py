@@ -83,7 +83,8 @@ def twix_readouts(file: BinaryIO, modern: bool, choice: str | None) -> Readouts:
     last = 0 if ended else _setting(protocol, "Config.NoOfFourierLines", 1) - 1
     if not having(lines, Role.NOISE).any():
         lines = np.concatenate([lines, *(_earlier_noise(earlier) for earlier in found[:chosen])])
-    header = replace(_header(protocol), notes=tuple(notes))
+    flips = -1, -1, -1 if image["kz"].any() else 1  # As in `picture_directions`.
+    header = replace(_header(protocol), notes=tuple(notes), flips=flips)
     return Readouts(lines, measurement.fetch, (x, y, z), header, trusted, last, curved)
 
 
