@@ -1,5 +1,6 @@
 """``unfoldr recon``."""
 
+import os
 from collections.abc import Sequence
 from contextlib import ExitStack, closing, nullcontext
 from dataclasses import dataclass, replace
@@ -222,7 +223,7 @@ def _in_kind(made: Image | Tensor, device: torch.device | None, pair: bool) -> A
 
 
 def _is_folder(source: Source) -> bool:
-    return isinstance(source, str | Path) and Path(source).is_dir()
+    return isinstance(source, str | Path) and os.path.isdir(source)  # noqa: PTH112
 
 
 def _suffixes(scan: Path, suffix: str | None) -> list[str]:
