@@ -33,10 +33,11 @@ def read_saved(source: Path | NDArray[Any], sizes: Sequence[tuple[int, ...]]) ->
     """Float32 magnitudes without axes of size 1. They must be as many as one of `sizes` holds."""
     with ExitStack() as resources:
         array = _opened(source, resources) if isinstance(source, Path) else source
-        with about(source if isinstance(source, Path) else "The array"), parsing():
+        with about(source if isinstance(source, Path) else "The array"), np.errstate(all="ignore"):
             if math.prod(array.shape) not in map(math.prod, sizes):
                 raise wrong_size(array.shape, sizes[0])
-            values = np.squeeze(array[...])
+            with parsing():
+                values = np.squeeze(array[...])
             if values.dtype.names == ("real", "imag"):  # As ISMRMRD and MATLAB store them.
                 values = values["real"] + 1j * values["imag"]
             if values.dtype.kind not in "uifc":

@@ -56,12 +56,14 @@ def read_fastmri(path: Path, choices: Choices, resources: ExitStack) -> Scan | N
             "Name the axes with --axes, such as --axes slice,time,coil,kx,ky.",
         )
     names = axis_names(axes or _USUAL[dataset.ndim], samples.shape)
-    xml = Node.parse(file["ismrmrd_header"]) if "ismrmrd_header" in file else None
-    patient = file.attrs.get("patient_id")
+    xml = Node.parse(file.get("ismrmrd_header")) if "ismrmrd_header" in file else None
+    with parsing():
+        patient = np.ravel(file.attrs.get("patient_id", [])).astype("O")
+        simulated = bool(file.attrs.get("simulated", False))
     header = Header(
         "fastmri",
-        subject=None if patient is None else _opaque(np.ravel(patient).astype("O")[0]),
-        simulated=bool(file.attrs.get("simulated", False)),
+        subject=_opaque(patient[0]) if len(patient) else None,
+        simulated=simulated,
         sequence=sequence_settings(xml) if xml else {},
         patient=patient_of(xml) if xml else {},
         origin=origin_of(xml) if xml else Origin(),

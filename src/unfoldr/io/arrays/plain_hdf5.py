@@ -21,4 +21,4 @@ def hdf5_is_no_scan(path: Path) -> bool:
     """Whether it holds only pictures, under the names that fastMRI and unfoldr give them."""
     with ExitStack() as resources:
         names = list(open_hdf5(path, resources))
-    return bool(names) and all(name.startswith("reconstruction") for name in names)
+    return bool(names) and all(str(name).startswith("reconstruction") for name in names)

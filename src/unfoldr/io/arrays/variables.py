@@ -50,15 +50,15 @@ class Hdf5Array:
 
 def hdf5_variables(file: h5py.File, matlab: bool) -> dict[str, Hdf5Array]:
     """Every dataset, with a group's members named as MATLAB names a struct's fields."""
-    arrays = {}
-
-    def collect(name: str, item: object) -> None:
-        if isinstance(item, h5py.Dataset) and not name.startswith("#"):
-            arrays[name.replace("/", ".")] = Hdf5Array(item, matlab)
-
+    items: dict[str, object] = {}
     with parsing():
-        file.visititems(collect)
-    return arrays
+        file.visititems(items.__setitem__)
+    return {
+        name.replace("/", "."): Hdf5Array(item, matlab)
+        for name, item in items.items()
+        # A name that is not UTF-8 comes as bytes.
+        if isinstance(item, h5py.Dataset) and isinstance(name, str) and not name.startswith("#")
+    }
 
 
 def complex_matrices(arrays: Mapping[str, Stored]) -> list[str]:

@@ -147,7 +147,7 @@ def _is_picture(samples: Tensor) -> bool:
     smooth = blur(given, 1.0)
     top, some = ((smooth > share * smooth.max()).float().mean() for share in (0.7, 0.2))
     plateau = top > some / 2 and (given < 0.03 * smooth.max()).float().mean() > 0.1
-    peaked = resize(smooth, [2 * _WANDER + 1] * 2).max() > 0.9 * smooth.max()
+    peaked = resize(smooth, [2 * _WANDER + 1] * 2).max() > 0.98 * smooth.max()
     return bool(tailed and (plateau or not peaked))
 
 

@@ -34,7 +34,7 @@ def read_mrd(path: Path, choices: Choices, resources: ExitStack) -> Scan | None:
     if not groups:
         return None
     group = file[pick_variable(groups, choices.variable, "ISMRMRD datasets")]
-    xml, records = Node.parse(group["xml"]), group["data"]
+    xml, records = Node.parse(group.get("xml")), group.get("data")
     heads, mended = _heads(records)
 
     def stored(lines: Lines, field: str) -> Iterator[NDArray[np.float32]]:

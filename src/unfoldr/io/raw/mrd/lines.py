@@ -32,7 +32,7 @@ from unfoldr.io.raw.mrd.header import (
     patient_of,
     sequence_settings,
 )
-from unfoldr.io.raw.siemens import TICK_MS, picture_directions
+from unfoldr.io.raw.siemens import TICK_MS, flips, picture_directions
 from unfoldr.mri.data.header import Header
 
 _NOISE, _CALIBRATION, _BOTH, _REVERSED, _PHASE_CORRECTION = 19, 20, 21, 22, 24
@@ -74,8 +74,9 @@ def mrd_readouts(
     notes = list(_shortfalls(encoding, image)) if whole else []
 
     vendor = xml.text("acquisitionSystemInformation/systemVendor").lower()
+    three_d = bool(np.ptp(image["kz"]))
     if "siemens" in vendor:
-        lines["directions"] = picture_directions(lines["directions"], np.ptp(image["kz"]) > 0)
+        lines["directions"] = picture_directions(lines["directions"], three_d)
     elif (slab := _slab(z, vendor)) != z:
         z = slab
         notes.append(f"The thickness is {z.shown_fov:g} mm, as the header's encoded space has it.")
@@ -98,6 +99,7 @@ def mrd_readouts(
         patient=patient_of(xml),
         origin=origin_of(xml),
         patient_position=xml.text("measurementInformation/patientPosition"),
+        flips=flips(three_d) if "siemens" in vendor else (1, 1, 1),
         notes=tuple(notes),
     )
     ended = _flagged(heads[image["address"][-1] :], *_LAST_IN_SOMETHING).any()
