@@ -162,7 +162,10 @@ def _check_axes(scan: Scan, plane: KSpace, reading: str) -> None:
         "coil": (scan.coils, lambda at: power(plane.samples[at]))
     }
     if list(scan.axes) == ["slice"]:
-        axes["slice"] = len(scan), lambda at: power(scan[at].samples.cpu().cdouble()).sum(0)
+        axes["slice"] = (
+            len(scan),
+            lambda at: power(scan[at].samples.to("cpu", torch.complex128)).sum(0),
+        )
     for name, (count, energy) in axes.items():
         if "x" not in scan.axes and _is_encoded(count, cache(energy)):
             order = ["kz" if each == name else each for each in scan.order]
