@@ -81,6 +81,8 @@ def parsing() -> Iterator[None]:
     except (UnfoldrError, MemoryError):
         raise
     except Exception as error:
+        if isinstance(error, OSError) and error.errno == errno.ENOMEM:
+            raise MemoryError from error
         # A damaged offset gives an invalid seek.
         if isinstance(error, OSError) and error.errno not in (None, errno.EINVAL):
             raise
