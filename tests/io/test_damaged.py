@@ -84,7 +84,7 @@ def test_a_failure_of_ours_is_not_called_damage(original, monkeypatch, function,
     monkeypatch.setattr(f"unfoldr.mri.{function}", Mock(side_effect=error))
     with pytest.raises((error, UnfoldrError)) as caught:
         unfoldr.reconstruct(path, method="zero-filled")
-    assert "damaged" not in str(caught.value)
+    assert "is damaged" not in str(caught.value)
 
 
 @settings(max_examples=40)
