@@ -14,11 +14,13 @@ from unfoldr.core.fourier import fft, ifft, resize
 from unfoldr.errors import UnfoldrError
 from unfoldr.mri.acs import SMALLEST_CENTRE
 from unfoldr.mri.data.arrays import SERIES_AXES, array_scan
+from unfoldr.mri.data.header import Header
 from unfoldr.mri.data.kspace import KSpace
 from unfoldr.mri.data.scan import Position, Scan
 
 _MOST_SETS = 8
 _MOST_NOISE_SAMPLES = 2**20
+_SAME_VIEW = 0.02  # Matrices are rounded to whole lines.
 
 
 def with_noise(scan: Scan, samples: NDArray[Any]) -> Scan:
@@ -48,7 +50,7 @@ def reference_scan(scan: Scan, array: NDArray[Any], resources: ExitStack) -> Sca
         names = [name for name in scan.order if name not in absent]
         for sized in (array, array.squeeze()):
             if len(names) == sized.ndim:
-                return array_scan(sized, names, scan.header, resources)
+                return array_scan(sized, names, Header(scan.header.format), resources)
     raise UnfoldrError(
         f"The reference has the shape {array.shape}.",
         f"Give it the axes of the scan: {', '.join(scan.order)}.",
@@ -68,6 +70,13 @@ def with_reference_scan(scan: Scan, reference: Scan) -> Scan:
         raise UnfoldrError(
             f"The reference is {found}, and the scan {wanted}.",
             "Give a reference of the same slices, from the same coils.",
+        )
+    views = [_field_of_view(each) for each in (reference, scan)]
+    if all(views) and not np.allclose(*views, rtol=_SAME_VIEW):
+        found, wanted = ("×".join(f"{length:.0f}" for length in view) for view in views)
+        raise UnfoldrError(
+            f"The reference's field of view is {found} mm, and the scan's {wanted} mm.",
+            "Give a reference of the same field of view, oversampling included.",
         )
 
     @lru_cache(maxsize=1)
@@ -94,6 +103,12 @@ def with_reference_scan(scan: Scan, reference: Scan) -> Scan:
         return replace(kspace, reference=block.to(kspace.mask.device))
 
     return scan.mapped(calibrated)
+
+
+def _field_of_view(scan: Scan) -> list[float]:
+    """The millimetres that are encoded along the readout, the phase and any slab, if known."""
+    sizes = maps_shape(scan, 1)[:2:-1]
+    return [a * b for a, b in zip(scan.header.geometry.spacing or (), sizes, strict=False)]
 
 
 def maps_axes(scan: Scan) -> tuple[str, ...]:

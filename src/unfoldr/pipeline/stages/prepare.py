@@ -10,11 +10,11 @@ from unfoldr.dynamic.series import interleaved
 from unfoldr.errors import UnfoldrError, about
 from unfoldr.io.arrays.maps import read_maps
 from unfoldr.io.arrays.plain import read_array
-from unfoldr.io.scans import find_scans, open_scan
-from unfoldr.mri.calibration import check_fit
+from unfoldr.io.scans import open_scan, scan_files
 from unfoldr.mri.data.framing import recentred, with_field_of_view
 from unfoldr.mri.data.given import reference_scan, with_maps, with_noise, with_reference_scan
 from unfoldr.mri.data.scan import Scan
+from unfoldr.mri.fit import check_fit
 from unfoldr.pipeline.stages.open import Source, to_numpy
 
 _ARRAY_FILES = (".npy", ".npz", ".mat")
@@ -41,7 +41,7 @@ class Preparation:
         files = {}
         for name, folder in self.inputs.items():
             if isinstance(folder, str | Path) and Path(folder).is_dir():
-                found = [file for file in find_scans(folder) if file.stem == scan.stem]
+                found = [file for file in scan_files(folder) if file.stem == scan.stem]
                 if len(found) != 1:
                     raise UnfoldrError(
                         f"{folder} has {len(found)} files named like {scan.name}.",
@@ -78,7 +78,7 @@ def prepared(scan: Scan, given: Preparation, resources: ExitStack) -> Scan:
             )
     if given.maps is not None or given.reference is not None:
         with about("--reference" if given.maps is None else "--maps"):
-            check_fit(*scan.survey(1))
+            check_fit(scan)
     notes = scan.header.notes
     if _frames_named_slices(scan):
         notes += (
