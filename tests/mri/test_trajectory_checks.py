@@ -9,6 +9,7 @@ import torch
 import unfoldr
 from benchmarks.raw_files import error
 from tests.shots import FULL, REFERENCE
+from tests.simulated import picture_of
 from unfoldr import UnfoldrError, reconstruct
 from unfoldr.core.fourier import fft, ifft
 from unfoldr.mri.noncartesian.designs import spiral, spokes
@@ -52,6 +53,7 @@ WRONG = {
     "0 to 1": lambda: (SAMPLES, GOLDEN / 64 + 0.5),
     "swapped axes": lambda: (SAMPLES.mT, "golden"),
     "coils for shots": lambda: (SAMPLES.transpose(0, 1), "golden"),
+    "coils for samples": lambda: (SAMPLES.permute(2, 1, 0), "golden"),
     "Cartesian": lambda: (FULL, "golden"),
     "Cartesian, one coil": lambda: (fft(REFERENCE[None] + 0j), "golden"),
 }
@@ -62,6 +64,9 @@ SOUND = {
     "nothing": lambda: 0 * SAMPLES,
     "a round object": lambda: along(GOLDEN, disc(20)),
     "an inversion": lambda: SAMPLES * (1 - 2 * (-torch.arange(40.0) / 20).exp())[:, None],
+    "a bolus in a round object": lambda: (
+        along(GOLDEN, disc(24)) + along(GOLDEN, disc(10)) * torch.linspace(0, 9, 40)[:, None]
+    ),
     "unequal delays": lambda: along(
         GOLDEN + GOLDEN.diff(dim=1)[:, :1] * torch.tensor([3, -2]), fft(REFERENCE[None] + 0j)
     ),
@@ -78,6 +83,17 @@ def test_another_scans_trajectory_is_refused(case):
 @pytest.mark.parametrize("case", SOUND)
 def test_a_poor_scan_passes_with_its_own(case):
     assert reconstruct(SOUND[case](), trajectory="golden", matrix=64, **PLAIN).isfinite().all()
+
+
+def test_lines_that_do_not_overlap_pass():
+    image = reconstruct(FULL, trajectory=torch.stack([Y, X], -1), **PLAIN)
+    assert error(image.numpy(), picture_of(FULL).numpy()) < 0.01
+
+
+def test_spokes_whose_peaks_wander_are_not_cartesian():
+    late = AROUND + AROUND.diff(dim=1)[:, :1] * torch.tensor([3, -3])
+    with pytest.raises(UnfoldrError, match="--trajectory"):
+        reconstruct(along(late), **PLAIN)
 
 
 def test_an_empty_middle_slice_does_not_hide_a_wrong_trajectory():

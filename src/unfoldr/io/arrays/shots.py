@@ -9,6 +9,8 @@ import torch
 from torch import Tensor
 
 from unfoldr.errors import UnfoldrError
+from unfoldr.io.raw.pulseq.arrays import sequence_shots
+from unfoldr.io.raw.pulseq.sequence import PulseSequence
 from unfoldr.io.reading import Choices
 from unfoldr.mri.data.arrays import SERIES_AXES, Stored, axis_names, check_complex
 from unfoldr.mri.data.header import Header
@@ -35,6 +37,8 @@ def array_shots(array: Stored | Tensor, header: Header, choices: Choices) -> Sca
         if choices.axes
         else _guessed(shape, given, header.format)
     )
+    if isinstance(given, PulseSequence) and not given.single:
+        return sequence_shots(array, names, header, given, choices.matrix)
     sizes = {name: size for name, size in zip(names, shape, strict=True) if name}
     shots, length, averages = sizes.get("shot", 1), sizes.get("sample", 1), sizes.get("average", 1)
     check_size(sizes.get("coil", 1), (1, 1), math.prod(shape) // (shots * length or 1))

@@ -12,8 +12,9 @@ from unfoldr import progress
 from unfoldr.errors import UnfoldrError
 from unfoldr.io.arrays.fastmri_output import new_hdf5
 from unfoldr.io.arrays.shots import array_shots
+from unfoldr.io.arrays.variables import Hdf5Array
 from unfoldr.io.hdf5 import check_stored, open_hdf5
-from unfoldr.io.reading import Choices, pick_variable
+from unfoldr.io.reading import Choices, parsing, pick_variable
 from unfoldr.mri.data.header import Header
 from unfoldr.mri.data.scan import Scan
 from unfoldr.mri.noncartesian.shots import Shots
@@ -26,22 +27,20 @@ def read_shots(path: Path, choices: Choices, resources: ExitStack) -> Scan | Non
     file = open_hdf5(path, resources)
     if "software" not in file.attrs or "trajectory" not in file:
         return None
-    if file.attrs["format_version"] > SHOTS_VERSION:
-        raise UnfoldrError("A later release wrote this file.", "Upgrade unfoldr.")
-    for name in ("kspace", "trajectory"):
-        check_stored(file[name])
+    with parsing():
+        if file.attrs["format_version"] > SHOTS_VERSION:
+            raise UnfoldrError("A later release wrote this file.", "Upgrade unfoldr.")
+        samples, points = (Hdf5Array(file[name], False) for name in ("kspace", "trajectory"))
+        rows, columns = map(int, file.attrs["matrix"])
+        x, y, z = map(float, file.attrs.get("fov", (0, 0, 0)))
+        subject, simulated = file.attrs.get("subject"), bool(file.attrs["simulated"])
+        axes, shown = file.attrs["axes"], file.attrs["picture_axes"].split(",")
+    check_stored(samples.dataset)
     pick_variable(["kspace"], choices.variable, "arrays of samples")
-    rows, columns = map(int, file.attrs["matrix"])
-    x, y, z = map(float, file.attrs.get("fov", (0, 0, 0)))
-    own = Trajectory(file["trajectory"][()], True, (rows, columns), (x, y, z) if x else None)
-    header = Header(
-        "hdf5", subject=file.attrs.get("subject"), simulated=bool(file.attrs["simulated"])
-    )
-    choices = replace(
-        choices, axes=choices.axes or file.attrs["axes"], trajectory=choices.trajectory or own
-    )
-    scan = array_shots(file["kspace"], header, choices)
-    return replace(scan, order=(*scan.order[:-2], *file.attrs["picture_axes"].split(",")))
+    own = Trajectory(points[()], True, (rows, columns), (x, y, z) if x else None)
+    choices = replace(choices, axes=choices.axes or axes, trajectory=choices.trajectory or own)
+    scan = array_shots(samples, Header("hdf5", subject=subject, simulated=simulated), choices)
+    return replace(scan, order=(*scan.order[:-2], *shown))
 
 
 def write_shots(path: Path, scan: Scan, record: Mapping[str, str]) -> None:

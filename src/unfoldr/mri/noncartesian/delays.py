@@ -7,18 +7,18 @@ fitted at once, on spokes that are interpolated exactly.
 """
 
 from collections.abc import Callable
-from itertools import permutations
 from typing import NamedTuple
 
 import torch
 from torch import Tensor
 from torch.nn import functional
 
+from unfoldr.core.filters import power
 from unfoldr.mri.noncartesian.shots import Shots
 
 _MOST_SPOKES = 48
 _REACH, _FINENESS = 8, 16  # Spokes are interpolated this many samples each way, this finely.
-_STARTS = [(at / 4, at / 4) for at in range(-12, 13)] + list(permutations(range(-3, 4), 2))
+_STARTS = torch.linspace(-3, 3, 25).tolist()
 _STEPS = 6
 _LEAST_ERROR = 0.02
 _LEAST_GAIN = 0.9  # The disagreement must fall to this share.
@@ -96,7 +96,13 @@ def gradient_errors(scan: Shots) -> GradientErrors | None:
         return float(differences(errors).square().sum())
 
     none = origins.new_zeros(5)
-    start = min((origins.new_tensor([*by, 0, 0, 0]) for by in _STARTS), key=disagreement)
+    # Unequal delays are too far from equal ones for the fit, but show in where each spoke peaks.
+    peaks = power(values).sum(2).argmax(1) / _FINENESS - _REACH
+    y, x = directions.T
+    terms = torch.stack([y * y, x * x, 2 * y * x, y, x], 1)
+    peaked = torch.cat([(terms.pinverse() @ -peaks.double())[:3], none[3:]])
+    starts = [peaked, *(origins.new_tensor([by, by, 0, 0, 0]) for by in _STARTS)]
+    start = min(starts, key=disagreement)
     delayed = _gauss_newton(differences, start, 3)
     best = none
     for errors in (delayed, _gauss_newton(differences, delayed, 5)):

@@ -14,7 +14,7 @@ from unfoldr.errors import UnfoldrError
 from unfoldr.mri.data.header import Header
 from unfoldr.mri.data.kspace import KSpace
 from unfoldr.mri.data.scan import Position, Scan
-from unfoldr.mri.noncartesian.agreement import check_trajectory
+from unfoldr.mri.noncartesian.agreement import shots_agree, unexplained
 from unfoldr.mri.noncartesian.delays import GradientErrors, gradient_errors, spoke_steps
 from unfoldr.mri.noncartesian.shots import Shots, pooled
 from unfoldr.mri.noncartesian.support import needed_view, shadow
@@ -70,10 +70,14 @@ def shot_scan(
     scan = Scan(header, axes, coils, picture, plane, order, shots=(sizes[0], sizes[1]))
     notes = [f"Its trajectory has {sizes[0]} shots of {sizes[1]} samples, in {units}."]
     if (strongest := _probe(scan, places[0])).mask.sum() > _LEAST_SAMPLES:
-        if errors := gradient_errors(strongest):
-            notes.append(f"Gradient delays are corrected: {errors}.")
+        errors = gradient_errors(strongest)
+        if not shots_agree(_probe(scan, places[0]), sizes[0]):
+            # A changing contrast can pass for delays, whose correction then does harm.
+            if not errors or not shots_agree(strongest, sizes[0]):
+                raise unexplained("where its shots overlap, they agree no better than if shuffled")
+            errors = None
+        notes += [f"Gradient delays are corrected: {errors}."] * bool(errors)
         probes = [_probe(scan, place) for place in places]
-        check_trajectory(probes[0], sizes[0])
         # A readout resolves no more than one over its step, and the scanner filters out the rest.
         steps = spoke_steps(strongest.trajectory)
         widest = math.inf if steps is None else 1.05 / float(steps[0].norm())
