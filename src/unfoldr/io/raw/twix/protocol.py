@@ -22,7 +22,7 @@ from unfoldr.io.raw.lines import (
     image_lines,
     unsupported,
 )
-from unfoldr.io.raw.siemens import TICK_MS, picture_directions
+from unfoldr.io.raw.siemens import TICK_MS, flips, picture_directions
 from unfoldr.io.raw.twix.blocks import TwixMeasurement, flag_bits, measurements
 from unfoldr.io.reading import damaged, pick_variable
 from unfoldr.mri.data.header import Header, Origin
@@ -83,8 +83,7 @@ def twix_readouts(file: BinaryIO, modern: bool, choice: str | None) -> Readouts:
     last = 0 if ended else _setting(protocol, "Config.NoOfFourierLines", 1) - 1
     if not having(lines, Role.NOISE).any():
         lines = np.concatenate([lines, *(_earlier_noise(earlier) for earlier in found[:chosen])])
-    flips = -1, -1, -1 if image["kz"].any() else 1  # As in `picture_directions`.
-    header = replace(_header(protocol), notes=tuple(notes), flips=flips)
+    header = replace(_header(protocol), notes=tuple(notes), flips=flips(bool(image["kz"].any())))
     return Readouts(lines, measurement.fetch, (x, y, z), header, trusted, last, curved)
 
 
