@@ -5,6 +5,7 @@ from functools import cache
 import numpy as np
 import torch
 
+from unfoldr.core.fourier import fft, ifft
 from unfoldr.core.metrics import psnr
 from unfoldr.mri.data.kspace import KSpace
 from unfoldr.mri.data.masks import make_mask
@@ -58,3 +59,22 @@ def interleaved(series, stride=4, acs=4):
 
 def film(method, frames):
     return torch.stack([result.magnitude() for result in method.series(frames)])
+
+
+def activated(size, coils=8, side=32, frames=24):
+    """A still head in which a disc is brighter by `size` in every other block of 6 frames.
+
+    Gives its k-space, and what measures the change between two films as a share of `size`.
+    """
+    images = ifft(head(coils, (side, side), 0.0))
+    y, x = np.ogrid[:side, :side]
+    disc, active = np.hypot(y - 0.4 * side, x - 0.6 * side) <= 2.5, np.arange(frames) // 6 % 2 == 1
+    level = float(images.norm(dim=0)[disc].mean())
+    noise = np.random.default_rng(0).normal(size=(frames, *images.shape, 2)) @ [1, 1j] * level / 70
+    samples = fft(images * torch.tensor(1 + size * disc * active[:, None, None, None])).numpy()
+
+    def kept(on, off):
+        change = (on - off)[:, disc].mean(1) / (size * level)
+        return change[active].mean() - change[~active].mean()
+
+    return (samples + noise).astype(np.complex64), kept

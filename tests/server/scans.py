@@ -47,3 +47,13 @@ def served(address, path, method="default.xml", *more):
 def pixels(images):
     assert not [text for text in images if isinstance(text, str)]
     return np.squeeze([image.data for image in images])
+
+
+def series_file(path, frames, rows, counter="repetition", **header):
+    """A file of k-space ``(frame, coil, ky, kx)``. `rows` gives the lines of each frame."""
+    lines = (
+        line
+        for at, frame in enumerate(frames)
+        for line in ended(lines_of(frame, rows(at), **{counter: at}))
+    )
+    return write_mrd(path, lines, (*frames[0].shape[:0:-1], 1), **header)

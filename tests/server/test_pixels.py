@@ -10,9 +10,19 @@ import numpy as np
 import pytest
 from ismrmrd.serialization import ConfigFile, ConfigText, ProtocolDeserializer
 
-from benchmarks.raw_files import coil_images, error, lines_of, transform, write_mrd
+from benchmarks.raw_files import coil_images, combined, error, lines_of, transform, write_mrd
 from benchmarks.server import Client, ended, messages_of
-from tests.server.scans import EMBEDDED, SIDE, exchange, kspace, pixels, scan_file, served, tiny
+from tests.server.scans import (
+    EMBEDDED,
+    SIDE,
+    exchange,
+    kspace,
+    pixels,
+    scan_file,
+    series_file,
+    served,
+    tiny,
+)
 from unfoldr import reconstruct
 
 AXIAL = {"read_dir": (1, 0, 0), "phase_dir": (0, 1, 0), "slice_dir": (0, 0, 1)}
@@ -40,8 +50,10 @@ def test_the_skyra_scan(address, data):
     assert image.data.dtype == np.float32
     assert np.array_equal(image.data[0, 0], wanted.pixels)
     assert list(image.field_of_view) == pytest.approx([280, 210, 8])
-    # Siemens' pictures run against the directions of their readouts.
-    assert [*image.read_dir, *image.phase_dir] == pytest.approx([1, 0, 0, 0, -1, 0], abs=1e-6)
+    # Siemens' images run against the directions of their readouts.
+    assert [*image.read_dir, *image.phase_dir] == pytest.approx([-1, 0, 0, 0, 1, 0], abs=1e-6)
+    shown = map(float, image.meta["ImageRowDir"] + image.meta["ImageColumnDir"])
+    assert list(shown) == pytest.approx([1, 0, 0, 0, -1, 0], abs=1e-6)
     assert (image.measurement_uid, image.patient_table_position[2]) == (349, -1760012)
     assert 0.2 < float(image.meta["WindowWidth"]) / wanted.pixels.max() <= 1
 
@@ -58,34 +70,31 @@ def test_each_slice_returns_before_the_next_is_sent(address, tmp_path):
 
 
 @pytest.mark.parametrize(
-    ("counter", "asked", "method"),
-    [("repetition", "auto", "streaming"), ("phase", "view-sharing", "view-sharing")],
+    ("counter", "method"), [("repetition", "streaming"), ("phase", "view-sharing")]
 )
-def test_each_slice_of_a_real_time_series_has_a_state(address, tmp_path, counter, asked, method):
+def test_each_slice_of_a_real_time_series_has_a_state(address, tmp_path, counter, method):
     frames = [(shifting(t), {counter: t, "slice": at}) for t in range(3) for at in range(2)]
     path = scan_file(tmp_path / "a.h5", frames, counts={counter: 3})
-    images = step_by_step(address, [ConfigFile(asked), *messages_of(path)])
+    images = step_by_step(address, [ConfigFile(method), *messages_of(path)])
     wanted = reconstruct(path, method=method).pixels
     assert np.array_equal(pixels(images).reshape(wanted.shape), wanted)
     assert [(getattr(i, counter), i.slice) for i in images] == list(np.ndindex(3, 2))
     assert {image.meta["method"] for image in images} == {method}
 
 
-@pytest.mark.parametrize(("centre", "alone"), [(range(14, 18), 1), ((), 0)])
-def test_a_series_that_its_header_does_not_declare(address, tmp_path, centre, alone):
-    """A first frame that can stand alone does. The causal model sees it all the same."""
-    path = scan_file(tmp_path / "a.h5", [(shifting(t, centre), {"repetition": t}) for t in (0, 1)])
-    images = served(address, path)
-    assert [i.meta["method"] for i in images] == ["auto"] * alone + ["streaming"] * (2 - alone)
-    wanted = reconstruct(path, method="streaming").pixels
-    assert np.array_equal(pixels(images)[alone:], wanted[alone:])
+def test_a_series_that_ends_before_its_masks_come_round_is_recons(address, tmp_path):
+    path = scan_file(tmp_path / "a.h5", [(shifting(t), {"repetition": t}) for t in (0, 1)])
+    assert np.array_equal(pixels(served(address, path)), reconstruct(path).pixels)
 
 
-def test_a_full_first_frame_starts_the_causal_model(address, tmp_path):
-    frames = [(None, {}), (range(1, SIDE, 4), {"repetition": 1})]
-    path = scan_file(tmp_path / "a.h5", frames, counts={"repetition": 2})
+def test_a_full_first_frame_calibrates_the_next(address, tmp_path):
+    frames = [kspace()] * 2
+    path = series_file(
+        tmp_path / "a.h5", frames, [None, range(1, SIDE, 4)].__getitem__, counts={"repetition": 3}
+    )
     images = step_by_step(address, messages_of(path))
-    assert error(pixels(images), reconstruct(path, method="streaming").pixels) < 1e-6
+    assert error(pixels(images), combined(np.array(frames))) < 0.02
+    assert error(reconstruct(path).pixels, combined(np.array(frames))) < 0.02
 
 
 @pytest.mark.parametrize("counts", [{}, {"repetition": 4}])
@@ -124,8 +133,9 @@ def test_complex_echoes_and_repetitions_share_their_maps(address, tmp_path):
     images = served(address, path, "zero-filled", json.dumps({"parameters": {"complex": "True"}}))
     found, wanted = pixels(images), reconstruct(path, complex=True).pixels.reshape(4, SIDE, SIDE)
     assert [{"repetition": i.repetition, "contrast": i.contrast} for i in images] == counters
-    assert error(abs(found), abs(wanted)) < 1e-5
-    assert error(found * found[0].conj(), wanted * wanted[0].conj()) < 1e-5
+    assert error(found[2:] * found[2].conj(), wanted[2:] * wanted[2].conj()) < 1e-5
+    # The first repetition has only its own echoes for its maps.
+    assert error(found * found[0].conj(), wanted * wanted[0].conj()) < 2e-3
 
 
 def test_the_uncertainty_is_a_second_series(address, tmp_path):

@@ -8,7 +8,7 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from unfoldr.cli.interrupts import Stopped, ignore_signals, stop_on_signals
-from unfoldr.errors import UnfoldrError
+from unfoldr.errors import UnfoldrError, explained
 
 _IMPORTED_OBJECTS = 500_000
 
@@ -34,8 +34,8 @@ def main(arguments: Sequence[str] | None = None) -> int:
         return _run(arguments)
     except UnfoldrError as error:
         return _fail(str(error), 1)
-    except OSError as error:
-        return _fail(f"{error}\nCheck the path, its permissions and the free space.", 1)
+    except (OSError, MemoryError) as error:
+        return _fail(str(explained(error)), 1)
     except KeyboardInterrupt as stop:
         number = stop.number if isinstance(stop, Stopped) else signal.SIGINT
         return _fail("Interrupted.", 128 + number)

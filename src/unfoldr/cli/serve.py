@@ -14,6 +14,7 @@ def serve_command(
     host: str = "127.0.0.1",
     method: str | None = None,
     model: Path | None = None,
+    scanner: Flag = False,
     stdio: Flag = False,
     connections: int = 8,
     memory: float = 16,
@@ -27,6 +28,8 @@ def serve_command(
         host: The address to listen on. The protocol has no login or encryption.
         method: For clients that name no method of ours. Default: auto.
         model: A trained model's run folder or file, in place of that method.
+        scanner: Send images as a scanner's console takes them: 16-bit integers on one scale, one
+            for each partition, and the phase as a series of its own.
         stdio: In place of listening, answer one scan from standard input on standard output.
         connections: How many clients may be connected at once.
         memory: The GiB of readouts and series that are held for each.
@@ -48,6 +51,7 @@ def serve_command(
             method=method,
             model=model,
             device=device,
+            scanner=scanner,
             connections=connections,
             memory=memory,
             idle=idle,

@@ -1,54 +1,150 @@
-"""Interleaved frames that barely change, as in fMRI: the time average plus GRAPPA of the change.
+"""Interleaved frames that barely change, as in fMRI: the time average plus each frame's change.
 
-That is linear in the change, so small activations keep their size, and a frame's noise is its own.
-The average needs no filling, so what stands still leaves no aliasing to flicker with the mask.
+Frame t is ``g_t m + V c_t``, for the average m, a complex gain g and the coil maps V. Its change is
+
+    c_t = argmin ‖y_t − P_t (g_t m + V c)‖² + λ ‖c − c_{t−1}‖²_{C⁻¹}.
+
+That is linear in the change, so small activations keep their size. What the coils cannot unfold in
+one frame is not damped, but follows with the next frames. The covariance C expects a change where
+the average is bright, over a few pixels, and in its magnitude more than in its phase.
 """
 
 from collections.abc import Iterable, Sequence
 from dataclasses import replace
-from functools import partial
+from typing import NamedTuple
 
 import torch
+from torch import Tensor
 
-from unfoldr.core.filters import power
+from unfoldr.core.cg import posterior_mean
+from unfoldr.core.filters import blur, gaussian, peak_of, phase_of, total_power
 from unfoldr.core.lazy import Lazy
-from unfoldr.dynamic.series import TimeAverage, with_reference
+from unfoldr.dynamic.calibration import CartesianSeries
+from unfoldr.dynamic.operator import Normal, joined, parts
+from unfoldr.dynamic.series import CYCLE, TimeAverage
 from unfoldr.dynamic.uncertainty import with_error_maps
-from unfoldr.mri.conditioning import mix, whiten
-from unfoldr.mri.data.kspace import KSpace, Reconstruction
-from unfoldr.mri.grappa import grappa_with_error
+from unfoldr.mri.data.kspace import KSpace, Reconstruction, Reconstructor
 
-_STILL = 0.05  # The RMS change, over the RMS signal.
+_DAMPING = 0.006  # λ, over the squared share that a frame measures. It trades lag for noise.
+_PHASE_VARIANCE = 0.03  # Over that of the magnitude.
+_DARK, _BRIGHT = 0.05, 0.33  # Between these shares of bright tissue, C follows the brightness.
+_WIDTH, _SHARP = 1.3, 0.13  # The root of C blurs by so many pixels, but for this share.
+_STEPS = 40
 
 
-@torch.no_grad()
-def is_still(frames: Sequence[KSpace]) -> bool:
-    """Whether repeated samples differ by little more than their noise."""
-    average = TimeAverage.of(frames)
-    forward, repeats = whiten(average.latest).forward, (average.counts - 1).clamp_min(0)
-    mean = mix(forward, average.mean())
-    scatter = sum(float(power((mix(forward, f.samples) - mean) * f.mask).sum()) for f in frames)
-    noise, signal = len(mean) * repeats.sum(), (power(mean) * repeats).sum()
-    # The estimate of the noise is itself good to about a fifth.
-    return bool(
-        (repeats > 0).sum() > 0.5 * (average.counts > 0).sum()
-        and scatter - 1.2 * noise < _STILL**2 * signal
+class _Change(NamedTuple):
+    gain: Tensor
+    image: Tensor
+
+
+class LinearSeries:
+    """The state of such a series. Call it with each frame in turn.
+
+    Args:
+        past: The frames that give the average, ending with the neighbour of the next one.
+        fill: Completes the average, if some samples are in no frame.
+    """
+
+    def __init__(self, past: Sequence[KSpace], fill: Reconstructor) -> None:
+        average = TimeAverage.of(past)
+        whole = average.plane().mirrored()
+        filled = fill(whole) if whole.has_gaps else Reconstruction(whole.samples)
+        self._sampling, self.calibration = whole.sampling, CartesianSeries.of(average, None)
+        image = joined(self.calibration.combined(filled.kspace))
+        # A change that keeps step with the masks leaves ghosts in the average, and would be lost
+        # with them. So of all that the maps cannot explain, only what is above the noise stays.
+        misfit = self.calibration.misfit(whole, parts(image)).left.samples
+        remainder = self.calibration.remainder(replace(average, total=misfit * average.counts))
+        self._mean, image = filled.kspace - misfit + remainder, image.detach()
+        # Filled samples lack the noise of a full frame, but for that of the change.
+        lacking = (whole.mask & ~average.mask).float().mean() * (1 - 1 / whole.coils)
+        self._floor = (filled.floor**2 + self.calibration.still.white.noise_power * lacking) ** 0.5
+        self._along = parts(phase_of(image))
+        self._variance = (blur(image.abs(), 1.0).clamp(_DARK, _BRIGHT)[:, None] / _BRIGHT) ** 2
+        self._change = _Change(image.new_ones(()), torch.zeros_like(self._along))
+        for frame in past[-CYCLE:]:
+            self.step(frame)
+
+    def __call__(self, frame: KSpace) -> Reconstruction:
+        return self.result(frame, self.step(frame))
+
+    def step(self, frame: KSpace) -> _Change:
+        """Go on to `frame`."""
+        gain, image = self._change
+        left = frame.samples - self._estimate(self._change)
+        more = _gain(self._mean * frame.mask, left)
+        left = (left - more * self._mean) * frame.mask
+        problem = self.calibration.problem([replace(frame, samples=left)])
+        normal, variance = Normal(problem.samplers, problem.vectors), problem.weights**2
+        variance = variance * self._variance
+
+        def covariance(values: Tensor) -> Tensor:
+            values = _smoothed(values)
+            magnitude = self._along * (self._along * values).sum(-3, keepdim=True)
+            return _smoothed(variance * magnitude.lerp(values, _PHASE_VARIANCE))
+
+        damping = _DAMPING * problem.samplers[0].density ** 2
+        (update,) = posterior_mean(normal, covariance, damping, problem.seen, _STEPS, (1, 2, 3, 4))
+        self._change = _Change(gain + more, image + update)
+        return self._change
+
+    def within(self, frame: KSpace) -> KSpace:
+        """`frame` as a part of the series."""
+        return replace(frame, sampling=replace(self._sampling, mask=frame.mask))
+
+    def result(self, frame: KSpace, change: _Change) -> Reconstruction:
+        """`frame`, completed by what its `step` gave."""
+        return Reconstruction(self.within(frame).completed(self._estimate(change)), self._floor)
+
+    def _estimate(self, change: _Change) -> Tensor:
+        return change.gain * self._mean + self.calibration.spread(change.image)
+
+
+def average_plus_change(
+    frames: Sequence[KSpace], fill: Reconstructor, uncertainty: bool = False
+) -> Iterable[Reconstruction]:
+    """A stored series, with the average of all its frames."""
+    series = LinearSeries(frames[::-1], fill)
+    if not uncertainty:
+        return map(series, frames)
+    changes = list(map(series.step, frames))
+    return with_error_maps(
+        Lazy(series.within, frames),
+        Lazy(lambda at: series.result(frames[at], changes[at]), range(len(frames))),
+        series.calibration.still.white,
+        lambda again: average_plus_change(again, fill),
     )
 
 
-def average_plus_change(frames: Sequence[KSpace], uncertainty: bool) -> Iterable[Reconstruction]:
-    """A `SeriesReconstructor` for frames whose gaps the coils alone can fill."""
-    average, lent = TimeAverage.of(frames), with_reference(frames)
-    white = whiten(average.latest)
-    mean = mix(white.forward, average.mean())
+@torch.no_grad()
+def change_and_signal(frames: Sequence[KSpace]) -> tuple[float, float]:
+    """The RMS change about the time average, less a gain for each frame and noise; and its own RMS.
 
-    def solve(frame: KSpace) -> Reconstruction:
-        own = white.apply(frame)
-        change = replace(own, samples=(own.samples - mean) * own.mask, reference=own.calibration(1))
-        filled, _ = grappa_with_error(change, power_of=own.samples)
-        return replace(white, original=frame).restore(replace(filled, kspace=mean + filled.kspace))
+    Only samples that several frames measure can tell. The outer three quarters give the noise.
+    """
+    average = TimeAverage.of(frames)
+    repeated, mean = average.counts > 1, average.mean()
+    if not repeated.any() or not (peak := peak_of(mean)):
+        return 0.0, 0.0
+    mean, scatter = mean / peak * repeated, torch.zeros_like(average.counts)
+    for frame in frames:
+        own, samples = mean * frame.mask, frame.samples / peak
+        scatter += total_power(samples - _gain(own, samples) * own)
+    y, x = (torch.linspace(-1, 1, size, device=mean.device) for size in repeated.shape)
+    order = torch.hypot(y[:, None], x)[repeated].argsort()
+    variances = (scatter / (average.counts - 1))[repeated][order]
+    inner, outer = variances.tensor_split([len(order) // 4])
+    change = (inner - outer.mean()).sum().clamp_min(0).sqrt()
+    return peak * float(change), peak * float(total_power(mean).sum().sqrt())
 
-    if not uncertainty:
-        return map(solve, lent)
-    again = partial(average_plus_change, uncertainty=False)
-    return with_error_maps(lent, Lazy(solve, lent), white, again)
+
+def _smoothed(values: Tensor) -> Tensor:
+    """The blur wraps round, and so is symmetric, as conjugate gradients need."""
+    down, across = (gaussian(size, _WIDTH, values.device, True) for size in values.shape[-2:])
+    return (down @ values @ across).lerp(values, _SHARP)
+
+
+def _gain(pattern: Tensor, samples: Tensor) -> Tensor:
+    """The multiple of `pattern` that is nearest to `samples`. Unit scale keeps squares in range."""
+    unit = (pattern / (peak_of(pattern) or 1.0)).flatten()
+    return torch.vdot(unit, samples.flatten()) / (torch.vdot(unit, pattern.flatten()).real + 1e-37)

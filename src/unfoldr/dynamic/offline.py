@@ -13,7 +13,7 @@ from unfoldr.core.filters import power
 from unfoldr.core.lazy import Lazy
 from unfoldr.dynamic.calibration import CartesianSeries, SeriesCalibration, TrajectorySeries
 from unfoldr.dynamic.network import Offline
-from unfoldr.dynamic.series import TimeAverage
+from unfoldr.dynamic.series import OWN_ACS, TimeAverage
 from unfoldr.dynamic.uncertainty import with_error_maps
 from unfoldr.mri.acs import at_most
 from unfoldr.mri.auto.method import Auto
@@ -24,7 +24,7 @@ from unfoldr.mri.noncartesian.shots import Shots
 _WINDOW_PIXELS = 1_700_000  # The network needs about 900 bytes for each.
 _LEAST_WINDOW, _LONGEST_WINDOW = 8, 40
 _OVERLAP = 4
-_OWN_CENTRE, _MODEST_RATE = 12, 5
+_MODEST_RATE = 5
 _CENTRE = 56
 _CALIBRATION_PASSES = 2
 
@@ -108,7 +108,7 @@ class OfflineMethod:
 
 def _has_own_acs(frame: KSpace) -> bool:
     rate = frame.acceleration
-    return min(frame.calibration_shape) >= _OWN_CENTRE and 1 < rate <= _MODEST_RATE
+    return min(frame.calibration_shape) >= OWN_ACS and 1 < rate <= _MODEST_RATE
 
 
 def _centre(frame: KSpace) -> KSpace:

@@ -1,6 +1,6 @@
 """A series of frames, and what their time average says."""
 
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, replace
 from itertools import combinations
 from typing import Protocol
@@ -14,13 +14,14 @@ from unfoldr.errors import UnfoldrError
 from unfoldr.mri.acs import at_most
 from unfoldr.mri.calibration import sensitivity_maps
 from unfoldr.mri.data.kspace import KSpace, Reconstruction
-from unfoldr.mri.data.sampling import DENSE, Sampling
+from unfoldr.mri.data.sampling import Sampling
 from unfoldr.mri.noncartesian.shots import Shots, pooled
 
-_STRAY = 0.03  # This share of the samples may be exactly zero by chance.
-_CYCLE = 8
+STRAY = 0.03  # This share of the samples may be exactly zero by chance.
+CYCLE = 8  # Frames, within which most interleaved masks come round.
 _MOST_POOLED = 2**18  # Samples.
 WIDEST_CENTRE = 24  # In a wider one, the ghosts of the average pass for a second set of maps.
+OWN_ACS = WIDEST_CENTRE // 2  # With this many central lines, a frame calibrates on its own.
 
 
 class SeriesReconstructor(Protocol):
@@ -73,6 +74,10 @@ class TimeAverage:
     def mean(self) -> Tensor:
         return self.total * (1 / self.counts.clamp_min(1))  # Complex division is slow.
 
+    def plane(self) -> KSpace:
+        """The mean as a scan of its own."""
+        return replace(self.latest, samples=self.mean())
+
     def with_centre(self, average: Tensor) -> "TimeAverage":
         """With a better `average` for the central samples."""
         shape = self.latest.shape
@@ -95,7 +100,7 @@ def interleaved(frames: Sequence[KSpace]) -> bool:
         return any((first - second).abs().max() > 0.5 for first, second in combinations(paths, 2))
     masks = [frame.mask for frame in middle]
     return any(
-        min((first & ~second).sum(), (second & ~first).sum()) > _STRAY * (first | second).sum()
+        min((first & ~second).sum(), (second & ~first).sum()) > STRAY * (first | second).sum()
         for first, second in combinations(masks, 2)
     )
 
@@ -106,40 +111,35 @@ def time_pooled(frames: Sequence[KSpace]) -> Shots:
     return pooled(frames[:: stride | 1])  # An odd stride keeps no step with their pattern.
 
 
-def stands_alone(frames: Sequence[KSpace]) -> bool:
-    """Whether the coils alone can fill the gaps of each frame, calibrated on the time average."""
-    if isinstance(frame := frames[len(frames) // 2], Shots):
-        return frame.acceleration < 2
-    lent = with_reference(frames[max(0, len(frames) // 2 - _CYCLE // 2) :][:_CYCLE])
-    return all(
-        frame.sampling.outer_density > max(DENSE, 1.1 / frame.coils)
-        and min(frame.calibration_shape) >= WIDEST_CENTRE / 2
-        for frame in lent
-        if frame.mask.any()
-    )
-
-
 def with_reference(frames: Sequence[KSpace]) -> Sequence[KSpace]:
     """Let interleaved frames calibrate on their time average, as in TGRAPPA and TSENSE."""
+    return Lazy(referencing(frames), frames)
+
+
+def referencing(frames: Sequence[KSpace]) -> Callable[[KSpace], KSpace]:
+    """What gives any frame of a series the calibration of these `frames`."""
     if isinstance(first := frames[0], Shots):
         maps = sensitivity_maps(time_pooled(frames)) if first.maps is None else first.maps
-        return Lazy(lambda frame: replace(frame, maps=maps), frames)
+        return lambda frame: replace(frame, maps=maps)
     history = TimeAverage.of(frames)
-    average = replace(history.latest, samples=history.mean(), reference=None)
+    average = replace(history.plane(), reference=None)
     if min(average.calibration_shape) == 0:
-        return frames
+        return lambda frame: frame
     block = at_most(average.calibration(1), WIDEST_CENTRE)
 
     def lent(frame: KSpace) -> KSpace:
         enough = min(frame.calibration_shape) >= min(block.shape[1:]) / 2
         return history.within(frame if enough else replace(frame, reference=block))
 
-    return Lazy(lent, frames)
+    return lent
 
 
-def view_sharing(frames: Sequence[KSpace]) -> Iterator[Reconstruction]:
-    """The sliding window: each missing sample is taken from the last frame that measured it."""
-    samples: Tensor | float = 0.0
-    for frame in frames:
-        samples = torch.where(frame.mask, frame.samples, samples)
-        yield Reconstruction(samples)
+class SlidingWindow:
+    """View sharing: each missing sample is taken from the last frame that measured it."""
+
+    def __init__(self) -> None:
+        self._samples: Tensor | float = 0.0
+
+    def __call__(self, frame: KSpace) -> Reconstruction:
+        self._samples = samples = torch.where(frame.mask, frame.samples, self._samples)
+        return Reconstruction(samples)

@@ -1,6 +1,5 @@
 """Streaming: each frame is recovered when it arrives, from the past alone, in constant memory."""
 
-from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
 import torch
@@ -86,10 +85,3 @@ class Recurrence:
 
 def _after(history: TimeAverage | None, frame: KSpace) -> TimeAverage:
     return history.after(frame, _KEEP) if history else TimeAverage.of([frame])
-
-
-def streamed(
-    network: Causal, spatial: UnrolledAdmm, frames: Sequence[KSpace]
-) -> Iterator[Reconstruction]:
-    """A stored series, as a stream would have shown it."""
-    return map(Recurrence(network, spatial), frames)

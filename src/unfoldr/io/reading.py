@@ -90,7 +90,3 @@ def parsing() -> Iterator[None]:
         if "truncated" in detail:
             raise cut_off("it ends before its data do") from error
         raise damaged(detail.rstrip(".")) from error
-
-
-def parsed(scan: Scan) -> Scan:
-    return scan

@@ -13,8 +13,8 @@ from unfoldr.core.lazy import Lazy
 from unfoldr.dynamic.classical import l1_l1_series
 from unfoldr.dynamic.network import Causal, Offline
 from unfoldr.dynamic.offline import OfflineMethod
-from unfoldr.dynamic.series import view_sharing
-from unfoldr.dynamic.stream import streamed
+from unfoldr.dynamic.series import SlidingWindow
+from unfoldr.dynamic.stream import Recurrence
 from unfoldr.errors import UnfoldrError
 from unfoldr.models.loading import ModelSource, as_model, load_model, shipped
 from unfoldr.mri import raki
@@ -27,7 +27,14 @@ from unfoldr.mri.grappa import grappa
 from unfoldr.mri.network import Network
 from unfoldr.mri.noncartesian.shots import Shots
 from unfoldr.mri.sense import l1_wavelet, sense
-from unfoldr.pipeline.method import DefaultMethod, Method, one_by_one, together, users_method
+from unfoldr.pipeline.method import (
+    DefaultMethod,
+    Method,
+    one_by_one,
+    recurrent,
+    together,
+    users_method,
+)
 
 DEFAULT = "auto"
 STREAMING = "streaming"
@@ -46,7 +53,7 @@ METHODS = {
         Method("residual-raki", one_by_one(raki.raki), takes=_ACS_ALONE),
         Method("sense", one_by_one(sense)),
         Method("l1-wavelet", one_by_one(l1_wavelet)),
-        Method("view-sharing", together(view_sharing), "time", takes=frozenset()),
+        recurrent("view-sharing", SlidingWindow, takes=frozenset()),
         Method("l1-l1", together(l1_l1_series), "time", takes=_CARTESIAN),
     )
 }
@@ -129,14 +136,14 @@ def _named(name: str, model: ModelSource | None, uncertainty: bool) -> Method:
     trained = _trained(shipped(name) if model is None else model, uncertainty)
     if name != DEFAULT or model is not None:
         return trained
-    return DefaultMethod(
-        **vars(trained), dynamic=cache(lambda: _trained(shipped("cine"), uncertainty))
-    )
+    dynamic = cache(lambda live: _trained(shipped(STREAMING if live else "cine"), uncertainty))
+    return DefaultMethod(**vars(trained), dynamic=dynamic)
 
 
 def _trained(source: ModelSource, uncertainty: bool) -> Method:
     model = as_model(source)
-    method = partial(Method, model.name, model=f"{model.name} {model.digest}")
+    weights = f"{model.name} {model.digest}"
+    method = partial(Method, model.name, model=weights)
     if isinstance(model.network, Network):
         return method(one_by_one(model.network.reconstructor()), takes=_ACS_ALONE)
     network = inference_copy(model.network)
@@ -149,9 +156,8 @@ def _trained(source: ModelSource, uncertainty: bool) -> Method:
         offline = OfflineMethod(network, spatial_method(), uncertainty)
         return method(together(offline, uncertainty), "time", uncertainty=uncertainty)
     if isinstance(network, Causal):
-        return method(
-            together(partial(streamed, network, spatial_network())), "time", takes=_CARTESIAN
-        )
+        start = partial(Recurrence, network, spatial_network())
+        return recurrent(model.name, start, model=weights, takes=_CARTESIAN)
     raise UnfoldrError(
         f"{model.name} is a {model.recipe.family} model, and a scan needs an MRI one.",
         "Give one that was trained from a recipe such as image-iterative or auto-finetune.",

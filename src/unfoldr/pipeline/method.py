@@ -1,9 +1,9 @@
 """A way to reconstruct, as the commands run it: on blocks of planes."""
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, field, replace
 from functools import partial
-from typing import Any
+from typing import Any, ClassVar
 
 import numpy as np
 import torch
@@ -11,12 +11,25 @@ import torch
 from unfoldr.arguments import checked
 from unfoldr.core.lazy import Lazy
 from unfoldr.core.memory import keep_freed_memory
-from unfoldr.dynamic.linear import average_plus_change, is_still
-from unfoldr.dynamic.series import SeriesReconstructor, interleaved, stands_alone, with_reference
+from unfoldr.dynamic.linear import LinearSeries, average_plus_change
+from unfoldr.dynamic.series import (
+    CYCLE,
+    SeriesReconstructor,
+    TimeAverage,
+    referencing,
+    with_reference,
+)
 from unfoldr.errors import UnfoldrError
 from unfoldr.io.kinds import SOFTWARE
 from unfoldr.mri.data.kspace import KSpace, Reconstruction, Reconstructor, zero_filled
+from unfoldr.mri.data.scan import Scan
 from unfoldr.mri.noncartesian.shots import Shots
+from unfoldr.pipeline.plan import Joining, joining, need_each_other
+from unfoldr.pipeline.planes import blocks, middle_series
+
+Causal = Callable[[Sequence[KSpace]], Reconstructor]
+"""Makes the state of a series, which is then called with each frame in turn. It is given the frames
+that are known already, if any, ending with the neighbour of the next one."""
 
 
 @dataclass(frozen=True)
@@ -31,6 +44,9 @@ class Method:
         takes: What it uses of a scan beyond the samples: ``calibration``, ``maps``, ``trajectory``.
         device: Where it computes. With None, that is where the samples are.
         thread_safe: Whether several blocks may be solved at once.
+        causal: Takes a series frame by frame, if the method needs only the past.
+        joining: What `suited_to` found that the frames need.
+        adapts: Whether `suited_to` may give another method, and so takes any series live.
     """
 
     name: str
@@ -41,6 +57,9 @@ class Method:
     takes: frozenset[str] = frozenset({"calibration", "maps", "trajectory"})
     device: torch.device | None = None
     thread_safe: bool = True
+    causal: Causal | None = None
+    joining: Joining = Joining.NOTHING
+    adapts: ClassVar[bool] = False
 
     @property
     def record(self) -> dict[str, str]:
@@ -56,14 +75,38 @@ class Method:
         """Reconstruct the frames of one slice, in order."""
         return self.suited_to(frames).run(frames)
 
-    def suited_to(self, frames: Sequence[KSpace]) -> "Method":
-        """The method for series that are sampled like `frames`.
+    def planned(self, scan: Scan, live: bool = False) -> "Method":
+        """The method for a `scan`. If it is `live`, that has only the frames so far."""
+        return self.suited_to(middle_series(scan), (each for _, each in blocks(scan, True)), live)
 
-        One for single slices calibrates interleaved frames on their time average.
+    def suited_to(
+        self,
+        frames: Sequence[KSpace],
+        series: Iterable[Sequence[KSpace]] | None = None,
+        live: bool = False,
+    ) -> "Method":
+        """The method for `frames`, or for all the `series` of a scan that are sampled like them.
+
+        One for single slices calibrates frames on their time average, if they need each other.
         """
-        if self.joins or "calibration" not in self.takes or not interleaved(frames):
+        if self.joins or "calibration" not in self.takes or not need_each_other(frames):
             return self
-        return replace(self, solve=lambda block: self.solve(with_reference(block)), joins="time")
+
+        def causal(past: Sequence[KSpace]) -> Reconstructor:
+            referenced = referencing(past)
+            return lambda frame: self.alone(referenced(frame))
+
+        return replace(
+            self,
+            solve=lambda block: self.solve(with_reference(block)),
+            joins="time",
+            causal=causal,
+            joining=Joining.CALIBRATION,
+        )
+
+    def alone(self, plane: KSpace) -> Reconstruction:
+        """Solve one plane where it lies."""
+        return next(iter(self.solve([plane])))
 
     def then(self, finish: Callable[[KSpace, Reconstruction], Reconstruction]) -> "Method":
         """With a last step for each plane and its result. Call it after `suited_to`."""
@@ -92,29 +135,54 @@ class DefaultMethod(Method):
     """``auto``, which joins frames only if their sampling needs it.
 
     Attributes:
-        dynamic: Loads the method for such frames.
+        dynamic: Loads the temporal network, which is the causal one if asked for `live`.
     """
 
-    dynamic: Callable[[], Method] = field(kw_only=True)
+    dynamic: Callable[[bool], Method] = field(kw_only=True)
+    adapts: ClassVar[bool] = True
 
-    def suited_to(self, frames: Sequence[KSpace]) -> Method:
-        if not interleaved(frames):
-            return self
-        if not stands_alone(frames):
-            return replace(self.dynamic(), name=self.name, device=self.device)
-        if not isinstance(frames[0], Shots) and frames[0].maps is None and is_still(frames):
-            linear = together(
-                partial(average_plus_change, uncertainty=self.uncertainty), self.uncertainty
-            )
-            return Method(self.name, linear, "time", None, self.uncertainty, device=self.device)
+    def suited_to(
+        self,
+        frames: Sequence[KSpace],
+        series: Iterable[Sequence[KSpace]] | None = None,
+        live: bool = False,
+    ) -> Method:
+        match found := joining(frames, series or [frames]):
+            case Joining.NEIGHBOURS:
+                network = self.dynamic(live)
+                name = network.name if live else self.name
+                return replace(network, name=name, device=self.device, joining=found)
+            case Joining.AVERAGE:
+                linear = partial(average_plus_change, fill=self.alone, uncertainty=self.uncertainty)
+                return replace(
+                    self,
+                    solve=together(linear, self.uncertainty),
+                    joins="time",
+                    model=self.model if TimeAverage.of(frames).latest.mirrored().has_gaps else None,
+                    causal=partial(LinearSeries, fill=self.alone),
+                    joining=found,
+                )
         return super().suited_to(frames)
+
+
+def recurrent(name: str, start: Callable[[], Reconstructor], **fields: Any) -> Method:
+    """The method that hands a series frame by frame to a state, which `start` makes."""
+
+    def causal(past: Sequence[KSpace]) -> Reconstructor:
+        state = start()
+        for frame in past[-CYCLE:]:
+            state(frame)
+        return state
+
+    solve = together(lambda frames: map(start(), frames))
+    return Method(name, solve, "time", causal=causal, **fields)
 
 
 def one_by_one(fill: Reconstructor, uncertainty: bool = False) -> SeriesReconstructor:
     """`fill` for each plane with gaps. An empty or a full one comes out as its plain transform."""
 
     def solve(kspace: KSpace) -> Reconstruction:
-        if not kspace.has_gaps:
+        if not (kspace.has_gaps and kspace.samples.any()):
             return _plain(kspace, uncertainty)
         with torch.set_grad_enabled(kspace.samples.requires_grad):
             return fill(kspace)
@@ -126,7 +194,7 @@ def together(follow: SeriesReconstructor, uncertainty: bool = False) -> SeriesRe
     """`follow` for the frames that are not empty, if any of them has gaps."""
 
     def solve(frames: Sequence[KSpace]) -> Iterator[Reconstruction]:
-        states = [(bool(frame.mask.any()), frame.has_gaps) for frame in frames]
+        states = [(bool(frame.samples.any()), frame.has_gaps) for frame in frames]
         needed = any(gaps for _, gaps in states)
         measured = [at for at, (some, _) in enumerate(states) if some]
         results = iter(follow(Lazy(frames.__getitem__, measured)) if needed else ())

@@ -4,25 +4,28 @@ from collections.abc import Iterator, Sequence
 from dataclasses import replace
 
 from unfoldr.core.lazy import Lazy
-from unfoldr.dynamic.series import interleaved
 from unfoldr.errors import UnfoldrError
 from unfoldr.mri.data.kspace import KSpace
 from unfoldr.mri.data.masks import MaskSpec
 from unfoldr.mri.data.scan import Scan
 from unfoldr.mri.data.volumes import Shelf
 from unfoldr.mri.noncartesian.retrospective import resampled_by
+from unfoldr.pipeline.plan import need_each_other
 
 _SAMPLES_IN_MEMORY = 2**25
 
 
 def middle_series(scan: Scan) -> Sequence[KSpace]:
-    """The frames of a slice in the middle of the scan. Without a time axis, that is one."""
+    """The frames of the measured slice that is nearest the middle. Without a time axis, one."""
     series = scan.series()
-    return Lazy(scan.__getitem__, series[len(series) // 2])
+    order = sorted(range(len(series)), key=lambda at: abs(at - len(series) // 2))
+    nearest = (Lazy(scan.__getitem__, series[at]) for at in order)
+    measured = (each for each in nearest if len(each) == 1 or any(f.mask.any() for f in each))
+    return next(measured, Lazy(scan.__getitem__, series[0]))
 
 
 def is_interleaved(scan: Scan) -> bool:
-    return interleaved(middle_series(scan))
+    return need_each_other(middle_series(scan))
 
 
 def check_frames(scan: Scan, mask: MaskSpec) -> None:

@@ -1,8 +1,6 @@
-"""Real-time MRI: methods that take one frame at a time, and remember those before it."""
+"""Real-time MRI: one frame at a time, from those before it."""
 
-from collections.abc import Callable
-from dataclasses import dataclass, replace
-from functools import partial
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -13,11 +11,10 @@ from unfoldr.arguments import checked
 from unfoldr.core.fastpath import inference_copy
 from unfoldr.core.memory import keep_freed_memory
 from unfoldr.dynamic.network import Causal
-from unfoldr.dynamic.series import view_sharing
 from unfoldr.dynamic.stream import Recurrence
 from unfoldr.errors import UnfoldrError
-from unfoldr.models.loading import Model, load_model, shipped
-from unfoldr.mri.data.kspace import KSpace, Reconstruction, Reconstructor
+from unfoldr.models.loading import load_model, shipped
+from unfoldr.mri.data.kspace import KSpace
 from unfoldr.pipeline.catalogue import STREAMING, spatial_network
 
 
@@ -62,39 +59,3 @@ class Stream:
         if isinstance(frame, KSpace):
             return result
         return result.magnitude() if isinstance(frame, Tensor) else result.magnitude().numpy()
-
-
-@dataclass(frozen=True)
-class CausalMethod:
-    """A method for time series that needs only the past.
-
-    Attributes:
-        model: The name and digest of its weights.
-        start: Makes the state of a new series, which is then called with each frame in turn.
-    """
-
-    name: str
-    model: str | None
-    start: Callable[[], Reconstructor]
-
-
-def causal_model(model: Model) -> CausalMethod | None:
-    """The `model` for any number of series, if it is causal."""
-    if not isinstance(model.network, Causal):
-        return None
-    start = partial(Recurrence, inference_copy(model.network), spatial_network())
-    return CausalMethod(model.name, f"{model.name} {model.digest}", start)
-
-
-def _sliding_window() -> Reconstructor:
-    latest: list[KSpace] = []
-
-    def follow(frame: KSpace) -> Reconstruction:
-        *_, result = view_sharing([*latest, frame])
-        latest[:] = [KSpace.of(result.kspace)]
-        return result
-
-    return follow
-
-
-SLIDING_WINDOW = CausalMethod("view-sharing", None, _sliding_window)

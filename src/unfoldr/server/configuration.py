@@ -10,13 +10,13 @@ from unfoldr.server.messages import MessageId, TextMessage
 
 _NAMES = frozenset({DEFAULT, STREAMING, *METHODS})
 _NAME_KEYS = "config", "customconfig", "method"  # FIRE's two, and ours. A later one prevails.
-_SWITCHES = "complex", "uncertainty"
+_SWITCHES = "complex", "uncertainty", "scanner"
 _TRUTHS = {"true": True, "1": True, "false": False, "0": False, "": False}
 
 
 @dataclass(frozen=True)
 class Configuration:
-    """The method, or None for the server's own, and the options of `reconstruct` of these names.
+    """The method, or None for the server's own, and the options of these names.
 
     Attributes:
         unknown: The start of a name that was asked for in vain, for the log.
@@ -25,6 +25,7 @@ class Configuration:
     method: str | None = None
     complex: bool = False
     uncertainty: bool = False
+    scanner: bool = False
     unknown: str = ""
 
     def after(self, message: TextMessage) -> "Configuration":

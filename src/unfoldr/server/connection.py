@@ -6,16 +6,17 @@ import threading
 import time
 import traceback
 from collections import deque
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from contextlib import suppress
 from functools import partial
+from itertools import chain
 from typing import Any
 
 from unfoldr.errors import UnfoldrError
 from unfoldr.io.raw.stream import Part, ReadoutStream
 from unfoldr.server.configuration import Configuration
 from unfoldr.server.engine import Engine
-from unfoldr.server.imager import Finished, Imager
+from unfoldr.server.imager import Finished, Imager, Step
 from unfoldr.server.limits import Limits
 from unfoldr.server.messages import (
     CLOSE_MESSAGE,
@@ -26,7 +27,7 @@ from unfoldr.server.messages import (
     image_message,
     read_messages,
 )
-from unfoldr.server.replies import replies
+from unfoldr.server.replies import Replies
 
 _BUFFER_BYTES = 2**20
 _log = logging.getLogger("unfoldr.server")
@@ -40,6 +41,7 @@ class Connection:
         receive: Fills a buffer with what has come, and gives its size, which is 0 at the end.
         send: Sends some of its bytes, and gives their number. Like `receive`, it raises
             `TimeoutError` now and then while it waits, if the limit on idle time is to hold.
+        scanner: Whether images are for a scanner's console, unless the client says otherwise.
     """
 
     def __init__(
@@ -49,10 +51,11 @@ class Connection:
         send: Callable[[memoryview], int],
         engine: Engine,
         limits: Limits,
+        scanner: bool = False,
     ) -> None:
         self._name, self._receive, self._send = name, receive, send
         self._engine, self._limits = engine, limits
-        self._configuration = Configuration()
+        self._configuration = Configuration(scanner=scanner)
         self._changed = threading.Condition()  # Of the next four.
         self._backlog: deque[Part] = deque()  # A part stays until its images have been sent.
         self._backlog_bytes = self._kept_bytes = 0
@@ -61,7 +64,8 @@ class Connection:
         self._stopped = threading.Event()  # No more is received or reconstructed.
         self._hurried = False  # Nor is the client waited for.
         self._active = time.monotonic()  # When a whole message last came or went.
-        self._sent = [0, 0]  # The images of each series.
+        self._sent = self._failed = 0  # Images, and slices or series that gave none.
+        self._told: UnfoldrError | None = None  # The first of those failures.
         self._intact = True  # No message has been sent by half.
 
     def answer(self) -> UnfoldrError | None:
@@ -73,16 +77,18 @@ class Connection:
             self._failure = _explained(error)
         finally:
             self._halt()
-        failure = self._failure
+        failure = self._failure or self._told
         outcome = f"{failure.cause} {failure.remedy}" if failure else "Done."
-        self._note(f"{outcome} Images sent: {sum(self._sent)}.", failed=bool(failure))
+        others = f" Failures: {self._failed}." * (self._failed > 1)
+        self._note(f"{outcome} Images sent: {self._sent}.{others}", failed=bool(failure))
         return failure
 
     def close(self, failure: UnfoldrError | None) -> None:
         """Send the last messages, if the client can still take them."""
         if self._intact:
             with suppress(UnfoldrError):
-                self._write((error_message(failure) if failure else b"") + CLOSE_MESSAGE)
+                untold = failure and failure is not self._told
+                self._write((error_message(failure) if failure and untold else b"") + CLOSE_MESSAGE)
 
     def stop(self) -> None:
         """Give up the work that is left. Any thread may call this."""
@@ -160,9 +166,9 @@ class Connection:
     def _reconstruct(self) -> None:
         if not self._next():
             return
-        imager = self._engine.compute(self._imager)
+        imager, replies = self._engine.compute(self._imager), Replies(self._configuration.scanner)
         while part := self._next():
-            self._deliver(partial(imager.take, part))
+            self._deliver(imager.take(part), replies)
             with self._changed:
                 self._active, self._kept_bytes = time.monotonic(), imager.size
                 self._backlog_bytes -= self._backlog.popleft().size
@@ -173,21 +179,27 @@ class Connection:
                     "Start the server with more --memory, or reconstruct the scan from a file.",
                 )
         if not self._failure:
-            self._deliver(imager.close)
+            self._deliver(imager.close(), replies)
 
     def _imager(self) -> Imager:
         asked = self._configuration
-        served = self._engine.served(asked.method, asked.uncertainty)
+        method = self._engine.served(asked.method, asked.uncertainty)
         unknown = f" There is no method {asked.unknown!r}." * bool(asked.unknown)
-        self._note(f"Reconstructing with {served.method.name}.{unknown}")
-        return Imager(served, asked.complex, self._check)
+        self._note(f"Reconstructing with {method.name}.{unknown}")
+        return Imager(method, asked.complex, self._check)
 
-    def _deliver(self, work: Callable[[], list[Finished]]) -> None:
-        for finished in self._engine.compute(work):
-            for reply in replies(finished):
-                self._sent[reply.image_series_index] += 1
-                reply.image_index = self._sent[reply.image_series_index] % 2**16
+    def _deliver(self, steps: Iterable[Step], replies: Replies) -> None:
+        """A step that fails is answered with its cause, and the others go on."""
+        for step in steps:
+            made = self._engine.compute(partial(_attempt, step))
+            self._check()
+            if isinstance(made, UnfoldrError):
+                self._told, self._failed = self._told or made, self._failed + 1
+                self._write(error_message(made))
+                continue
+            for reply in chain.from_iterable(map(replies, made)):
                 self._write(image_message(reply))
+                self._sent += 1
 
     def _write(self, message: bytes) -> None:
         """A client may send its whole scan before it reads, so it is not idle while it sends."""
@@ -226,6 +238,14 @@ class _Input(io.RawIOBase):
 
     def readinto(self, buffer: Any) -> int:
         return self._fill(buffer)
+
+
+def _attempt(step: Step) -> list[Finished] | UnfoldrError:
+    """Raised through a future, a failure would hold its frames in a reference cycle."""
+    try:
+        return step()
+    except Exception as error:
+        return _explained(error)
 
 
 def _explained(error: Exception) -> UnfoldrError:

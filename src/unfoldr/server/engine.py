@@ -3,7 +3,7 @@
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from functools import cache
 from typing import TypeVar
 
@@ -12,26 +12,17 @@ import numpy as np
 from unfoldr.core.devices import Device, pick_device
 from unfoldr.errors import UnfoldrError
 from unfoldr.io.images.mrd import ismrmrd_package
-from unfoldr.models.loading import ModelSource, as_model, shipped
+from unfoldr.models.loading import ModelSource, as_model
 from unfoldr.mri.data.kspace import KSpace
 from unfoldr.mri.data.masks import make_mask
 from unfoldr.mri.simulation.phantom import head_phantom
 from unfoldr.mri.simulation.simulator import Simulator
-from unfoldr.pipeline.catalogue import STREAMING, MethodSource, choose
+from unfoldr.pipeline.catalogue import MethodSource, choose
 from unfoldr.pipeline.method import DefaultMethod, Method
-from unfoldr.pipeline.streaming import SLIDING_WINDOW, CausalMethod, causal_model
 
 T = TypeVar("T")
 
 _WARM_UP_SHAPE = 64, 64
-
-
-@dataclass(frozen=True)
-class ServedMethod:
-    """A method, and what takes a real-time series for it frame by frame, if anything does."""
-
-    method: Method
-    causal: CausalMethod | None
 
 
 class Engine:
@@ -60,27 +51,21 @@ class Engine:
         """Pay now for what libraries set up on first use, and not with the first scan."""
         self.compute(self._rehearse)
 
-    def _load(self, name: str | None, uncertainty: bool) -> ServedMethod:
+    def _load(self, name: str | None, uncertainty: bool) -> Method:
         """The method of this name, or with None the server's own."""
         source, model = (name, None) if name else (self._method, self._model)
-        method = replace(choose(source, model, uncertainty), device=self._device)
-        if model is not None:
-            return ServedMethod(method, causal_model(model))
-        if method.name == SLIDING_WINDOW.name:
-            return ServedMethod(method, SLIDING_WINDOW)
-        # The causal network has no uncertainty map.
-        if method.name == STREAMING or (isinstance(method, DefaultMethod) and not uncertainty):
-            return ServedMethod(method, causal_model(as_model(shipped(STREAMING))))
-        return ServedMethod(method, None)
+        return replace(choose(source, model, uncertainty), device=self._device)
 
     def _rehearse(self) -> None:
         ismrmrd_package()
-        served, rng = self.served(None, False), np.random.default_rng(0)
+        method, rng = self.served(None, False), np.random.default_rng(0)
         samples = Simulator(8, _WARM_UP_SHAPE, 0.01)(head_phantom(max(_WARM_UP_SHAPE), rng), rng)
         frame = KSpace.of(samples, make_mask("line", _WARM_UP_SHAPE, 4, 24)).to(self._device)
-        if isinstance(served.method, DefaultMethod):
-            served.method.dynamic()
-        if served.causal:
-            served.causal.start()(frame)
+        temporal = method
+        if isinstance(method, DefaultMethod):
+            method.dynamic(False)
+            temporal = method.dynamic(True)
+        if temporal.causal:
+            temporal.causal([frame])
         with suppress(UnfoldrError):  # A model may be for other coils, or only for series.
-            served.method(frame).magnitude()
+            method(frame).magnitude()

@@ -1,38 +1,31 @@
 """From the complete parts of one connection to images, through the stages of ``recon``.
 
-A part is reconstructed at once, unless it needs the other frames of its series. Then it follows
-them through a causal method; or, where there is none, it waits until the series is whole.
+The plan says when a frame is reconstructed, and how. Here the frames wait, and states are kept.
 """
 
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack, closing, contextmanager
 from dataclasses import dataclass, field, replace
-from functools import lru_cache
+from functools import lru_cache, partial
 from itertools import cycle
 
 from torch import Tensor
 
-from unfoldr.dynamic.series import WIDEST_CENTRE, interleaved
 from unfoldr.errors import UnfoldrError, about
 from unfoldr.io.raw.stream import Part, Place, open_frames
-from unfoldr.mri.acs import SMALLEST_CENTRE
-from unfoldr.mri.combination import combination_maps
 from unfoldr.mri.corrections.channels import ChannelFaults
 from unfoldr.mri.data.image import Image
 from unfoldr.mri.data.kspace import KSpace, Reconstruction, Reconstructor, zero_filled
 from unfoldr.mri.data.scan import Scan
-from unfoldr.mri.noncartesian.shots import Shots
-from unfoldr.pipeline.method import DefaultMethod, Method
-from unfoldr.pipeline.planes import middle_series
+from unfoldr.pipeline.method import Method
+from unfoldr.pipeline.plan import WINDOW, Joining, StreamPlan, Turn, awaits_reference
+from unfoldr.pipeline.planes import blocks, middle_series
 from unfoldr.pipeline.stages.combine import Combiner, scans_phase_reference
 from unfoldr.pipeline.stages.finish import Finish
 from unfoldr.pipeline.stages.prepare import Preparation, prepared
 from unfoldr.pipeline.stages.repair import Repairs
-from unfoldr.pipeline.stages.solve import Solved, solved
-from unfoldr.pipeline.streaming import CausalMethod
-from unfoldr.server.engine import ServedMethod
+from unfoldr.pipeline.stages.solve import solved
 
-_OWN_ACS = WIDEST_CENTRE // 2  # With this many lines, `recon` calibrates a frame on its own.
 _PLANES_PER_STATE = 12  # The state of a causal method takes less room than so many planes.
 
 
@@ -44,156 +37,152 @@ class Finished:
     parts: Sequence[Part | None]
 
 
+Step = Callable[[], list[Finished]]
+"""Work that succeeds or fails on its own."""
+
+
 @dataclass
 class _Series:
-    """What is known of the frames of one slice.
+    """What is kept of the frames of one slice.
 
     Attributes:
         waiting: Those that have no image yet.
-        previous: The last that has one, until a causal method has seen it.
-        pattern: The sampling of the last that had gaps.
-        interleaved: Whether any two have been sampled differently.
-        causal: The causal method, with a state for each echo and set.
+        past: The latest that have one, as far as the plan may need them.
+        live: The method that takes the next frame, with a state for each echo and set.
         layout: The axes, coils and matrix that those states are for.
     """
 
-    waiting: list[Part] = field(default_factory=list)
-    previous: Part | None = None
-    pattern: KSpace | None = None
-    interleaved: bool = False
-    causal: Method | None = None
+    plan: StreamPlan
+    waiting: dict[Place, Part] = field(default_factory=dict)
+    past: list[Part] = field(default_factory=list)
+    live: Method | None = None
     layout: object = None
     state_bytes: int = 0
 
     @property
     def size(self) -> int:
-        parts = filter(None, (self.previous, *self.waiting))
-        mask = self.pattern.mask.nbytes if self.pattern else 0
-        return sum(part.size for part in parts) + mask + self.state_bytes
+        return sum(part.size for part in (*self.past, *self.waiting.values())) + self.state_bytes
+
+    def frames(self) -> list[Part]:
+        return list(({part.place: part for part in self.past} | self.waiting).values())
+
+    def answered(self, part: Part) -> None:
+        self.waiting.pop(part.place, None)
+        self.past = [*self.past, part][::-1][: self.plan.needed][::-1]
 
 
 class Imager:
     """Reconstructs the parts of one scan, in the order in which they are complete.
 
     Args:
-        served: The method.
         phase: Whether the images are complex.
         check: Called after each plane. It raises if the images are no longer wanted.
     """
 
-    def __init__(self, served: ServedMethod, phase: bool, check: Callable[[], None]) -> None:
-        self._method, self._causal = served.method, served.causal
-        self._phase, self._check = phase, check
+    def __init__(self, method: Method, phase: bool, check: Callable[[], None]) -> None:
+        self._method, self._phase, self._check = method, phase, check
         self._series: dict[tuple[int, int], _Series] = {}
-        self._reference: Tensor | None = None
-        self._channels: dict[int, ChannelFaults] = {}  # By the number of coils.
-        self._maps: dict[tuple[int, int], Tensor] = {}  # By slice, and by plane in a slab.
+        self._references: dict[int, Tensor] = {}  # By the number of coils, like the next.
+        self._channels: dict[int, ChannelFaults] = {}
+        self._seen: dict[int, dict[tuple[int, ...], Tensor]] = {}  # The coils of each slice.
 
     @property
     def size(self) -> int:
         """The bytes that are kept for frames still to come."""
-        maps = sum(each.nbytes for each in self._maps.values())
-        return maps + sum(series.size for series in self._series.values())
+        seen = sum(each.nbytes for planes in self._seen.values() for each in planes.values())
+        return seen + sum(series.size for series in self._series.values())
 
-    def take(self, part: Part) -> list[Finished]:
-        """The images that `part` brings."""
-        is_all = part.follows is False and part.series not in self._series
-        series = self._series.setdefault(part.series, _Series())
-        if part.gated or is_all or series.waiting[1:]:
-            series.waiting.append(part)
-            finished = []
-        else:
-            finished = self._frame(series, part)
+    def take(self, part: Part) -> Iterator[Step]:
+        """The work that `part` brings. Each step must have run before the next is drawn."""
+        series = self._series.setdefault(part.series, _Series(StreamPlan(self._method)))
+        if held := series.waiting.get(part.place):
+            part = replace(part, again=held.again)
+        series.waiting[part.place] = part
+        if not part.gated:
+            yield partial(self._frame, series, part)
+        if series.live and not part.gated:
+            yield from (partial(self._follow, series, each) for each in [*series.waiting.values()])
         if part.follows is False:
-            finished += self._whole(self._series.pop(part.series))
-        return finished
+            yield partial(self._whole, series, patient=True)
+            if not series.waiting:
+                del self._series[part.series]
+                if part.place.time == 0:
+                    self._seen.pop(part.place.slice, None)
 
-    def close(self) -> list[Finished]:
-        """The images of the series that are still waiting."""
-        left, self._series = self._series, {}
-        return [finished for series in left.values() for finished in self._whole(series)]
+    def close(self) -> Iterator[Step]:
+        """The work for the series that are still waiting."""
+        while self._series:
+            yield partial(self._whole, self._series.pop(next(iter(self._series))))
 
     def _frame(self, series: _Series, part: Part) -> list[Finished]:
+        """Ask the plan. A frame that fails here leaves its series."""
+        del series.waiting[part.place]
         with _opened([part]) as (scan, _):
-            (frame,), first = scan.survey(1), series.pattern is None
-            series.interleaved |= part.interleaved or bool(
-                series.pattern and _differ(series.pattern, frame)
-            )
-            if gaps := frame.has_gaps:
-                series.pattern = replace(frame, samples=frame.samples.new_empty(0), reference=None)
-            joined = self._needs_series(series, frame, first, part.follows)
-            # With no word of more frames, this may be a lone slice that lacks its calibration.
-            known = self._method.joins or series.interleaved or series.previous or part.follows
-            if joined and self._causal and known and "x" not in scan.axes and not scan.shots:
-                return self._follow(self._causal, series, scan, part)
-            if joined:
-                series.waiting.append(part)
-                return []
-            alone = self._finish(scan, self._method, [part])
-        finished = [*self._whole(replace(series, previous=None)), alone]
-        series.waiting, series.causal, series.state_bytes = [], None, 0
-        series.previous = part if part.follows or (gaps and "x" not in scan.axes) else None
-        return finished
+            turn = series.plan.turn(scan, part.interleaved, part.follows)
+            if turn is Turn.LIVE and series.live and not series.plan.review_due:
+                made = [self._next(series, scan, part)]
+            elif turn is Turn.ALONE and all(place > part.place for place in series.waiting):
+                made = [self._finish(scan, self._method, [part])]
+            else:
+                made = []
+        series.waiting[part.place] = part
+        if made:
+            series.answered(part)
+        elif turn is Turn.ALONE:
+            return self._whole(series)
+        elif turn is Turn.LIVE and (series.live or self._method.joins or part.follows is not False):
+            self._start(series)
+        return made
 
-    def _needs_series(
-        self, series: _Series, frame: KSpace, first: bool, follows: bool | None
-    ) -> bool:
-        if isinstance(frame, Shots):
-            # A method that cannot take them says so at once.
-            pools = self._method.takes >= {"calibration", "trajectory"}
-            return pools and bool(self._method.joins or series.interleaved or (first and follows))
-        if self._method.joins and not self._causal:
-            return True
-        if not frame.has_gaps:
-            return series.causal is not None
-        if self._method.joins or "calibration" not in self._method.takes:
-            return bool(self._method.joins)
-        centre = min(frame.calibration_shape)
-        if series.interleaved:
-            return isinstance(self._method, DefaultMethod) or centre < _OWN_ACS
-        return first and centre < (_OWN_ACS if follows else SMALLEST_CENTRE)
-
-    def _follow(
-        self, causal: CausalMethod, series: _Series, scan: Scan, part: Part
-    ) -> list[Finished]:
-        """Reconstruct a frame from the past. A new state first catches up with what has come."""
-        finished = []
-        if series.causal is None:
-            series.causal = self._started(causal, len(scan))
+    def _start(self, series: _Series) -> None:
+        """Plan on the latest frames, and make new states unless the old ones still serve."""
+        with _opened(series.frames()[-WINDOW:]) as (scan, _):
+            method = self._method.planned(scan, live=True)
+            old = series.live and series.live.joining
+            same = method.joining in (old, Joining.NOTHING)
+            if old and same and method.joining is not Joining.CALIBRATION:
+                return
+            states: list[Reconstructor] = []
+            for _, frames in blocks(Repairs(scan).scan, True):
+                known = [frame.to(method.device or frame.mask.device) for frame in frames]
+                # A method that was chosen for series has no frames before its first.
+                past = [] if self._method.joins else known if old else known[::-1]
+                states.append(method.causal(past) if method.causal else method.alone)
             series.layout = _layout(scan)
             plane = 8 * scan.coils * scan.shape[0] * scan.shape[1]
-            series.state_bytes = _PLANES_PER_STATE * len(scan) * plane
-            for earlier in filter(None, (series.previous, *series.waiting)):
-                with _opened([earlier]) as (past, _):
-                    made = self._follow(causal, series, past, earlier)
-                finished += made if earlier is not series.previous else []
-            series.previous, series.waiting = None, []
-        if _layout(scan) != series.layout:
+            series.state_bytes = _PLANES_PER_STATE * len(states) * plane
+        turns = cycle(states)
+
+        def solve(block: Sequence[KSpace]) -> Iterator[Reconstruction]:
+            for plane, state in zip(block, turns, strict=False):
+                yield state(plane) if plane.samples.any() else zero_filled(plane)
+
+        series.live = replace(method, solve=solve, joins=None, thread_safe=False)
+
+    def _follow(self, series: _Series, part: Part) -> list[Finished]:
+        series.answered(part)
+        with _opened([part]) as (scan, _):
+            return [self._next(series, scan, part)]
+
+    def _next(self, series: _Series, scan: Scan, part: Part) -> Finished:
+        if not series.live or _layout(scan) != series.layout:
             raise UnfoldrError(
                 "The frame has other echoes, sets, coils or sizes than the rest of its series.",
                 "Give all echoes and sets in the header's encodingLimits.",
             )
-        return [*finished, self._finish(scan, series.causal, [part])]
+        return self._finish(scan, series.live, [part])
 
-    def _started(self, causal: CausalMethod, planes: int) -> Method:
-        """The method for a frame's `planes`, which come in order."""
-        states: Iterator[Reconstructor] = cycle([causal.start() for _ in range(planes)])
-
-        def solve(block: Sequence[KSpace]) -> Iterator[Reconstruction]:
-            for plane, state in zip(block, states, strict=False):
-                yield state(plane) if plane.mask.any() else zero_filled(plane)
-
-        return Method(
-            causal.name, solve, model=causal.model, device=self._method.device, thread_safe=False
-        )
-
-    def _whole(self, series: _Series) -> list[Finished]:
-        """What `recon` makes of the waiting frames together."""
-        if not series.waiting:
+    def _whole(self, series: _Series, patient: bool = False) -> list[Finished]:
+        """What `recon` makes of the waiting frames; if `patient`, only if they can be unfolded."""
+        frames, due, series.waiting = series.frames(), series.waiting, {}
+        if not due:
             return []
-        due = {part.place: part for part in series.waiting}
-        with _opened([*filter(None, [series.previous]), *series.waiting]) as (scan, places):
-            method = self._method.suited_to(middle_series(scan))
+        with _opened(frames) as (scan, places):
+            if patient and awaits_reference(self._method, middle_series(scan)):
+                series.waiting = due
+                return []
+            series.answered(frames[-1])
+            method = self._method.planned(scan)
             return [self._finish(scan, method, [due.get(place) for place in places])]
 
     def _finish(self, scan: Scan, method: Method, parts: list[Part | None]) -> Finished:
@@ -202,30 +191,14 @@ class Imager:
             repairs = Repairs(scan, channels=self._channels.get(scan.coils))
             self._channels[scan.coils] = repairs.channels
             scan, method = repairs.scan, repairs.around(method)
-            combiner = Combiner(scan, self._phase, resources)
-            planes: Iterable[Solved] = resources.enter_context(closing(solved(scan, method)))
-            if self._phase or "echo" in scan.axes:
-                planes = self._with_maps(planes, scan, next(filter(None, parts)))
-            for _ in combiner.gathering(planes):
+            if self._phase and scan.coils not in self._references:  # The first part stands in.
+                self._references[scan.coils] = scans_phase_reference(scan)
+            seen = self._seen.setdefault(next(filter(None, parts)).place.slice, {})
+            reference = self._references.get(scan.coils)
+            combiner = Combiner(scan, self._phase, resources, reference, seen)
+            for _ in combiner.gathering(resources.enter_context(closing(solved(scan, method)))):
                 self._check()
             return Finished(Finish().image(combiner.image(method.record), repairs.notes()), parts)
-
-    def _with_maps(self, planes: Iterable[Solved], scan: Scan, part: Part) -> Iterator[Solved]:
-        """Combine all the pictures of a slice with the maps of its first, as `recon` does.
-
-        The first part of the scan stands in for the whole in choosing the phase reference.
-        """
-        if self._reference is None or self._reference.shape[1] != scan.coils:
-            self._reference = scans_phase_reference(scan)
-        kept = self._maps if part.follows is not False else dict(self._maps)
-        for plane in planes:
-            position = scan.position(plane.at)
-            key = part.place.slice, position.get("x", position.get("slice", 0))
-            maps, samples = kept.get(key), plane.result.kspace
-            if maps is None or maps.shape != samples.shape:
-                maps = combination_maps(samples, self._reference)
-                kept.update({key: maps} if samples.any() else {})
-            yield plane._replace(kspace=replace(plane.kspace, maps=maps[None]))
 
 
 @contextmanager
@@ -238,11 +211,6 @@ def _opened(parts: Sequence[Part]) -> Iterator[tuple[Scan, list[Place]]]:
         yield replace(scan, read=lambda position: read(tuple(position.items()))), places
 
 
-def _differ(first: KSpace, second: KSpace) -> bool:
-    if first.mask.shape != second.mask.shape:
-        return isinstance(first, Shots)
-    return interleaved([first, second])
-
-
 def _layout(scan: Scan) -> object:
-    return dict(scan.axes), scan.coils, scan.shape
+    axes = {name: size for name, size in scan.axes.items() if name != scan.time_axis}
+    return axes, scan.coils, scan.shape

@@ -27,8 +27,8 @@ class Server:
         address: The host and port that it listens on.
     """
 
-    def __init__(self, host: str, port: int, engine: Engine, limits: Limits) -> None:
-        self._engine, self._limits = engine, limits
+    def __init__(self, host: str, port: int, engine: Engine, limits: Limits, scanner: bool) -> None:
+        self._engine, self._limits, self._scanner = engine, limits, scanner
         self._socket = _listening(host, port)
         self.address: tuple[str, int] = self._socket.getsockname()[:2]
         self._slots = threading.Semaphore(limits.connections)
@@ -83,7 +83,9 @@ class Server:
                 client.close()
                 continue
             name = f"Client {next(numbers)} at {peer}"
-            connection = Connection(name, client.recv_into, client.send, self._engine, self._limits)
+            connection = Connection(
+                name, client.recv_into, client.send, self._engine, self._limits, self._scanner
+            )
             arguments = client, connection, name, self._slots.acquire(blocking=False)
             thread = threading.Thread(target=self._attend, args=arguments, daemon=True)
             self._clients[connection] = thread

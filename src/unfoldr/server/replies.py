@@ -1,15 +1,17 @@
-"""Finished pictures as ISMRMRD images with the counters and stamps of the client's readouts."""
+"""Finished images as ISMRMRD's, with the counters and stamps of the client's readouts."""
 
+from collections import Counter
 from collections.abc import Iterator, Mapping
 from dataclasses import replace
 from typing import Any
 
 import numpy as np
 
-from unfoldr.io.images.mrd import COUNTER_NAMES, mrd_images
+from unfoldr.io.images.mrd import COUNTER_NAMES, comment, mrd_images
 from unfoldr.io.raw.stream import Part
 from unfoldr.mri.data.image import Image
 from unfoldr.server.imager import Finished
+from unfoldr.server.scanner import ScannerImages, partition
 
 _FROM_READOUT = (
     "measurement_uid",
@@ -22,14 +24,33 @@ _FROM_READOUT = (
 )
 
 
-def replies(finished: Finished) -> Iterator[Any]:
-    """Each ``ismrmrd.Image`` that is due. Pictures are series 0, and their uncertainty series 1."""
-    for series, image in enumerate(filter(None, (finished.image, finished.image.uncertainty))):
-        for position, reply in mrd_images(_with_own_settings(image)):
-            if part := finished.parts[position.get("time", position.get("repetition", 0))]:
-                _stamp(reply, part, image, position)
-                reply.image_series_index = series
+class Replies:
+    """Numbers the images of one scan. They are series 0, and their uncertainty series 1.
+
+    Args:
+        scanner: Whether they take the form that a scanner's console shows.
+    """
+
+    def __init__(self, scanner: bool) -> None:
+        self._converted = ScannerImages() if scanner else lambda replies: replies
+        self._counts = Counter[int]()
+
+    def __call__(self, finished: Finished) -> Iterator[Any]:
+        """Each ``ismrmrd.Image`` that is due."""
+        images = filter(None, (finished.image, finished.image.uncertainty))
+        for series, image in enumerate(images):
+            for reply in self._converted(list(_stamped(image, finished, series))):
+                self._counts[reply.image_series_index] += 1
+                reply.image_index = self._counts[reply.image_series_index] % 2**16
                 yield reply
+
+
+def _stamped(image: Image, finished: Finished, series: int) -> Iterator[Any]:
+    for position, reply in mrd_images(_with_own_settings(image)):
+        if part := finished.parts[position.get("time", position.get("repetition", 0))]:
+            _stamp(reply, part, image, position)
+            reply.image_series_index = series
+            yield reply
 
 
 def _with_own_settings(image: Image) -> Image:
@@ -55,12 +76,7 @@ def _stamp(reply: Any, part: Part, image: Image, position: Mapping[str, int]) ->
         value = heads[name][len(heads) // 2].tolist()
         setattr(reply, name, tuple(value) if isinstance(value, list) else value)
     if "slice" in image.axes:  # A stack of stars or spirals gives its partitions as slices.
-        depth, at = image.pixels.shape[image.axes.index("slice")], position["slice"]
-        reply.slice = part.place.slice * depth + at
-        shift = (at - depth // 2) * image.thickness * np.array(reply.slice_dir)
-        reply.position = tuple(shift + reply.position)
-    notes = [*image.header.notes]
+        depth = image.pixels.shape[image.axes.index("slice")]
+        partition(reply, position["slice"], depth, image.thickness)
     if part.again:
-        notes.append("More lines came for this image, and it replaces the one sent before.")
-    if notes:
-        reply.meta["notes"] = notes
+        comment(reply, "More lines came for this image, and it replaces the one sent before.")

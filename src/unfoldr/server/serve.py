@@ -26,6 +26,7 @@ def serve(
     method: MethodSource | None = None,
     model: ModelSource | None = None,
     device: Device | None = None,
+    scanner: bool = False,
     connections: int = 8,
     memory: float = 16,
     idle: float = 600,
@@ -43,6 +44,8 @@ def serve(
             from a `KSpace` to a `Reconstruction` or an image.
         model: In place of that method: a run folder, a model file, or what `load_model` gave.
         device: By default CUDA where present, or else the CPU.
+        scanner: Send images as a scanner's console takes them: 16-bit integers on one scale, one
+            for each partition, and the phase as a series of its own.
         connections: How many clients may be connected at once.
         memory: The GiB of readouts and series that are held for each.
         idle: The seconds that a client may leave between its messages.
@@ -61,9 +64,9 @@ def serve(
     with ExitStack() as resources:
         engine = resources.enter_context(closing(Engine(method, model, device)))
         if stdio:
-            _answer_pipes(engine, limits)
+            _answer_pipes(engine, limits, scanner)
             return None
-        server = resources.enter_context(Server(host, port, engine, limits))
+        server = resources.enter_context(Server(host, port, engine, limits, scanner))
         server.start()
         if background:
             resources.pop_all()
@@ -72,11 +75,11 @@ def serve(
     return None
 
 
-def _answer_pipes(engine: Engine, limits: Limits) -> None:
+def _answer_pipes(engine: Engine, limits: Limits, scanner: bool) -> None:
     """Unbuffered, since Python cannot exit while a thread waits in ``sys.stdin``."""
     source = FileIO(_STDIN, closefd=False)
     connection = Connection(
-        "Standard input", source.readinto, partial(os.write, _STDOUT), engine, limits
+        "Standard input", source.readinto, partial(os.write, _STDOUT), engine, limits, scanner
     )
     connection.close(failure := connection.answer())
     if failure:

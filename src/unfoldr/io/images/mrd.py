@@ -42,7 +42,8 @@ def ismrmrd_package() -> Any:
 def mrd_images(image: Image) -> Iterator[tuple[dict[str, int], Any]]:
     """An ``ismrmrd.Image`` of ``(1, z, y, x)`` for each slice or slab, after its position.
 
-    The pixels keep their order and scale. Directions that are not known are zero.
+    The pixels keep their order and scale. The header has the directions of the acquisition, and
+    the attributes those of the pixels. Directions that are not known are zero.
     """
     ismrmrd, geometry, names = ismrmrd_package(), image.header.geometry, (*image.series, "slice")
     pixels, white = image.arranged(*names, "z", "y", "x"), white_level(image.pixels)
@@ -53,6 +54,7 @@ def mrd_images(image: Image) -> Iterator[tuple[dict[str, int], Any]]:
         "SeriesDescriptionAdditional": " ".join(
             filter(None, ["unfoldr", record.get("content"), record.get("method")])
         ),
+        "Keep_image_geometry": "1",  # Or Siemens' FIRE would turn and flip the pixels itself.
         "WindowCenter": f"{white / 2:.9g}",
         "WindowWidth": f"{white:.9g}",
         **record,
@@ -70,14 +72,22 @@ def mrd_images(image: Image) -> Iterator[tuple[dict[str, int], Any]]:
         if geometry.centres is not None and geometry.directions is not None:
             directions = geometry.directions[position["slice"]]
             head.position = tuple(geometry.centres[position["slice"]])
-            head.read_dir, head.phase_dir, head.slice_dir = map(tuple, directions)
-            for name, direction in zip(("Row", "Column"), directions, strict=False):
+            gradients = directions * np.array(image.header.flips)[:, None] + 0.0
+            head.read_dir, head.phase_dir, head.slice_dir = map(tuple, gradients)
+            for name, direction in zip(("Row", "Column", "Slice"), directions, strict=True):
                 meta[f"Image{name}Dir"] = [f"{cosine:.9f}" for cosine in direction]
         for name, attribute in _SETTINGS.items():
             if value := image.setting(name, position):
                 meta[attribute] = f"{value:g}"
         data = np.ascontiguousarray(pixels[index][None])
-        yield position, ismrmrd.Image(head, meta=meta, data=data)
+        comment(made := ismrmrd.Image(head, meta=meta, data=data), *image.header.notes)
+        yield position, made
+
+
+def comment(image: Any, *notes: str) -> None:
+    """Add `notes` to an ``ismrmrd.Image``. Consoles and DICOM show its ``ImageComments``."""
+    for name in ("ImageComments", "notes") if notes else ():
+        image.meta[name] = [*image.meta.get(name, []), *notes]
 
 
 def check_mrd_images(image: Image) -> None:

@@ -18,7 +18,6 @@ from unfoldr.io.raw.assembly import assemble
 from unfoldr.io.raw.lines import NOISE_LINES, Lines, Role
 from unfoldr.io.raw.mrd.header import Node
 from unfoldr.io.raw.mrd.lines import flag_mask, mrd_readouts, role_of
-from unfoldr.io.reading import parsed, parsing
 from unfoldr.mri.data.scan import MAX_PLANES, Scan
 
 Readout = tuple[np.void, NDArray[np.complex64], NDArray[np.float32]]
@@ -27,7 +26,8 @@ Readout = tuple[np.void, NDArray[np.complex64], NDArray[np.float32]]
 _LAST_IN_IMAGE = flag_mask(8, 12, 14, 16, 25)  # Slice, phase, repetition, set and measurement.
 _REPEATS = "set", "contrast", "average"
 _STEPS = "kspace_encoding_step_2", "kspace_encoding_step_1"
-_KEPT_BYTES = 2**28
+_KEPT_BYTES = 2**28  # What has been given is kept this far, in case more lines come for it,
+_KEPT_FRAMES = 32  # but of a real-time series only so many frames.
 _BYTES_PER_READOUT = 1024  # Its header, and what Python needs to hold it.
 _role_of = lru_cache(256)(role_of)
 
@@ -49,7 +49,7 @@ class Part:
         again: Whether it replaces an earlier part, for which more lines came after all.
         series: What the frames of one series have in common.
         follows: Whether more frames of that series are to come; None if the header does not say.
-        gated: Whether the frames of that series are measured side by side, over several beats.
+        gated: Whether the frames of that series are measured side by side, as over several beats.
         interleaved: Whether the header says that the frames calibrate each other.
         size: The bytes that its own readouts take.
         heads: The headers of its own image lines.
@@ -92,11 +92,10 @@ def open_frames(parts: Sequence[Part]) -> Iterator[tuple[Scan, list[Place]]]:
         return (readouts[address][2] for address in lines["address"].tolist())
 
     with ExitStack() as resources:
-        with parsing():
-            heads = _table([each[0] for each in readouts])
-            claims = mrd_readouts(parts[0].xml, heads, fetch, whole=False, points=points)
-            scan = assemble(claims, resources, only)
-        yield parsed(scan), sorted(at for at in places if only.items() <= at._asdict().items())
+        heads = _table([each[0] for each in readouts])
+        claims = mrd_readouts(parts[0].xml, heads, fetch, whole=False, points=points)
+        scan = assemble(claims, resources, only)
+        yield scan, sorted(at for at in places if only.items() <= at._asdict().items())
 
 
 def _table(heads: Sequence[np.void]) -> NDArray[Any]:
@@ -131,8 +130,9 @@ class ReadoutStream:
     """Gathers readouts into parts.
 
     A part is complete when it has every line that the header's limits name, when a line of its
-    last echo, set and average is flagged as the last, or when its slice's next repetition starts.
-    One that still waits for a separate reference scan is given when the stream closes.
+    last echo, set and average is flagged as the last, or when its lines have crossed k-space and
+    its slice's next repetition starts. Counters beyond the header's limits widen those. A part
+    that still waits for a separate reference scan is given when the stream closes.
 
     Args:
         xml: The ISMRMRD header.
@@ -143,7 +143,7 @@ class ReadoutStream:
         try:
             self._xml = Node.of(xml)
             encoding = self._xml.all("encoding")[0]
-            limits = {
+            self._limits = {
                 name: [
                     encoding.integer(f"encodingLimits/{name}/{end}") or 0
                     for end in ("minimum", "maximum")
@@ -160,16 +160,14 @@ class ReadoutStream:
                 "The ISMRMRD header is damaged: it is no XML, or has no readable encoding.",
                 "Send the header that the scanner's converter wrote.",
             ) from error
-        self._last = {name: last for name, (_, last) in limits.items()}
-        self._lines = math.prod(last + 1 - first for first, last in limits.values())
-        curved = encoding.text("trajectory").lower() not in ("", "cartesian")
-        if curved and self._last[_STEPS[1]] + 1 == rows:
-            self._lines = 0  # Such limits may be those of the picture, and not count the shots.
+        self._curved = encoding.text("trajectory").lower() not in ("", "cartesian")
+        # A trajectory's limits may be those of the image, and not count the shots.
+        self._counted = not self._curved or self._limits[_STEPS[1]][1] + 1 != rows
         mode = encoding.text("parallelImaging/calibrationMode").lower()
         self._embedded, self._separate = mode == "embedded", mode in ("separate", "external")
         self._interleaved = mode == "interleaved"
         self._phased = bool(self._last_frame["phase"])  # Or else the frames are the repetitions.
-        self._latest: dict[tuple[int, int], int] = {}  # The highest phase of each series so far.
+        self._latest: dict[tuple[int, int], int] = {}  # The highest frame of each series so far.
         self._gated: set[tuple[int, int]] = set()
         self._most_bytes = most_bytes
         self._noise = _Held()
@@ -209,7 +207,8 @@ class ReadoutStream:
                 self._grow(self._noise.add(readout))
             return []
         place = Place(*(int(counters[name]) for name in ("repetition", "phase", "slice")))
-        if role and place in self._dropped:
+        imaging = Role.IMAGE in role or (Role.REFERENCE in role and self._embedded)
+        if imaging and place in self._dropped:
             raise UnfoldrError(
                 f"More lines came for slice {place.slice} of repetition {place.repetition}, long "
                 "after it was complete.",
@@ -218,56 +217,91 @@ class ReadoutStream:
         held = self._held.setdefault(place, _Held())
         if len(self._held) + len(self._dropped) > MAX_PLANES:
             raise UnfoldrError(f"The scan has over {MAX_PLANES:,} images.", "Split it.")
-        if Role.REFERENCE in role:
-            self._calibrating.setdefault(place.slice, place)
-        imaging = Role.IMAGE in role or (Role.REFERENCE in role and self._embedded)
+        if Role.REFERENCE in role and place.slice not in self._calibrating:
+            self._calibrating[place.slice] = place
+            for at, other in () if imaging or self._interleaved else self._held.items():
+                # What was given with gaps had no reference, and is given again with it.
+                other.due |= at.slice == place.slice and other.given and not self._is_full(other)
         held.due |= imaging
         self._grow(held.add(readout))
         if not imaging:
             return []
         held.imaging.append(readout[0])
         self._phased |= place.time > 0
-        if place.time < self._latest.get(series := self._series(place), 0):
+        if self._frame(place) < self._latest.get(series := self._series(place), 0):
             self._gated.add(series)
         else:
-            self._latest[series] = place.time
+            self._latest[series] = self._frame(place)
         first = not held.counters
-        repeats = [int(counters[name]) for name in _REPEATS]
         kz, ky = (int(counters[f"kspace_encode_step_{step}"]) for step in (2, 1))
-        held.counters.add((*repeats, kz, ky))
+        held.counters.add(own := (*(int(counters[name]) for name in _REPEATS), kz, ky))
+        last = True
+        for limits, counter in zip(self._limits.values(), own[:-1], strict=False):
+            limits[1] = max(limits[1], counter)
+            last &= counter == limits[1]
         if head["encoding_space_ref"] or (self._separate and place.slice not in self._calibrating):
             return []
 
-        last = all(at >= self._last[name] for name, at in zip(_REPEATS, repeats, strict=True))
-        ends = bool(flags & _LAST_IN_IMAGE) and last and kz >= self._last[_STEPS[0]]
-        full = len(held.counters) == self._lines > 1 and not held.given
-        moves_on = first and not self._last["average"]
+        # Once lines have come after all, neither the flags nor the limits tell the end.
+        ends = bool(flags & _LAST_IN_IMAGE) and last and not held.given
+        full = self._is_full(held) and not held.given
+        moves_on = first and not self._limits["average"][1] and series not in self._gated
         if not (ends or full or moves_on):
             return []
-        return self._give(
+        parts = self._give(
             [
-                other
-                for other in self._held
-                if other.slice == place.slice
-                if (full and other == place)
-                or (ends and other <= place)
-                or (moves_on and other.repetition < place.repetition)
+                at
+                for at, other in self._held.items()
+                if at.slice == place.slice and other.due
+                if (full and at == place)
+                or (ends and at <= place)
+                or (moves_on and at.repetition < place.repetition and self._crosses(other))
             ]
         )
+        if parts and series not in self._gated:
+            self._forget_before(place)
+        return parts
 
     def close(self) -> list[Part]:
         """The parts that are left when the scan has ended."""
         return self._give(list(self._held))
 
+    def _is_full(self, held: _Held) -> bool:
+        lines = math.prod(last + 1 - first for first, last in self._limits.values())
+        return self._counted and self._limits[_STEPS[1]][1] > 0 and len(held.counters) == lines
+
+    def _crosses(self, held: _Held) -> bool:
+        """Whether its lines may be all of an image, and not the first of an inner loop's."""
+        if self._curved:
+            return len({own[-1] for own in held.counters}) > 1
+        for name, counters in zip(_STEPS, np.array(list(held.counters)).T[-2:], strict=True):
+            (first, last), lines = self._limits[name], np.unique(counters)
+            reach = lines[-1] + 2 * np.diff(lines).max(initial=1)
+            if reach < last or 2 * lines[0] > first + last > 0:
+                return False
+        return len(lines) > 1
+
+    def _forget_before(self, place: Place) -> None:
+        """Forget the older frames of its slice, unless only a later reference could unfold them."""
+        own = self._held[place].counters
+        has_acs = place.slice in self._calibrating or any((*c[:-1], c[-1] + 1) in own for c in own)
+        frames = [at for at, held in self._held.items() if at.slice == place.slice and held.given]
+        for at in frames[:-_KEPT_FRAMES]:
+            if has_acs or self._held[at].counters != own:
+                self._forget(at)
+
+    def _forget(self, place: Place) -> None:
+        held = self._held[place]
+        if not held.waiting and place != self._calibrating.get(place.slice):
+            self._size -= self._held.pop(place).size
+            self._dropped.update([place] if held.given else [])
+
     def _grow(self, size: int) -> None:
         """Forget the oldest of what has been given, and refuse to hold more than the limit."""
         self._size += size
         if self._size > self._tidy_at:
-            pinned = set(self._calibrating.values())
-            for place, held in list(self._held.items()):
-                if not held.waiting and place not in pinned:
-                    self._size -= self._held.pop(place).size
-                    self._dropped.update([place] if held.given else [])
+            for place in list(self._held):
+                self._forget(place)
                 if self._size <= min(_KEPT_BYTES, self._most_bytes) // 2:
                     break
             self._tidy_at = min(max(_KEPT_BYTES, self._size + _KEPT_BYTES // 8), self._most_bytes)
@@ -280,6 +314,9 @@ class ReadoutStream:
     def _series(self, place: Place) -> tuple[int, int]:
         return place.slice, place.repetition if self._phased else 0
 
+    def _frame(self, place: Place) -> int:
+        return place.time if self._phased else place.repetition
+
     def _follows(self, place: Place) -> bool | None:
         """Short heartbeats may leave a gated series without its last frames."""
         series = self._series(place)
@@ -288,7 +325,7 @@ class ReadoutStream:
         if series in self._gated:
             return False
         last = self._last_frame["phase" if self._phased else "repetition"]
-        frame = place.time if self._phased else place.repetition
+        frame = self._frame(place)
         return None if last is None or frame > last else frame < last
 
     def _neighbours(self, place: Place) -> list[Place]:

@@ -17,7 +17,6 @@ from unfoldr.mri.data.kspace import KSpace, Reconstruction
 from unfoldr.mri.data.scan import Scan
 from unfoldr.pipeline.catalogue import METHODS
 from unfoldr.pipeline.method import Method
-from unfoldr.pipeline.planes import middle_series
 from unfoldr.pipeline.stages.combine import Combiner
 from unfoldr.pipeline.stages.solve import Solved, solved
 
@@ -31,7 +30,7 @@ class Timed(NamedTuple):
 
 def run_timed(scan: Scan, method: Method, watch: Callable[[Solved], None] | None = None) -> Timed:
     """Planes run one after another, each with all the threads. `watch` is shown each of them."""
-    method, seconds = method.suited_to(middle_series(scan)), 0.0
+    method, seconds = method.planned(scan), 0.0
 
     def solve(block: Sequence[KSpace]) -> Iterator[Reconstruction]:
         nonlocal seconds
