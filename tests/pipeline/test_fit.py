@@ -55,6 +55,12 @@ def test_only_sensitivities_in_the_scans_orientation_pass(coils, accel, acs):
         check(full, accel, acs, reference=ifft(full))
 
 
+def test_a_reference_of_a_far_harder_contrast_passes(data):
+    full = torch.from_numpy(np.load(data / "scans" / "heart10.npy"))
+    harder = fft(ifft(full) * ifft(full).norm(dim=0))
+    check(full, reference=resize(harder, (24, 24)))
+
+
 def test_all_slices_are_judged():
     full, maps = slices()
     check(full, reference=centre(full))

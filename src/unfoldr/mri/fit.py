@@ -16,7 +16,7 @@ from torch import Tensor
 from unfoldr.core.cg import conjugate_gradients
 from unfoldr.core.devices import for_linalg
 from unfoldr.core.filters import divided, peak_of, power, total_power
-from unfoldr.core.fourier import nearest
+from unfoldr.core.fourier import ifft, nearest
 from unfoldr.errors import UnfoldrError
 from unfoldr.mri.acs import at_most, low_resolution
 from unfoldr.mri.conditioning import mix
@@ -35,7 +35,8 @@ from unfoldr.mri.noncartesian.shots import Shots
 _PAIRS, _SIDE, _ACS, _COILS, _STEPS, _RIDGE = 4, 48, 24, 8, 30, 5e-4
 # Of the energy, beyond the noise. Sound inputs miss under 1%, but one set cannot hold fold-over.
 _MOST_MISSED, _MOST_MISSED_BY_ONE_SET = 0.04, 0.2
-_DEAD, _DARK = 1e-6, 0.01  # In power, of the strongest coil and of the brightest pixel.
+_DEAD, _DARK = 1e-6, 1e-4  # In power, of the strongest coil and of the brightest pixel.
+_POINT = 50  # The area of a block over that of its transform: 80 or more for images, else under 40.
 _FAINT = 0.1  # A plane with less than this share of the brightest's energy is not judged alone.
 _EDGE_WEIGHT = 4  # Ghosts add a tenth to an image's edges where they add half to the misfit.
 _MARGIN = 1.25  # By chance, a false mirror image does up to 1.15 times as well as the true maps.
@@ -188,8 +189,16 @@ def _reference_maps(reference: Tensor, shape: tuple[int, int]) -> Tensor:
     block = divided(block, peak_of(block) or 1.0)
     noise = null_space_power(for_linalg(block)) ** 0.5 if has_null_space(block) else 0.0
     maps, shown = espirit(block, shape, noise), total_power(low_resolution(block, shape))
-    weights = maps.weights.square() * (shown / (_DARK * shown.max() + 1e-30)).clamp_max(1)
+    # Images taken for k-space show one point, whose tails must not pass for dark tissue.
+    is_point = _area(total_power(ifft(block))) < _area(total_power(block)) / _POINT
+    dark = shown.max() * (_DARK**0.5 if is_point else _DARK) + 1e-30
+    weights = maps.weights.square() * (shown / dark).clamp_max(1)
     return maps.vectors * weights[:, None]
+
+
+def _area(energy: Tensor) -> float:
+    """The number of samples that hold most of the `energy`."""
+    return float(energy.sum() ** 2 / energy.square().sum())
 
 
 def _widened(maps: Tensor) -> Tensor:
