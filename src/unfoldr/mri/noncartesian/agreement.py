@@ -62,11 +62,11 @@ def shots_agree(scan: Shots, frame: int) -> bool:
     repeated = torch.equal(scan.trajectory[:frame], scan.trajectory[-frame:])
     used = scan.mask[: frame if repeated else None].any(1).nonzero()[:, 0].cpu()
     samples, trajectory = scan.samples.cpu()[:, used], scan.trajectory.cpu()[used].double()
-    nearest, places = (radii := trajectory.norm(dim=2)).min(1)
-    if len(used) < 3 or nearest.median() > _CENTRE / 2:
+    radii = trajectory.norm(dim=2)
+    if len(used) < 3 or radii.amin(1).median() > _CENTRE / 2:
         return True  # The shots do not meet at the centre, and so need not overlap.
     samples = samples / samples.abs().max()
-    peaks = (power(samples).sum(0) * (radii < _CENTRE)).amax(1)
+    peaks, places = (power(samples).sum(0) * (radii < _CENTRE)).max(1)
     if peaks.topk(2).values[1] > _UNEVEN * peaks.median():
         raise unexplained("only a few shots cross the centre of k-space, as with Cartesian lines")
     middles = samples[:, range(len(used)), places]

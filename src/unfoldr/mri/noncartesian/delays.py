@@ -20,6 +20,7 @@ _MOST_SPOKES = 48
 _REACH, _FINENESS = 8, 16  # Spokes are interpolated this many samples each way, this finely.
 _STARTS = torch.linspace(-3, 3, 25).tolist()
 _STEPS = 6
+_BASIN = 0.5  # Starts within this many samples lead to the same fit.
 _LEAST_ERROR = 0.02
 _LEAST_GAIN = 0.9  # The disagreement must fall to this share.
 
@@ -101,9 +102,9 @@ def gradient_errors(scan: Shots) -> GradientErrors | None:
     y, x = directions.T
     terms = torch.stack([y * y, x * x, 2 * y * x, y, x], 1)
     peaked = torch.cat([(terms.pinverse() @ -peaks.double())[:3], none[3:]])
-    starts = [peaked, *(origins.new_tensor([by, by, 0, 0, 0]) for by in _STARTS)]
-    start = min(starts, key=disagreement)
-    delayed = _gauss_newton(differences, start, 3)
+    equal = min((origins.new_tensor([by, by, 0, 0, 0]) for by in _STARTS), key=disagreement)
+    starts = [equal, *[peaked] * bool((peaked - equal).abs().max() > _BASIN)]
+    delayed = min((_gauss_newton(differences, start, 3) for start in starts), key=disagreement)
     best = none
     for errors in (delayed, _gauss_newton(differences, delayed, 5)):
         if disagreement(errors) < _LEAST_GAIN * disagreement(best):
