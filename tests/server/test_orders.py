@@ -52,6 +52,21 @@ def test_each_image_comes_once_as_recon_gives_it(address, tmp_path, case):
     assert not any("replaces" in image.attribute_string for image in images)
 
 
+def test_an_empty_slice_of_a_real_time_series_stays_empty(address, tmp_path):
+    lines = [
+        line
+        for frame, at in np.ndindex(4, 2)
+        for line in ended(
+            lines_of(at * kspace(), range(frame % 2, SIDE, 2), repetition=frame, slice=at)
+        )
+    ]
+    path = write_mrd(tmp_path / "a.h5", lines, (SIDE, SIDE, 1))
+    images = sorted(served(address, path), key=lambda image: (image.repetition, image.slice))
+    wanted = reconstruct(path).pixels
+    assert not wanted[:, 0].any()
+    assert error(pixels(images).reshape(wanted.shape), wanted) < 1e-2
+
+
 def test_a_slice_that_fails_or_is_empty_ends_no_other(address, tmp_path):
     lines = [
         line

@@ -120,7 +120,8 @@ def average_plus_change(
 def change_and_signal(frames: Sequence[KSpace]) -> tuple[float, float]:
     """The RMS change about the time average, less a gain for each frame and noise; and its own RMS.
 
-    Only samples that several frames measure can tell. The outer three quarters give the noise.
+    Only samples that several frames measure can tell. The outer three quarters give the noise,
+    which accounts for up to three of its standard errors.
     """
     average = TimeAverage.of(frames)
     repeated, mean = average.counts > 1, average.mean()
@@ -134,7 +135,8 @@ def change_and_signal(frames: Sequence[KSpace]) -> tuple[float, float]:
     order = torch.hypot(y[:, None], x)[repeated].argsort()
     variances = (scatter / (average.counts - 1))[repeated][order]
     inner, outer = variances.tensor_split([len(order) // 4])
-    change = (inner - outer.mean()).sum().clamp_min(0).sqrt()
+    chance = 3 * (outer - outer.mean()).square().mean().sqrt() * len(inner) ** 0.5
+    change = ((inner - outer.mean()).sum() - chance).clamp_min(0).sqrt()
     return peak * float(change), peak * float(total_power(mean).sum().sqrt())
 
 

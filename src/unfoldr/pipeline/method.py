@@ -195,7 +195,7 @@ def together(follow: SeriesReconstructor, uncertainty: bool = False) -> SeriesRe
 
     def solve(frames: Sequence[KSpace]) -> Iterator[Reconstruction]:
         states = [(bool(frame.samples.any()), frame.has_gaps) for frame in frames]
-        needed = any(gaps for _, gaps in states)
+        needed = any(map(all, states))
         measured = [at for at, (some, _) in enumerate(states) if some]
         results = iter(follow(Lazy(frames.__getitem__, measured)) if needed else ())
         for at, (some, _) in enumerate(states):

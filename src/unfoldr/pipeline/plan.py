@@ -29,7 +29,7 @@ WINDOW = 2 * CYCLE
 # The RMS change over the RMS signal, for each share of k-space that a frame measures: the sparser
 # the frames, the more a network gains. At 4× that is 3%. Hearts give 7% and more, and fMRI 1%.
 _STILL = 0.12
-_SPARSEST_LINEAR = 0.15  # Past every sixth line, a linear solution is mostly amplified noise.
+_SPARSEST_LINEAR = 0.13  # From every eighth line on, a linear solution is mostly amplified noise.
 
 
 class Joining(Enum):

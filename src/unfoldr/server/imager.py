@@ -142,12 +142,8 @@ class Imager:
             same = method.joining in (old, Joining.NOTHING)
             if old and same and method.joining is not Joining.CALIBRATION:
                 return
-            states: list[Reconstructor] = []
-            for _, frames in blocks(Repairs(scan).scan, True):
-                known = [frame.to(method.device or frame.mask.device) for frame in frames]
-                # A method that was chosen for series has no frames before its first.
-                past = [] if self._method.joins else known if old else known[::-1]
-                states.append(method.causal(past) if method.causal else method.alone)
+            blocked = blocks(Repairs(scan).scan, True)
+            states = [self._state(method, each if old else each[::-1]) for _, each in blocked]
             series.layout = _layout(scan)
             plane = 8 * scan.coils * scan.shape[0] * scan.shape[1]
             series.state_bytes = _PLANES_PER_STATE * len(states) * plane
@@ -158,6 +154,13 @@ class Imager:
                 yield state(plane) if plane.samples.any() else zero_filled(plane)
 
         series.live = replace(method, solve=solve, joins=None, thread_safe=False)
+
+    def _state(self, method: Method, frames: Sequence[KSpace]) -> Reconstructor:
+        """A method that was asked for by name has no past. One that the plan chose is given it."""
+        past = [f.to(method.device or f.mask.device) for f in frames if f.samples.any()]
+        if method.causal and (past or method.joining in (Joining.NOTHING, Joining.NEIGHBOURS)):
+            return method.causal([] if self._method.joins else past)
+        return self._method.alone
 
     def _follow(self, series: _Series, part: Part) -> list[Finished]:
         series.answered(part)
