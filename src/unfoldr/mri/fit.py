@@ -142,7 +142,8 @@ def _total(fits: Iterable[_Fit]) -> _Fit:
 
 def _mirrored_pairs(scan: Scan, stack: str) -> dict[int, int]:
     """Flat indices from all over the scan, each with its opposite along the axis `stack`."""
-    pairs, sizes = {}, list(scan.axes.values())
+    pairs: dict[int, int] = {}
+    sizes = list(scan.axes.values())
     for share in (np.arange(_PAIRS) + 0.5) / _PAIRS:
         one = {name: int(share * n / (1 + (name == stack))) for name, n in scan.axes.items()}
         other = {

@@ -72,7 +72,7 @@ def with_reference_scan(scan: Scan, reference: Scan) -> Scan:
             "Give a reference of the same slices, from the same coils.",
         )
     views = [_field_of_view(each) for each in (reference, scan)]
-    if all(views) and not np.allclose(*views, rtol=_SAME_VIEW):
+    if all(views) and not np.allclose(views[0], views[1], rtol=_SAME_VIEW):
         found, wanted = ("×".join(f"{length:.0f}" for length in view) for view in views)
         raise UnfoldrError(
             f"The reference's field of view is {found} mm, and the scan's {wanted} mm.",

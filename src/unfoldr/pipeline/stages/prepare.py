@@ -41,7 +41,7 @@ class Preparation:
         files = {}
         for name, folder in self.inputs.items():
             if isinstance(folder, str | Path) and Path(folder).is_dir():
-                found = [file for file in scan_files(folder) if file.stem == scan.stem]
+                found = [file for file in scan_files(Path(folder)) if file.stem == scan.stem]
                 if len(found) != 1:
                     raise UnfoldrError(
                         f"{folder} has {len(found)} files named like {scan.name}.",
