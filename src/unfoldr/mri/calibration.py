@@ -11,7 +11,7 @@ from unfoldr.arguments import checked
 from unfoldr.core.filters import power
 from unfoldr.core.fourier import fft
 from unfoldr.errors import UnfoldrError
-from unfoldr.mri.acs import SMALLEST_CENTRE, at_most
+from unfoldr.mri.acs import SMALLEST_CENTRE, WIDEST_ACS, at_most
 from unfoldr.mri.combination import in_phase, phase_reference
 from unfoldr.mri.conditioning import Whitened, mix, whiten
 from unfoldr.mri.data.kspace import KSpace, Reconstruction
@@ -107,15 +107,16 @@ def calibrate(
         return _along_trajectory(white, scan)
     grid = CartesianGrid.of(scan, scan.mask if pattern is None else pattern)
     with torch.no_grad():
-        if scan.maps is None:
-            maps = estimate(_acs(scan, grid, widest), grid.shape)
-        else:
-            maps = CoilMaps.spanning(grid.maps_in(scan.maps))
         own = replace(scan, reference=None)
         anchored = scan.reference is None or min(own.calibration_shape) >= _OWN_ACS
+        if scan.maps is None:
+            acs = _on(grid, scan.calibration(SMALLEST_CENTRE), widest)
+            # A reference may have another contrast, and so another phase.
+            centre = _on(grid, scan.centre(WIDEST_ACS), widest) if anchored else None
+            maps = estimate(acs, grid.shape, centre=centre)
+        else:
+            maps = CoilMaps.spanning(grid.maps_in(scan.maps))
         if scan.maps is None and anchored:
-            if scan.reference is not None:  # It may have another contrast, and so another phase.
-                maps = maps.phased_like(_acs(own, grid, widest), 1.0)
             return Calibration(white, scan, grid, maps, brightness(grid.images(scan.samples)))
         guess, misfit = _rough_sense(scan, grid, maps)
         phased = None
@@ -182,8 +183,7 @@ def _along_trajectory(white: Whitened, scan: Shots) -> Calibration:
     return Calibration(white, scan, grid, maps.phased_like(acs), scale, None, min(bound, 1.0))
 
 
-def _acs(scan: KSpace, grid: CartesianGrid, widest: int | None) -> Tensor:
-    block = scan.calibration(SMALLEST_CENTRE)
+def _on(grid: CartesianGrid, block: Tensor, widest: int | None) -> Tensor:
     return grid.oriented(at_most(block, widest) if widest else block)
 
 

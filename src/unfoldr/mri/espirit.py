@@ -16,11 +16,18 @@ _SHIFTS = (0.0, 0.1) * 4  # With larger ones, a small eigenvalue would outgrow t
 
 
 @torch.no_grad()
-def espirit(block: Tensor, shape: tuple[int, int], noise: float = 1.0, side: int = 96) -> CoilMaps:
+def espirit(
+    block: Tensor,
+    shape: tuple[int, int],
+    noise: float = 1.0,
+    side: int = 96,
+    centre: Tensor | None = None,
+) -> CoilMaps:
     """Two sets of maps, or one for one coil, from a fully sampled centre ``(coil, ky, kx)``.
 
     `shape` is the picture's, and `noise` is the standard deviation of the block's white noise.
-    Maps are smooth, so they are solved on a grid of at most this `side`, and interpolated.
+    Maps are smooth, so they are solved on a grid of at most this `side`, and interpolated. They
+    take the phase of the image of `centre`, a block with k = 0 in its middle; by default `block`.
     """
     if len(block) == 1:
         vectors, values = block.new_ones(1, 1, *shape), block.real.new_ones(1, *shape)
@@ -33,7 +40,7 @@ def espirit(block: Tensor, shape: tuple[int, int], noise: float = 1.0, side: int
     unknown = block.real.new_zeros(())
     return CoilMaps(
         vectors.to(block.device), values.to(block.device), unknown, unknown
-    ).phased_like(block, noise)
+    ).phased_like(block if centre is None else centre, noise)
 
 
 def _correlations(block: Tensor, noise: float) -> Tensor:

@@ -10,11 +10,12 @@ from torch import Tensor
 
 from unfoldr.arguments import checked
 from unfoldr.core.filters import high_pass, peak_of
-from unfoldr.core.fourier import central, fft, ifft
+from unfoldr.core.fourier import central, fft, ifft, resize
 from unfoldr.errors import UnfoldrError
 from unfoldr.mri.data.sampling import Sampling, box_shape
 
 _PHASE_LINES = 8
+_USUAL_ACS = 24
 
 
 @dataclass(frozen=True)
@@ -123,6 +124,16 @@ class KSpace:
                 "Give --reference or --maps, keep more central lines, or use --method zero-filled.",
             )
         return block
+
+    def centre(self, width: int) -> Tensor:
+        """The scan's own ACS with k = 0 in its middle, which shows the image's smooth phase.
+
+        Where partial Fourier cuts it off, zeros make up the short side to `width` samples.
+        """
+        box, block = self.sampling.calibration, torch.zeros_like(self.samples)
+        block[:, *box] = self.samples[:, *box]
+        sides = (sorted(_reaches(part, size)) for part, size in zip(box, self.shape, strict=True))
+        return resize(block, [max(short, min(long - 1, width)) for short, long in sides])
 
     @property
     def calibration_shape(self) -> tuple[int, int]:
@@ -235,9 +246,16 @@ def _moved(owner: object, device: torch.device) -> dict[str, Any]:
 
 
 def _centred(part: slice, size: int) -> slice:
-    """Even out a range about the centre, as an asymmetric echo needs, unless little would stay."""
-    width = min(2 * (size // 2 - part.start) + 1, 2 * (part.stop - size // 2))
-    return central(size, width) if width >= 12 else part
+    """The middle of a range about k = 0, or if little is symmetric, its end that holds k = 0."""
+    if (width := min(_reaches(part, size))) >= _USUAL_ACS // 2:
+        return central(size, width)
+    start = max(part.start, min(central(size, _USUAL_ACS).start, part.stop - _USUAL_ACS))
+    return slice(start, min(part.stop, start + _USUAL_ACS))
+
+
+def _reaches(part: slice, size: int) -> tuple[int, int]:
+    """The widths of the centred ranges that start and that stop where `part` does."""
+    return 2 * (size // 2 - part.start) + 1, 2 * (part.stop - size // 2)
 
 
 def zero_filled(kspace: KSpace) -> Reconstruction:
