@@ -1,5 +1,8 @@
 """The autocalibration signal (ACS): a fully sampled block at the centre of k-space."""
 
+import math
+from collections.abc import Sequence
+
 import torch
 from torch import Tensor
 
@@ -23,6 +26,15 @@ def gram_matrix(rows: Tensor, least: float) -> Tensor:
     if _RESOLVED * float(total_power(rows).sum()) > least:
         rows = rows.to(torch.complex128)
     return rows.mH @ rows
+
+
+def noise_edge(shape: Sequence[int]) -> float:
+    """The eigenvalue of ``MᴴM`` above which a matrix M with unit noise shows signal.
+
+    Those of pure noise end at ``(√rows + √columns)²`` (Marchenko and Pastur, 1967). The margin
+    covers the error of the noise's estimate.
+    """
+    return (1.3 * sum(map(math.sqrt, shape))) ** 2
 
 
 def at_most(block: Tensor, width: int) -> Tensor:

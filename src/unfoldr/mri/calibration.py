@@ -10,7 +10,6 @@ from torch import Tensor
 from unfoldr.arguments import checked
 from unfoldr.core.filters import power
 from unfoldr.core.fourier import fft
-from unfoldr.errors import UnfoldrError
 from unfoldr.mri.acs import SMALLEST_CENTRE, WIDEST_ACS, at_most
 from unfoldr.mri.combination import in_phase, phase_reference
 from unfoldr.mri.conditioning import Whitened, mix, whiten
@@ -30,7 +29,6 @@ Grid = CartesianGrid | TrajectoryGrid
 _OWN_ACS = 8  # A scan with fewer central lines than this is solved from a first guess.
 _GUESS_WIDTH = 32
 _ALIASED = 0.04  # Of the energy.
-_MOST_UNEXPLAINED = 0.2
 _ROUGH_STEPS = 15
 _HELD = 0.1
 _SERIES_SIDE = 256  # Frames at high rates need exact maps, and they share the cost.
@@ -152,20 +150,6 @@ def sensitivity_maps(kspace: KSpace, reference: Tensor | None = None) -> Tensor:
     sets = (mix(white.backward / white.deviation, each) for each in vectors)
     reference = phase_reference([kspace.samples]) if reference is None else reference
     return torch.stack([in_phase(each, reference) for each in sets])
-
-
-def check_fit(kspace: KSpace) -> None:
-    """Refuse the user's maps or reference scan if they do not explain the samples."""
-    if not kspace.mask.any():
-        return
-    calibration = calibrate(kspace)
-    _, misfit = _rough_sense(scan := calibration.scan, calibration.grid, calibration.maps)
-    share = (misfit**2 - 2) / float(power(scan.samples[:, scan.mask]).mean())
-    if share > _MOST_UNEXPLAINED:
-        raise UnfoldrError(
-            f"The sensitivity maps do not fit: they miss {share:.0%} of the scan's energy.",
-            "Check the slice and the coils, and that nothing is transposed, flipped or conjugated.",
-        )
 
 
 @torch.no_grad()

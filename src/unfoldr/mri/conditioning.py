@@ -7,17 +7,19 @@ from torch import Tensor
 
 from unfoldr.core.devices import for_linalg
 from unfoldr.core.filters import power
+from unfoldr.mri.acs import noise_edge
 from unfoldr.mri.data.kspace import KSpace, Reconstruction
 from unfoldr.mri.noise import at_scans_level, estimate_noise, has_null_space, null_space_power
 
-MOST_COILS = 16
+FEW_COILS = 16
+"""Arrays of up to this many coils are not compressed. The networks learned on no more."""
 
 
 @dataclass(frozen=True)
 class Whitened:
     """A scan in virtual coils whose noise is white with unit variance, and the way back.
 
-    Virtual coils are principal components, so a large array keeps only its strongest ones.
+    Virtual coils are principal components, and a large array keeps those above the noise.
 
     Attributes:
         forward, backward: The matrices from the original coils to the virtual ones, and back.
@@ -70,7 +72,10 @@ def whiten(kspace: KSpace, ghosted: bool = False) -> Whitened:
             max(1e-3 * float(variances.mean()), 1e-8 * scale**2)
         ).sqrt()
         forward, backward = (live @ axes / deviations).mH, live @ axes * deviations
-        strongest = torch.linalg.eigh(forward @ spread @ forward.mH)[1].flip(1)[:, :MOST_COILS]
+        energies, axes = torch.linalg.eigh(forward @ spread @ forward.mH)
+        strongest = axes.flip(1)[
+            :, : max(FEW_COILS, int((energies > noise_edge(flat.shape)).sum()))
+        ]
         forward, backward = (
             m.to(kspace.samples) for m in (strongest.mH @ forward, backward @ strongest)
         )

@@ -4,14 +4,16 @@ import math
 
 import torch
 from torch import Tensor
+from torch.nn import functional
 
 from unfoldr.core.devices import for_linalg
 from unfoldr.core.filters import unit
 from unfoldr.core.fourier import nearest, picked, positions
-from unfoldr.mri.acs import WIDEST_ACS, at_most, gram_matrix, patches
+from unfoldr.mri.acs import WIDEST_ACS, at_most, gram_matrix, noise_edge, patches
 from unfoldr.mri.maps import CoilMaps
 
 _COARSE = 32
+_BATCH_ENTRIES = 2**22
 _SHIFTS = (0.0, 0.1) * 4  # With larger ones, a small eigenvalue would outgrow the second.
 
 
@@ -50,12 +52,14 @@ def _correlations(block: Tensor, noise: float) -> Tensor:
         min(6 if coils <= 12 else 5, max(size // 3 + 1, 3), size - 2) for size in block.shape[1:]
     )
     rows = patches(block, (height, width))
-    # The singular values of pure noise end at σ(√rows + √columns).
-    edge = 1.3 * noise * sum(math.sqrt(size) for size in rows.shape)
-    values, vectors = torch.linalg.eigh(gram_matrix(rows.conj(), edge**2))
-    kept = int((values > max(edge**2, 0.002**2 * float(values[-1]))).sum())
+    edge, wide = noise**2 * noise_edge(rows.shape), len(rows) < rows.shape[1]
+    values, vectors = torch.linalg.eigh(gram_matrix(rows.T if wide else rows.conj(), edge))
+    kept = int((values > max(edge, 0.002**2 * float(values[-1]))).sum())
     # With no null space left, every direction would pass for signal.
-    basis = vectors[:, -min(max(kept, 1), int(0.8 * rows.shape[1])) :].to(block.dtype)
+    basis = vectors[:, -min(max(kept, 1), int(0.8 * rows.shape[1])) :]
+    if wide:  # The smaller Gram matrix gave the singular vectors of the other side.
+        basis = functional.normalize(rows.T.to(basis) @ basis, dim=0)
+    basis = basis.to(block.dtype)
     projector = (basis @ basis.mH).reshape(height, width, coils, height, width, coils)
     projector = projector.flip(3, 4).permute(0, 1, 2, 5, 3, 4)
     sums = block.new_zeros(coils, coils, 2 * height - 1, 2 * width - 1)
@@ -71,12 +75,20 @@ def _leading(correlations: Tensor, shape: tuple[int, int]) -> tuple[Tensor, Tens
     They are solved exactly on a coarse grid. Subspace iteration with each pixel's own matrix then
     refines them; its shifts damp the low end of the spectrum.
     """
-    coarse = (min(shape[0], _COARSE), min(shape[1], _COARSE))
+    coils = len(correlations)
+    side = min(_COARSE, math.isqrt(_COARSE**3 // coils))  # Each pixel costs the coils cubed.
+    coarse = (min(shape[0], side), min(shape[1], side))
     down, across = _waves(coarse, correlations)
     exact = torch.linalg.eigh((down @ correlations @ across.T).permute(2, 3, 0, 1))[1]
     basis = nearest(exact[..., [-1, -2]].permute(3, 2, 0, 1), shape).contiguous()
     down, across = _waves(shape, correlations)
-    matrices = down @ (correlations @ across.T)
+    lines, rows = correlations @ across.T, max(1, _BATCH_ENTRIES // (coils**2 * shape[1]))
+    bands = zip(down.split(rows), basis.split(rows, 2), strict=True)
+    vectors, values = zip(*(_refined(waves @ lines, band) for waves, band in bands), strict=True)
+    return torch.cat(vectors, 2), torch.cat(values, 1)
+
+
+def _refined(matrices: Tensor, basis: Tensor) -> tuple[Tensor, Tensor]:
     for shift in _SHIFTS:
         basis = _times(matrices, basis, shift)
         basis = _orthonormal(basis) if shift else basis

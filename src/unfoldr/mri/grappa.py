@@ -22,11 +22,12 @@ from torch.nn import functional
 from unfoldr.core.devices import for_linalg
 from unfoldr.core.filters import blur, power
 from unfoldr.mri.acs import SMALLEST_CENTRE, at_most, patches
-from unfoldr.mri.conditioning import MOST_COILS, whiten
+from unfoldr.mri.conditioning import whiten
 from unfoldr.mri.data.kspace import KSpace, Reconstruction
 from unfoldr.mri.data.sampling import line_axis
 
 _MOST_PATTERNS = 2000  # Irregular masks get a smaller kernel, as each pattern costs a fit.
+_FARTHEST = 3  # A longer kernel overfits, and carries the bright centre into faint lines.
 _BATCH_ENTRIES = 2**22
 _DAMPING = 0.6  # Less than all of σ²/p, since the calibration data brings noise of its own.
 _SECOND_HAND = -1  # The least ridge level for sources that were filled in, and so are not exact.
@@ -75,14 +76,17 @@ def grappa_with_error(
 
 
 def _reach(known: Tensor, block: Tensor) -> Pair:
-    """How far the kernel looks each way: across the gaps, if the calibration region allows."""
-    least = 3 if len(block) <= 12 else 2
+    """How far the kernel looks each way: across the gaps, if the calibration region allows.
+
+    The more coils there are, the fewer neighbours it needs.
+    """
+    least = 3 if len(block) <= 12 else 2 if len(block) <= 32 else 1
     reach = []
     for lines, size in zip((known.T, known), block.shape[1:], strict=True):
         line, place = lines.nonzero().T
         gaps = place.diff()[line.diff() == 0] - 1
         gap = int(np.quantile(gaps[gaps > 0].cpu(), 0.9)) if (gaps > 0).any() else 0
-        reach.append(min(max(gap, least), (size - 1) // 3, lines.shape[1] // 2))
+        reach.append(min(max(gap, least), _FARTHEST, (size - 1) // 3, lines.shape[1] // 2))
     while max(reach) > 2 and len(_patterns(known, (reach[0], reach[1]))[0]) > _MOST_PATTERNS:
         reach = [min(side, max(reach) - 1) for side in reach]
     return reach[0], reach[1]
@@ -122,7 +126,7 @@ def _fill(state: _State, reach: Pair, ridges: Tensor, gram: Callable[[Pair], Ten
     flat, stride = padded.flatten(1).T.contiguous(), padded.shape[2]
     rows, columns = (~known).nonzero().T
     places = (rows + reach[0]) * stride + columns + reach[1]
-    for box, (offsets, levels, members, kernel) in _kernels(known, reach, ridges):
+    for box, (offsets, levels, members, kernel) in _kernels(known, reach, ridges, len(samples)):
         weights, misfits = _weights(gram(box), box[1], offsets, 4.0**levels)
         # Samples go through their kernel in tiles, which makes one batched product of it all.
         counts = kernel.bincount()
@@ -140,7 +144,9 @@ def _fill(state: _State, reach: Pair, ridges: Tensor, gram: Callable[[Pair], Ten
         error[at] = (misfits.detach() * _DAMPING / 4.0**levels)[kernel]
 
 
-def _kernels(known: Tensor, reach: Pair, ridges: Tensor) -> Iterator[tuple[Pair, list[Tensor]]]:
+def _kernels(
+    known: Tensor, reach: Pair, ridges: Tensor, coils: int
+) -> Iterator[tuple[Pair, list[Tensor]]]:
     """Batches of kernels with the same bounding box and number of sources.
 
     Yields the box; each kernel's offsets and ridge level; and the missing samples that use these
@@ -160,7 +166,7 @@ def _kernels(known: Tensor, reach: Pair, ridges: Tensor) -> Iterator[tuple[Pair,
             continue
         # A batch's memory goes to its sources, or with many patterns to their square systems.
         exponent = 2 if len(np.unique(pattern[group])) > 64 else 1
-        size = max(64, _BATCH_ENTRIES // (count * MOST_COILS) ** exponent)
+        size = max(64, _BATCH_ENTRIES // (count * max(coils, 16)) ** exponent)
         for start in range(0, len(group), size):
             members = group[start : start + size]
             new = np.diff(pattern[members], prepend=-1) | np.diff(level[members], prepend=0) != 0

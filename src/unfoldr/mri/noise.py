@@ -17,7 +17,7 @@ _QUIET_SHARE = 0.12
 _FILTERED = 0.12
 _SINGLE = 3e-6
 _ENOUGH_PATCHES = 1200
-_ENOUGH_COILS = 16
+_MOST_COLUMNS = 576  # A large array has a null space in small patches too.
 _PLAIN = 4.0  # In variance. Quiet pixels within this factor of a noise scan need no second look.
 # The deviation that a scan may show, over that of a true noise scan. Aliasing can only raise it.
 _BELIEVED = 0.4, 12.0
@@ -109,9 +109,9 @@ def has_null_space(block: Tensor) -> bool:
 
 def null_space_power(block: Tensor) -> float:
     """The noise power that the smallest singular values of the calibration matrix imply."""
-    block = block[:: math.ceil(len(block) / _ENOUGH_COILS)]
     block = at_most(block, 256 if min(block.shape[1:]) < 32 else 80)
     side = 5 if len(block) <= 12 and min(block.shape[1:]) >= 12 else 4
+    side = min(side, max(2, math.isqrt(_MOST_COLUMNS // len(block))))
     # What no kernel can predict grows with the signal, so faint patches count for more.
     weights = patches(blur(power(block).sum(0, keepdim=True), 2.0), (side, side)).mean(1)
     some = slice(None, None, max(1, len(weights) // _ENOUGH_PATCHES))

@@ -8,6 +8,7 @@ from torch import Tensor, nn
 from torch.nn import functional
 
 from unfoldr.core.filters import halved
+from unfoldr.mri.conditioning import FEW_COILS
 from unfoldr.mri.problem import Problem
 
 PACE = 8.0
@@ -56,7 +57,7 @@ def _planes(problem: Problem, way: float, level: Tensor, energies: list[Tensor])
         (problem.noise / level + 0.003).log() / 2 + 1,
         math.log(problem.sampler.density) + 1,
         math.log(max(problem.missing, math.exp(-3))),
-        (problem.maps.vectors.shape[1] / 6) ** 0.5 - 1,
+        (min(problem.maps.vectors.shape[1], FEW_COILS) / 6) ** 0.5 - 1,
         way,
         torch.arange(len(values), device=values.device).clamp_max(1).reshape(-1, 1, 1),
     ]

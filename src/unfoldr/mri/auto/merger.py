@@ -17,6 +17,7 @@ from torch.nn import functional
 
 from unfoldr.core.filters import blur, total_power
 from unfoldr.core.fourier import fft, ifft
+from unfoldr.mri.conditioning import FEW_COILS
 from unfoldr.mri.encoding import Sensitivities
 from unfoldr.mri.maps import CoilMaps
 
@@ -62,7 +63,7 @@ class Rivals(NamedTuple):
             y, x = (torch.linspace(-1, 1, size, device=mask.device).abs() for size in mask.shape)
             lines, missing = (each.float().mean() for each in (mask.all(0), gaps))
             facts = [
-                floor.new_tensor(coils / 6).log(),
+                floor.new_tensor(min(coils, FEW_COILS) / 6).log(),
                 4 * missing - 3,
                 floor.mean() / coils,
                 lines,

@@ -11,7 +11,7 @@ import torch
 from unfoldr import progress
 from unfoldr.core.parallel import side_by_side
 from unfoldr.errors import about
-from unfoldr.mri.conditioning import MOST_COILS
+from unfoldr.mri.conditioning import FEW_COILS
 from unfoldr.mri.data.kspace import KSpace, Reconstruction
 from unfoldr.mri.data.scan import Scan
 from unfoldr.pipeline.method import Method
@@ -42,7 +42,7 @@ def solved(scan: Scan, method: Method) -> Generator[Solved, None, None]:
     def work(block: tuple[range, Sequence[KSpace]]) -> Iterable[Solved]:
         return list(solve(block)) if workers > 1 else solve(block)
 
-    load = math.prod(scan.shape) * max(scan.coils, MOST_COILS)
+    load = math.prod(scan.shape) * max(scan.coils, FEW_COILS)
     workers = min(len(scan), torch.get_num_threads() * _SAMPLES_PER_THREAD // load)
     if method.joins or not method.thread_safe or (method.device and method.device.type != "cpu"):
         workers = 1
