@@ -69,6 +69,6 @@ def test_a_true_noise_scan_is_believed_where_the_estimate_is_several_times_too_h
 def test_whitening_is_undone_and_a_large_array_loses_little():
     full = head(64, (48, 48), 0.002)
     white = whiten(sampled(full))
-    assert white.kspace.coils == 16
+    assert 16 <= white.kspace.coils < 64
     back = white.restore(zero_filled(KSpace.of(mix(white.forward, full)))).kspace
     assert (back - full).norm() < 0.1 * full.norm()

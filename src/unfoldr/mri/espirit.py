@@ -35,8 +35,8 @@ def espirit(
         vectors, values = block.new_ones(1, 1, *shape), block.real.new_ones(1, *shape)
     else:
         solved = (min(shape[0], side), min(shape[1], side))
-        centre = for_linalg(at_most(block, WIDEST_ACS))
-        vectors, values = _leading(_correlations(centre, noise), solved)
+        acs = for_linalg(at_most(block, WIDEST_ACS))
+        vectors, values = _leading(_correlations(acs, noise), solved)
         for axis in (-1, -2):
             vectors, values = _interpolated(vectors, values, axis, shape[axis])
     unknown = block.real.new_zeros(())

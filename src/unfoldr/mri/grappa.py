@@ -28,6 +28,7 @@ from unfoldr.mri.data.sampling import line_axis
 
 _MOST_PATTERNS = 2000  # Irregular masks get a smaller kernel, as each pattern costs a fit.
 _FARTHEST = 3  # A longer kernel overfits, and carries the bright centre into faint lines.
+_LEAST_FIT = 7  # Samples, for a kernel that reaches two.
 _BATCH_ENTRIES = 2**22
 _DAMPING = 0.6  # Less than all of σ²/p, since the calibration data brings noise of its own.
 _SECOND_HAND = -1  # The least ridge level for sources that were filled in, and so are not exact.
@@ -50,21 +51,19 @@ def grappa(kspace: KSpace) -> Reconstruction:
     return white.restore(grappa_with_error(white.kspace)[0])
 
 
-def grappa_with_error(
-    kspace: KSpace, power_of: Tensor | None = None
-) -> tuple[Reconstruction, Tensor]:
+def grappa_with_error(kspace: KSpace) -> tuple[Reconstruction, Tensor]:
     """For noise that is white with unit variance.
 
     It also gives the squared error ``(ky, kx)`` that the fit leads one to expect, over all coils.
-    The regularisation follows the power of the samples, or else `power_of` those given.
     """
     block = at_most(kspace.calibration(SMALLEST_CENTRE), 96)
     extent, gram = kspace.sampling.extent, cache(partial(_gram, block))
     filled = kspace.samples.clone()
     passed, error = filled.real.new_zeros(2, *kspace.shape)
     state = _State(filled[:, *extent], kspace.mask[extent].clone(), passed[extent], error[extent])
-    levels = state.samples if power_of is None else power_of[:, *extent]
-    reach, ridges = _reach(state.known, block), _ridges(levels, state.known)
+    # The fit sees a step outwards from k = 0 only as far as the ACS lies on both sides of it.
+    both_sides = kspace.centre(_LEAST_FIT) if kspace.reference is None else block
+    reach, ridges = _reach(state.known, both_sides), _ridges(state.samples, state.known)
     # Gaps wider than the kernel close from their sides, over several passes.
     while not state.known.all():
         _fill(state, reach, ridges, gram)

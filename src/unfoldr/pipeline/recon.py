@@ -23,7 +23,6 @@ from unfoldr.mri.data.image import Image
 from unfoldr.pipeline.catalogue import MethodSource, choose
 from unfoldr.pipeline.files import check_format, dotted, for_each_scan
 from unfoldr.pipeline.method import Method
-from unfoldr.pipeline.planes import middle_series
 from unfoldr.pipeline.stages.combine import Combiner
 from unfoldr.pipeline.stages.finish import Finish, denoising
 from unfoldr.pipeline.stages.open import Reading, Source, is_traced, opened
@@ -197,7 +196,7 @@ class _Order:
             inputs = [source, self.model, self.reading.trajectory, *given.inputs.values()]
             writer = Writer(scan, files, self.phase, inputs, self.overwrite, resources, self.pair)
             with naming():
-                method = repairs.around(self.method.suited_to(middle_series(scan)))
+                method = repairs.around(self.method.planned(scan))
                 method = self.finish.around(method)
                 record = method.record | self.finish.record | stamp
                 combiner = Combiner(scan, self.phase, resources)

@@ -1,0 +1,84 @@
+"""Scans whose calibration data is noise, one-sided, or from many small coils."""
+
+import numpy as np
+import pytest
+import torch
+
+import unfoldr
+from tests.simulated import gain, head, picture_of, sampled
+from unfoldr import KSpace, choose
+from unfoldr.core.fourier import fft, resize
+from unfoldr.core.metrics import psnr
+from unfoldr.mri.conditioning import whiten
+from unfoldr.mri.espirit import espirit
+from unfoldr.mri.simulation.phantom import head_phantom
+
+
+def noise(*shape, seed=0):
+    return torch.randn(shape, dtype=torch.complex64, generator=torch.Generator().manual_seed(seed))
+
+
+@pytest.fixture(scope="module")
+def head8(data):
+    return resize(torch.from_numpy(np.load(data / "scans" / "head8.npy")), (96, 96))
+
+
+def close_array(coils, side=64, width=0.2):
+    """A head under small loops that touch it, without noise."""
+    y, x = torch.meshgrid(*[torch.linspace(-1, 1, side)] * 2, indexing="ij")
+    angles = torch.arange(coils)[:, None, None] * 2 * np.pi / coils
+    offsets = torch.complex(x - 0.95 * angles.cos(), y - 0.95 * angles.sin())
+    maps = offsets.sgn() * width**3 / (offsets.abs() ** 2 + width**2) ** 1.5
+    return fft(maps * head_phantom(side, np.random.default_rng(0)))
+
+
+@pytest.mark.parametrize("seed", range(3))
+def test_the_maps_of_pure_noise_are_orthonormal(seed):
+    vectors = espirit(noise(8, 12, 48, seed=seed), (48, 64)).vectors.numpy()
+    assert abs((vectors[0].conj() * vectors[1]).sum(0)).max() < 1e-4
+
+
+@pytest.mark.parametrize("method", ["auto", "l1-wavelet"])
+@pytest.mark.parametrize(("coils", "kind", "accel"), [(8, "line", 2), (2, "random", 3)])
+def test_noise_stays_noise(method, coils, kind, accel):
+    full = noise(coils, 48, 96)
+    image = choose(method)(sampled(full, kind, accel, 12)).magnitude()
+    assert image.max() < 1.1 * picture_of(full).max()
+
+
+@pytest.mark.parametrize("past", [2, 5])
+@pytest.mark.parametrize("flipped", [False, True])
+def test_half_fourier_beats_the_empty_side(head8, past, flipped):
+    lines = torch.arange(96) - 48
+    mask = (-lines if flipped else lines) >= -past
+    assert gain(choose(), head8, KSpace.of(head8, mask[:, None])) > 2
+
+
+def test_an_asymmetric_echo_that_peaks_early_beats_the_empty_side(head8):
+    early = head8.roll(-8, 2) * (torch.arange(96) >= 36)
+    truth = picture_of(head8)
+    assert psnr(truth, unfoldr.reconstruct(early)) > psnr(truth, picture_of(early)) + 1
+
+
+@pytest.mark.parametrize("first", [2, 3, 4, 12, -11])
+def test_grappa_beats_zero_filling_on_lines_lost_beside_the_centre(head8, first):
+    lines = torch.arange(96) - 48
+    mask = (lines < first) | (lines >= first + 8)
+    assert gain(choose("grappa"), head8, KSpace.of(head8, mask[:, None])) > 0
+
+
+def test_a_close_array_does_not_fold_over():
+    full = close_array(32) + 1e-4 * noise(32, 64, 64)
+    assert psnr(picture_of(full), choose()(sampled(full, accel=2, acs=24)).magnitude()) > 58
+
+
+def test_denoising_keeps_the_centre_of_a_close_array_bright():
+    clean = close_array(32, width=0.11)
+    image = unfoldr.reconstruct(clean + 1e-4 * noise(32, 64, 64), denoise=True)
+    centre = slice(26, 38), slice(26, 38)
+    assert abs(image[centre].mean() / picture_of(clean)[centre].mean() - 1) < 0.05
+
+
+def test_coil_compression_drops_the_components_that_hold_only_noise():
+    signal = torch.tensordot(noise(48, 8), head(8, noise=0.0), 1)
+    assert whiten(KSpace.of(signal + 0.01 * noise(48, 64, 64, seed=1))).kspace.coils == 16
