@@ -29,6 +29,10 @@ SHOTS = [row for first in range(4) for row in range(first, SIDE, 4)]
 CASES = {
     "echoes": (inner("contrast", range(SIDE)), {}),
     "flagged echoes": (inner("contrast", EMBEDDED, end=ended), {}),
+    "one echo after another": (
+        inner("contrast", range(SIDE), SIDE, ended),
+        {"extra": "<sequenceParameters><TE>2</TE><TE>4</TE><TE>6</TE></sequenceParameters>"},
+    ),
     "sets": (inner("set", range(SIDE)), {}),
     "repetitions": (inner("repetition", range(SIDE)), {}),
     "segments": (inner("repetition", EMBEDDED, 8), {"counts": {"repetition": 3}}),

@@ -29,7 +29,7 @@ _DAMPING = 0.006  # λ, over the squared share that a frame measures. It trades 
 _PHASE_VARIANCE = 0.03  # Over that of the magnitude.
 _DARK, _BRIGHT = 0.05, 0.33  # Between these shares of bright tissue, C follows the brightness.
 _WIDTH, _SHARP = 1.3, 0.13  # The root of C blurs by so many pixels, but for this share.
-_STEPS = 40
+_STEPS = 7  # Of conjugate gradients, times a frame's acceleration.
 
 
 class _Change(NamedTuple):
@@ -83,8 +83,9 @@ class LinearSeries:
             magnitude = self._along * (self._along * values).sum(-3, keepdim=True)
             return _smoothed(variance * magnitude.lerp(values, _PHASE_VARIANCE))
 
-        damping = _DAMPING * problem.samplers[0].density ** 2
-        (update,) = posterior_mean(normal, covariance, damping, problem.seen, _STEPS, (1, 2, 3, 4))
+        share = problem.samplers[0].density
+        damping, steps = _DAMPING * share**2, round(_STEPS / max(share, 1 / CYCLE))
+        (update,) = posterior_mean(normal, covariance, damping, problem.seen, steps, (1, 2, 3, 4))
         self._change = _Change(gain + more, image + update)
         return self._change
 

@@ -150,6 +150,9 @@ class ReadoutStream:
                 ]
                 for name in (*_REPEATS, *_STEPS)
             }
+            if not encoding.all("encodingLimits/contrast"):
+                echoes = len(self._xml.numbers("sequenceParameters/TE"))
+                self._limits["contrast"][1] = max(echoes - 1, 0)
             rows = encoding.integer("reconSpace/matrixSize/y")
             self._last_frame = {
                 name: encoding.integer(f"encodingLimits/{name}/maximum")
