@@ -122,6 +122,12 @@ def test_a_fast_spiral_in_cycles_is_not_taken_for_one_in_cycles_per_metre():
     assert error(image.numpy(), REFERENCE.numpy()) < 0.2
 
 
+def test_a_real_spiral_in_cycles_has_the_matrix_that_it_reaches(data):
+    name = data / "trajectories/spiral_off_resonant"
+    with unfoldr.open_scan(f"{name}.npy", trajectory=f"{name}_trajectory.npy") as scan:
+        assert scan.picture_shape == (192, 192)
+
+
 @pytest.mark.parametrize("frames", [1, 2])
 def test_torchkbnuffts_flat_trajectory_has_ky_first(frames):
     paths = spokes("golden", 110 * frames, 128, 64).unflatten(0, (frames, -1))

@@ -96,13 +96,13 @@ def shots_agree(scan: Shots, frame: int) -> bool:
 
 
 def _check_peak(scan: Shots) -> None:
-    """The strongest samples belong at the centre, give or take a gradient delay."""
+    """The strongest samples belong at the centre, give or take delays and off-resonance."""
     radii, samples = scan.points.norm(dim=1), scan.samples[:, scan.mask]
     energy, coils = map(power(samples / samples.abs().max()).sum, (0, 1))
     top = energy.topk(min(max(16, int((radii < 1).sum())), len(energy)))
-    away = radii[top.indices].median()
-    if top.values.median() > ABOVE_NOISE * energy.median() and away > max(_CENTRE, radii.max() / 4):
-        raise unexplained(f"the strongest lie {away / radii.max():.0%} of the way out from k = 0")
+    away, reach = radii[top.indices].median(), scan.trajectory.norm(dim=2).max()
+    if top.values.median() > ABOVE_NOISE * energy.median() and away > max(_CENTRE, reach / 4):
+        raise unexplained(f"the strongest lie {away / reach:.0%} of the way out from k = 0")
     if len(coils) > scan.mask.shape[1] and coils.max() > _UNEVEN * coils.median() > 0:
         raise unexplained("their peak lies along the coils, and not along the shots")
 

@@ -103,8 +103,10 @@ def gradient_errors(scan: Shots) -> GradientErrors | None:
     terms = torch.stack([y * y, x * x, 2 * y * x, y, x], 1)
     peaked = torch.cat([(terms.pinverse() @ -peaks.double())[:3], none[3:]])
     equal = min((origins.new_tensor([by, by, 0, 0, 0]) for by in _STARTS), key=disagreement)
-    starts = [equal, *[peaked] * bool((peaked - equal).abs().max() > _BASIN)]
-    delayed = min((_gauss_newton(differences, start, 3) for start in starts), key=disagreement)
+    delayed = _gauss_newton(differences, equal, 3)
+    if (peaked - delayed).abs().max() > _BASIN:
+        other = _gauss_newton(differences, peaked, 3)
+        delayed = other if disagreement(other) < _LEAST_GAIN * disagreement(delayed) else delayed
     best = none
     for errors in (delayed, _gauss_newton(differences, delayed, 5)):
         if disagreement(errors) < _LEAST_GAIN * disagreement(best):

@@ -22,7 +22,7 @@ _COMPONENTS = 8
 _MISFITS = (1e-4, 2e-3, 4e-2)  # The share of a sample's power that no neighbour can tell.
 _LEEWAY = 1.08  # An object that touches the edge of a view still lies in it.
 _EVIDENCE = 0.03  # The gain in log-likelihood, for each sample, that a larger view must bring.
-_FAINT, _SIGMAS = 0.02, 6  # A margin is empty below this share of the signal, or within noise.
+_FAINT, _SIGMAS = 0.02, 8  # A margin is empty below this share of the signal, or within noise.
 
 
 @torch.no_grad()
@@ -36,8 +36,11 @@ def shadow(samples: Tensor, points: Tensor) -> float:
     if not used.any():
         return 0.0
     samples, inner = samples / samples.abs().max(), radii <= radii[used].median()
-    signal = (power(torch.fft.fft(samples * inner)) - power(torch.fft.fft(samples * ~inner))).sum(0)
-    places, order = torch.fft.fftfreq(samples.shape[-1]).abs().sort(descending=True)
+    # Mirrored, a shot that starts at the peak has no step there to spread over the view.
+    parts = torch.stack([samples * inner, samples * ~inner])
+    spectra = power(torch.fft.fft(torch.cat([parts, parts.flip(-1)], -1))).sum(1)
+    signal = spectra[0] - spectra[1]
+    places, order = torch.fft.fftfreq(signal.shape[-1]).abs().sort(descending=True)
     beyond, variance = (each.sum(0).cpu()[order].cumsum(0) for each in (signal, signal.square()))
     filled = places[(beyond > _FAINT * beyond[-1]) & (beyond > _SIGMAS * variance.sqrt())]
     return 2 * float(filled[0]) if len(filled) else 0.0

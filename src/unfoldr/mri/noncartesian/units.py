@@ -20,6 +20,7 @@ _SMALLEST_MATRIX = 16
 _VIEWS = tuple(0.4 * 1.15**step for step in range(15))
 _MARGIN = 1.2
 _NYQUIST = 1.1  # The longest step, in cycles, of a readout that resolves its view.
+_FASTEST = 4.5  # The longest step, in cycles, of a spiral: real ones take up to 3.7.
 _LARGEST_VIEW = 0.6  # In metres. So in 1/m, a view is at most this share of the one in cycles.
 
 
@@ -116,7 +117,7 @@ def scale_and_matrix(
 
     # No readout skips much of k-space, and none dwells on it.
     cycles = reach > 2 * math.pi and (
-        step <= 3 if trajectory.in_cycles else 0.2 <= step <= _NYQUIST
+        step <= _FASTEST if trajectory.in_cycles else 0.2 <= step <= _NYQUIST
     )
     if cycles and step > _NYQUIST and not (trajectory.fov or trajectory.matrix):
         # Fast spirals take such steps, and so do readouts in 1/m, whose object then seems small.
