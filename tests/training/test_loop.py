@@ -55,7 +55,7 @@ class Noise:
 
 def train(folder, data=None, workers=0, adjusted=(), trained=False, **fields):
     settings = TrainSettings(**{"steps": 12, "validate_every": 4, "rate": 0.02} | fields)
-    run = Run(folder, {"train": settings.model_dump()}, frozenset(adjusted))
+    run = Run(folder, {"family": "denoiser", "train": settings.model_dump()}, frozenset(adjusted))
     task = Copying()
     return task, fit(task, data or Noise(), settings, run, workers, trained=trained)
 

@@ -1,72 +1,79 @@
-"""Conjugate gradients."""
+"""Conjugate gradients (Hestenes and Stiefel, 1952)."""
 
 from collections.abc import Callable
+from functools import partial
 
 import torch
 from torch import Tensor
 
+from unfoldr.core.operators import in_kind
 
+Map = Callable[[Tensor], Tensor]
+
+
+@in_kind
 def conjugate_gradients(
-    apply: Callable[[Tensor], Tensor], right: Tensor, steps: int, start: Tensor | None = None
+    apply: Map,
+    right: Tensor,
+    steps: int,
+    start: Tensor | None = None,
+    *,
+    prior: tuple[Map, Tensor | float] | None = None,
+    dims: tuple[int, ...] | None = None,
 ) -> Tensor:
     """Approach the x with ``apply(x) = right``, for a Hermitian, positive `apply`.
 
-    It sets out from the best multiple of `start`, so a poor one is no worse than none.
+    Args:
+        apply: Such as an operator's ``normal``. It is given tensors.
+        right: The right-hand side. x comes back in kind.
+        steps: How often `apply` is called, beside once for `start`.
+        start: The search sets out from its best multiple, so a poor one is no worse than none.
+        prior: In place of a start, a covariance C and a noise variance σ², for
+            ``apply(x) + σ² C⁻¹ x = right``. C preconditions the steps, and is never inverted.
+        dims: The axes of one problem. Any others hold separate problems, each with its own steps.
     """
+    dot = partial(_dot, dims=dims)
+    covariance, noise = prior or (lambda same: same, None)
     solution, residual = torch.zeros_like(right), right
     if start is not None:
         image = apply(start)
-        factor = _dot(start, right) / (_dot(start, image) + 1e-30)
+        factor = dot(start, right) / (dot(start, image) + 1e-30)
         solution, residual = factor * start, _add(right, -factor, image)
-    direction, size = residual, _dot(residual, residual)
-    # Once converged, steps fade out in place of dividing rounding errors by each other.
+    source, direction = residual, covariance(residual)  # The direction is C times its source.
+    size = dot(residual, direction)
+    # Once converged, steps stop in place of dividing rounding errors by each other.
     tiny = 1e-12 * size.detach() + 1e-30
     for remaining in reversed(range(steps)):
-        image = apply(direction)
-        step = size / (_dot(direction, image) + 1e-30) * (size > tiny)
+        image = apply(direction) if noise is None else apply(direction) + noise * source
+        step = size / torch.where(size > tiny, dot(direction, image) + 1e-30, torch.inf)
         solution = _add(solution, step, direction)
         if remaining:
             residual = _add(residual, -step, image)
-            size, last = _dot(residual, residual), size
-            direction = _add(residual, size / (last + tiny), direction)
+            spread, last = covariance(residual), size
+            size = dot(residual, spread)
+            turn = size / torch.where(last > tiny, last, torch.inf)
+            direction = _add(spread, turn, direction)
+            source = direction if noise is None else _add(residual, turn, source)
     return solution
 
 
-def _dot(first: Tensor, second: Tensor) -> Tensor:
-    return torch.vdot(first.flatten(), second.flatten()).real
-
-
-def _add(base: Tensor, factor: Tensor, change: Tensor) -> Tensor:
-    return torch.addcmul(base, factor.to(change.dtype), change)
-
-
 def posterior_mean(
-    normal: Callable[[Tensor], Tensor],
-    covariance: Callable[[Tensor], Tensor],
+    normal: Map,
+    covariance: Map,
     noise: Tensor | float,
     seen: Tensor,
     steps: int,
     dims: tuple[int, ...],
 ) -> Tensor:
-    """Approach ``C Aᵀ(A C Aᵀ + noise)⁻¹ y``, given `normal`, which is ``AᵀA``, and `seen`, ``Aᵀy``.
+    """Approach ``C Aᴴ(A C Aᴴ + noise)⁻¹ y``, from `normal`, which is ``AᴴA``, and ``Aᴴy``."""
+    return conjugate_gradients(normal, seen, steps, prior=(covariance, noise), dims=dims)
 
-    These are conjugate gradients preconditioned by the `covariance` C, which is never inverted.
-    Tensors are real. Axes that are not in `dims` hold separate problems, each with its own steps.
-    """
-    solution, residual = torch.zeros_like(seen), seen
-    # The direction is always C times its source.
-    source, direction = residual, covariance(residual)
-    size = (residual * direction).sum(dims, keepdim=True)
-    tiny = 1e-10 * size.detach() + 1e-18
-    for remaining in reversed(range(steps)):
-        image = normal(direction) + noise * source
-        step = size / ((direction * image).sum(dims, keepdim=True) + tiny * noise)
-        solution = torch.addcmul(solution, step, direction)
-        if remaining:
-            residual = torch.addcmul(residual, step, image, value=-1)
-            spread, last = covariance(residual), size
-            size = (residual * spread).sum(dims, keepdim=True)
-            turn = size / (last + tiny)
-            source = torch.addcmul(residual, turn, source)
-            direction = torch.addcmul(spread, turn, direction)
-    return solution
+
+def _dot(first: Tensor, second: Tensor, dims: tuple[int, ...] | None) -> Tensor:
+    if dims is None:
+        return torch.vdot(first.flatten(), second.flatten()).real
+    return (first.conj() * second).sum(dims, keepdim=True).real
+
+
+def _add(base: Tensor, factor: Tensor, change: Tensor) -> Tensor:
+    return torch.addcmul(base, factor.to(change.dtype), change)

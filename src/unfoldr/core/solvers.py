@@ -5,7 +5,7 @@ from functools import partial
 
 from torch import Tensor
 
-from unfoldr.core.operators import LinearOperator, largest_eigenvalue
+from unfoldr.core.operators import LinearOperator, in_kind, largest_eigenvalue
 from unfoldr.core.prox import l1_l1
 
 Proximal = Callable[[Tensor, Tensor | float], Tensor]
@@ -38,6 +38,7 @@ def safe_step(operator: LinearOperator, like: Tensor) -> float:
     return 1 / (_MARGIN * float(largest_eigenvalue(operator, like)) or 1)
 
 
+@in_kind
 def ista(
     operator: LinearOperator,
     measurements: Tensor,

@@ -1,20 +1,52 @@
 """The recipes of the default method, and of its denoiser and its merger alone."""
 
-from typing import Literal, Self
+from collections.abc import Callable, Sequence
+from typing import Any, Literal, Self
 
-from pydantic import Field, PositiveInt, model_validator
+from pydantic import Field, PositiveInt, field_validator, model_validator
 
 from unfoldr.models.family import Family, Recipe
 from unfoldr.models.settings import Section
 from unfoldr.mri.auto.admm import Constants, UnrolledAdmm
 from unfoldr.mri.auto.denoiser import Denoiser
 from unfoldr.mri.auto.merger import Merger
+from unfoldr.mri.auto.plain_denoiser import PlainDenoiser
+from unfoldr.mri.auto.prior import Prior
+
+PRIORS: dict[str, Callable[[Sequence[int]], Prior]] = {
+    "plain": PlainDenoiser,
+    "recurrent": Denoiser,
+}
+"""What ``model.prior`` may name. Each is built from ``model.widths``."""
+
+_RENAMED = {"patience": "steps_per_ratio"}
 
 
 class DenoiserShape(Section):
     widths: tuple[PositiveInt, ...] = Field((24, 48, 96), min_length=1, max_length=6)
-    recurrent: bool = False
-    """Whether the denoiser carries its features from one call to the next."""
+    prior: str = "plain"
+    """One of `PRIORS`. The earliest files name none."""
+
+    @field_validator("prior")
+    @classmethod
+    def _is_known(cls, name: str) -> str:
+        if name not in PRIORS:
+            raise ValueError(f"use one of: {', '.join(PRIORS)}")
+        return name
+
+    @model_validator(mode="before")
+    @classmethod
+    def _migrated(cls, fields: Any) -> Any:
+        """The table as releases up to 0.6.0 wrote it, in today's terms."""
+        if not isinstance(fields, dict):
+            return fields
+        fields = dict(fields)
+        if isinstance(fields.get("recurrent"), bool):
+            fields["prior"] = "recurrent" if fields.pop("recurrent") else "plain"
+        if isinstance(old := fields.get("constants"), dict):
+            new = {"converged_rounds": 2 if old.get("coarse_rounds") else 0, **old}
+            fields["constants"] = {_RENAMED.get(key, key): each for key, each in new.items()}
+        return fields
 
 
 class PatchSettings(Section):
@@ -27,15 +59,15 @@ class PatchSettings(Section):
 
 class DenoiserRecipe(Recipe):
     passes: tuple[PositiveInt, ...] = Field((1, 2, 2, 3), min_length=1)
-    """A step calls a recurrent denoiser one of these numbers of times."""
+    """A step calls the denoiser one of these numbers of times."""
     magnitudes: float = Field(0.0, ge=0, le=1)
     """The share of the loss that ignores the phase."""
     model: DenoiserShape = DenoiserShape()
     data: PatchSettings = PatchSettings()
 
 
-def build_denoiser(recipe: DenoiserRecipe) -> Denoiser:
-    return Denoiser(recipe.model.widths, recipe.model.recurrent)
+def build_denoiser(recipe: DenoiserRecipe) -> Prior:
+    return PRIORS[recipe.model.prior](recipe.model.widths)
 
 
 class AdmmShape(DenoiserShape):
@@ -81,7 +113,7 @@ class AutoRecipe(Recipe):
 def build_admm(recipe: AutoRecipe) -> UnrolledAdmm:
     model = recipe.model
     return UnrolledAdmm(
-        Denoiser(model.widths, model.recurrent), model.rounds, model.steps, model.constants
+        PRIORS[model.prior](model.widths), model.rounds, model.steps, model.constants
     )
 
 

@@ -1,12 +1,13 @@
 """Sensitivity maps, in the form that the solvers take."""
 
+import math
 from dataclasses import dataclass, replace
 from functools import cached_property
 
 import torch
 from torch import Tensor
 
-from unfoldr.core.filters import blur, phase_of, power, total_power, unit
+from unfoldr.core.filters import blur, phase_of, power, total_power
 from unfoldr.core.fourier import ifft, nearest, resize
 from unfoldr.mri.acs import WIDEST_ACS, at_most, hann, low_resolution
 
@@ -16,19 +17,20 @@ FOLDED = 0.005
 _FIRST_RAMP, _SECOND_RAMP = (0.3, 0.8), (0.5, 0.95)
 _LEAST_WEIGHT = 0.05
 _AJAR = 0.6
-_SEEN = 96  # The least side of the picture in which misses are sought.
-_BLURRED = 0.005  # The share that even true maps miss of a picture at low resolution.
+_SEEN = 96  # The least side of the image in which misses are sought.
+_BLURRED = 0.005  # The share that even true maps miss of an image at low resolution.
 
 
 @dataclass(frozen=True)
 class CoilMaps:
-    """Orthonormal sensitivities ``(set, coil, y, x)``, and their eigenvalues ``(set, y, x)``.
+    """Orthonormal sensitivities ``(set, coil, *space)``, and their eigenvalues ``(set, *space)``.
 
+    The space is ``(y, x)`` or ``(*joint, y, x)``, and planes share a joint axis of length 1.
     An eigenvalue is near 1 where its set explains signal. Further sets are needed where the
     object folds over. Each set has the phase that makes its low-resolution image real, and
     `shares` is the part of those images' energy that each set holds. `misses` is what the sets
-    leave of them ``(y, x)``, for each coil and over their mean power. It is high in the corners of
-    a filled view, where four places meet.
+    leave of them in each pixel, for each coil and over their mean power. It is high in the corners
+    of a filled view, where four places meet.
     """
 
     vectors: Tensor
@@ -46,11 +48,14 @@ class CoilMaps:
         sets: list[Tensor] = []
         for each in maps:
             rest = each - sum(other * (other.conj() * each).sum(0) for other in sets)
-            sets.append(unit(rest) * (power(rest).sum(0) > 1e-6 * power(each).sum(0) + 1e-12))
+            left = total_power(rest)
+            sets.append(
+                rest * left.clamp_min(1e-30).rsqrt() * (left > 1e-6 * total_power(each) + 1e-12)
+            )
         if len(sets) == 1 < maps.shape[1]:
             sets.append(torch.zeros_like(sets[0]))
         values = power(vectors := torch.stack(sets)).sum(1)
-        shares = values.sum((1, 2)) / values.sum().clamp_min(1)
+        shares = values.flatten(1).sum(1) / values.sum().clamp_min(1)
         return cls(vectors, values, shares, torch.zeros_like(values[0]))
 
     @cached_property
@@ -60,7 +65,7 @@ class CoilMaps:
 
     @property
     def shape(self) -> tuple[int, int]:
-        return self.values.shape[1], self.values.shape[2]
+        return self.values.shape[-2], self.values.shape[-1]
 
     def phased_like(self, block: Tensor, noise: float = 0.0) -> "CoilMaps":
         """With the phase, the shares and the misses that a central `block` of k-space shows.
@@ -69,14 +74,14 @@ class CoilMaps:
         """
         smooth = low_resolution(at_most(block, WIDEST_ACS), self.shape)
         images = (self.vectors.conj() * smooth).sum(1)
-        shares = power(images).sum((1, 2))
+        shares = power(images).flatten(1).sum(1)
         vectors = self.vectors * phase_of(images)[:, None]
         shares = shares / shares.sum().clamp_min(1e-30)
         return CoilMaps(vectors, self.values, shares, self._misses(block, noise))
 
     def _misses(self, block: Tensor, noise: float) -> Tensor:
         """Whole lines count, as stray signal can lie far from their middle."""
-        pairs = list(zip(block.shape[1:], self.shape, strict=True))
+        pairs = list(zip(block.shape[-2:], self.shape, strict=True))
         longest = int(pairs[1][0] > pairs[0][0])
         whole = [axis == longest and side >= size for axis, (side, size) in enumerate(pairs)]
         tapers = [
@@ -91,7 +96,7 @@ class CoilMaps:
         images = ifft(resize(resize(block, window.shape) * window, shape))
         seen = total_power(images)
         held = total_power((nearest(self.vectors, shape).conj() * images).sum(1))
-        hiss = 2 * len(block) * noise**2 * window.square().sum() / seen.numel()
+        hiss = 2 * len(block) * noise**2 * window.square().sum() / math.prod(shape)
         misses = blur((1 - _BLURRED) * seen - held - hiss, 1.0).clamp_min(0)
         return nearest(misses / (len(block) * seen.mean()).clamp_min(1e-30), self.shape)
 
@@ -102,6 +107,11 @@ class CoilMaps:
         )
         return CoilMaps(vectors, values, self.shares, misses)
 
+    def shared(self) -> "CoilMaps":
+        """A plane's maps, for all the frames or echoes along one joint axis."""
+        vectors, values = self.vectors.unsqueeze(-3), self.values.unsqueeze(-3)
+        return CoilMaps(vectors, values, self.shares, self.misses)
+
     def tightened(self) -> "CoilMaps":
         """With the sets that show no fold-over all but closed."""
         kept, spare = self.values.split([self.needed, len(self.values) - self.needed])
@@ -109,7 +119,7 @@ class CoilMaps:
 
     @cached_property
     def held(self) -> Tensor:
-        """``VᴴV``: 1, and 0 where a map is zero."""
+        """``SᴴS``: 1, and 0 where a map is zero."""
         return total_power(self.vectors, 1)
 
     @cached_property

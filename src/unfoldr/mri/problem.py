@@ -1,4 +1,4 @@
-"""The inverse problem that every calibrated method solves: ``y = P V x + noise``."""
+"""The inverse problem that every calibrated method solves: ``y = P S x + noise``."""
 
 import math
 from collections.abc import Callable
@@ -25,10 +25,13 @@ MISFIT = 0.002
 class Problem:
     """A scan with white noise, scaled so that bright tissue is about 1.
 
+    Images are ``(set, *space)`` and coil images ``(coil, *space)``. The space is ``(y, x)``,
+    or ``(*joint, y, x)`` for the frames, echoes or partitions that are solved together.
+
     Attributes:
         samples: y.
         sampler: P.
-        maps: V.
+        maps: S.
         noise: The standard deviation σ of a complex sample.
         missing: The share of k-space that is wanted and was not measured.
         guess: Coil images to start from, where those of the samples alone would be too poor.
@@ -53,6 +56,7 @@ class Problem:
 
     @property
     def shape(self) -> tuple[int, int]:
+        """That of one plane."""
         return self.maps.shape
 
     @cached_property
@@ -61,13 +65,13 @@ class Problem:
 
     @cached_property
     def unexplained(self) -> Tensor:
-        """The power ``(y, x)`` in each coil that the maps are known to miss."""
+        """The power in each pixel of each coil that the maps are known to miss."""
         return self.maps.misses * self._mean_power
 
     @cached_property
     def _mean_power(self) -> Tensor:
         parts = torch.view_as_real(self.start.detach()).flatten()
-        return parts @ parts / math.prod(self.shape)
+        return parts @ parts / self.start[0].numel()
 
     def coarse(self, shape: tuple[int, int]) -> "Problem":
         """That of the centre of k-space; or itself, if the sampler gives none."""
@@ -89,7 +93,7 @@ class Problem:
         )
 
     def floor(self, explained: Tensor | None = None) -> Tensor:
-        """The noise power ``(y, x)`` that the missing samples would have brought.
+        """The noise power in each pixel that the missing samples would have brought.
 
         It is read from what the `explained` coil images leave of the measured samples.
         """
@@ -105,17 +109,22 @@ ProblemSolver = Callable[[Problem], tuple[Tensor, Tensor]]
 
 def muted_weights(maps: CoilMaps) -> Tensor:
     """The maps' weights w, lowered for a set that holds no signal."""
-    return maps.weights * (maps.shares / 0.01).clamp(0.1, 1).sqrt()[:, None, None]
+    factors = (maps.shares / 0.01).clamp(0.1, 1).sqrt()
+    return maps.weights * factors.view(-1, *[1] * (maps.weights.ndim - 1))
 
 
-def least_squares(problem: Problem, steps: int, spread: float = 0.1) -> Tensor:
-    """Approach the x that minimises ``‖y − P V x‖² / σ² + ‖(x − m) / (spread · w)‖²``.
+def least_squares(
+    problem: Problem, steps: int, spread: float = 0.1, weight: float | None = None
+) -> Tensor:
+    """Approach the x that minimises ``‖y − P S x‖² / σ² + ‖(x − m) / (spread · w)‖²``.
 
     The mean m is the smooth part of the problem's guess. Without a guess it is zero, since the
-    ACS then fixes that part.
+    ACS then fixes that part. A `weight` takes the place of ``(σ / spread)²`` wherever w is not 0.
     """
     maps, weights = problem.sensitivities, muted_weights(problem.maps)
     ridge = (problem.noise**2 + MISFIT**2) / (spread * weights).square().clamp_min(1e-6)
+    if weight is not None:
+        ridge = torch.where(weights > 0, weight / weights.square().clamp_min(1e-6), ridge)
     scale, right = (1 + ridge).rsqrt(), maps.adjoint(problem.images)  # A diagonal preconditioner.
     if problem.guess is not None:
         right = right + ridge * weights * blur(maps.adjoint(problem.guess), _SMOOTH)
@@ -129,6 +138,6 @@ def least_squares(problem: Problem, steps: int, spread: float = 0.1) -> Tensor:
 
 def brightness(images: Tensor) -> float:
     """The level of bright tissue in coil images: the 99.5th percentile, unless they are sparse."""
-    picture = total_power(images.detach()).sqrt().flatten()
-    level = float(picture.kthvalue(round(0.995 * len(picture))).values)
-    return max(level, float(picture.max()) / 20)
+    image = total_power(images.detach()).sqrt().flatten()
+    level = float(image.kthvalue(round(0.995 * len(image))).values)
+    return max(level, float(image.max()) / 20)

@@ -1,40 +1,74 @@
-"""SENSE and l1-wavelet compressed sensing, regularised by the noise level."""
+"""SENSE and l1-wavelet compressed sensing.
+
+Weights are free of the scan's scale: the noise is whitened, the maps S have unit norm, the
+transform P is orthonormal, and bright tissue is 1. σ is the noise in those units, with a floor of
+0.002 for what the maps miss. w is ESPIRiT's soft crop, which is 1 inside the object.
+"""
 
 import itertools
+import math
+from functools import partial
 
 from torch import Tensor
 
-from unfoldr.core.operators import Product
+from unfoldr.arguments import checked
 from unfoldr.core.prox import soft_threshold
 from unfoldr.core.solvers import fista
 from unfoldr.core.wavelets import WaveletDictionary
+from unfoldr.errors import UnfoldrError
 from unfoldr.mri.calibration import solved_by
 from unfoldr.mri.data.kspace import KSpace, Reconstruction
 from unfoldr.mri.encoding import Sensitivities
 from unfoldr.mri.problem import MISFIT, Problem, least_squares, muted_weights
 
 
-def sense(kspace: KSpace) -> Reconstruction:
-    """Minimise ``‖y − P V x‖² + λ‖x / w‖²`` (Pruessmann and others, 1999)."""
-    return solved_by(_tikhonov, kspace)
+@checked
+def sense(
+    kspace: KSpace, regularisation: float | None = None, iterations: int | None = None
+) -> Reconstruction:
+    """Minimise ``‖y − P S x‖² + λ‖x / w‖²`` (Pruessmann and others, 1999).
 
-
-def l1_wavelet(kspace: KSpace) -> Reconstruction:
-    """Minimise ``½‖y − P V w x‖² + λ‖W x‖₁`` (Lustig and others, 2007).
-
-    Each step shifts the wavelet grid, which averages its blocks away.
+    Args:
+        kspace: A scan with an ACS, a reference scan or maps.
+        regularisation: λ, by default ``100 σ²``. A full scan's image would shrink by ``1 + λ``.
+        iterations: The steps of conjugate gradients, by default 40.
     """
-    return solved_by(_sparse, kspace)
+    _check(regularisation, iterations)
+    return solved_by(partial(_tikhonov, regularisation, iterations or 40), kspace)
 
 
-def _tikhonov(problem: Problem) -> tuple[Tensor, Tensor]:
-    explained = Sensitivities(problem.maps.vectors).forward(least_squares(problem, 40))
+@checked
+def l1_wavelet(
+    kspace: KSpace, regularisation: float | None = None, iterations: int | None = None
+) -> Reconstruction:
+    """Minimise ``½‖y − P S w x‖² + λ‖W x‖₁`` (Lustig and others, 2007).
+
+    Each step shifts the grid of the wavelets W, which averages its blocks away.
+
+    Args:
+        kspace: A scan with an ACS, a reference scan or maps.
+        regularisation: λ, the threshold as a share of bright tissue; by default ``σ / 4``.
+        iterations: The steps of FISTA, by default 60.
+    """
+    _check(regularisation, iterations)
+    return solved_by(partial(_sparse, regularisation, iterations or 60), kspace)
+
+
+def _check(weight: float | None, iterations: int | None) -> None:
+    if weight is not None and not 0 <= weight < math.inf:
+        raise UnfoldrError(f"The regularisation is {weight}.", "Give 0 or more, such as 0.005.")
+    if iterations is not None and iterations < 1:
+        raise UnfoldrError(f"The number of iterations is {iterations}.", "Give 1 or more.")
+
+
+def _tikhonov(weight: float | None, steps: int, problem: Problem) -> tuple[Tensor, Tensor]:
+    explained = problem.sensitivities(least_squares(problem, steps, weight=weight))
     return explained, problem.floor(explained)
 
 
-def _sparse(problem: Problem) -> tuple[Tensor, Tensor]:
+def _sparse(weight: float | None, steps: int, problem: Problem) -> tuple[Tensor, Tensor]:
     maps = Sensitivities(problem.maps.vectors * muted_weights(problem.maps)[:, None])
-    strength = 0.25 * (problem.noise**2 + MISFIT**2).sqrt()
+    strength = 0.25 * (problem.noise**2 + MISFIT**2).sqrt() if weight is None else weight
     rounds = itertools.count()
 
     def shrink(images: Tensor, step: Tensor | float) -> Tensor:
@@ -46,8 +80,8 @@ def _sparse(problem: Problem) -> tuple[Tensor, Tensor]:
         wavelet.corner(sparse, wavelet.levels).copy_(wavelet.corner(coefficients, wavelet.levels))
         return dictionary.forward(sparse)
 
-    encoding = Product(problem.sampler, maps)
+    encoding = problem.sampler @ maps
     explained = maps.forward(
-        fista(encoding, problem.samples, shrink, iterations=60, step=problem.sampler.step)
+        fista(encoding, problem.samples, shrink, iterations=steps, step=problem.sampler.step)
     )
     return explained, problem.floor(explained)

@@ -16,7 +16,7 @@ from unfoldr.errors import UnfoldrError, about
 from unfoldr.models.auto import AutoRecipe, build_admm
 from unfoldr.models.loading import copy_weights, load_model, shaped_like
 from unfoldr.mri.auto.admm import UnrolledAdmm
-from unfoldr.mri.auto.denoiser import Denoiser
+from unfoldr.mri.auto.prior import Prior
 from unfoldr.mri.data.kspace import KSpace
 from unfoldr.mri.encoding import Fourier
 from unfoldr.tasks.data.packed import Packed
@@ -52,7 +52,7 @@ class Unfolding(Task):
         (estimate, floor), normal = self.model(problem), problem.sampler.normal
         # Where the noise is known it is taken out of the target, which steadies the gradient.
         guess, clean, answer = map(
-            Fourier(scan.wanted).normal,
+            Fourier(scan.wanted, hybrid=True).normal,
             (estimate + problem.images - normal(estimate), answer - noise + normal(noise), answer),
         )
         unavoidable = power(answer - clean).mean() + 1e-6
@@ -143,7 +143,7 @@ def auto_job(recipe: AutoRecipe, paths: Sequence[Path]) -> Job:
     recipe = shaped_like(start, recipe) if start else recipe
     network = build_admm(recipe)
     if start:
-        copy_weights(start, network.denoiser if isinstance(start.network, Denoiser) else network)
+        copy_weights(start, network.denoiser if isinstance(start.network, Prior) else network)
     if recipe.data.source == "pictures":
         data = _Exercises(*load_pictures(paths, recipe.data.exclude), recipe)
     else:

@@ -13,7 +13,7 @@ from torch import Tensor
 from unfoldr.core.filters import power
 from unfoldr.core.fourier import fft, ifft, resampled, resize
 from unfoldr.models.auto import DenoiserRecipe, build_denoiser
-from unfoldr.mri.auto.denoiser import Denoiser
+from unfoldr.mri.auto.prior import Prior
 from unfoldr.mri.simulation.objects import object_phase, spotted, texture
 from unfoldr.mri.simulation.phantom import smooth_field
 from unfoldr.tasks.data.pictures import Pictures, load_pictures
@@ -27,7 +27,7 @@ _MARGIN = 4
 class Denoising(Task):
     """The loss is ``log(MSE / noise² + 0.02)`` per patch, so that all noise levels count alike."""
 
-    model: Denoiser
+    model: Prior
 
     def __init__(self, recipe: DenoiserRecipe) -> None:
         super().__init__()
@@ -37,8 +37,8 @@ class Denoising(Task):
         counts = self.recipe.passes
         count = counts[int(torch.randint(len(counts), ()))] if self.training else max(counts)
         estimate = self.model.passes(noisy, noise, count)
-        in_picture = (estimate.abs() - clean.abs()).square()
-        error = power(estimate - clean).lerp(in_picture, self.recipe.magnitudes)
+        in_magnitude = (estimate.abs() - clean.abs()).square()
+        error = power(estimate - clean).lerp(in_magnitude, self.recipe.magnitudes)
         return (error.mean((1, 2)) / noise.square().mean((1, 2)) + 0.02).log().mean()
 
 

@@ -13,6 +13,7 @@ from unfoldr import __version__
 from unfoldr.atomic import staged
 from unfoldr.errors import UnfoldrError
 from unfoldr.io.kinds import SOFTWARE
+from unfoldr.models.recipes import parse_recipe
 from unfoldr.models.store import FORMAT_VERSION, MODEL_FILE, read_facts, read_tensors, write_tensors
 from unfoldr.training.task import Task
 
@@ -106,7 +107,9 @@ class Run:
     def restore(self, task: Task, optimisers: list[Optimizer]) -> History:
         """Load the checkpoint into `task` and `optimisers`."""
         tensors, facts = read_tensors(self.folder / CHECKPOINT_FILE, "checkpoint")
-        differences = _differences(facts["recipe"], self.recipe)
+        # Parsing gives the fields of an earlier release their present names.
+        began = parse_recipe(facts["recipe"]).model_dump(mode="json", exclude_unset=True)
+        differences = _differences(began, self.recipe)
         if changes := [change for key, change in differences.items() if key not in self.adjusted]:
             raise UnfoldrError(
                 f"{self.folder} was started with other settings: {'; '.join(changes[:3])}.",

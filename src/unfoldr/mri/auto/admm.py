@@ -2,19 +2,20 @@
 
 With ``z`` the denoised images, ``d`` the dual and τ the round's level, a round does::
 
-    C = V diag(v) Vᴴ + r I                       the prior covariance of the coil images, per pixel
-    (P C Pᴴ + s² I) α = y − P V (z − d)          a few warm-started steps of conjugate gradients
-    X = V (z − d) + C Pᴴ α;  u = Vᴴ X;  R = X − V u
+    C = S diag(v) Sᴴ + r I                       the prior covariance of the coil images, per pixel
+    (P C Pᴴ + s² I) α = y − P S (z − d)          a few warm-started steps of conjugate gradients
+    X = S (z − d) + C Pᴴ α;  u = Sᴴ X;  R = X − S u
     z = denoise(u + d);  d = (u + d − z) τ_next / τ
 
 ``r`` stands for what the maps miss. The guide adjusts ``v``, ``r`` and the denoiser's noise map,
 and weighs the rounds for the output. While τ is high, fine detail lies below it, so the first
 rounds solve for the centre of k-space alone. The others pass over the air, and over a set of maps
-that holds less than the noise.
+that holds less than the noise. The data step takes all planes of a block together.
 """
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from itertools import zip_longest
 from typing import NamedTuple
 
 import torch
@@ -24,21 +25,20 @@ from unfoldr.core.cg import conjugate_gradients
 from unfoldr.core.devices import Precision
 from unfoldr.core.filters import blur, power, total_power
 from unfoldr.core.fourier import nearest, resampled, resize
-from unfoldr.mri.auto.denoiser import Denoiser, Memory
 from unfoldr.mri.auto.guide import PACE, Guide
-from unfoldr.mri.data.sampling import Box
+from unfoldr.mri.auto.prior import Memory, Prior, batches
 from unfoldr.mri.encoding import Sampler, Sensitivities
 from unfoldr.mri.problem import Problem
 
 _PROBE = (64, 64)
 _LEFT = 0.7  # The error that the denoiser leaves, over the round's level.
-_FLIPS: tuple[list[int], ...] = ([], [-1], [-2], [-2, -1])
 _COARSE_SIDE = 128  # A smaller matrix would hold little but the calibration region.
 _LEAST_STEPS = 2.5
-_CONVERGED = 2  # Rounds.
 _AIR = (0.004, 0.04)
 _MARGIN = 4
 _BLOCK = 8  # The denoiser would pad its input to a multiple of this.
+
+Box = tuple[slice, slice]
 
 
 @dataclass(frozen=True)
@@ -48,22 +48,23 @@ class Constants:
     Attributes:
         prior: v over ``(τ w)²``, for the maps' weights w.
         missed: The share of the signal's power that the maps are taken to miss.
-        unexplained: The factor in r on what the maps miss of the calibration region's picture.
+        unexplained: The factor in r on what the maps miss of the calibration region's image.
         slack: The part of s that is not noise, over τ.
-        patience: The further steps of conjugate gradients for each unit of τ / s.
+        steps_per_ratio: The further steps of conjugate gradients for each unit of τ / s.
         first_level: The logarithm of τ in the first round, which clears coherent aliasing.
         least_level, noise_level: The last τ is the hypotenuse of the first, and the second times σ.
         least_noise: The denoiser's noise map never falls below this.
         recency: The logarithm of a round's weight in the output grows by this in each round.
         coarse_rounds: This many first rounds run at up to half the resolution.
         careful_rounds: Sets that fold over go through the denoiser in this many last rounds.
+        converged_rounds: This many last rounds take up to three times the steps.
     """
 
     prior: float = 0.7
     missed: float = 1e-4
     unexplained: float = 0.0
     slack: float = 0.03
-    patience: float = 100.0
+    steps_per_ratio: float = 100.0
     first_level: float = -1.4
     least_level: float = 0.012
     noise_level: float = 3.5
@@ -71,10 +72,11 @@ class Constants:
     recency: float = 1.2
     coarse_rounds: int = 0
     careful_rounds: int = 3
+    converged_rounds: int = 0
 
 
 class _State(NamedTuple):
-    """What a round hands to the next: z, d, the factor on v, r, α and each set's memory.
+    """What a round hands to the next: z, d, the factor on v, r, α and the prior's memories.
 
     The denoiser works inside `box`, and outside it there is only air.
     """
@@ -89,17 +91,18 @@ class _State(NamedTuple):
 
     def moved_to(self, problem: Problem, air: float) -> "_State":
         """On a finer grid, where α and the features mean nothing. `air` bounds z's level there."""
-        sets, coils, *shape = problem.maps.vectors.shape
+        (sets, coils, *_), shape = problem.maps.vectors.shape, problem.shape
         z, dual = (resampled(each[:sets], shape) for each in (self.z, self.dual))
         dropped = blur(total_power(self.z[sets:].detach()), 2.0) / coils
         on_variance = nearest(self.on_variance[:sets], shape)
         box = _occupied(total_power(z.detach()), air**2)
         missed = nearest(self.missed + dropped, shape)
-        return _State(z, dual, on_variance, missed, None, [Memory(z[:1, *box])], box)
+        memories = [Memory(each) for each in _plane_batches(z[:1, ..., *box])]
+        return _State(z, dual, on_variance, missed, None, memories, box)
 
 
 class _Rest(NamedTuple):
-    """``R = r (g − V Vᴴ g)``, for ``g = Pᴴ α``. All rounds but the last need only its power."""
+    """``R = r (g − S Sᴴ g)``, for ``g = Pᴴ α``. All rounds but the last need only its power."""
 
     maps: Sensitivities
     missed: Tensor
@@ -118,14 +121,15 @@ class _Rest(NamedTuple):
 class UnrolledAdmm(nn.Module):
     """All that the default method has learned. It fits any number of coils and any mask."""
 
-    def __init__(self, denoiser: Denoiser, rounds: int, steps: int, constants: Constants) -> None:
+    def __init__(self, denoiser: Prior, rounds: int, steps: int, constants: Constants) -> None:
         super().__init__()
         self.steps, self.constants = steps, constants
         self.denoiser = denoiser
-        self.dials = nn.Parameter(torch.zeros(rounds, 4))
+        self.log_factors = nn.Parameter(torch.zeros(rounds, 4))
         """For each round, the logarithms of factors on τ, s, the dual and its share."""
         self.last_level = nn.Parameter(torch.zeros(2))
         self.guide = Guide()
+        self.register_load_state_dict_pre_hook(_renamed)
 
     def forward(self, problem: Problem) -> tuple[Tensor, Tensor]:
         """The coil images and the noise floor."""
@@ -145,7 +149,8 @@ class UnrolledAdmm(nn.Module):
         for index in range(coarse, len(levels)):
             state, rest, share = self._round(problem, state, index, levels, precision)
             share = (
-                share * (PACE * self.dials[index, 3] - fixed.recency * (len(levels) - index)).exp()
+                share
+                * (PACE * self.log_factors[index, 3] - fixed.recency * (len(levels) - index)).exp()
             )
             total, weight = total + share * state.z, weight + share
         explained = problem.sensitivities.forward(total / weight)
@@ -156,14 +161,14 @@ class UnrolledAdmm(nn.Module):
     ) -> tuple[_State, _Rest, Tensor]:
         """The next state, the rest R, and the round's share of the output."""
         fixed, maps, weights = self.constants, problem.sensitivities, problem.maps.weights
-        level, dials = levels[index], (PACE * self.dials[index]).exp()
+        level, factors = levels[index], (PACE * self.log_factors[index]).exp()
         slack = problem.noise**2 + (fixed.slack * level) ** 2
         covariance = _Covariance(
             problem.sampler,
             maps,
             weights.square() * state.on_variance * (fixed.prior * level**2),
             state.missed + fixed.unexplained * problem.unexplained,
-            slack * dials[1],
+            slack * factors[1],
         )
         mean = state.z - state.dual
         steps = round(self._steps(index, (level / slack.sqrt()).item()) * problem.sampler.effort)
@@ -179,10 +184,13 @@ class UnrolledAdmm(nn.Module):
         noise = (level * weights).clamp_min(fixed.least_noise) * advice.on_noise
         sets = problem.maps.needed if index >= len(levels) - fixed.careful_rounds else 1
         with precision.leaving(_LEFT * level.item()):
-            inside = (slice(sets), *state.box)
-            memories = self._denoise(noisy[inside], noise[inside], state.memories, index)
+            inside = (slice(sets), ..., *state.box)
+            inputs = map(_plane_batches, (noisy[inside], noise[inside]))
+            memories = [
+                self.denoiser(*each, index) for each in zip_longest(*inputs, state.memories)
+            ]
         z = _shrunk(noisy, noise)
-        z[inside] = torch.cat([memory.estimate for memory in memories])
+        z[inside] = torch.cat([memory.estimate for memory in memories]).view_as(noisy[inside])
         z = z * (weights > 0)
         if index == len(levels) - 1:
             return state._replace(z=z), rest, advice.on_share
@@ -190,15 +198,15 @@ class UnrolledAdmm(nn.Module):
         sources = fixed.missed * total_power(z.detach()), rest_power[0] * (index > 0)
         from_signal, from_rest = blur(torch.stack(sources), 4.0)
         missed = from_signal * advice.on_signal[0] + from_rest * advice.on_rest[0]
-        dual = (noisy - z) * (fall * dials[2])
+        dual = (noisy - z) * (fall * factors[2])
         state = _State(z, dual, advice.on_variance, missed, alpha * (1 / fall), memories, state.box)
         return state, rest, advice.on_share
 
     def _steps(self, index: int, ratio: float) -> float:
         """Those of conjugate gradients, which converge the more slowly the higher τ / s is."""
         fixed = self.constants
-        steps = min(self.steps, _LEAST_STEPS + fixed.patience * ratio)
-        if fixed.coarse_rounds and index >= len(self.dials) - _CONVERGED:
+        steps = min(self.steps, _LEAST_STEPS + fixed.steps_per_ratio * ratio)
+        if index >= len(self.log_factors) - fixed.converged_rounds:
             # The full matrix has had few steps, and a quiet scan's detail shows only after many.
             return min(max(steps, 2 * ratio - _LEAST_STEPS), 3 * self.steps)
         return steps if index else 2 * steps
@@ -208,29 +216,18 @@ class UnrolledAdmm(nn.Module):
         fixed, (least, gain) = self.constants, (PACE * self.last_level).exp()
         last = torch.hypot(fixed.least_level * least, fixed.noise_level * gain * noise).log()
         first = last.clamp_min(fixed.first_level)
-        way = torch.linspace(0, 1, len(self.dials), device=noise.device)
-        return (torch.lerp(first, last, way) + PACE * self.dials[:, 0]).exp()
+        way = torch.linspace(0, 1, len(self.log_factors), device=noise.device)
+        return (torch.lerp(first, last, way) + PACE * self.log_factors[:, 0]).exp()
 
     def _precision(self, images: Tensor, level: Tensor) -> Precision:
         """While the network learns, the training loop sets the precision."""
 
         def probe() -> Tensor:
-            part = resize(images[:1], _PROBE)
+            planes = images[0].reshape(-1, *images.shape[-2:])
+            part = resize(planes[len(planes) // 2, None], _PROBE)
             return self.denoiser(part, level.expand(part.shape)).estimate - part
 
-        return Precision(images.device, None if self.dials.requires_grad else probe)
-
-    def _denoise(
-        self, noisy: Tensor, noise: Tensor, memories: Sequence[Memory], index: int
-    ) -> list[Memory]:
-        """Set by set. A denoiser with no memory sees them flipped another way in each round."""
-        flips = [] if self.denoiser.recurrent else _FLIPS[index % len(_FLIPS)]
-        made = []
-        for at, (image, level) in enumerate(zip(noisy[:, None], noise[:, None], strict=True)):
-            memory = memories[at] if at < len(memories) else None
-            memory = self.denoiser(image.flip(flips), level.flip(flips), memory)
-            made.append(memory._replace(estimate=memory.estimate.flip(flips)))
-        return made
+        return Precision(images.device, None if self.log_factors.requires_grad else probe)
 
 
 class _Covariance:
@@ -256,6 +253,17 @@ class _Covariance:
         return self.sampler.forward(spread).addcmul_(self.slack, alpha)
 
 
+def _renamed(_: nn.Module, weights: dict[str, Tensor], prefix: str, *__: object) -> None:
+    """Files up to 0.6.0 have another name for the rounds' factors."""
+    if f"{prefix}dials" in weights:
+        weights[f"{prefix}log_factors"] = weights.pop(f"{prefix}dials")
+
+
+def _plane_batches(images: Tensor) -> list[Tensor]:
+    """Set by set, so that a set which joins in a later round leaves the others their memories."""
+    return [batch for each in images for batch in batches(each.reshape(-1, *each.shape[-2:]))]
+
+
 def _edges(images: Tensor) -> Tensor:
     return power(images - images.roll(1, -1)) + power(images - images.roll(1, -2))
 
@@ -267,9 +275,9 @@ def _shrunk(noisy: Tensor, noise: Tensor) -> Tensor:
 
 
 def _occupied(energy: Tensor, least: float) -> Box:
-    """The rectangle of the lines with this mean `energy`, and a margin. With none, it is all."""
-    sides = []
-    for line in (energy.mean(1) >= least, energy.mean(0) >= least):
+    """The rectangle of the lines with this mean `energy` in some plane, and a margin; or all."""
+    sides, planes = [], energy.reshape(-1, *energy.shape[-2:])
+    for line in (planes.mean(2).amax(0) >= least, planes.mean(1).amax(0) >= least):
         first, last = (int(each.byte().argmax()) for each in (line, line.flip(0)))
         first, stop = max(0, first - _MARGIN), len(line) - max(0, last - _MARGIN)
         size = min(len(line), stop - first + (first - stop) % _BLOCK)

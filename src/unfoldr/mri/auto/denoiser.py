@@ -2,38 +2,32 @@
 
 from collections.abc import Sequence
 from itertools import pairwise
-from typing import NamedTuple
 
 import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
 from unfoldr.core.filters import padded
+from unfoldr.mri.auto.prior import Memory, Prior
 
 _DIMMED = 0.15  # The image is far brighter than its errors, and would drown them.
 
 
-class Memory(NamedTuple):
-    """What one call leaves for the next: its estimate, and its features at each level."""
-
-    estimate: Tensor
-    features: Sequence[Tensor] = ()
-
-
-class Denoiser(nn.Module):
+class Denoiser(Prior):
     """A residual U-Net from a noisy complex image and its noise map to the clean image.
 
-    It has no biases, so scaling its inputs scales the output alike. A `recurrent` one has no blocks
-    on the way down, and adds the last call's features there. So each call costs half as much, and
-    a few calls make one deep network.
+    It has no biases, so scaling its inputs scales the output alike. It has no blocks on the way
+    down, and adds the last call's features there. So each call costs half as much, and a few calls
+    make one deep network.
     """
 
-    def __init__(self, widths: Sequence[int], recurrent: bool = False) -> None:
+    def __init__(
+        self, widths: Sequence[int], inputs: int = 7, encoder: type[nn.Module] | None = None
+    ) -> None:
         super().__init__()
-        self.recurrent = recurrent
-        self.enter = _convolution(7 if recurrent else 3, widths[0])
-        self.encoders = nn.ModuleList((_Recall if recurrent else _Block)(each) for each in widths)
-        self.decoders = nn.ModuleList(_Block(width) for width in widths)
+        self.enter = _convolution(inputs, widths[0])
+        self.encoders = nn.ModuleList(map(encoder or _Recall, widths))
+        self.decoders = nn.ModuleList(Block(width) for width in widths)
         steps = list(pairwise(widths))
         self.downs = nn.ModuleList(nn.Conv2d(a, b, 2, stride=2, bias=False) for a, b in steps)
         self.ups = nn.ModuleList(nn.Conv2d(b, 4 * a, 1, bias=False) for a, b in steps)
@@ -41,17 +35,20 @@ class Denoiser(nn.Module):
         nn.init.zeros_(self.leave.weight)
         self.to(memory_format=torch.channels_last)  # type: ignore[call-overload]
 
-    def forward(self, image: Tensor, noise: Tensor, memory: Memory | None = None) -> Memory:
-        """Denoise ``(batch, y, x)``. `noise` is the standard deviation of each complex pixel."""
-        height, width = image.shape[-2:]
-        features, skips = self.enter(self._planes(image, noise, memory)), []
-        for level, encoder in enumerate(self.encoders):
+    def forward(
+        self, image: Tensor, noise: Tensor, memory: Memory | None = None, index: int = 0
+    ) -> Memory:
+        (height, width), parts = (
+            image.shape[-2:],
+            map(torch.view_as_real, self._inputs(image, memory)),
+        )
+        planes = padded(
+            torch.cat([*parts, noise[..., None]], -1).movedim(-1, 1), 2 ** len(self.downs)
+        )
+        features, skips = self.enter(planes.contiguous(memory_format=torch.channels_last)), []
+        for level in range(len(self.encoders)):
             features = self.downs[level - 1](features) if level else features
-            if not self.recurrent:
-                features = encoder(features)
-            elif memory and memory.features:
-                features = encoder(features, memory.features[level])
-            skips.append(features)
+            skips.append(features := self._encoded(features, level, memory))
         skips[-1] = self.decoders[-1](features)
         for level in reversed(range(len(self.ups))):
             features = _enlarged(self.ups[level], skips[level + 1]).add_(skips[level])
@@ -59,23 +56,17 @@ class Denoiser(nn.Module):
         change = self.leave(skips[0])[..., :height, :width].float().movedim(1, -1)
         return Memory(image + torch.view_as_complex(change.contiguous()), skips)
 
-    def passes(self, image: Tensor, noise: Tensor, count: int) -> Tensor:
-        """The estimate after `count` calls on the same image."""
-        memory = self(image, noise)
-        for _ in range((count - 1) * self.recurrent):
-            memory = self(image, noise, memory)
-        return memory.estimate
+    def _inputs(self, image: Tensor, memory: Memory | None) -> list[Tensor]:
+        detail = image - sum(image.roll(by, axis) for by in (-1, 1) for axis in (-2, -1)) / 4
+        return [_DIMMED * image, detail, image - memory.estimate if memory else detail]
 
-    def _planes(self, image: Tensor, noise: Tensor, memory: Memory | None) -> Tensor:
-        images = [image]
-        if self.recurrent:
-            detail = image - sum(image.roll(by, axis) for by in (-1, 1) for axis in (-2, -1)) / 4
-            images = [_DIMMED * image, detail, image - memory.estimate if memory else detail]
-        planes = torch.cat([*map(torch.view_as_real, images), noise[..., None]], -1).movedim(-1, 1)
-        return padded(planes, 2 ** len(self.downs)).contiguous(memory_format=torch.channels_last)
+    def _encoded(self, features: Tensor, level: int, memory: Memory | None) -> Tensor:
+        if not memory or not memory.features:
+            return features
+        return self.encoders[level](features, memory.features[level])
 
 
-class _Block(nn.Module):
+class Block(nn.Module):
     def __init__(self, width: int) -> None:
         super().__init__()
         self.first = _convolution(width, width)

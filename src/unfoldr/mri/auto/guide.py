@@ -8,6 +8,7 @@ from torch import Tensor, nn
 from torch.nn import functional
 
 from unfoldr.core.filters import halved
+from unfoldr.mri.auto.prior import batches
 from unfoldr.mri.conditioning import FEW_COILS
 from unfoldr.mri.problem import Problem
 
@@ -18,7 +19,7 @@ _WIDTH = 24
 
 
 class Advice(NamedTuple):
-    """Factors ``(set, y, x)`` on a round's terms, and on its share of the output."""
+    """Factors ``(set, *space)`` on a round's terms, and on its share of the output."""
 
     on_noise: Tensor
     on_variance: Tensor
@@ -42,11 +43,11 @@ class Guide(nn.Sequential):
             nn.init.zeros_(parameter)
 
     def advise(self, problem: Problem, way: float, level: Tensor, energies: list[Tensor]) -> Advice:
-        """For the round at this part of the `way`, from five `energies` ``(set or 1, y, x)``."""
-        logs = self(_planes(problem, way, level, energies)).float()
+        """For the round at this part of the `way`, from five `energies` ``(set or 1, *space)``."""
+        logs = torch.cat([*map(self, batches(_planes(problem, way, level, energies)))]).float()
         factors = (5 * (logs * (PACE / 5)).tanh()).exp().contiguous()
-        shape = problem.maps.values.shape[-2:]
-        return Advice(*functional.interpolate(factors, shape, mode="bilinear").unbind(1))
+        factors = functional.interpolate(factors, problem.shape, mode="bilinear")
+        return Advice(*(each.view(energies[0].shape) for each in factors.unbind(1)))
 
 
 @torch.no_grad()
@@ -59,10 +60,12 @@ def _planes(problem: Problem, way: float, level: Tensor, energies: list[Tensor])
         math.log(max(problem.missing, math.exp(-3))),
         (min(problem.maps.vectors.shape[1], FEW_COILS) / 6) ** 0.5 - 1,
         way,
-        torch.arange(len(values), device=values.device).clamp_max(1).reshape(-1, 1, 1),
+        torch.arange(len(values), device=values.device)
+        .clamp_max(1)
+        .view(-1, *[1] * (values.ndim - 1)),
     ]
     inputs = (values, values.flip(0), *logs, logs[0].flip(0), *facts)
-    planes = values.new_empty(len(inputs), *values.shape)
+    planes = values.new_empty(len(inputs), *logs[0].shape)
     for plane, each in zip(planes, inputs, strict=True):
         plane[:] = each
-    return planes.transpose(0, 1).contiguous(memory_format=torch.channels_last)
+    return planes.flatten(1, -3).transpose(0, 1).contiguous(memory_format=torch.channels_last)

@@ -39,7 +39,7 @@ class Packed(NamedTuple):
     def sampler(self, pattern: Tensor) -> Sampler:
         """That of any `pattern` on this problem's grid."""
         if pattern.dtype == torch.bool:
-            return Fourier(pattern)
+            return Fourier(pattern, hybrid=True)
         return Weighted(pattern[:, :2], (self.start.shape[1], self.start.shape[2]), pattern[:, 2])
 
 
