@@ -16,10 +16,9 @@ from torch import Tensor
 from unfoldr.core.cg import conjugate_gradients
 from unfoldr.core.fourier import fft, resize
 from unfoldr.core.metrics import psnr
-from unfoldr.mri.data.kspace import KSpace, Reconstruction
+from unfoldr.mri.data.kspace import KSpace, Reconstruction, Shots
 from unfoldr.mri.noncartesian.density import Weighted
 from unfoldr.mri.noncartesian.nufft import Nufft
-from unfoldr.mri.noncartesian.shots import Shots, pooled
 
 
 @dataclass(frozen=True)
@@ -116,7 +115,7 @@ def bart_on_shots(frames: Sequence[Shots], penalty: str) -> tuple[Tensor, float]
     BART gets density weights, and ``ecalib -m1`` gets the central 20×20 of each coil's least
     squares fit. Three of our steps of data consistency follow, which are not timed.
     """
-    everything, shape = pooled(frames), frames[0].matrix
+    everything, shape = frames[0].pooled(frames[1:]), frames[0].shape
     scale = float(everything.samples.abs().max()) / 100
     inside = (everything.points.abs() <= 24).all(1)
     small = Weighted(everything.points[inside], (48, 48))

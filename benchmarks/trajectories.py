@@ -19,7 +19,8 @@ from benchmarks.trajectory_cases import CASES, SCANS, SERIES, TrajectoryCase, wi
 from unfoldr import choose, open_scan, reconstruct
 from unfoldr.core.fourier import fft
 from unfoldr.core.metrics import psnr
-from unfoldr.mri.noncartesian.shots import Shots, sampled_along
+from unfoldr.mri.data.kspace import Shots
+from unfoldr.mri.noncartesian.retrospective import sampled_along
 from unfoldr.mri.simulation import Simulator
 from unfoldr.mri.simulation.phantom import head_phantom
 from unfoldr.mri.trust import held_out
@@ -111,7 +112,7 @@ def real(folder: Path) -> None:
             images: Tensor, whole: list[Shots] = whole, hidden: list[Tensor] = hidden
         ) -> float:
             pairs = [
-                (plane.samples[:, mask], plane.predicted(fft(each), mask))
+                (plane.samples[:, mask], plane.scanned(fft(each), plane.sampling).samples[:, mask])
                 for plane, mask, each in zip(whole, hidden, images, strict=True)
             ]
             return float(

@@ -13,9 +13,8 @@ from benchmarks.cases import Case
 from benchmarks.cine_cases import CineCase
 from benchmarks.common import DATA
 from unfoldr.core.fourier import fft, ifft, resize
-from unfoldr.mri.data.kspace import root_sum_of_squares
+from unfoldr.mri.data.kspace import Shots, root_sum_of_squares
 from unfoldr.mri.noncartesian.designs import spiral, spokes
-from unfoldr.mri.noncartesian.shots import Shots
 
 RATE = 5
 SPOKES = 13

@@ -12,7 +12,7 @@ _HOMES = {
     "MaskSpec": "mri.data.masks",
     "Reconstruction": "mri.data.kspace",
     "Scan": "mri.data.scan",
-    "Shots": "mri.noncartesian.shots",
+    "Shots": "mri.data.kspace",
     "Stream": "pipeline.streaming",
     "UnfoldrError": "errors",
     "choose": "pipeline.catalogue",

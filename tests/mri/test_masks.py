@@ -6,8 +6,9 @@ from hypothesis import strategies as st
 from scipy.spatial import KDTree
 
 from unfoldr.errors import UnfoldrError
+from unfoldr.mri.data.cartesian import Cartesian
 from unfoldr.mri.data.masks import MaskSpec, make_mask
-from unfoldr.mri.data.sampling import Sampling, box_shape
+from unfoldr.mri.data.sampling import box_shape
 
 
 @given(st.integers(30, 99), st.integers(2, 7), st.integers(0, 24))
@@ -29,7 +30,7 @@ def test_lines_are_counted_from_the_centre(size, stride, acs):
     ],
 )
 def test_the_net_rate_counts_the_centre(kind, shape, accel, acs, net):
-    sampling = Sampling.of(make_mask(kind, shape, accel, acs))
+    sampling = Cartesian.of(make_mask(kind, shape, accel, acs))
     assert sampling.acceleration == pytest.approx(net, abs=0.005)
     assert box_shape(sampling.calibration)[0] in (acs, acs + 1, acs + 2)
 

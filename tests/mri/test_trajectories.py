@@ -9,8 +9,8 @@ from tests.shots import FULL, REFERENCE, direct_sum, in_disc, scanned
 from tests.simulated import beating, head, picture_of
 from unfoldr import MaskSpec, Shots, UnfoldrError, choose, reconstruct
 from unfoldr.core.metrics import psnr
+from unfoldr.mri.data.trajectory import density_weights
 from unfoldr.mri.noncartesian.delays import gradient_errors
-from unfoldr.mri.noncartesian.density import density_weights
 from unfoldr.mri.noncartesian.designs import spokes
 from unfoldr.mri.noncartesian.nufft import Nufft
 from unfoldr.mri.noncartesian.retrospective import designed

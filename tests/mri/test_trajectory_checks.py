@@ -13,7 +13,7 @@ from tests.simulated import picture_of
 from unfoldr import UnfoldrError, reconstruct
 from unfoldr.core.fourier import fft, ifft
 from unfoldr.mri.noncartesian.designs import spiral, spokes
-from unfoldr.mri.noncartesian.shots import sampled_along
+from unfoldr.mri.noncartesian.retrospective import sampled_along
 
 PLAIN = {"method": "zero-filled"}
 UNEXPLAINED = "trajectory does not explain the samples"

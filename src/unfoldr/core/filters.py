@@ -1,89 +1,109 @@
-"""Smoothing of pictures, and the power, phase and direction of complex ones."""
+"""Smoothing of images, and the power, phase and direction of complex ones.
+
+What is typed `Array` takes arrays and tensors alike.
+"""
 
 from functools import lru_cache
+from typing import TYPE_CHECKING, Any
 
-import torch
-from torch import Tensor
-from torch.nn import functional
+import numpy as np
+from numpy.typing import NDArray
+
+from unfoldr.core.arrays import Array, like, namespace, real_pairs
+
+if TYPE_CHECKING:
+    from torch import Tensor
 
 
-def blur(pictures: Tensor, width: float) -> Tensor:
+def blur(images: Array, width: float) -> Array:
     """A Gaussian mean with a standard deviation of `width` pixels. Borders are renormalised."""
-    if pictures.is_complex():
-        return torch.complex(blur(pictures.real, width), blur(pictures.imag, width))
-    height, length = pictures.shape[-2:]
-    down, across = (gaussian(n, width, pictures.device).to(pictures) for n in (height, length))
-    return down @ (pictures @ across.T)
+    xp = namespace(images)
+    if images.dtype in (xp.complex64, xp.complex128):
+        return _joined(xp.stack([blur(images.real, width), blur(images.imag, width)], -1))
+    down, across = (gaussian(size, width, images) for size in images.shape[-2:])
+    return down @ (images @ across.T)
 
 
-def box_mean(pictures: Tensor, width: int) -> Tensor:
+def gaussian(size: int, width: float, values: Array, cyclic: bool = False) -> Array:
+    """The matrix that blurs real `values` along an axis, whose ends meet if it is `cyclic`."""
+    return namespace(values).asarray(
+        like(_gaussian(size, width, cyclic), values), dtype=values.dtype
+    )
+
+
+@lru_cache(maxsize=32)
+def _gaussian(size: int, width: float, cyclic: bool) -> NDArray[Any]:
+    distance = abs(np.subtract.outer(*[np.arange(size)] * 2))
+    distance = (np.minimum(distance, size - distance) if cyclic else distance) / width
+    # Cutting the tails keeps subnormal numbers, which are slow, out of the products.
+    weights = np.exp(-(np.minimum(distance, 4) ** 2) / 2) * (distance < 4)
+    return (weights / weights.sum(1, keepdims=True)).astype(np.float32)
+
+
+def box_mean(images: "Tensor", width: int) -> "Tensor":
     """The mean over `width` × `width` pixels, for an odd `width`."""
-    stack = pictures.reshape(-1, *pictures.shape[-2:])
-    means = functional.avg_pool2d(stack, width, 1, width // 2, count_include_pad=False)
-    return means.reshape(pictures.shape)
+    stack, pool = images.reshape(-1, *images.shape[-2:]), namespace(images).nn.functional.avg_pool2d
+    return pool(stack, width, 1, width // 2, count_include_pad=False).reshape(images.shape)
 
 
-def padded(planes: Tensor, multiple: int) -> Tensor:
+def padded(planes: "Tensor", multiple: int) -> "Tensor":
     """With the last row and column repeated until both sides divide by `multiple`."""
     below, right = (-size % multiple for size in planes.shape[-2:])
     if not below and not right:
         return planes
-    stack = functional.pad(planes.flatten(0, -3), (0, right, 0, below), "replicate")
+    pad = namespace(planes).nn.functional.pad
+    stack = pad(planes.flatten(0, -3), (0, right, 0, below), "replicate")
     return stack.unflatten(0, planes.shape[:-2])
 
 
-def halved(planes: Tensor) -> Tensor:
+def halved(planes: "Tensor") -> "Tensor":
     """The mean of each 2×2 block. Slices add up several times as fast as ``avg_pool2d``."""
     planes = padded(planes, 2)
     rows = planes[..., ::2, :] + planes[..., 1::2, :]
     return (rows[..., ::2] + rows[..., 1::2]) / 4
 
 
-def high_pass(radius: Tensor) -> Tensor:
+def high_pass(radius: Array) -> Array:
     """A window that keeps fine detail, for a `radius` that is 1 at the edge of k-space."""
-    return ((radius - 0.35) / 0.45).clamp(0, 1)
+    return ((radius - 0.35) / 0.45).clip(0, 1)
 
 
-def power(values: Tensor) -> Tensor:
+def power(values: Array) -> Array:
     """``|values|²``, without the root that ``abs`` takes."""
-    parts = torch.view_as_real(values.resolve_conj()).square()
+    parts = namespace(values).square(real_pairs(values))
     return parts[..., 0] + parts[..., 1]
 
 
-def total_power(values: Tensor, axis: int = 0) -> Tensor:
+def total_power(values: Array, axis: int = 0) -> Array:
     """The sum of `power` over an axis, by default that of the coils or the sets."""
-    parts = torch.view_as_real(values.resolve_conj()).square().sum(axis % values.ndim)
+    parts = namespace(values).square(real_pairs(values)).sum(axis % values.ndim)
     return parts[..., 0] + parts[..., 1]
 
 
-def divided(values: Tensor, by: float) -> Tensor:
+def divided(values: Array, by: float) -> Array:
     """Complex `values` over a real number. The operator takes several times as long."""
-    return torch.view_as_complex(torch.view_as_real(values.resolve_conj()) / by)
+    return _joined(real_pairs(values) / by)
 
 
-def peak_of(values: Tensor) -> float:
+def peak_of(values: Array) -> float:
     """The largest real or imaginary part by its size, which needs no root and cannot overflow."""
-    low, high = torch.view_as_real(values.detach().resolve_conj()).aminmax()
-    return float(high.maximum(-low))
+    parts = real_pairs(values)
+    return float(namespace(values).maximum(parts.max(), -parts.min()).item())
 
 
-def phase_of(values: Tensor) -> Tensor:
+def phase_of(values: "Tensor") -> "Tensor":
     """``values / |values|``, and 1 where they are zero."""
-    return torch.where(values == 0, 1, values.sgn())
+    return values.sgn().where(values != 0, 1)
 
 
-def unit(vectors: Tensor) -> Tensor:
+def unit(vectors: "Tensor") -> "Tensor":
     """``(..., coil, y, x)``, scaled to length 1 in each pixel that is not zero."""
     lengths = total_power(vectors, -3).clamp_min(1e-30).rsqrt()
     return vectors * lengths.unsqueeze(-3).to(vectors.dtype)
 
 
-@lru_cache(maxsize=32)
-def gaussian(size: int, width: float, device: torch.device, cyclic: bool = False) -> Tensor:
-    """The matrix that blurs along an axis, whose ends meet if it is `cyclic`."""
-    with torch.inference_mode(False):
-        position = torch.arange(size, dtype=torch.float32, device=device)
-        distance = (position[:, None] - position).abs()
-        distance = (distance.minimum(size - distance) if cyclic else distance) / width
-        # Cutting the tails keeps subnormal numbers, which are slow, out of the products.
-        return functional.normalize((-distance.square() / 2).exp() * (distance < 4), p=1)
+def _joined(pairs: Array) -> Array:
+    """The inverse of `real_pairs`."""
+    if isinstance(pairs, np.ndarray):
+        return np.ascontiguousarray(pairs).view(np.result_type(pairs, np.complex64))[..., 0]
+    return namespace(pairs).view_as_complex(pairs)

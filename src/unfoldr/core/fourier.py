@@ -1,37 +1,41 @@
-"""The centred, orthonormal Fourier transform, and cropping and padding about its centre."""
+"""The centred, orthonormal Fourier transform, and cropping and padding about its centre.
+
+All of it takes arrays and tensors alike.
+"""
 
 import math
 from collections.abc import Sequence
 from functools import lru_cache
+from typing import Any
 
 import numpy as np
-import torch
-from torch import Tensor
+from numpy.typing import NDArray
+
+from unfoldr.core.arrays import Array, like, namespace
 
 
-def fft(image: Tensor, dims: Sequence[int] = (-2, -1)) -> Tensor:
-    """``fftshift(fftn(ifftshift(image)))`` over `dims`."""
-    before, after = _ramps_for(image, dims, 1)
-    return torch.fft.fftn(image * before, dim=dims).mul_(after)
+def fft(image: Array, dims: Sequence[int] = (-2, -1)) -> Array:
+    """``fftshift(fftn(ifftshift(image), norm="ortho"))`` over `dims`."""
+    return _transform(namespace(image).fft.fftn, image, dims, 1)
 
 
-def ifft(kspace: Tensor, dims: Sequence[int] = (-2, -1)) -> Tensor:
+def ifft(kspace: Array, dims: Sequence[int] = (-2, -1)) -> Array:
     """The inverse of `fft`."""
-    before, after = _ramps_for(kspace, dims, -1)
-    return torch.fft.ifftn(kspace * before, dim=dims, norm="forward").mul_(after)
+    return _transform(namespace(kspace).fft.ifftn, kspace, dims, -1)
 
 
-def _ramps_for(values: Tensor, dims: Sequence[int], sign: int) -> tuple[Tensor, Tensor]:
-    axes = {axis % values.ndim for axis in dims}
+def _transform(plain: Any, values: Array, dims: Sequence[int], sign: int) -> Array:
+    axes, xp = {axis % values.ndim for axis in dims}, namespace(values)
     shape = tuple(values.shape[at] if at in axes else 1 for at in range(min(axes), values.ndim))
-    return _ramps(shape, sign, torch.promote_types(values.dtype, torch.complex64), values.device)
+    before, after = _ramps(shape, sign, values.dtype in (xp.float64, xp.complex128))
+    unscaled = "backward" if sign > 0 else "forward"
+    result = plain(values * like(before, values), None, tuple(dims), unscaled)
+    result *= like(after, values)
+    return result
 
 
 @lru_cache(maxsize=32)
-@torch.inference_mode(False)
-def _ramps(
-    shape: tuple[int, ...], sign: int, dtype: torch.dtype, device: torch.device
-) -> tuple[Tensor, Tensor]:
+def _ramps(shape: tuple[int, ...], sign: int, double: bool) -> tuple[NDArray[Any], NDArray[Any]]:
     """Phases before and after the plain transform shift it in half the time that copies take."""
     before = after = np.ones(())
     for size in shape:
@@ -39,8 +43,7 @@ def _ramps(
         waves = np.exp(sign * 2j * np.pi * (places * middle % size) / size).round(15)
         before = np.multiply.outer(before, waves)
         after = np.multiply.outer(after, np.roll(waves, middle) / math.sqrt(size))
-    first, second = (torch.tensor(each, dtype=dtype, device=device) for each in (before, after))
-    return first, second
+    return (before, after) if double else (before.astype(np.complex64), after.astype(np.complex64))
 
 
 def central(size: int, width: int) -> slice:
@@ -49,42 +52,51 @@ def central(size: int, width: int) -> slice:
     return slice(start, start + width)
 
 
-def resize(array: Tensor, shape: Sequence[int]) -> Tensor:
+def resize(array: Array, shape: Sequence[int]) -> Array:
     """Crop or zero-pad the last axes to `shape`, keeping index ``size // 2`` the centre.
 
     An `array` that has this shape comes back itself.
     """
-    if (old := array.shape[-len(shape) :]) == tuple(shape):
+    old: tuple[int, ...] = tuple(array.shape[-len(shape) :])
+    if old == tuple(shape):
         return array
-    kept = [min(pair) for pair in zip(old, shape, strict=True)]
-    result = array.new_zeros((*array.shape[: -len(shape)], *shape))
-    source, target = ([..., *map(central, sizes, kept)] for sizes in (old, shape))
-    result[*target] = array[*source]  # type: ignore[index]
+    kept: list[int] = list(map(min, old, shape))
+    source: Any = (..., *map(central, old, kept))
+    whole = (*array.shape[: -len(shape)], *shape)
+    result = namespace(array).zeros(whole, dtype=array.dtype, device=array.device)
+    result[..., *map(central, shape, kept)] = array[source]
     return result
 
 
-def resampled(image: Tensor, shape: Sequence[int]) -> Tensor:
+def at_most(block: Array, width: int) -> Array:
+    """The middle of `block`, no wider than `width` along either of its last two axes."""
+    return resize(block, [min(size, width) for size in block.shape[-2:]])
+
+
+def resampled(image: Array, shape: Sequence[int]) -> Array:
     """The same view and brightness on another matrix, by cropping or padding k-space."""
     gain = math.sqrt(math.prod(shape) / math.prod(image.shape[-2:]))
     return ifft(resize(fft(image), shape) * gain)
 
 
-def nearest(values: Tensor, shape: Sequence[int]) -> Tensor:
+def nearest(values: Array, shape: Sequence[int]) -> Array:
     """As `resampled`, but by the nearest pixel, for maps whose edges would ring."""
     for axis, size in zip((-2, -1), shape, strict=True):
         if (old := values.shape[axis]) != size:
-            picks = (positions(size, values) * old / size).round().long() + old // 2
-            values = picked(values, axis, picks % old)
+            picks = ((np.arange(size) - size // 2) * old / size).round().astype(int) + old // 2
+            values = picked(values, axis, like(picks % old, values))
     return values
 
 
-def positions(size: int, like: Tensor) -> Tensor:
+def positions(size: int, like: Array) -> Array:
     """Those of `size` pixels, counted from the centre."""
-    return torch.arange(size, device=like.device) - size // 2
+    return namespace(like).arange(size, device=like.device) - size // 2
 
 
-def picked(values: Tensor, axis: int, places: Tensor) -> Tensor:
-    """``index_select``, which is several times as slow along the last axis."""
+def picked(values: Array, axis: int, places: Array) -> Array:
+    """``take``. Along the last axis, torch's ``index_select`` is several times as slow."""
+    if isinstance(values, np.ndarray):
+        return values.take(places, axis)
     if axis == -1:
         return values.gather(-1, places.expand(*values.shape[:-1], -1))
     return values.index_select(axis, places)

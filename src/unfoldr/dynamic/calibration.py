@@ -16,7 +16,6 @@ from unfoldr.mri.calibration import Calibration, calibrate
 from unfoldr.mri.conditioning import mix
 from unfoldr.mri.data.kspace import KSpace, Reconstruction
 from unfoldr.mri.encoding import Sampler, Sensitivities
-from unfoldr.mri.grid import CartesianGrid
 from unfoldr.mri.noncartesian.density import Weighted
 
 _FEW_GAPS = 0.2  # Lines that a random mask never drew are left to the temporal network.
@@ -113,7 +112,6 @@ class CartesianSeries(SeriesCalibration):
     def floor(self, misfit: Misfit) -> Tensor:
         """The noise floor of the frame that left this `misfit`."""
         still = self.still
-        assert isinstance(still.grid, CartesianGrid)
         left = still.problem(still.white.apply(self.within(misfit.left)))
         return still.grid.power_out(left.floor()).sqrt() * (still.scale * still.white.gain)
 

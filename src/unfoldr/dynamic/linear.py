@@ -57,7 +57,7 @@ class LinearSeries:
         remainder = self.calibration.remainder(replace(average, total=misfit * average.counts))
         self._mean, image = filled.kspace - misfit + remainder, image.detach()
         # Filled samples lack the noise of a full frame, but for that of the change.
-        lacking = (whole.mask & ~average.mask).float().mean() * (1 - 1 / whole.coils)
+        lacking = float((whole.sampling.mask & ~average.mask).mean()) * (1 - 1 / whole.coils)
         self._floor = (filled.floor**2 + self.calibration.still.white.noise_power * lacking) ** 0.5
         self._along = parts(phase_of(image))
         self._variance = (blur(image.abs(), 1.0).clamp(_DARK, _BRIGHT)[:, None] / _BRIGHT) ** 2
@@ -91,7 +91,7 @@ class LinearSeries:
 
     def within(self, frame: KSpace) -> KSpace:
         """`frame` as a part of the series."""
-        return replace(frame, sampling=replace(self._sampling, mask=frame.mask))
+        return replace(frame, sampling=replace(self._sampling, mask=frame.sampling.mask))
 
     def result(self, frame: KSpace, change: _Change) -> Reconstruction:
         """`frame`, completed by what its `step` gave."""
@@ -143,7 +143,7 @@ def change_and_signal(frames: Sequence[KSpace]) -> tuple[float, float]:
 
 def _smoothed(values: Tensor) -> Tensor:
     """The blur wraps round, and so is symmetric, as conjugate gradients need."""
-    down, across = (gaussian(size, _WIDTH, values.device, True) for size in values.shape[-2:])
+    down, across = (gaussian(size, _WIDTH, values, True) for size in values.shape[-2:])
     return (down @ values @ across).lerp(values, _SHARP)
 
 

@@ -141,7 +141,7 @@ class Causal(_Unfolded):
 @torch.inference_mode(False)
 def _correlation(size: int, width: float, device: torch.device, cyclic: bool) -> Tensor:
     """A Gaussian blur, as the square of a narrower one so that it is sure to be positive."""
-    half = gaussian(size, width / 2**0.5, device, cyclic)
+    half = gaussian(size, width / 2**0.5, torch.empty(0, device=device), cyclic)
     return half @ half.T
 
 

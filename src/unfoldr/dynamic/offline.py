@@ -4,22 +4,23 @@ from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
 from functools import reduce
 from itertools import pairwise
+from typing import cast
 
 import torch
 from torch import Tensor
 
 from unfoldr.core.devices import for_linalg
 from unfoldr.core.filters import power
+from unfoldr.core.fourier import at_most
 from unfoldr.core.lazy import Lazy
 from unfoldr.dynamic.calibration import CartesianSeries, SeriesCalibration, TrajectorySeries
 from unfoldr.dynamic.network import Offline
-from unfoldr.dynamic.series import OWN_ACS, TimeAverage
+from unfoldr.dynamic.series import TimeAverage
 from unfoldr.dynamic.uncertainty import with_error_maps
-from unfoldr.mri.acs import at_most
 from unfoldr.mri.auto.method import Auto
+from unfoldr.mri.data.cartesian import Cartesian
 from unfoldr.mri.data.kspace import KSpace, Reconstruction
-from unfoldr.mri.data.sampling import Sampling
-from unfoldr.mri.noncartesian.shots import Shots
+from unfoldr.mri.data.plane import OWN_ACS
 
 _WINDOW_PIXELS = 1_700_000  # The network needs about 900 bytes for each.
 _LEAST_WINDOW, _LONGEST_WINDOW = 8, 40
@@ -43,8 +44,9 @@ class OfflineMethod:
         if self.uncertainty:
             whole, white = Lazy(calibration.within, frames), calibration.still.white
             solved = with_error_maps(whole, results, white, lambda again: self._solved(again)[1])
-        partial = calibration.still.scan.mirrored().sampling
-        if frames[0].sampling.target or partial.target in (None, partial.extent):
+        average = calibration.still.scan
+        cut_off = average.mirrored().missing.sum() > average.missing.sum()
+        if not cut_off or cast(Cartesian, frames[0].sampling).target:
             return solved
         return map(self._mirrored, solved)
 
@@ -71,7 +73,7 @@ class OfflineMethod:
 
         So the centre of k-space is recovered first, which is quick, and its frames are averaged.
         """
-        if isinstance(frames[0], Shots):
+        if not frames[0].sampling.on_grid:
             return TrajectorySeries.of(frames, self.spatial.network)
         if frames[0].maps is not None:
             return CartesianSeries.of(TimeAverage.of(frames), self.spatial.network)
@@ -113,7 +115,7 @@ def _has_own_acs(frame: KSpace) -> bool:
 
 def _centre(frame: KSpace) -> KSpace:
     samples, mask = (at_most(each, _CENTRE) for each in (frame.samples, frame.mask))
-    return replace(frame, samples=samples, sampling=Sampling.of(mask))
+    return replace(frame, samples=samples, sampling=Cartesian.of(mask))
 
 
 @torch.no_grad()
@@ -122,7 +124,7 @@ def _is_cyclic(frames: Sequence[KSpace]) -> bool:
 
     It does if the two differ no more than each does from its neighbour, in samples all four have.
     """
-    if len(frames) < 6 or isinstance(frames[0], Shots):
+    if len(frames) < 6 or not frames[0].sampling.on_grid:
         return False
     ends = [frames[at] for at in (-2, -1, 0, 1)]
     shared = torch.stack([frame.mask for frame in ends]).all(0)

@@ -8,20 +8,17 @@ from typing import Protocol
 import torch
 from torch import Tensor
 
-from unfoldr.core.fourier import resize
+from unfoldr.core.fourier import at_most, resize
 from unfoldr.core.lazy import Lazy
 from unfoldr.errors import UnfoldrError
-from unfoldr.mri.acs import at_most
 from unfoldr.mri.calibration import sensitivity_maps
+from unfoldr.mri.data.cartesian import Cartesian
 from unfoldr.mri.data.kspace import KSpace, Reconstruction
-from unfoldr.mri.data.sampling import Sampling
-from unfoldr.mri.noncartesian.shots import Shots, pooled
+from unfoldr.mri.data.sampling import Mask
 
-STRAY = 0.03  # This share of the samples may be exactly zero by chance.
 CYCLE = 8  # Frames, within which most interleaved masks come round.
 _MOST_POOLED = 2**18  # Samples.
 WIDEST_CENTRE = 24  # In a wider one, the ghosts of the average pass for a second set of maps.
-OWN_ACS = WIDEST_CENTRE // 2  # With this many central lines, a frame calibrates on its own.
 
 
 class SeriesReconstructor(Protocol):
@@ -43,12 +40,12 @@ class TimeAverage:
     latest: KSpace
     total: Tensor
     counts: Tensor
-    mask: Tensor
+    mask: Mask
 
     @classmethod
     def of(cls, frames: Iterable[KSpace]) -> "TimeAverage":
         first = next(rest := iter(frames))
-        history = cls(first, first.samples, first.mask.float(), first.mask)
+        history = cls(first, first.samples, first.mask.float(), first.sampling.mask)
         for frame in rest:
             history = history.after(frame)
         return history
@@ -62,13 +59,13 @@ class TimeAverage:
                 "Give frames of one slice, with the same coils and matrix.",
             )
         samples = torch.addcmul(frame.samples, self.latest.samples, ~frame.mask)
-        sampling = Sampling.of(frame.mask | self.latest.mask)
+        sampling = Cartesian.of(frame.mask | self.latest.mask)
         fade = torch.where(self.counts * keep >= 1, keep, 1.0)
         return TimeAverage(
             replace(self.latest, samples=samples, sampling=sampling),
             torch.addcmul(frame.samples, self.total, fade),
             self.counts * fade + frame.mask,
-            frame.mask,
+            frame.sampling.mask,
         )
 
     def mean(self) -> Tensor:
@@ -88,27 +85,20 @@ class TimeAverage:
 
     def within(self, frame: KSpace) -> KSpace:
         """`frame` with the extent of the whole series, which its own few lines cannot tell."""
-        return replace(frame, sampling=Sampling(frame.mask, self.latest.sampling.extent))
+        return replace(frame, sampling=Cartesian(frame.sampling.mask, self.latest.sampling.extent))
 
 
 def interleaved(frames: Sequence[KSpace]) -> bool:
     """Whether frames measure what their neighbours skip, judged in the middle of the series."""
-    if len(frames) < 2:
-        return False
-    middle = list(frames[max(0, len(frames) // 2 - 2) :][:4])
-    if paths := [frame.trajectory for frame in middle if isinstance(frame, Shots)]:
-        return any((first - second).abs().max() > 0.5 for first, second in combinations(paths, 2))
-    masks = [frame.mask for frame in middle]
-    return any(
-        min((first & ~second).sum(), (second & ~first).sum()) > STRAY * (first | second).sum()
-        for first, second in combinations(masks, 2)
-    )
+    middle = [frame.sampling for frame in frames[max(0, len(frames) // 2 - 2) :][:4]]
+    return any(first.differs_from(second) for first, second in combinations(middle, 2))
 
 
-def time_pooled(frames: Sequence[KSpace]) -> Shots:
+def time_pooled(frames: Sequence[KSpace]) -> KSpace:
     """The time average of frames on trajectories: all their shots, or of a long series enough."""
     stride = -(-len(frames) * frames[0].mask.numel() // _MOST_POOLED)
-    return pooled(frames[:: stride | 1])  # An odd stride keeps no step with their pattern.
+    first, *others = frames[:: stride | 1]  # An odd stride keeps no step with their pattern.
+    return first.pooled(others)
 
 
 def with_reference(frames: Sequence[KSpace]) -> Sequence[KSpace]:
@@ -118,7 +108,7 @@ def with_reference(frames: Sequence[KSpace]) -> Sequence[KSpace]:
 
 def referencing(frames: Sequence[KSpace]) -> Callable[[KSpace], KSpace]:
     """What gives any frame of a series the calibration of these `frames`."""
-    if isinstance(first := frames[0], Shots):
+    if not (first := frames[0]).sampling.on_grid:
         maps = sensitivity_maps(time_pooled(frames)) if first.maps is None else first.maps
         return lambda frame: replace(frame, maps=maps)
     history = TimeAverage.of(frames)

@@ -23,5 +23,5 @@ def with_error_maps(
 
     repeats = solve(Lazy(again, range(len(frames))))
     for frame, result, repeat in zip(frames, results, repeats, strict=True):
-        error = error_map(result, repeat, white.deviation, frame.missing_share)
+        error = error_map(result, repeat, white.deviation, frame.sampling.missing_share)
         yield replace(result, uncertainty=error)

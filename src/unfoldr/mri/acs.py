@@ -9,7 +9,6 @@ from torch import Tensor
 from unfoldr.core.filters import total_power
 from unfoldr.core.fourier import ifft, resize
 
-SMALLEST_CENTRE = 4
 WIDEST_ACS = 48
 
 _RESOLVED = 3e-7  # Of the trace, which for patches is dozens of times the largest eigenvalue.
@@ -35,11 +34,6 @@ def noise_edge(shape: Sequence[int]) -> float:
     covers the error of the noise's estimate.
     """
     return (1.3 * sum(map(math.sqrt, shape))) ** 2
-
-
-def at_most(block: Tensor, width: int) -> Tensor:
-    """The middle of `block`, no wider than `width` either way."""
-    return resize(block, [min(size, width) for size in block.shape[-2:]])
 
 
 def hann(size: int, like: Tensor) -> Tensor:

@@ -1,38 +1,31 @@
 """The one way from a scan to its `Problem`: noise, scale and sensitivity maps. And the way back."""
 
 import math
+import sys
 from dataclasses import dataclass, replace
-from functools import partial
+from typing import cast
 
 import torch
 from torch import Tensor
 
 from unfoldr.arguments import checked
 from unfoldr.core.filters import power
-from unfoldr.core.fourier import fft
-from unfoldr.mri.acs import SMALLEST_CENTRE, WIDEST_ACS, at_most
+from unfoldr.core.fourier import at_most, fft
 from unfoldr.mri.combination import in_phase, phase_reference
 from unfoldr.mri.conditioning import Whitened, mix, whiten
 from unfoldr.mri.data.kspace import KSpace, Reconstruction
-from unfoldr.mri.encoding import Sensitivities
-from unfoldr.mri.espirit import espirit
+from unfoldr.mri.data.sampling import Mask
+from unfoldr.mri.espirit import USUAL_SIDE, eigenmaps
 from unfoldr.mri.grappa import grappa_with_error
-from unfoldr.mri.grid import CartesianGrid
+from unfoldr.mri.grid import Grid
 from unfoldr.mri.maps import CoilMaps
-from unfoldr.mri.noncartesian.acs import fitted_acs
-from unfoldr.mri.noncartesian.grid import TrajectoryGrid
-from unfoldr.mri.noncartesian.shots import Shots
 from unfoldr.mri.problem import Problem, ProblemSolver, brightness, least_squares
 
-Grid = CartesianGrid | TrajectoryGrid
-
-_OWN_ACS = 8  # A scan with fewer central lines than this is solved from a first guess.
 _GUESS_WIDTH = 32
 _ALIASED = 0.04  # Of the energy.
 _ROUGH_STEPS = 15
 _HELD = 0.1
 _SERIES_SIDE = 256  # Frames at high rates need exact maps, and they share the cost.
-_FITTED_NOISE = 0.5  # A fitted ACS averages many samples.
 
 
 @dataclass(frozen=True)
@@ -85,7 +78,7 @@ class Calibration:
 def calibrate(
     kspace: KSpace,
     average: Tensor | None = None,
-    pattern: Tensor | None = None,
+    pattern: Mask | None = None,
     widest: int | None = None,
 ) -> Calibration:
     """Take the maps, the reference scan and the noise that `kspace` has, and estimate the rest.
@@ -97,26 +90,26 @@ def calibrate(
         widest: A limit on the central samples that give the maps, each way.
     """
     white = whiten(kspace, ghosted=average is not None)
-    scan, estimate, most_misfit = white.kspace, espirit, math.inf
-    if average is not None:
+    scan, side, most_misfit = white.kspace, USUAL_SIDE, math.inf
+    if average is not None:  # What the maps leave of it is motion.
         scan = replace(scan, samples=mix(white.forward, average))
-        estimate, most_misfit = partial(espirit, side=_SERIES_SIDE), 1.0  # The rest is motion.
-    if isinstance(scan, Shots):
-        return _along_trajectory(white, scan)
-    grid = CartesianGrid.of(scan, scan.mask if pattern is None else pattern)
+        side, most_misfit = _SERIES_SIDE, 1.0
+    grid = scan.sampling.grid(pattern)
     with torch.no_grad():
-        own = replace(scan, reference=None)
-        anchored = scan.reference is None or min(own.calibration_shape) >= _OWN_ACS
+        acs = grid.acs(scan, widest or sys.maxsize)
         if scan.maps is None:
-            acs = _on(grid, scan.calibration(SMALLEST_CENTRE), widest)
-            # A reference may have another contrast, and so another phase.
-            centre = _on(grid, scan.centre(WIDEST_ACS), widest) if anchored else None
-            maps = estimate(acs, grid.shape, centre=centre)
+            maps = eigenmaps(cast(Tensor, acs.block), grid.shape, acs.noise, side)
         else:
             maps = CoilMaps.spanning(grid.maps_in(scan.maps))
-        if scan.maps is None and anchored:
-            return Calibration(white, scan, grid, maps, brightness(grid.images(scan.samples)))
-        guess, misfit = _rough_sense(scan, grid, maps)
+        if (shown := acs.block if acs.centre is None else acs.centre) is not None:
+            maps = maps.phased_like(shown, acs.noise)
+        sampler, samples, missing = grid.encode(scan)
+        scale = brightness(sampler.adjoint(samples))
+        if acs.centre is not None:
+            return Calibration(white, scan, grid, maps, scale, None, acs.deviation)
+        rough = Problem(samples / scale, sampler, maps, maps.values.new_tensor(1 / scale), missing)
+        guess = rough.sensitivities.forward(least_squares(rough, _ROUGH_STEPS, 1.0)) * scale
+        misfit = float(power(samples - sampler.forward(guess)).mean().sqrt())
         phased = None
         if scan.maps is None:
             filled = grid.images(grappa_with_error(scan)[0].kspace)
@@ -152,33 +145,5 @@ def sensitivity_maps(kspace: KSpace, reference: Tensor | None = None) -> Tensor:
     return torch.stack([in_phase(each, reference) for each in sets])
 
 
-@torch.no_grad()
-def _along_trajectory(white: Whitened, scan: Shots) -> Calibration:
-    """The estimate of the noise takes in streaks, so what SENSE leaves may bound it lower."""
-    grid, (acs, bound) = TrajectoryGrid(scan.reach()), fitted_acs(scan)
-    if scan.maps is not None:
-        maps = CoilMaps.spanning(scan.maps)
-    elif scan.reference is not None:
-        maps = espirit(scan.reference, grid.shape)
-    else:
-        maps = espirit(acs, grid.shape, _FITTED_NOISE)
-    sampler, samples, _ = grid.encode(scan)
-    scale = brightness(sampler.adjoint(samples))
-    return Calibration(white, scan, grid, maps.phased_like(acs), scale, None, min(bound, 1.0))
-
-
-def _on(grid: CartesianGrid, block: Tensor, widest: int | None) -> Tensor:
-    return grid.oriented(at_most(block, widest) if widest else block)
-
-
 def _phased(maps: CoilMaps, images: Tensor) -> CoilMaps:
     return maps.phased_like(at_most(fft(images), _GUESS_WIDTH))
-
-
-def _rough_sense(scan: KSpace, grid: Grid, maps: CoilMaps) -> tuple[Tensor, float]:
-    """Coil images from a few steps of SENSE, and the RMS of what they leave of the samples."""
-    sampler, samples, missing = grid.encode(scan)
-    scale = brightness(sampler.adjoint(samples))
-    problem = Problem(samples / scale, sampler, maps, maps.values.new_tensor(1 / scale), missing)
-    images = Sensitivities(maps.vectors).forward(least_squares(problem, _ROUGH_STEPS, 1.0)) * scale
-    return images, float(power(samples - sampler.forward(images)).mean().sqrt())

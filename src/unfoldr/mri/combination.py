@@ -7,8 +7,8 @@ from torch import Tensor
 
 from unfoldr.core.devices import for_linalg
 from unfoldr.core.filters import blur, divided, peak_of, phase_of, total_power, unit
-from unfoldr.core.fourier import ifft
-from unfoldr.mri.acs import at_most, low_resolution
+from unfoldr.core.fourier import at_most, ifft
+from unfoldr.mri.acs import low_resolution
 from unfoldr.mri.conditioning import mix
 
 _START_WIDTH = 32

@@ -8,29 +8,33 @@ from torch.nn import functional
 
 from unfoldr.core.devices import for_linalg
 from unfoldr.core.filters import unit
-from unfoldr.core.fourier import nearest, picked, positions
-from unfoldr.mri.acs import WIDEST_ACS, at_most, gram_matrix, noise_edge, patches
+from unfoldr.core.fourier import at_most, nearest, picked, positions
+from unfoldr.mri.acs import WIDEST_ACS, gram_matrix, noise_edge, patches
 from unfoldr.mri.maps import CoilMaps
 
+USUAL_SIDE = 96
 _COARSE = 32
 _BATCH_ENTRIES = 2**22
 _SHIFTS = (0.0, 0.1) * 4  # With larger ones, a small eigenvalue would outgrow the second.
 
 
-@torch.no_grad()
 def espirit(
-    block: Tensor,
-    shape: tuple[int, int],
-    noise: float = 1.0,
-    side: int = 96,
-    centre: Tensor | None = None,
+    block: Tensor, shape: tuple[int, int], noise: float = 1.0, side: int = USUAL_SIDE
 ) -> CoilMaps:
-    """Two sets of maps, or one for one coil, from a fully sampled centre ``(coil, ky, kx)``.
+    """Two sets of maps, or one for one coil, in phase with the image of the calibration data.
 
-    `shape` is the picture's, and `noise` is the standard deviation of the block's white noise.
-    Maps are smooth, so they are solved on a grid of at most this `side`, and interpolated. They
-    take the phase of the image of `centre`, a block with k = 0 in its middle; by default `block`.
+    Args:
+        block: A fully sampled centre ``(coil, ky, kx)``.
+        shape: The image's.
+        noise: The standard deviation of the block's white noise.
+        side: Maps are smooth, so they are solved on at most this many pixels, and interpolated.
     """
+    return eigenmaps(block, shape, noise, side).phased_like(block.detach(), noise)
+
+
+@torch.no_grad()
+def eigenmaps(block: Tensor, shape: tuple[int, int], noise: float, side: int) -> CoilMaps:
+    """Those of `espirit`, with any phase in each pixel."""
     if len(block) == 1:
         vectors, values = block.new_ones(1, 1, *shape), block.real.new_ones(1, *shape)
     else:
@@ -40,9 +44,7 @@ def espirit(
         for axis in (-1, -2):
             vectors, values = _interpolated(vectors, values, axis, shape[axis])
     unknown = block.real.new_zeros(())
-    return CoilMaps(
-        vectors.to(block.device), values.to(block.device), unknown, unknown
-    ).phased_like(block if centre is None else centre, noise)
+    return CoilMaps(vectors.to(block.device), values.to(block.device), unknown, unknown)
 
 
 def _correlations(block: Tensor, noise: float) -> Tensor:

@@ -16,9 +16,9 @@ from torch import Tensor
 from unfoldr.core.cg import conjugate_gradients
 from unfoldr.core.devices import for_linalg
 from unfoldr.core.filters import divided, peak_of, power, total_power
-from unfoldr.core.fourier import ifft, nearest
+from unfoldr.core.fourier import at_most, ifft, nearest
 from unfoldr.errors import UnfoldrError
-from unfoldr.mri.acs import at_most, low_resolution
+from unfoldr.mri.acs import low_resolution
 from unfoldr.mri.conditioning import mix
 from unfoldr.mri.corrections.spikes import find_spikes, without_spikes
 from unfoldr.mri.data.arrays import SERIES_AXES
@@ -26,11 +26,9 @@ from unfoldr.mri.data.kspace import KSpace
 from unfoldr.mri.data.scan import Scan
 from unfoldr.mri.encoding import Sampler, Sensitivities
 from unfoldr.mri.espirit import espirit
-from unfoldr.mri.grid import CartesianGrid
+from unfoldr.mri.grid import Grid
 from unfoldr.mri.maps import CoilMaps
 from unfoldr.mri.noise import has_null_space, null_space_power, quiet_covariance
-from unfoldr.mri.noncartesian.grid import TrajectoryGrid
-from unfoldr.mri.noncartesian.shots import Shots
 
 _PAIRS, _SIDE, _ACS, _COILS, _STEPS, _RIDGE = 4, 48, 24, 8, 30, 5e-4
 # Of the energy, beyond the noise. Sound inputs miss under 1%, but one set cannot hold fold-over.
@@ -70,7 +68,7 @@ class _Plane:
         maps: ``(set, coil, y, x)`` in the scanner's coils, each as large as it may hold signal.
     """
 
-    grid: CartesianGrid | TrajectoryGrid
+    grid: Grid
     sampler: Sampler
     samples: Tensor
     coils: Tensor
@@ -105,22 +103,22 @@ def check_fit(scan: Scan) -> None:
     planes, most = {}, _MOST_MISSED
     for at in sorted(pairs):
         if (kspace := scan[at]).samples.any():
-            planes[at] = _small(kspace, scan)
+            planes[at] = _small(kspace)
             if kspace.maps is not None and len(kspace.maps) == 1:
                 most = _MOST_MISSED_BY_ONE_SET
     if not planes:
         return
     fits = {at: plane.fit(plane.maps) for at, plane in planes.items()}
     bright = sorted(fits, key=lambda at: -fits[at].energy)[:2]
-    rivals = {
+    variants = {
         f"mirrored along {name[1:]}": {at: _mirror(planes[at].maps, axis) for at in bright}
         for name, axis in zip(scan.plane_axes, (-2, -1), strict=True)
     }
-    rivals["conjugated"] = {at: planes[at].maps.conj() for at in bright}
+    variants["conjugated"] = {at: planes[at].maps.conj() for at in bright}
     if scan.axes.get(stack, 1) > 1:
         opposite = {at: planes.get(pairs[at], plane).maps for at, plane in planes.items()}
-        rivals[f"in reverse order along {stack}"] = opposite
-    for way, maps in rivals.items():
+        variants[f"in reverse order along {stack}"] = opposite
+    for way, maps in variants.items():
         rival = _total(planes[at].fit(each) for at, each in maps.items())
         if rival.missed < most and rival.beats(_total(fits[at] for at in maps)):
             raise UnfoldrError(
@@ -157,7 +155,7 @@ def _mirrored_pairs(scan: Scan, stack: str) -> dict[int, int]:
     return pairs
 
 
-def _small(kspace: KSpace, scan: Scan) -> _Plane:
+def _small(kspace: KSpace) -> _Plane:
     if (spikes := find_spikes(kspace)).any():
         kspace = without_spikes(kspace, spikes)
     samples = divided(kspace.samples, peak := peak_of(kspace.samples))
@@ -168,12 +166,8 @@ def _small(kspace: KSpace, scan: Scan) -> _Plane:
     few = replace(kspace, samples=mix(coils, samples))
     noise = 1.5 * float(quiet_covariance(few).diagonal().real.sum())
     height, width = (min(size, _SIDE) for size in kspace.shape)
-    grid: CartesianGrid | TrajectoryGrid
-    if scan.shots:
-        few = Shots.along(few.samples, cast(Shots, few).trajectory, (height, width))
-        grid = TrajectoryGrid(few.reach())
-    else:
-        grid = replace(CartesianGrid.of(few, few.mask), wanted=(height, width))
+    few = few.cropped((height, width))
+    grid = replace(few.sampling.grid(), wanted=few.shape)
     sampler, samples, _ = grid.encode(few)
     if kspace.maps is None:
         found = _reference_maps(mix(coils, cast(Tensor, kspace.reference)), (height, width))

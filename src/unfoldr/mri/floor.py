@@ -10,7 +10,8 @@ from torch import Tensor
 
 from unfoldr.core.filters import blur, total_power
 from unfoldr.core.fourier import fft, ifft, positions, resize
-from unfoldr.mri.data.sampling import Sampling, box_shape
+from unfoldr.mri.data.cartesian import Cartesian
+from unfoldr.mri.data.sampling import box_shape
 from unfoldr.mri.encoding import Fourier, Sampler
 
 _LEAST_CENTRE = (12, 12)
@@ -26,10 +27,10 @@ def noise_power(left: Tensor, sampler: Sampler, most: Tensor) -> Tensor:
     else:  # No direction is left in which to pass over what the maps miss.
         local = 0.9 * local
     local = local.clamp_max(most)
-    if not isinstance(sampler, Fourier) or not resize(sampler.coverage, _LEAST_CENTRE).all():
+    if left.ndim > 3 or not isinstance(sampler, Fourier) or not resize(sampler.coverage, _LEAST_CENTRE).all():
         return local
     # Aliasing evens the noise out, but the fully sampled centre still shows where it lies.
-    sides = box_shape(Sampling.of(sampler.coverage).calibration)
+    sides = box_shape(Cartesian.of(sampler.coverage).calibration)
     centre = total_power(ifft(resize(fft(left), [min(side, _WIDEST_CENTRE) for side in sides])))
     for axis in sampler.dims:
         profile = _profile(centre.movedim(axis, 0).median(1).values, local.shape[axis])

@@ -21,9 +21,11 @@ from torch.nn import functional
 
 from unfoldr.core.devices import for_linalg
 from unfoldr.core.filters import blur, power
-from unfoldr.mri.acs import SMALLEST_CENTRE, at_most, patches
+from unfoldr.core.fourier import at_most
+from unfoldr.mri.acs import patches
 from unfoldr.mri.conditioning import whiten
 from unfoldr.mri.data.kspace import KSpace, Reconstruction
+from unfoldr.mri.data.plane import SMALLEST_ACS
 from unfoldr.mri.data.sampling import line_axis
 
 _MOST_PATTERNS = 2000  # Irregular masks get a smaller kernel, as each pattern costs a fit.
@@ -56,7 +58,7 @@ def grappa_with_error(kspace: KSpace) -> tuple[Reconstruction, Tensor]:
 
     It also gives the squared error ``(ky, kx)`` that the fit leads one to expect, over all coils.
     """
-    block = at_most(kspace.calibration(SMALLEST_CENTRE), 96)
+    block = at_most(kspace.calibration(SMALLEST_ACS), 96)
     extent, gram = kspace.sampling.extent, cache(partial(_gram, block))
     filled = kspace.samples.clone()
     passed, error = filled.real.new_zeros(2, *kspace.shape)

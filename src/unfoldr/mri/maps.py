@@ -8,8 +8,8 @@ import torch
 from torch import Tensor
 
 from unfoldr.core.filters import blur, phase_of, power, total_power
-from unfoldr.core.fourier import ifft, nearest, resize
-from unfoldr.mri.acs import WIDEST_ACS, at_most, hann, low_resolution
+from unfoldr.core.fourier import at_most, ifft, nearest, resize
+from unfoldr.mri.acs import WIDEST_ACS, hann, low_resolution
 
 FOLDED = 0.005
 """A second set that holds this share of the energy shows fold-over, and is solved for in full."""

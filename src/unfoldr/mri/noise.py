@@ -7,11 +7,10 @@ import torch
 from torch import Tensor
 
 from unfoldr.core.filters import blur, power, total_power
-from unfoldr.core.fourier import resize
-from unfoldr.mri.acs import at_most, patches
+from unfoldr.core.fourier import at_most, resize
+from unfoldr.mri.acs import patches
 from unfoldr.mri.data.kspace import KSpace
 from unfoldr.mri.data.sampling import line_axis
-from unfoldr.mri.noncartesian.shots import Shots
 
 _QUIET_SHARE = 0.12
 _FILTERED = 0.12
@@ -37,7 +36,7 @@ def estimate_noise(kspace: KSpace, ghosted: bool = False) -> Tensor:
     level = covariance.diagonal().real.mean()
     white = level * torch.eye(kspace.coils, device=covariance.device)
     covariance = covariance + 1e-3 * white + 1e-14 * torch.eye(kspace.coils, device=white.device)
-    if isinstance(kspace, Shots):  # Streaks reach every pixel, and would pass for correlation.
+    if not kspace.sampling.on_grid:  # Streaks reach every pixel, and would pass for correlation.
         return torch.diag_embed(covariance.diagonal().mean().expand(kspace.coils))
     block = _centre(kspace)
     if not has_null_space(block):
@@ -88,8 +87,8 @@ def _centre(kspace: KSpace) -> Tensor:
 def quiet_covariance(kspace: KSpace, margin: float = _FILTERED) -> Tensor:
     """That of the quietest pixels of the high-pass coil images, less the readout's `margin`."""
     # Each half of k-space picks the pixels for the other, so that the choice biases nothing.
-    images, gain = kspace.fine_detail()
-    lines = None if isinstance(kspace, Shots) else line_axis(kspace.mask[kspace.sampling.extent])
+    images, gain = kspace.sampling.grid().fine_detail(kspace)
+    lines = line_axis(kspace.mask[kspace.sampling.extent]) if kspace.sampling.on_grid else None
     if lines is not None:  # These images begin in the middle of the view.
         kept = (size := images[0].shape[2 - lines]) - 2 * int(margin * size)
         images = [each.roll(kept // 2, 2 - lines).narrow(2 - lines, 0, kept) for each in images]

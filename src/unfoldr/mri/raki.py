@@ -8,19 +8,19 @@ import copy
 from collections.abc import Sequence
 from dataclasses import replace
 from functools import partial
-from itertools import pairwise
 
 import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
 from unfoldr import progress
+from unfoldr.core.arrays import as_numpy
 from unfoldr.core.filters import blur, power
+from unfoldr.core.fourier import at_most
 from unfoldr.errors import UnfoldrError
-from unfoldr.mri.acs import at_most
 from unfoldr.mri.conditioning import whiten
+from unfoldr.mri.data.cartesian import Cartesian
 from unfoldr.mri.data.kspace import KSpace, Reconstruction
-from unfoldr.mri.data.sampling import Sampling
 from unfoldr.mri.grappa import grappa_with_error
 
 _REACH = 3  # How far along the readout the layers look, each way.
@@ -61,25 +61,18 @@ def suits(kspace: KSpace) -> bool:
 
 def _lattice(kspace: KSpace) -> tuple[int, int]:
     """The stride and the offset of the measured rows."""
-    rows = kspace.mask.any(1).nonzero()[:, 0].tolist()
-    stride, start = max(((after - row, row) for row, after in pairwise(rows)), default=(1, 0))
-    offset = start % stride
-    if (
-        stride == 1
-        or kspace.sampling.skipped_axis != 0
-        or not {row for row in range(rows[0], rows[-1]) if row % stride == offset} <= set(rows)
-    ):
+    if not (lattice := kspace.sampling.lattice):
         raise UnfoldrError(
             "RAKI needs evenly spaced whole lines, and this scan is sampled otherwise.",
             "Use --method grappa, or the default.",
         )
-    height = kspace.calibration(2 * _REACH + 2).shape[1]
+    height, stride = kspace.calibration(2 * _REACH + 2).shape[1], lattice[0]
     if height < 3 * stride:
         raise UnfoldrError(
             f"At {stride}× RAKI needs {3 * stride} calibration lines, and this scan has {height}.",
             "Keep more central lines, or use --method grappa.",
         )
-    return stride, offset
+    return lattice
 
 
 class Interpolator(nn.Module):
@@ -181,5 +174,5 @@ def _left(block: Tensor, calibration: Tensor, stride: int, offset: int) -> Tenso
     """What GRAPPA misses of `block` from its rows on this lattice."""
     mask = torch.zeros_like(block[0], dtype=torch.bool)
     mask[offset::stride] = True
-    sampling = Sampling(mask, (slice(0, mask.shape[0]), slice(0, mask.shape[1])))
+    sampling = Cartesian(as_numpy(mask), (slice(0, mask.shape[0]), slice(0, mask.shape[1])))
     return block - grappa_with_error(KSpace(block * mask, sampling, calibration))[0].kspace

@@ -6,14 +6,13 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from unfoldr.core.arrays import like
 from unfoldr.core.filters import box_mean
 from unfoldr.core.fourier import fft, ifft
 from unfoldr.mri.data.kspace import KSpace
-from unfoldr.mri.noncartesian.shots import Shots
 
 SPOT_WIDTH = 5
 SPOT_CONTRAST = 0.3
-HELD_OUT_SHARE = 0.1
 
 _SPOTS = 12
 _SPOT_SPACING = 14
@@ -50,26 +49,5 @@ def add_lesions(full: KSpace, picture: Tensor, allowed: Tensor, seed: int = 0) -
 
 
 def held_out(kspace: KSpace, seed: int = 0) -> Tensor:
-    """A mask of a tenth of the measured samples outside the calibration region.
-
-    Of a scan that skips lines it takes whole lines, since a single sample would be easy to guess
-    from its neighbours on the line. Of a trajectory it takes whole shots.
-    """
-    if isinstance(kspace, Shots):
-        count = len(kspace.mask)
-        stride = min(round(1 / HELD_OUT_SHARE), count)
-        shots = torch.arange(count, device=kspace.mask.device)[:, None]
-        return kspace.mask & (shots % stride == (stride // 2 + seed) % stride) & (count > 1)
-    if kspace.sampling.skipped_axis == 1:
-        return held_out(kspace.transposed(), seed).T
-    outer = kspace.mask.clone()
-    outer[kspace.sampling.calibration] = False
-    units = outer.any(1, keepdim=True) if kspace.sampling.skipped_axis == 0 else outer
-    places = np.flatnonzero(units)
-    # Even spacing covers low and high frequencies alike, whose energies differ by orders.
-    stride = min(round(1 / HELD_OUT_SHARE), max(1, len(places)))
-    chosen = torch.zeros(units.numel(), dtype=torch.bool)
-    if units.shape == outer.shape:
-        places = np.random.default_rng(seed).permutation(places)
-    chosen[places[(stride // 2 + seed) % stride :: stride]] = True
-    return chosen.reshape(units.shape) & outer
+    """A mask of a tenth of the measured samples outside the ACS, in whole lines or shots."""
+    return like(kspace.sampling.held_out(seed), kspace.samples)

@@ -18,14 +18,13 @@ from unfoldr.dynamic.stream import Recurrence
 from unfoldr.errors import UnfoldrError
 from unfoldr.models.loading import ModelSource, as_model, load_model, shipped
 from unfoldr.mri import raki
-from unfoldr.mri.acs import SMALLEST_CENTRE
 from unfoldr.mri.auto.admm import UnrolledAdmm
 from unfoldr.mri.auto.merger import Merger
 from unfoldr.mri.auto.method import Auto
 from unfoldr.mri.data.kspace import KSpace, zero_filled
+from unfoldr.mri.data.plane import SMALLEST_ACS
 from unfoldr.mri.grappa import grappa
 from unfoldr.mri.network import Network
-from unfoldr.mri.noncartesian.shots import Shots
 from unfoldr.mri.sense import l1_wavelet, sense
 from unfoldr.pipeline.method import (
     DefaultMethod,
@@ -104,14 +103,14 @@ def _merger() -> Merger:
 
 def suitable(kspace: KSpace, timed: bool = False) -> list[str]:
     """The methods that can reconstruct this slice, which is a frame of a series if `timed`."""
-    if isinstance(kspace, Shots):
+    if not kspace.sampling.on_grid:
         return [
             DEFAULT,
             *(name for name, method in METHODS.items() if "trajectory" in method.takes),
         ]
     if not kspace.sampling.missing.any():
         return [DEFAULT, "zero-filled"]
-    calibrated = min(kspace.calibration_shape) >= SMALLEST_CENTRE
+    calibrated = min(kspace.calibration_shape) >= SMALLEST_ACS
     parallel = calibrated and kspace.coils > 1
     suited = {
         DEFAULT: calibrated,

@@ -11,8 +11,8 @@ from unfoldr.arguments import checked
 from unfoldr.dynamic.series import with_reference
 from unfoldr.errors import about
 from unfoldr.io.trajectories import TrajectorySource
-from unfoldr.mri.acs import SMALLEST_CENTRE
 from unfoldr.mri.data.arrays import SERIES_AXES
+from unfoldr.mri.data.plane import SMALLEST_ACS
 from unfoldr.mri.data.sampling import box_shape
 from unfoldr.pipeline.catalogue import suitable
 from unfoldr.pipeline.planes import is_interleaved, middle_series
@@ -79,7 +79,7 @@ class Info:
         if self.interleaved:
             sampling += ", with other samples in each frame"
             source = source if self.separate_calibration else "time-averaged centre"
-        usable = min(self.calibration) >= SMALLEST_CENTRE
+        usable = min(self.calibration) >= SMALLEST_ACS
         calibration = f"a {source} of {_size(self.calibration)}" if usable else "none"
         if self.shots:
             sampling += f", in {self.shots[0]} shots along a trajectory"

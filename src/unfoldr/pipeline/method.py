@@ -23,7 +23,6 @@ from unfoldr.errors import UnfoldrError
 from unfoldr.io.kinds import SOFTWARE
 from unfoldr.mri.data.kspace import KSpace, Reconstruction, Reconstructor, zero_filled
 from unfoldr.mri.data.scan import Scan
-from unfoldr.mri.noncartesian.shots import Shots
 from unfoldr.pipeline.plan import Joining, joining, need_each_other
 from unfoldr.pipeline.planes import blocks, middle_series
 
@@ -117,7 +116,7 @@ class Method:
         keep_freed_memory()
         if self.device:
             block = Lazy(partial(KSpace.to, device=self.device), block)
-        if "trajectory" not in self.takes and isinstance(block[0], Shots):
+        if "trajectory" not in self.takes and not block[0].sampling.on_grid:
             raise UnfoldrError(
                 f"{self.name} needs Cartesian samples, and the scan has a trajectory.",
                 "Use auto, sense, l1-wavelet, or zero-filled for gridding.",

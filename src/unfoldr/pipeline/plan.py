@@ -13,12 +13,11 @@ from typing import TYPE_CHECKING
 import torch
 
 from unfoldr.dynamic.linear import change_and_signal
-from unfoldr.dynamic.series import CYCLE, OWN_ACS, STRAY, TimeAverage, interleaved
-from unfoldr.mri.acs import SMALLEST_CENTRE
+from unfoldr.dynamic.series import CYCLE, TimeAverage, interleaved
+from unfoldr.mri.data.cartesian import DENSE, STRAY, Cartesian
 from unfoldr.mri.data.kspace import KSpace
-from unfoldr.mri.data.sampling import DENSE, Sampling
+from unfoldr.mri.data.plane import OWN_ACS, SMALLEST_ACS
 from unfoldr.mri.data.scan import Scan
-from unfoldr.mri.noncartesian.shots import Shots
 
 if TYPE_CHECKING:
     from unfoldr.pipeline.method import Method
@@ -52,7 +51,7 @@ class Turn(Enum):
 def need_each_other(frames: Sequence[KSpace]) -> bool:
     """Whether they are interleaved, or only the first has the ACS."""
     return interleaved(frames) or (
-        len(frames) > 1 and _lacks_acs(frames[1]) and _has_acs(frames[0], SMALLEST_CENTRE)
+        len(frames) > 1 and _lacks_acs(frames[1]) and _has_acs(frames[0], SMALLEST_ACS)
     )
 
 
@@ -61,7 +60,7 @@ def joining(frames: Sequence[KSpace], series: Iterable[Sequence[KSpace]]) -> Joi
     if not need_each_other(frames):
         return Joining.NOTHING
     cycle = _middle_cycle(frames)
-    if isinstance(cycle[0], Shots):
+    if not cycle[0].sampling.on_grid:
         return Joining.CALIBRATION if cycle[0].acceleration < 2 else Joining.NEIGHBOURS
     density = _density(cycle)
     if density > _SPARSEST_LINEAR:
@@ -77,7 +76,7 @@ def joining(frames: Sequence[KSpace], series: Iterable[Sequence[KSpace]]) -> Joi
 
 def awaits_reference(method: "Method", frames: Sequence[KSpace]) -> bool:
     """Whether a whole series has nothing to calibrate on, unless reference lines follow it."""
-    if "calibration" not in method.takes or isinstance(frames[0], Shots):
+    if "calibration" not in method.takes or not frames[0].sampling.on_grid:
         return False
     return _lacks_acs(_union(frames[:WINDOW]))
 
@@ -133,7 +132,7 @@ class StreamPlan:
             return Turn.LATER if pooled else Turn.ALONE
         elif not self._joined or not method.adapts:
             # A small centre serves only once the next frame has shown that it adds nothing.
-            least = OWN_ACS if self._joined or self._count == 1 else SMALLEST_CENTRE
+            least = OWN_ACS if self._joined or self._count == 1 else SMALLEST_ACS
             return Turn.ALONE if _has_acs(frame, least) else Turn.LATER
         else:
             self._live = streams and not method.uncertainty and _cover(list(frames))
@@ -159,13 +158,13 @@ def _middle_cycle(frames: Sequence[KSpace]) -> list[KSpace]:
 def _density(frames: Sequence[KSpace]) -> float:
     """The least share of the samples outside the ACS that a frame measures."""
     extent = _union(frames).sampling.extent
-    return min(Sampling(frame.mask, extent).outer_density for frame in frames)
+    return min(Cartesian(frame.sampling.mask, extent).outer_density for frame in frames)
 
 
 def _union(frames: Sequence[KSpace]) -> KSpace:
     """The layout of all that the `frames` measure."""
     mask = reduce(torch.logical_or, (frame.mask for frame in frames))
-    return replace(_layout(frames[-1]), sampling=Sampling.of(mask))
+    return replace(_layout(frames[-1]), sampling=Cartesian.of(mask))
 
 
 def _layout(frame: KSpace) -> KSpace:
@@ -178,4 +177,4 @@ def _has_acs(frame: KSpace, least: int) -> bool:
 
 
 def _lacks_acs(frame: KSpace) -> bool:
-    return frame.has_gaps and frame.maps is None and not _has_acs(frame, SMALLEST_CENTRE)
+    return frame.has_gaps and frame.maps is None and not _has_acs(frame, SMALLEST_ACS)

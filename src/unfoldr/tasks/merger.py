@@ -16,7 +16,7 @@ from unfoldr.mri.auto.merger import Merger, Rivals
 from unfoldr.mri.auto.method import grappa_applies, rivals
 from unfoldr.mri.calibration import calibrate
 from unfoldr.mri.conditioning import mix
-from unfoldr.mri.data.sampling import DENSE, Sampling
+from unfoldr.mri.data.cartesian import DENSE, Cartesian
 from unfoldr.tasks.auto import picture_error
 from unfoldr.tasks.data.pictures import Pictures, load_pictures
 from unfoldr.tasks.data.practice import under_any_mask
@@ -82,7 +82,7 @@ class _Contests:
         full, noise = simulated_scan(pictures.draw(rng), rng, (side // 2, side), quiet)
         calibration = calibrate(under_any_mask(full, noise, rng), widest=widest)
         scan, grid = calibration.scan, calibration.grid
-        dense = Sampling.of(scan.mask).outer_density > DENSE
+        dense = Cartesian.of(scan.mask).outer_density > DENSE
         if not grappa_applies(scan) or not (dense or calibration.scale * _MOST_NOISE > 1):
             return None
         pair = rivals(calibration, scan, calibration.solved(scan, self.network))

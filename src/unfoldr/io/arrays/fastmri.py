@@ -26,9 +26,10 @@ from unfoldr.mri.data.averages import drift_corrections
 from unfoldr.mri.data.examination import examined
 from unfoldr.mri.data.geometry import Geometry
 from unfoldr.mri.data.header import Header, Origin
+from unfoldr.mri.data.cartesian import Cartesian
 from unfoldr.mri.data.kspace import KSpace
 from unfoldr.mri.data.sampling import Box
-from unfoldr.mri.data.scan import Position, Scan, check_size, sampling_within
+from unfoldr.mri.data.scan import Position, Scan, check_size
 
 TARGETS = ("reconstruction_rss", "reconstruction_esc")
 _USUAL = {3: "slice,kx,ky", 4: "slice,coil,kx,ky", 5: "average,slice,coil,kx,ky"}
@@ -102,7 +103,7 @@ def _slices(
     def plane(position: Position) -> KSpace:
         kspace = scan.read(position)
         declared = lines, slice(0, scan.shape[1])
-        return replace(kspace, sampling=sampling_within(kspace.mask, declared))
+        return replace(kspace, sampling=Cartesian.within(kspace.sampling.mask, declared))
 
     header = replace(header, geometry=_geometry(xml))
     return replace(scan, header=header, read=plane, crop=_crop(file, xml, scan.shape))

@@ -16,10 +16,11 @@ from torch import Tensor
 from unfoldr.core.fourier import ifft
 from unfoldr.io.arrays.fastmri import TARGETS
 from unfoldr.io.raw.mrd.header import minimal_header
+from unfoldr.mri.data.cartesian import Cartesian
 from unfoldr.mri.data.export import Export
 from unfoldr.mri.data.image import Image
 from unfoldr.mri.data.kspace import root_sum_of_squares
-from unfoldr.mri.data.sampling import Sampling, box_shape
+from unfoldr.mri.data.sampling import box_shape
 
 T = TypeVar("T")
 
@@ -50,7 +51,7 @@ def write_fastmri_kspace(path: Path, export: Export) -> None:
             file.attrs["patient_id"] = subject
         if "x" in scan.axes:
             return
-        sampling, lines = Sampling.of(seen), seen.any(1)
+        sampling, lines = Cartesian.of(seen), seen.any(1)
         file["ismrmrd_header"] = minimal_header(
             scan.shape, scan.picture_shape, sampling.extent[0], scan.header.geometry.spacing
         )

@@ -5,6 +5,7 @@ from collections.abc import Mapping
 from contextlib import ExitStack
 from dataclasses import replace
 from pathlib import Path
+from typing import cast
 
 import numpy as np
 
@@ -16,8 +17,8 @@ from unfoldr.io.arrays.variables import Hdf5Array
 from unfoldr.io.hdf5 import check_stored, open_hdf5
 from unfoldr.io.reading import Choices, parsing, pick_variable
 from unfoldr.mri.data.header import Header
+from unfoldr.mri.data.kspace import Shots
 from unfoldr.mri.data.scan import Scan
-from unfoldr.mri.noncartesian.shots import Shots
 from unfoldr.mri.noncartesian.units import Trajectory
 
 SHOTS_VERSION = 1
@@ -56,8 +57,10 @@ def write_shots(path: Path, scan: Scan, record: Mapping[str, str]) -> None:
             "kspace", (*scan.axes.values(), scan.coils, *scan.shots), "c8"
         )
         for at, plane in enumerate(disk.while_sound(progress.track(scan, "Sampling"))):
-            assert isinstance(plane, Shots)
-            position, own = scan.position(at), plane.trajectory.numpy() * picture / scan.shape
+            position, own = (
+                scan.position(at),
+                cast(Shots, plane).trajectory.numpy() * picture / scan.shape,
+            )
             if abs(points[position.get(timed, 0)] - own).max() > 1e-3:
                 raise UnfoldrError(
                     "Its slices or echoes have different trajectories.", "Write each alone."

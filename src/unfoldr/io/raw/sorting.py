@@ -12,9 +12,8 @@ from unfoldr.core.fourier import central, fft, ifft, resize
 from unfoldr.errors import UnfoldrError
 from unfoldr.io.raw.lines import Encoding, Encodings, Fetch, Lines, grouped
 from unfoldr.mri.data.averages import drift_corrections
+from unfoldr.mri.data.cartesian import Cartesian
 from unfoldr.mri.data.kspace import KSpace
-from unfoldr.mri.data.sampling import Sampling
-from unfoldr.mri.data.scan import sampling_within
 from unfoldr.mri.data.volumes import Transposer
 
 
@@ -168,8 +167,8 @@ class Sorter:
         shape = [axis.grid for axis in axes]
         mask = counts > 0
         declared = _declared(mask.any(1), axes[0]), _declared(mask.any(0), axes[1])
-        rows, columns = map(_regridded, sampling_within(mask, declared).extent, axes)
-        sampling = Sampling(resize(mask, shape), (rows, columns))
+        rows, columns = map(_regridded, Cartesian.within(mask.numpy(), declared).extent, axes)
+        sampling = Cartesian(resize(mask.numpy(), shape), (rows, columns))
         noise = None
         if self.noise is not None and mask.any():
             noise = self.noise * (share * float((1 / counts[mask]).mean()))
@@ -216,6 +215,6 @@ def _about_centre(counters: Lines, axis: Encoding) -> tuple[Lines, int]:
 
 def centred_block(samples: Tensor, counts: Tensor) -> Tensor | None:
     """The fully sampled middle of a reference scan, if any. K = 0 stays at ``size // 2``."""
-    box = zip(Sampling.of(counts > 0).calibration, counts.shape, strict=True)
+    box = zip(Cartesian.of(counts > 0).calibration, counts.shape, strict=True)
     sizes = [min(2 * (n // 2 - at.start) + 1, 2 * (at.stop - n // 2)) for at, n in box]
     return resize(KSpace.of(samples).samples, sizes) if min(sizes) > 0 else None

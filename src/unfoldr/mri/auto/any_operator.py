@@ -5,10 +5,9 @@ from torch import Tensor
 
 from unfoldr.core.cg import conjugate_gradients
 from unfoldr.core.filters import blur, high_pass, power
-from unfoldr.core.fourier import fft, ifft
+from unfoldr.core.fourier import at_most, fft, ifft
 from unfoldr.core.operators import LinearOperator, largest_eigenvalue
 from unfoldr.errors import UnfoldrError
-from unfoldr.mri.acs import at_most
 from unfoldr.mri.auto.admm import UnrolledAdmm
 from unfoldr.mri.encoding import Sampler
 from unfoldr.mri.maps import CoilMaps

@@ -5,18 +5,18 @@ from dataclasses import dataclass, replace
 import torch
 from torch import Tensor
 
+from unfoldr.core.arrays import like
 from unfoldr.core.filters import blur, total_power
 from unfoldr.core.fourier import fft, ifft
-from unfoldr.mri.acs import SMALLEST_CENTRE
 from unfoldr.mri.auto.admm import UnrolledAdmm
 from unfoldr.mri.auto.merger import Merger, Rivals
 from unfoldr.mri.auto.uncertainty import error_map, rescanned
 from unfoldr.mri.calibration import Calibration, calibrate
 from unfoldr.mri.conditioning import mix
+from unfoldr.mri.data.cartesian import DENSE, Cartesian
 from unfoldr.mri.data.kspace import KSpace, Reconstruction
-from unfoldr.mri.data.sampling import DENSE, Sampling
+from unfoldr.mri.data.plane import SMALLEST_ACS
 from unfoldr.mri.grappa import grappa_with_error
-from unfoldr.mri.grid import CartesianGrid
 
 _QUIET = 0.006  # With more noise than this, the network's prior wins.
 _GROSS = 16.0  # Twice GRAPPA's true error, squared, over what its fit predicts.
@@ -42,7 +42,7 @@ class Auto:
         first, second = (Reconstruction(mix(white.backward, r.kspace)) for r in (filled, again))
         deviation = white.deviation * min(calibration.deviation, 1)
         return replace(
-            result, uncertainty=error_map(first, second, deviation, kspace.missing_share)
+            result, uncertainty=error_map(first, second, deviation, kspace.sampling.missing_share)
         )
 
     def _fill(self, calibration: Calibration, scan: KSpace) -> Reconstruction:
@@ -53,21 +53,20 @@ class Auto:
         if calibration.scale * _QUIET > 1:
             merged = self.merger.to(device)(rivals(calibration, scan, result))
             return replace(result, kspace=scan.completed(calibration.grid.kspace(merged)))
-        if Sampling.of(scan.mask).outer_density > DENSE:
+        if Cartesian.of(scan.mask).outer_density > DENSE:
             return replace(result, kspace=_overruled(result.kspace, *_by_grappa(scan, result)))
         return result
 
 
 def grappa_applies(scan: KSpace) -> bool:
     """Whether it has a calibration region, several coils, and gaps between its samples."""
-    calibrated = min(scan.calibration_shape) >= SMALLEST_CENTRE
-    return calibrated and scan.coils > 1 and Sampling.of(scan.mask).acceleration > 1
+    calibrated = min(scan.calibration_shape) >= SMALLEST_ACS
+    return calibrated and scan.coils > 1 and Cartesian.of(scan.mask).acceleration > 1
 
 
 def rivals(calibration: Calibration, scan: KSpace, result: Reconstruction) -> Rivals:
     """The network's `result` beside GRAPPA's."""
     grid = calibration.grid
-    assert isinstance(grid, CartesianGrid)
     assert isinstance(result.floor, Tensor)
     own, other, expected, mask = map(
         grid.cut, (result.kspace, *_by_grappa(scan, result), scan.mask)
@@ -77,9 +76,9 @@ def rivals(calibration: Calibration, scan: KSpace, result: Reconstruction) -> Ri
 
 def _by_grappa(scan: KSpace, result: Reconstruction) -> tuple[Tensor, Tensor]:
     """Its k-space and its expected error. It does not extrapolate, and takes that from `result`."""
-    gaps = Sampling.of(scan.mask)
+    gaps = Cartesian.of(scan.mask)
     other, expected = grappa_with_error(replace(scan, sampling=gaps))
-    return torch.where(gaps.missing, other.kspace, result.kspace), expected
+    return torch.where(like(gaps.missing, scan.samples), other.kspace, result.kspace), expected
 
 
 def _overruled(own: Tensor, other: Tensor, expected: Tensor) -> Tensor:

@@ -7,10 +7,10 @@ import torch
 from torch import Tensor
 from torch.nn import functional
 
+from unfoldr.core.arrays import as_numpy, like
 from unfoldr.core.devices import for_linalg
 from unfoldr.core.filters import divided, peak_of, total_power
 from unfoldr.mri.data.kspace import KSpace
-from unfoldr.mri.noncartesian.shots import Shots
 
 _STANDS_OUT = 25.0  # In power, over the largest sample around it.
 _REACH = 3  # Along its own line a spike rings, so the samples nearer than this say nothing.
@@ -19,6 +19,7 @@ _CORE = 32  # Samples that are beside one of this many largest belong to the ech
 _EXAMPLES = 1500
 _NEIGHBOURS = 96  # Counting each coil.
 _MOST = 256
+_MOST_SUSPECTS = 4 * _MOST
 
 
 @torch.no_grad()
@@ -34,7 +35,9 @@ def find_spikes(kspace: KSpace) -> Tensor:
     if not (energy > _STANDS_OUT * _on_lines_nearby(energy)).any():
         return torch.zeros_like(mask)
     level = _around(energy)
-    level = level.maximum(_twins(kspace, energy, energy > _STANDS_OUT * level))
+    suspects = (energy > _STANDS_OUT * level).nonzero()[:_MOST_SUSPECTS]
+    twins = kspace.sampling.at_minus_k(as_numpy(energy), as_numpy(suspects), _REACH)
+    level[*suspects.T] = level[*suspects.T].maximum(like(twins, level))
     core = energy.flatten().topk(_CORE).values[-1]
     peaks = (energy > _STANDS_OUT * level) & (level > 0) & (level < core)
     if not 0 < int(peaks.sum()) <= _MOST:
@@ -48,9 +51,9 @@ def without_spikes(kspace: KSpace, spikes: Tensor) -> KSpace:
 
     On a trajectory it is left out, since no method needs it in place.
     """
+    if not kspace.sampling.on_grid:
+        return kspace.undersampled(~spikes)
     samples, sound = kspace.samples * ~spikes, kspace.mask & ~spikes
-    if isinstance(kspace, Shots):
-        return replace(kspace, samples=samples, sampling=replace(kspace.sampling, mask=sound))
     scale = float(samples.detach().abs().max())
     known = for_linalg(samples.detach()) / scale
     for place in spikes.nonzero().tolist():
@@ -74,23 +77,6 @@ def _on_lines_nearby(values: Tensor) -> Tensor:
 def _widened(values: Tensor, axis: int, by: int = _REACH) -> Tensor:
     rows = functional.pad(values.movedim(axis, 1), (by, by))
     return rows.unfold(1, 2 * by + 1, 1).amax(2).movedim(1, axis)
-
-
-def _twins(kspace: KSpace, energy: Tensor, suspects: Tensor) -> Tensor:
-    """The largest `energy` around −k, at least for the `suspects`."""
-    if not isinstance(kspace, Shots):
-        return _mirrored(_widened(_widened(energy, 0), 1))
-    twins = torch.zeros_like(energy)
-    for place in suspects.nonzero()[: _MOST + 1].tolist():
-        near = (kspace.trajectory + kspace.trajectory[*place]).abs().amax(-1) <= _REACH
-        twins[*place] = (energy * near).max()
-    return twins
-
-
-def _mirrored(values: Tensor) -> Tensor:
-    """The values at −k. The first line of an even matrix has no mirror image."""
-    height, width = values.shape
-    return functional.pad(values.flip(0, 1), (1 - width % 2, 0, 1 - height % 2, 0))[:height, :width]
 
 
 def _predicted(samples: Tensor, sound: Tensor, row: int, column: int) -> Tensor:

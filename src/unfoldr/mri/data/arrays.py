@@ -13,9 +13,9 @@ from torch import Tensor
 from unfoldr.core.fourier import ifft
 from unfoldr.errors import UnfoldrError
 from unfoldr.mri.data.averages import drift_corrections
+from unfoldr.mri.data.cartesian import Cartesian
 from unfoldr.mri.data.header import Header
 from unfoldr.mri.data.kspace import KSpace
-from unfoldr.mri.data.sampling import Sampling
 from unfoldr.mri.data.scan import Position, Scan, check_size
 from unfoldr.mri.data.volumes import Transposer
 
@@ -164,7 +164,7 @@ def array_scan(
     def across(position: Position) -> KSpace:
         volume = {name: position[name] for name in leading}
         samples = transposer.sheet(position["x"], volume, lambda: partitions(volume), depth)
-        return replace(KSpace.of(samples), sampling=Sampling.of(measured.clone()))
+        return replace(KSpace.of(samples), sampling=Cartesian.of(measured.clone()))
 
     return Scan(header, {**leading, "x": sizes["kx"]}, coils, (sizes["ky"], depth), across, order)
 

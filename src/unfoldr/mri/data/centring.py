@@ -7,11 +7,11 @@ import torch
 from torch import Tensor
 
 from unfoldr.core.filters import gaussian, total_power
-from unfoldr.core.fourier import ifft, resize
-from unfoldr.mri.acs import at_most
+from unfoldr.core.fourier import at_most, ifft, resize
+from unfoldr.mri.data.cartesian import Cartesian
 from unfoldr.mri.data.framing import lies_in_corners, recentred
 from unfoldr.mri.data.kspace import KSpace
-from unfoldr.mri.data.sampling import Sampling, box_shape
+from unfoldr.mri.data.sampling import box_shape
 from unfoldr.mri.data.scan import Position, Scan
 
 _USABLE = 4
@@ -27,7 +27,7 @@ def centred(scan: Scan, planes: Sequence[KSpace], energy: Tensor) -> Scan:
         return scan
 
     def rolled(kspace: KSpace, _: Position) -> KSpace:
-        sampling = Sampling.of(kspace.mask.roll(shifts, (0, 1)))
+        sampling = Cartesian.of(kspace.mask.roll(shifts, (0, 1)))
         return replace(kspace, samples=kspace.samples.roll(shifts, (1, 2)), sampling=sampling)
 
     moves = [f"{by} along {name}" for name, by in zip(scan.plane_axes, shifts, strict=True) if by]
@@ -46,7 +46,7 @@ def centred(scan: Scan, planes: Sequence[KSpace], energy: Tensor) -> Scan:
 def _shifts(energy: Tensor, mask: Tensor) -> tuple[int, int]:
     """The roll that centres a clear peak, on each axis where that helps calibration."""
     level = _level(energy, mask)
-    if level.max() < level[mask].median() + 2 or Sampling.of(mask).lacks_only_dc:
+    if level.max() < level[mask].median() + 2 or Cartesian.of(mask).lacks_only_dc:
         return 0, 0
     peak = divmod(int((energy * (level > level.max() - 0.5)).argmax()), mask.shape[1])
     moves = []
@@ -58,7 +58,7 @@ def _shifts(energy: Tensor, mask: Tensor) -> tuple[int, int]:
         """Each axis is judged with the other one on the peak."""
         rest = [0 if each == axis else by for each, by in enumerate(moves)]
         before, after = (
-            box_shape(Sampling.of(mask.roll(shifts, (0, 1))).calibration)[axis]
+            box_shape(Cartesian.of(mask.roll(shifts, (0, 1))).calibration)[axis]
             for shifts in (rest, moves)
         )
         low = resize(level.roll(rest, (0, 1)), (1, 1)) < level.max() - 1
@@ -75,9 +75,7 @@ def _near(size: int) -> float:
 
 def _level(energy: Tensor, mask: Tensor) -> Tensor:
     """The logarithm of the measured energy, smoothed so that a spike does not show."""
-    down, across = (
-        gaussian(size, min(2.0, size / 16), mask.device, cyclic=True) for size in mask.shape
-    )
+    down, across = (gaussian(size, min(2.0, size / 16), energy, cyclic=True) for size in mask.shape)
     weight = down @ mask.float() @ across.T
     level = down @ (energy.clamp_min(1e-30).log() * mask) @ across.T / weight.clamp_min(1e-6)
     return torch.where(weight > 0.15 * weight.max(), level, -torch.inf)

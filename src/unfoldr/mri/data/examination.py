@@ -60,7 +60,7 @@ def _has_only_rounded_gaps(plane: KSpace) -> bool:
 
 def _without_gaps(plane: KSpace, _: Position) -> KSpace:
     return replace(
-        plane, sampling=replace(plane.sampling, mask=plane.mask | plane.sampling.missing)
+        plane, sampling=replace(plane.sampling, mask=plane.sampling.covered)
     )
 
 

@@ -12,10 +12,10 @@ from torch import Tensor
 
 from unfoldr.core.fourier import fft, ifft, resize
 from unfoldr.errors import UnfoldrError
-from unfoldr.mri.acs import SMALLEST_CENTRE
 from unfoldr.mri.data.arrays import SERIES_AXES, array_scan
 from unfoldr.mri.data.header import Header
 from unfoldr.mri.data.kspace import KSpace
+from unfoldr.mri.data.plane import SMALLEST_ACS
 from unfoldr.mri.data.scan import Position, Scan
 
 _MOST_SETS = 8
@@ -94,7 +94,7 @@ def with_reference_scan(scan: Scan, reference: Scan) -> Scan:
             block = reference.read(at).calibration(0)
         else:
             block = volume(*at.values())[..., position["x"]]
-        if min(block.shape[1:]) < SMALLEST_CENTRE and kspace.mask.any():
+        if min(block.shape[1:]) < SMALLEST_ACS and kspace.mask.any():
             raise UnfoldrError(
                 f"The reference's fully sampled centre is {block.shape[1]}×{block.shape[2]}.",
                 "Give a block of 4×4 or more, with k = 0 at its index N // 2.",

@@ -1,180 +1,94 @@
 """What goes into an MRI method, and what comes out."""
 
 from dataclasses import dataclass, replace
-from typing import Any, Protocol
+from typing import Any, Protocol, Self, cast
 
-import numpy as np
 import torch
 from numpy.typing import NDArray
 from torch import Tensor
 
 from unfoldr.arguments import checked
-from unfoldr.core.filters import high_pass, peak_of
-from unfoldr.core.fourier import central, fft, ifft, resize
-from unfoldr.errors import UnfoldrError
-from unfoldr.mri.data.sampling import Sampling, box_shape
-
-_PHASE_LINES = 8
-_USUAL_ACS = 24
+from unfoldr.core.arrays import like
+from unfoldr.core.filters import peak_of
+from unfoldr.core.fourier import fft, ifft
+from unfoldr.mri.data.plane import Plane, fitting_mask, single_precision
+from unfoldr.mri.data.sampling import Sampling
+from unfoldr.mri.data.trajectory import NonCartesian
 
 
 @dataclass(frozen=True)
-class KSpace:
-    """One two-dimensional problem: a slice, or a readout position of a 3-D scan.
+class KSpace(Plane[Tensor]):
+    """A plane of k-space in tensors, as methods take it.
 
     Attributes:
-        samples: Centred complex64 ``(coil, ky, kx)``, zero where nothing was measured.
-        sampling: Which samples were measured.
-        reference: A separate, fully sampled calibration scan ``(coil, ky, kx)`` of any size, with
-            the same spacing of samples. It never enters the image.
-        noise: The covariance ``E[n nᴴ]`` of one sample across coils, if a noise scan gave it.
-        maps: Sensitivity maps ``(set, coil, y, x)`` of the user's own, at any scale.
+        samples: Centred complex64 ``(coil, ky, kx)``, and zero where nothing was measured.
+        mask: Which samples ``(ky, kx)`` were measured.
+        reference: A separate, fully sampled calibration scan ``(coil, ky, kx)``, or None.
+        noise: The covariance ``E[n nᴴ]`` of one sample across coils, or None.
+        maps: Sensitivity maps ``(set, coil, y, x)`` of the user's own, or None.
     """
-
-    samples: Tensor
-    sampling: Sampling
-    reference: Tensor | None = None
-    noise: Tensor | None = None
-    maps: Tensor | None = None
 
     @classmethod
     @checked
     def of(
         cls, samples: Tensor | NDArray[Any], mask: Tensor | NDArray[Any] | None = None
     ) -> "KSpace":
-        """Check and wrap ``(coil, ky, kx)`` or ``(ky, kx)`` samples.
+        """Check and wrap centred ``(coil, ky, kx)`` or ``(ky, kx)`` samples.
 
         A sample was measured if it is not zero in all coils and `mask`, where given, is on.
         """
-        if not isinstance(samples, Tensor):
-            with np.errstate(over="ignore"):
-                samples = torch.from_numpy(np.array(samples, dtype=np.complex64, order="C"))
-        if samples.ndim not in (2, 3) or samples.numel() == 0:
-            raise UnfoldrError(
-                f"K-space has the shape {tuple(samples.shape)}.",
-                "Give one slice, as (coil, ky, kx) or (ky, kx).",
-            )
-        values = samples.to(torch.complex64).reshape(-1, *samples.shape[-2:])
-        if mask is not None:
-            values = torch.where(_mask_for(values, mask), values, 0)
-        peaks = torch.view_as_real(values.detach().resolve_conj()).abs().amax(0)
-        if not peaks.max().isfinite():
-            raise UnfoldrError(
-                "K-space holds NaN or infinite samples.",
-                "Export the scan again, with zeros where nothing was measured.",
-            )
-        return cls(values, Sampling.of(peaks[..., 0].maximum(peaks[..., 1]) > 0))
+        return KSpace.cartesian(_tensor(samples), mask)
 
-    @property
-    def coils(self) -> int:
-        return len(self.samples)
-
-    @property
-    def mask(self) -> Tensor:
-        return self.sampling.mask
-
-    @property
-    def shape(self) -> tuple[int, int]:
-        return self.samples.shape[1], self.samples.shape[2]
+    @staticmethod
+    def of_plane(plane: Plane[Any]) -> "KSpace":
+        """A `plane` as it was read. It shares the memory of its arrays."""
+        fields = {
+            name: v for name, v in vars(plane).items() if name != "sampling" and v is not None
+        }
+        tensors = {name: torch.as_tensor(value) for name, value in fields.items()}
+        return (KSpace if plane.sampling.on_grid else Shots)(sampling=plane.sampling, **tensors)
 
     @checked
     def undersampled(self, mask: Tensor | NDArray[Any]) -> "KSpace":
         """Keep only the samples where `mask` is on. What there is to recover stays the same."""
-        sampling = replace(
-            self.sampling,
-            mask=self.mask & _mask_for(self.mask, mask),
-            target=self.sampling.target or self.sampling.extent,
-        )
-        return replace(self, samples=self.samples * sampling.mask, sampling=sampling)
+        return self.keeping(fitting_mask(mask, self.sampling.mask.shape))
 
-    def to(self, device: torch.device) -> "KSpace":
+    def scanned(self, kspace: Tensor, sampling: Sampling) -> "KSpace":
+        """What another `sampling` measures of Cartesian `kspace`, with these coils and noise."""
+        samples = sampling.grid().sampled(kspace, sampling)
+        return self.of_plane(replace(self, samples=samples, sampling=sampling))
+
+    def to(self, device: torch.device) -> Self:
         """The same scan on another device."""
-        return replace(
-            self, sampling=replace(self.sampling, mask=self.mask.to(device)), **_moved(self, device)
-        )
+        return replace(self, **_moved(self, device))
 
-    def mirrored(self) -> "KSpace":
-        """The scan as partial Fourier methods take it, if its centre can tell them the phase."""
-        if min(self.calibration_shape) < _PHASE_LINES and self.maps is None:
-            return self
-        return replace(self, sampling=self.sampling.mirrored())
 
-    def transposed(self) -> "KSpace":
-        """The same scan with ``ky`` and ``kx`` exchanged."""
-        reference, maps = (None if v is None else v.mT for v in (self.reference, self.maps))
-        samples, sampling = self.samples.mT, self.sampling.transposed()
-        return replace(self, samples=samples, sampling=sampling, reference=reference, maps=maps)
+@dataclass(frozen=True)
+class Shots(KSpace):
+    """A `KSpace` along a trajectory, whose `samples` are ``(coil, shot, sample)``."""
 
-    def calibration(self, least: int) -> Tensor:
-        """The fully sampled centre to calibrate on, which must be `least` samples each way."""
-        block = self.reference
-        if block is None:
-            block = self.samples[:, *map(_centred, self.sampling.calibration, self.shape)]
-        height, width = block.shape[1:]
-        if min(height, width) < least and self.sampling.lacks_only_dc:
-            raise UnfoldrError(
-                "The sample at k = 0 is zero in all coils, which leaves a hole in the calibration "
-                "region.",
-                "Export the scan without removing its DC offset, or give --reference or --maps.",
-            )
-        if min(height, width) < least:
-            raise UnfoldrError(
-                f"The scan is undersampled and has no calibration region: its fully sampled "
-                f"centre is {height}×{width}, and this method needs {least}×{least} or more.",
-                "Give --reference or --maps, keep more central lines, or use --method zero-filled.",
-            )
-        return block
+    @classmethod
+    @checked
+    def along(
+        cls,
+        samples: Tensor | NDArray[Any],
+        trajectory: Tensor | NDArray[Any],
+        matrix: int | tuple[int, int],
+    ) -> "Shots":
+        """Check and wrap. Samples that are all zero, or finer than the matrix, go unused.
 
-    def centre(self, width: int) -> Tensor:
-        """The scan's own ACS with k = 0 in its middle, which shows the image's smooth phase.
-
-        Where partial Fourier cuts it off, zeros make up the short side to `width` samples.
+        Args:
+            samples: Complex ``(coil, shot, sample)``.
+            trajectory: ``(shot, sample, 2)``, as (ky, kx) in cycles per field of view.
+            matrix: The size of the image, and of the Cartesian k-space that methods complete.
         """
-        box, block = self.sampling.calibration, torch.zeros_like(self.samples)
-        block[:, *box] = self.samples[:, *box]
-        sides = (sorted(_reaches(part, size)) for part, size in zip(box, self.shape, strict=True))
-        return resize(block, [max(short, min(long - 1, width)) for short, long in sides])
+        shape = (matrix, matrix) if isinstance(matrix, int) else matrix
+        return cls.on_trajectory(_tensor(samples), trajectory, shape)
 
     @property
-    def calibration_shape(self) -> tuple[int, int]:
-        if self.reference is None:
-            return box_shape(self.sampling.calibration)
-        return self.reference.shape[1], self.reference.shape[2]
-
-    @property
-    def has_gaps(self) -> bool:
-        """Whether a method has anything to fill in, and anything to fill it from."""
-        return bool(self.mask.any() and self.sampling.missing.any())
-
-    @property
-    def acceleration(self) -> float:
-        """The net rate."""
-        return self.sampling.acceleration
-
-    @property
-    def missing_share(self) -> float:
-        """The share of the matrix that a method has to fill in."""
-        return float(self.sampling.missing.float().mean())
-
-    def predicted(self, samples: Tensor, mask: Tensor) -> Tensor:
-        """What Cartesian k-space `samples` say of this scan's samples under `mask`."""
-        return samples[:, mask]
-
-    def gridded(self) -> Tensor:
-        """Cartesian k-space, with zeros where nothing was measured."""
-        return self.samples
-
-    def fine_detail(self) -> tuple[list[Tensor], Tensor]:
-        """High-pass coil images from two halves of k-space, and the power of unit noise in them."""
-        samples, mask = self.samples[:, *self.sampling.extent], self.mask[self.sampling.extent]
-        y, x = (torch.linspace(-1, 1, size, device=mask.device) for size in mask.shape)
-        window, middle = high_pass(torch.hypot(y[:, None], x)) * mask, mask.shape[1] // 2
-        halves = [(samples * window).narrow(-1, start, max(middle, 1)) for start in (0, middle)]
-        return [torch.fft.ifft2(half, norm="ortho") for half in halves], window.square().mean()
-
-    def completed(self, estimate: Tensor) -> Tensor:
-        """The measured samples, with `estimate` in the gaps. Padding stays empty."""
-        return torch.where(self.sampling.missing, estimate, self.samples)
+    def trajectory(self) -> Tensor:
+        """``(shot, sample, 2)``, as (ky, kx) in cycles per field of view."""
+        return like(cast(NonCartesian, self.sampling).points, self.samples)
 
 
 @dataclass(frozen=True)
@@ -231,33 +145,14 @@ def root_sum_of_squares(images: Tensor, floor: Tensor | float = 0.0) -> Tensor:
     return torch.where(power > 0, power.clamp_min(1e-30).sqrt(), 0) * peak
 
 
-def _mask_for(values: Tensor, mask: Tensor | NDArray[Any]) -> Tensor:
-    on = (mask != 0 if isinstance(mask, Tensor) else torch.tensor(mask != 0)).to(values.device)
-    sizes = zip(on.shape[::-1], values.shape[::-1], strict=False)
-    if on.ndim > values.ndim or any(size not in (1, wanted) for size, wanted in sizes):
-        raise UnfoldrError(
-            f"The mask has the shape {tuple(on.shape)}.", f"Give one of {tuple(values.shape[-2:])}."
-        )
-    return on
+def zero_filled(kspace: KSpace) -> Reconstruction:
+    """Leave the missing samples at zero. On a trajectory, that is density-weighted gridding."""
+    return Reconstruction(kspace.sampling.grid().gridded(kspace))
+
+
+def _tensor(samples: Tensor | NDArray[Any]) -> Tensor:
+    return samples if isinstance(samples, Tensor) else torch.from_numpy(single_precision(samples))
 
 
 def _moved(owner: object, device: torch.device) -> dict[str, Any]:
     return {name: v.to(device) for name, v in vars(owner).items() if isinstance(v, Tensor)}
-
-
-def _centred(part: slice, size: int) -> slice:
-    """The middle of a range about k = 0, or if little is symmetric, its end that holds k = 0."""
-    if (width := min(_reaches(part, size))) >= _USUAL_ACS // 2:
-        return central(size, width)
-    start = max(part.start, min(central(size, _USUAL_ACS).start, part.stop - _USUAL_ACS))
-    return slice(start, min(part.stop, start + _USUAL_ACS))
-
-
-def _reaches(part: slice, size: int) -> tuple[int, int]:
-    """The widths of the centred ranges that start and that stop where `part` does."""
-    return 2 * (size // 2 - part.start) + 1, 2 * (part.stop - size // 2)
-
-
-def zero_filled(kspace: KSpace) -> Reconstruction:
-    """Leave the missing samples at zero. On a trajectory, that is density-weighted gridding."""
-    return Reconstruction(kspace.gridded())

@@ -1,132 +1,154 @@
-"""What a mask says about a scan: its acquired region, net acceleration and calibration region."""
+"""Where a plane's samples lie: under a mask on the Cartesian grid, or along a trajectory."""
 
+from abc import ABC, abstractmethod
 from dataclasses import dataclass, replace
+from itertools import pairwise
+from pkgutil import resolve_name
+from typing import TYPE_CHECKING, Any, ClassVar, Self
 
 import numpy as np
-import torch
 from numpy.typing import NDArray
-from torch import Tensor
 
-from unfoldr.core.fourier import central, resize
+from unfoldr.core.arrays import Array
+
+if TYPE_CHECKING:
+    from unfoldr.mri.grid import Grid
+
+Mask = NDArray[np.bool_]
 
 Box = tuple[slice, slice]
 """A rectangle of k-space, as ranges of ``ky`` and ``kx``."""
 
-DENSE = 0.3
-"""An `outer_density` of every third line or more, at which parallel imaging is enough."""
-
-_USEFUL_CALIBRATION = 48
-_STRAY = 0.02  # A few samples that are exactly zero do not break a line.
+HELD_OUT_SHARE = 0.1
 
 
-@dataclass(frozen=True)
-class Sampling:
-    """A ``(ky, kx)`` mask of measured samples, and the rectangle that the scan set out to cover.
+@dataclass(frozen=True, eq=False)
+class Sampling(ABC):
+    """A description in NumPy. Its `grid` has the operator, the ACS and the data consistency.
 
-    Outside `extent` lies padding or the unmeasured side of a partial Fourier scan, and neither
-    counts as undersampling. A method fills the gaps of `target`, which is by default the extent.
+    Attributes:
+        mask: Which of a coil's samples were measured.
+        on_grid: Whether they are points of the Cartesian grid.
     """
 
-    mask: Tensor
-    extent: Box
-    target: Box | None = None
+    mask: Mask
+    on_grid: ClassVar[bool]
+    _grid: ClassVar[str]
 
-    @classmethod
-    def of(cls, mask: Tensor) -> "Sampling":
-        """Find the extent from the mask alone."""
-        rows, columns = (_extent(mask.any(axis).cpu().numpy()) for axis in (1, 0))
-        sampling = cls(mask, (rows, columns))
-        # Receivers that correct their offset leave a zero at k = 0, which is no undersampling.
-        if sampling.lacks_only_dc and int(sampling.missing.sum()) == 1:
-            return cls(mask | sampling.missing, sampling.extent)
-        return sampling
+    def grid(self, pattern: Mask | None = None) -> "Grid":
+        """Where its images are solved. A series gives the `pattern` of one frame."""
+        return resolve_name(self._grid).of(self, self.mask if pattern is None else pattern)
 
     @property
-    def lacks_only_dc(self) -> bool:
-        """Whether k = 0 is the one hole among the 3×3 central samples."""
-        around = resize(self.mask, (3, 3))
-        return not around[1, 1] and int(around.sum()) == 8
+    @abstractmethod
+    def shape(self) -> tuple[int, int]:
+        """The matrix of the image, and of the Cartesian k-space that a method completes."""
 
     @property
-    def wanted(self) -> tuple[int, int]:
-        """The matrix that the picture is solved on: the extent and its mirror image."""
-        rows, columns = (
-            min(size, max(2 * (size // 2 - part.start), 2 * (part.stop - size // 2) - 1))
-            for part, size in zip(self.extent, self.mask.shape, strict=True)
-        )
-        return rows, columns
+    @abstractmethod
+    def missing(self) -> Mask:
+        """The points of that matrix which a method has to fill in."""
+
+    @property
+    @abstractmethod
+    def acceleration(self) -> float:
+        """The net rate. It is 1 if nothing was measured."""
+
+    @property
+    def covered(self) -> Mask:
+        """The points of the matrix that are measured or filled in."""
+        return self.completed(self.mask, self.missing)
+
+    @property
+    def missing_share(self) -> float:
+        """The share of the matrix that no sample stands for."""
+        return float(self.missing.mean())
+
+    @property
+    def has_gaps(self) -> bool:
+        """Whether a method has anything to fill in, and anything to fill it from."""
+        return bool(self.mask.any() and self.missing.any())
+
+    if TYPE_CHECKING:
+
+        @property
+        def extent(self) -> Box:
+            """The part of the matrix that the scan set out to cover."""
+
+    @property
+    def calibration(self) -> Box:
+        """The fully sampled rectangle around k = 0, which is the ACS. It may be empty."""
+        return slice(0, 0), slice(0, 0)
 
     @property
     def skipped_axis(self) -> int | None:
         """The axis along which whole lines are skipped, if the other is fully sampled."""
+        return None
+
+    @property
+    def lattice(self) -> tuple[int, int] | None:
+        """The stride and the offset of the measured lines, if they are whole and evenly spaced."""
+        if self.skipped_axis is None:
+            return None
+        lines = np.flatnonzero(self.mask.any(1 - self.skipped_axis)).tolist()
+        stride, start = max(((after - at, at) for at, after in pairwise(lines)), default=(1, 0))
+        if stride == 1:
+            return None
+        even = range(lines[0] + (start - lines[0]) % stride, lines[-1], stride)
+        return (stride, start % stride) if set(even) <= set(lines) else None
+
+    def keeping(self, mask: Mask) -> Self:
+        """With only those of its samples where `mask` is on, and the same to recover."""
+        return replace(self, mask=self.mask & mask)
+
+    def mirrored(self) -> Self:
+        """With the unmeasured side of a partial Fourier scan among the `missing`."""
+        return self
+
+    def lack_of_acs(self, block: tuple[int, ...], least: int) -> tuple[str, str]:
+        """The cause and the remedy, if a method needs more than this `block` to calibrate on."""
         return (
-            line_axis(self.mask[self.extent], _STRAY) if not self.mask[self.extent].all() else None
+            "This method needs Cartesian samples, and the scan has a trajectory.",
+            "Use auto, sense, l1-wavelet, or zero-filled for gridding.",
         )
 
-    def transposed(self) -> "Sampling":
-        extent, target = self.extent, self.target
-        return Sampling(self.mask.T, (extent[1], extent[0]), target and (target[1], target[0]))
+    @abstractmethod
+    def completed(self, samples: Array, estimate: Array) -> Array:
+        """Cartesian k-space from an `estimate` of it, with the measured `samples` put back."""
 
-    def mirrored(self) -> "Sampling":
-        """With the unmeasured side of a partial Fourier scan in the target, but no padding."""
-        if self.target:
-            return self
-        box = []
-        for part, size, wanted, axis in zip(
-            self.extent, self.mask.shape, self.wanted, (1, 0), strict=True
-        ):
-            lines = np.flatnonzero(self.mask.any(axis).cpu().numpy())
-            # A margin that is narrower than two steps of the pattern is no partial Fourier.
-            partial = wanted - (part.stop - part.start) > 2 * np.diff(lines).max(initial=1)
-            box.append(central(size, wanted) if partial else part)
-        return replace(self, target=(box[0], box[1]))
+    @abstractmethod
+    def cropped(self, samples: Array, shape: tuple[int, int]) -> tuple[Array, Self]:
+        """The `samples` and the sampling of the same view at a lower resolution."""
 
-    @property
-    def missing(self) -> Tensor:
-        """The samples that a method has to fill in."""
-        missing = torch.zeros_like(self.mask)
-        box = self.target or self.extent
-        missing[box] = ~self.mask[box]
-        return missing
+    @abstractmethod
+    def differs_from(self, other: Any) -> bool:
+        """Whether it and the sampling of an `other` frame each measure what the other skips."""
 
-    @property
-    def acceleration(self) -> float:
-        """The net rate: samples in the extent over samples measured. 1 for an empty mask."""
-        measured = int(self.mask.sum())
-        return self.mask[self.extent].numel() / measured if measured else 1.0
+    @abstractmethod
+    def moved(self) -> Self:
+        """The same pattern, moved onto the samples that this one leaves out."""
 
-    @property
-    def outer_density(self) -> float:
-        """The share of the samples outside the calibration region that were measured."""
-        measured = self.mask.sum() - self.mask[self.calibration].sum()
-        return float(measured / (measured + (~self.mask[self.extent]).sum()).clamp_min(1))
+    @abstractmethod
+    def held_out(self, seed: int = 0) -> Mask:
+        """A tenth of the samples outside the ACS, in whole readouts where there are such.
 
-    @property
-    def calibration(self) -> Box:
-        """The most useful fully sampled rectangle around the centre; empty if there is none."""
-        mask = self.mask.cpu().numpy()
-        row, column = (size // 2 for size in mask.shape)
-        if not mask[row, column]:
-            return slice(row, row), slice(column, column)
-        rows = _run(mask[:, column], row)
-        # How far each row is measured to either side of the centre, then each range of rows.
-        left, right = (
-            _shared_reach(side.cumprod(1).sum(1), row - rows.start)
-            for side in (mask[rows, column::-1], mask[rows, column:])
-        )
-        width = left + right - 1
-        height = np.add.outer(np.arange(len(width)), np.arange(width.shape[1])) + 1
-        # A kernel fits a compact block more often than a thin strip of the same area.
-        fits = [np.clip(side - 3, 0, _USEFUL_CALIBRATION) for side in (height, width)]
-        score = fits[0] * fits[1] * mask.size + height * width
-        up, down = (int(index) for index in np.unravel_index(score.argmax(), score.shape))
-        return (
-            slice(row - up, row + down + 1),
-            slice(column - int(left[up, down]) + 1, column + int(right[up, down])),
-        )
+        A single sample would be easy to guess from its neighbours in the readout.
+        """
+
+    @abstractmethod
+    def at_minus_k(
+        self, values: NDArray[Any], places: NDArray[np.intp], reach: int
+    ) -> NDArray[Any]:
+        """The largest of the `values` within `reach` of −k, for the samples at these `places`."""
 
 
-def line_axis(mask: Tensor, stray: float = 0.0) -> int | None:
+def every_tenth(count: int, seed: int) -> slice:
+    """Evenly spaced, to cover low and high frequencies alike, whose energies differ by orders."""
+    stride = min(round(1 / HELD_OUT_SHARE), max(1, count))
+    return slice((stride // 2 + seed) % stride, None, stride)
+
+
+def line_axis(mask: Array, stray: float = 0.0) -> int | None:
     """0 if `mask` is made of whole rows, 1 if of whole columns, and else None. A full one is rows.
 
     A `stray` share of the lines' samples may be off.
@@ -139,25 +161,3 @@ def line_axis(mask: Tensor, stray: float = 0.0) -> int | None:
 def box_shape(box: Box) -> tuple[int, int]:
     """The height and width of a rectangle."""
     return box[0].stop - box[0].start, box[1].stop - box[1].start
-
-
-def _extent(measured: NDArray[np.bool_]) -> slice:
-    """The range of an axis without those empty margins that are much wider than its gaps."""
-    size, lines = len(measured), np.flatnonzero(measured)
-    if len(lines) < 2:
-        return slice(0, size)
-    widest = 2 * (int(np.diff(lines).max()) - 1)
-    first, stop = int(lines[0]), int(lines[-1]) + 1
-    return slice(first if first > widest else 0, stop if size - stop > widest else size)
-
-
-def _run(measured: NDArray[np.bool_], index: int) -> slice:
-    """The unbroken run of measured samples through `index`."""
-    before, after = (int(side.cumprod().sum()) for side in (measured[index::-1], measured[index:]))
-    return slice(index - before + 1, index + after)
-
-
-def _shared_reach(reach: NDArray[np.int64], centre: int) -> NDArray[np.int64]:
-    """Entry ``[up, down]`` is the least reach of rows ``centre − up`` to ``centre + down``."""
-    up, down = (np.minimum.accumulate(side) for side in (reach[centre::-1], reach[centre:]))
-    return np.minimum.outer(up, down)

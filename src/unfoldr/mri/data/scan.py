@@ -10,7 +10,7 @@ from torch import Tensor
 from unfoldr.errors import UnfoldrError, about
 from unfoldr.mri.data.header import Header
 from unfoldr.mri.data.kspace import KSpace
-from unfoldr.mri.data.sampling import Box, Sampling, box_shape
+from unfoldr.mri.data.sampling import Box, box_shape
 
 Position = Mapping[str, int]
 """An index along each leading axis of a scan."""
@@ -125,13 +125,6 @@ class Scan:
 
 def time_axis(sizes: Mapping[str, int]) -> str | None:
     return next((name for name in ("time", "repetition") if sizes.get(name, 1) > 1), None)
-
-
-def sampling_within(mask: Tensor, declared: Box) -> Sampling:
-    """The sampling of a mask, where a header has `declared` all outside a box to be padding."""
-    found = zip(declared, Sampling.of(mask[declared]).extent, strict=True)
-    rows, columns = (slice(box.start + at.start, box.start + at.stop) for box, at in found)
-    return Sampling(mask, (rows, columns))
 
 
 def check_size(coils: int, shape: tuple[int, ...], planes: int = 1) -> None:

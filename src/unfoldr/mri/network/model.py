@@ -118,7 +118,7 @@ class Network(nn.Module):
         basis = Basis(torch.cat([axes, padding])[: self.components], scale)
         local = self.turn == "local"
         block = _guide(kspace.calibration(_LEAST_CALIBRATION)) if local else samples[:, :0, :0]
-        free = kspace.sampling.missing | (kspace.mask & (not self.consistent))
+        free = kspace.missing | (kspace.mask & (not self.consistent))
         centre = torch.zeros_like(free)
         centre[kspace.sampling.calibration] = True
         guide = resize(basis.forward(block), kspace.shape)
@@ -139,7 +139,7 @@ class Network(nn.Module):
 
         def reconstruct(kspace: KSpace) -> Reconstruction:
             self.check_coils(kspace.coils)
-            if not (kspace.mask.any() and kspace.sampling.missing.any()):
+            if not kspace.has_gaps:
                 return Reconstruction(kspace.samples)
             if kspace.sampling.skipped_axis == 1:
                 return Reconstruction(reconstruct(kspace.transposed()).kspace.mT)

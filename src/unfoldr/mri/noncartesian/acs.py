@@ -5,13 +5,11 @@ from torch import Tensor
 
 from unfoldr.core.cg import conjugate_gradients
 from unfoldr.core.filters import high_pass, power
-from unfoldr.core.fourier import fft
-from unfoldr.mri.acs import at_most
+from unfoldr.core.fourier import at_most, fft
 from unfoldr.mri.encoding import Sensitivities
 from unfoldr.mri.espirit import espirit
 from unfoldr.mri.maps import CoilMaps
 from unfoldr.mri.noncartesian.density import Weighted
-from unfoldr.mri.noncartesian.shots import Shots
 from unfoldr.mri.problem import Problem, brightness, least_squares
 
 _SMALL = 48
@@ -21,14 +19,14 @@ _FIT_STEPS, _SENSE_STEPS = 12, 20
 
 
 @torch.no_grad()
-def fitted_acs(scan: Shots) -> tuple[Tensor, float]:
-    """The centre of k-space ``(coil, ky, kx)``, and a bound on the samples' error.
+def fitted_acs(samples: Tensor, points: Tensor, shape: tuple[int, int]) -> tuple[Tensor, float]:
+    """The centre of k-space ``(coil, ky, kx)``, and a bound on the error of ``(coil, point)``.
 
     Each coil's own samples give the centre where they are dense. A few shots leave gaps close to
     it, so its maps then solve a small SENSE problem, whose coil images give better maps in turn.
     What that leaves of the samples, beside what it leaves of unit noise, bounds the error.
     """
-    small = _Small(scan)
+    small = _Small(samples, points, shape)
     images = small.consistent(torch.zeros_like(small.sampler.adjoint(small.samples)))
     for width in _WIDTHS:
         maps = espirit(at_most(fft(images), width), small.shape).tightened()
@@ -44,11 +42,11 @@ def fitted_acs(scan: Shots) -> tuple[Tensor, float]:
 class _Small:
     """The scan at a low resolution."""
 
-    def __init__(self, scan: Shots) -> None:
-        self.shape, points = (min(_SMALL, scan.shape[0]), min(_SMALL, scan.shape[1])), scan.points
+    def __init__(self, samples: Tensor, points: Tensor, shape: tuple[int, int]) -> None:
+        self.shape = min(_SMALL, shape[0]), min(_SMALL, shape[1])
         inside = (points.abs() <= points.new_tensor(self.shape) / 2).all(1)
         self.sampler = Weighted(points[inside], self.shape)
-        self.samples = scan.samples[:, scan.mask][:, inside] * self.sampler.roots
+        self.samples = samples[:, inside] * self.sampler.roots
         self.scale = brightness(self.sampler.adjoint(self.samples))
 
     def consistent(self, images: Tensor) -> Tensor:

@@ -17,9 +17,9 @@ from torch import Tensor
 
 from unfoldr.core.filters import power
 from unfoldr.errors import UnfoldrError
+from unfoldr.mri.data.kspace import Shots
 from unfoldr.mri.noncartesian.delays import spoke_steps
 from unfoldr.mri.noncartesian.designs import SPOKES, angles
-from unfoldr.mri.noncartesian.shots import Shots
 from unfoldr.mri.noncartesian.support import ABOVE_NOISE, box, levelled, surprise
 
 _CENTRE = 4  # In cycles. A gradient delay moves the peak of k-space no further.
@@ -97,7 +97,7 @@ def shots_agree(scan: Shots, frame: int) -> bool:
 
 def _check_peak(scan: Shots) -> None:
     """The strongest samples belong at the centre, give or take delays and off-resonance."""
-    radii, samples = scan.points.norm(dim=1), scan.samples[:, scan.mask]
+    radii, samples = scan.trajectory[scan.mask].norm(dim=1), scan.samples[:, scan.mask]
     energy, coils = map(power(samples / samples.abs().max()).sum, (0, 1))
     top = energy.topk(min(max(16, int((radii < 1).sum())), len(energy)))
     away, reach = radii[top.indices].median(), scan.trajectory.norm(dim=2).max()

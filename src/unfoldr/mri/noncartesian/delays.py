@@ -14,7 +14,7 @@ from torch import Tensor
 from torch.nn import functional
 
 from unfoldr.core.filters import power
-from unfoldr.mri.noncartesian.shots import Shots
+from unfoldr.mri.data.kspace import Shots
 
 _MOST_SPOKES = 48
 _REACH, _FINENESS = 8, 16  # Spokes are interpolated this many samples each way, this finely.

@@ -1,55 +1,83 @@
-"""The grid on which a scan with a trajectory is solved, and the way there and back."""
+"""The grid on which a scan with a trajectory is solved: its own matrix."""
 
 from dataclasses import dataclass
+from typing import Self, cast
 
+import numpy as np
 from torch import Tensor
 
+from unfoldr.core.arrays import like
 from unfoldr.core.cg import conjugate_gradients
+from unfoldr.core.filters import high_pass
 from unfoldr.core.fourier import fft, ifft
-from unfoldr.mri.data.kspace import KSpace, Reconstruction
+from unfoldr.mri.data.kspace import KSpace
+from unfoldr.mri.data.sampling import Mask
+from unfoldr.mri.data.trajectory import NonCartesian
+from unfoldr.mri.grid import Acs, Grid
+from unfoldr.mri.noncartesian.acs import fitted_acs
 from unfoldr.mri.noncartesian.density import Weighted
-from unfoldr.mri.noncartesian.shots import Shots
+from unfoldr.mri.noncartesian.nufft import Nufft
 
 _CONSISTENCY_STEPS = 3
+_FITTED_NOISE = 0.5  # A fitted ACS averages many samples.
 
 
 @dataclass(frozen=True)
-class TrajectoryGrid:
-    """The scan's own matrix. `wanted` marks its Cartesian samples within the trajectory's reach."""
+class TrajectoryGrid(Grid):
+    """Images hold only the k-space within the reach of the `path`."""
 
-    wanted: Tensor
-    transposed = False
+    path: NonCartesian
 
-    @property
-    def shape(self) -> tuple[int, int]:
-        return self.wanted.shape[0], self.wanted.shape[1]
+    @classmethod
+    def of(cls, sampling: NonCartesian, pattern: Mask) -> Self:
+        return cls(sampling.shape, sampling.shape, False, sampling)
 
     def encode(self, kspace: KSpace) -> tuple[Weighted, Tensor, float]:
-        """The scan's operator, its samples, and the share of k-space that is missing."""
-        assert isinstance(kspace, Shots)
-        sampler = Weighted(kspace.points, self.shape)
-        missing = max(0.0, float(self.wanted.float().mean()) - sampler.density)
+        sampler = Weighted(_points(kspace), self.shape)
+        missing = max(0.0, float(self.path.missing.mean()) - sampler.density)
         return sampler, kspace.samples[:, kspace.mask] * sampler.roots, missing
 
-    def images(self, samples: Tensor) -> Tensor:
-        """From Cartesian k-space to coil images."""
-        return ifft(samples)
+    def acs(self, kspace: KSpace, widest: int) -> Acs:
+        """The estimate of the noise takes in streaks, so what SENSE leaves may bound it lower."""
+        fitted, bound = fitted_acs(kspace.samples[:, kspace.mask], _points(kspace), self.shape)
+        if kspace.reference is None:
+            return Acs(fitted, fitted, _FITTED_NOISE, min(bound, 1.0))
+        return Acs(kspace.reference, fitted, 1.0, min(bound, 1.0))
 
     def kspace(self, images: Tensor) -> Tensor:
-        """The inverse of `images`, within the trajectory's reach."""
-        return fft(images) * self.wanted
+        return fft(images) * like(self.path.missing, images)
 
     def consistent(self, kspace: KSpace, images: Tensor) -> Tensor:
-        """Coil `images`, after a few steps of data consistency."""
         sampler, samples, _ = self.encode(kspace)
         left = sampler.adjoint(samples - sampler.forward(images))
-        return images + conjugate_gradients(sampler.normal, left, _CONSISTENCY_STEPS)
+        return self.kspace(images + conjugate_gradients(sampler.normal, left, _CONSISTENCY_STEPS))
 
-    def result(self, kspace: KSpace, images: Tensor, floor: Tensor) -> Reconstruction:
-        """From coil images and their noise power."""
-        return Reconstruction(self.kspace(self.consistent(kspace, images)), floor.sqrt())
+    def gridded(self, kspace: KSpace) -> Tensor:
+        if not kspace.has_gaps:
+            return kspace.samples.new_zeros(kspace.coils, *self.shape)
+        sampler, samples, _ = self.encode(kspace)
+        return fft(sampler.adjoint(samples))
 
-    def maps_in(self, maps: Tensor) -> Tensor:
-        return maps
+    def sampled(self, kspace: Tensor, sampling: NonCartesian) -> Tensor:
+        samples = kspace.new_zeros(len(kspace), *sampling.mask.shape)
+        nufft = Nufft(like(sampling.used, kspace), self.shape)
+        samples[:, like(sampling.mask, kspace)] = nufft.forward(ifft(kspace))
+        return samples
 
-    maps_out = maps_in
+    def fine_detail(self, kspace: KSpace) -> tuple[list[Tensor], Tensor]:
+        points, weights = _points(kspace), like(_path(kspace).weights, kspace.samples)
+        window = high_pass(points.norm(dim=1) / points.norm(dim=1).max().clamp_min(1))
+        nufft, detail = (
+            Nufft(points, self.shape, 1e-3),
+            kspace.samples[:, kspace.mask] * weights * window,
+        )
+        halves = [nufft.adjoint(detail * half) for half in (points[:, 1] < 0, points[:, 1] >= 0)]
+        return halves, (weights * window.square()).sum() / (2 * np.prod(self.shape))
+
+
+def _path(kspace: KSpace) -> NonCartesian:
+    return cast(NonCartesian, kspace.sampling)
+
+
+def _points(kspace: KSpace) -> Tensor:
+    return like(_path(kspace).used, kspace.samples)

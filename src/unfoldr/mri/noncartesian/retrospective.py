@@ -1,16 +1,18 @@
 """Sample a fully sampled plane by a `MaskSpec`: under a mask, or along a trajectory."""
 
 import math
+from typing import cast
 
+import numpy as np
 import torch
 from torch import Tensor
 
+from unfoldr.core.arrays import as_numpy
 from unfoldr.errors import UnfoldrError
 from unfoldr.mri.data.kspace import KSpace
 from unfoldr.mri.data.masks import MaskSpec
-from unfoldr.mri.noncartesian.density import density_weights
+from unfoldr.mri.data.trajectory import NonCartesian
 from unfoldr.mri.noncartesian.designs import spiral, spokes
-from unfoldr.mri.noncartesian.shots import Shots, sampled_along
 
 _INTERLEAVES = 8
 _GOLDEN_RATIO = (math.sqrt(5) - 1) / 2
@@ -32,7 +34,7 @@ def resampled_by(spec: MaskSpec, plane: KSpace, name: str = "", frame: int = 0) 
 
     A plane that has a trajectory keeps a share of its shots.
     """
-    if isinstance(plane, Shots):
+    if not plane.sampling.on_grid:
         if spec.kind is not None:
             raise UnfoldrError(
                 f"The scan has a trajectory, so it takes no {spec.kind} mask.",
@@ -49,14 +51,15 @@ def resampled_by(spec: MaskSpec, plane: KSpace, name: str = "", frame: int = 0) 
     return sampled_along(plane.samples, designed(spec, plane.shape, frame))
 
 
-def _thinned(plane: Shots, rate: float) -> Shots:
+def sampled_along(samples: Tensor, trajectory: Tensor) -> KSpace:
+    """What a scan along `trajectory` would measure of Cartesian k-space ``(coil, ky, kx)``."""
+    full = KSpace.of(samples)
+    return full.scanned(samples, NonCartesian.of(as_numpy(trajectory.float()), full.shape))
+
+
+def _thinned(plane: KSpace, rate: float) -> KSpace:
     """Evenly spaced shots, or the first ones if those cover more, as at the golden angle."""
-    count = max(1, round(len(plane.trajectory) / rate))
-    first = torch.arange(count)
-    kept = max(
-        (first * len(plane.trajectory) // count, first),
-        key=lambda at: float(
-            density_weights(plane.trajectory[at].flatten(0, 1), plane.matrix).sum()
-        ),
-    )
-    return plane.holding(Shots.along(plane.samples[:, kept], plane.trajectory[kept], plane.matrix))
+    shots = len(plane.mask)
+    first = np.arange(max(1, round(shots / rate)))
+    choices = map(plane.of_shots, (first * shots // len(first), first))
+    return max(choices, key=lambda each: cast(NonCartesian, each.sampling).weights.sum())

@@ -4,7 +4,7 @@ import math
 from collections.abc import Callable, Mapping
 from dataclasses import replace
 from functools import lru_cache
-from typing import NamedTuple
+from typing import NamedTuple, cast
 
 import torch
 from torch import Tensor
@@ -12,11 +12,10 @@ from torch import Tensor
 from unfoldr.core.fourier import central, ifft
 from unfoldr.errors import UnfoldrError
 from unfoldr.mri.data.header import Header
-from unfoldr.mri.data.kspace import KSpace
+from unfoldr.mri.data.kspace import KSpace, Shots
 from unfoldr.mri.data.scan import Position, Scan
 from unfoldr.mri.noncartesian.agreement import shots_agree, unexplained
 from unfoldr.mri.noncartesian.delays import GradientErrors, gradient_errors, spoke_steps
-from unfoldr.mri.noncartesian.shots import Shots, pooled
 from unfoldr.mri.noncartesian.support import needed_view, shadow
 from unfoldr.mri.noncartesian.units import Trajectory, scale_and_matrix
 
@@ -140,14 +139,11 @@ def in_frames(scan: Scan, count: int) -> Scan:
     timed = scan.time_axis or "time"
     whole = lru_cache(maxsize=1)(lambda *place: scan.read(dict(place)))
 
-    def read(position: Position) -> Shots:
+    def read(position: Position) -> KSpace:
         outer, frame = divmod(position[timed], frames)
         plane = whole(*((name, outer if name == timed else position[name]) for name in scan.axes))
-        assert isinstance(plane, Shots)
         part = slice(frame * count, (frame + 1) * count)
-        return plane.holding(
-            Shots.along(plane.samples[:, part], plane.trajectory[part], plane.matrix)
-        )
+        return plane.of_shots(part)
 
     axes = {timed: 1, **scan.axes} if timed not in scan.axes else dict(scan.axes)
     axes[timed] *= frames
@@ -188,7 +184,8 @@ def _probe(scan: Scan, place: Position) -> Shots:
     """The plane at `place`, with the shots of as many frames around it as fill its centre."""
     assert scan.shots
     if not (axis := scan.time_axis):
-        return pooled([scan.read(place)])
+        return cast(Shots, scan.read(place))
     frames = min(scan.axes[axis], -(-_SHOTS_PROBED // scan.shots[0]))
     first = min(max(place[axis] - frames // 2, 0), scan.axes[axis] - frames)
-    return pooled(scan.read({**place, axis: time}) for time in range(first, first + frames))
+    one, *others = (scan.read({**place, axis: time}) for time in range(first, first + frames))
+    return cast(Shots, one.pooled(others))

@@ -12,7 +12,7 @@ import torch
 from torch import Tensor
 
 from unfoldr.core.filters import power
-from unfoldr.mri.noncartesian.shots import Shots
+from unfoldr.mri.data.kspace import Shots
 
 ABOVE_NOISE = 20
 """Samples hold signal if they have this many times the median's power, which bounds the noise."""
@@ -51,7 +51,7 @@ def needed_view(scan: Shots, views: Sequence[float]) -> tuple[float, float]:
     """How many fields of view the signal spans along y and x, of the ascending `views`."""
     if len(views) == 1:
         return views[0], views[0]
-    points, samples = scan.points.cpu().double(), scan.samples[:, scan.mask].cpu()
+    points, samples = scan.trajectory[scan.mask].cpu().double(), scan.samples[:, scan.mask].cpu()
     # Samples that all but coincide say nothing of the support.
     first = torch.from_numpy(np.unique((points * 4).round().numpy(), axis=0, return_index=True)[1])
     chosen = first[points[first].norm(dim=1).argsort()[:_POINTS]]

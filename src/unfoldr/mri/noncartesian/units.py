@@ -11,9 +11,9 @@ from numpy.typing import NDArray
 from torch import Tensor
 
 from unfoldr.errors import UnfoldrError
+from unfoldr.mri.data.kspace import Shots
 from unfoldr.mri.data.scan import MAX_SIDE
 from unfoldr.mri.noncartesian.delays import spoke_steps
-from unfoldr.mri.noncartesian.shots import Shots
 from unfoldr.mri.noncartesian.support import needed_view, shadow
 
 _SMALLEST_MATRIX = 16

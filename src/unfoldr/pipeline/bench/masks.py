@@ -16,7 +16,6 @@ from unfoldr.io.arrays.plain import read_array
 from unfoldr.mri.data.kspace import KSpace
 from unfoldr.mri.data.masks import MaskSpec
 from unfoldr.mri.data.scan import Position, Scan
-from unfoldr.mri.noncartesian.shots import Shots
 from unfoldr.pipeline.planes import retrospective
 from unfoldr.pipeline.stages.open import Source, to_numpy
 
@@ -85,9 +84,8 @@ def undersampled(scan: Scan, mask: Undersampling, name: str) -> Scan:
 
 def within_reach(full: Scan, given: Scan) -> Scan:
     """`full` without the corners of k-space that the trajectory of `given` never aims at."""
-    plane = given[0]
-    assert isinstance(plane, Shots)
-    return full.mapped(lambda each, _: each.undersampled(plane.reach()))
+    reach = given[0].sampling.missing
+    return full.mapped(lambda each, _: each.keeping(reach))
 
 
 def _mask(given: object, number: int) -> Undersampling:

@@ -149,7 +149,7 @@ def _predicted(result: Reconstruction, plane: KSpace, hidden: Tensor) -> Tensor:
             "It gives a combined picture, which predicts no held-out samples of the coils.",
             "Return coil images, or score it on a fully sampled scan.",
         )
-    return plane.predicted(result.kspace, hidden)
+    return plane.scanned(result.kspace, plane.undersampled(hidden).sampling).samples[:, hidden]
 
 
 def _changed(scan: Scan, change: Callable[[KSpace, int], KSpace]) -> Scan:

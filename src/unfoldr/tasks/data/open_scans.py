@@ -14,8 +14,8 @@ import numpy as np
 import torch
 
 from unfoldr.errors import about, room_for
+from unfoldr.mri.data.cartesian import Cartesian
 from unfoldr.mri.data.kspace import KSpace
-from unfoldr.mri.data.sampling import Sampling
 from unfoldr.mri.data.scan import Scan
 
 _MOST_OPEN = 32
@@ -88,7 +88,7 @@ def _read(file: BinaryIO) -> KSpace:
     rows, columns = (slice(*part) for part in np.load(file).tolist())
     samples, mask, *others = (torch.from_numpy(np.load(file)) for _ in range(5))
     known = (each if each.ndim else None for each in others)
-    return KSpace(samples, Sampling(mask, (rows, columns)), *known)
+    return KSpace(samples, Cartesian(mask.numpy(), (rows, columns)), *known)
 
 
 def _close(by_process: dict[int, _Open]) -> None:

@@ -9,13 +9,13 @@ import torch
 from scipy.fft import prev_fast_len
 from torch import Tensor
 
+from unfoldr.core.arrays import like
 from unfoldr.core.fourier import fft, ifft, resize
 from unfoldr.mri.calibration import calibrate
 from unfoldr.mri.data.kspace import KSpace
 from unfoldr.mri.data.masks import MaskSpec, make_mask
 from unfoldr.mri.grid import CartesianGrid
-from unfoldr.mri.noncartesian.retrospective import designed
-from unfoldr.mri.noncartesian.shots import sampled_along
+from unfoldr.mri.noncartesian.retrospective import designed, sampled_along
 from unfoldr.mri.simulation.phantom import smooth_field
 from unfoldr.mri.simulation.simulator import matrix_for
 from unfoldr.tasks.data.packed import Packed
@@ -46,11 +46,7 @@ class Exercise(NamedTuple):
         """For what was measured of a `full` scan that holds this `noise`."""
         calibration = calibrate(kspace)
         given, grid = Packed.of(calibration.problem(calibration.scan)), calibration.grid
-        wanted = (
-            grid.cut(kspace.mask | kspace.sampling.missing)
-            if isinstance(grid, CartesianGrid)
-            else grid.wanted
-        )
+        wanted = grid.cut(like(kspace.sampling.covered, full))
         return cls(given, wanted, calibration.images(full), calibration.images(noise))
 
 

@@ -12,7 +12,6 @@ from unfoldr.errors import UnfoldrError
 from unfoldr.io.scans import find_scans, open_scan
 from unfoldr.mri.data.kspace import KSpace
 from unfoldr.mri.data.scan import Scan
-from unfoldr.mri.noncartesian.shots import Shots
 from unfoldr.tasks.data.open_scans import OpenScans
 
 _ELLIPTICAL = 1.3  # A scan that leaves out the corners of k-space still counts as full.
@@ -45,7 +44,7 @@ class StoredSlice:
 
 
 def is_full(kspace: KSpace) -> bool:
-    return not isinstance(kspace, Shots) and kspace.acceleration <= _ELLIPTICAL
+    return kspace.sampling.on_grid and kspace.acceleration <= _ELLIPTICAL
 
 
 def list_slices(

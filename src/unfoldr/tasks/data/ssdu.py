@@ -13,12 +13,12 @@ from torch import Tensor
 
 from unfoldr.core.fourier import central, fft, ifft, resize
 from unfoldr.errors import UnfoldrError, about
-from unfoldr.mri.acs import SMALLEST_CENTRE
 from unfoldr.mri.calibration import Calibration, calibrate
 from unfoldr.mri.conditioning import whiten
+from unfoldr.mri.data.cartesian import Cartesian
 from unfoldr.mri.data.kspace import KSpace
-from unfoldr.mri.data.sampling import Sampling, box_shape
-from unfoldr.mri.noncartesian.shots import Shots
+from unfoldr.mri.data.plane import SMALLEST_ACS
+from unfoldr.mri.data.sampling import box_shape
 from unfoldr.mri.trust import held_out
 from unfoldr.tasks.data.packed import Packed, pattern_of
 from unfoldr.tasks.data.slices import StoredSlice
@@ -96,7 +96,7 @@ class Predictions:
     def _calibration(self, stored: StoredSlice, plane: KSpace, small: bool) -> Calibration:
         if (stored, small) in self._cache:
             return self._cache[stored, small]
-        if not isinstance(plane, Shots) and min(plane.calibration_shape) < SMALLEST_CENTRE:
+        if plane.sampling.on_grid and min(plane.calibration_shape) < SMALLEST_ACS:
             raise UnfoldrError(
                 "It is undersampled, and has neither a calibration region nor a reference scan.",
                 "Train on scans with a fully sampled centre, or raw files that hold a reference.",
@@ -113,7 +113,7 @@ class Predictions:
 def _hidden(kspace: KSpace, seed: int = 0) -> Tensor:
     """The samples that `held_out` takes beyond the centre, by the first seed that gives any."""
     outer = kspace.mask.clone()
-    if not isinstance(kspace, Shots):
+    if kspace.sampling.on_grid:
         sampling = kspace.sampling
         for box in (sampling.calibration, tuple(map(central, kspace.shape, _centre(kspace.shape)))):
             rows, columns = (
@@ -141,8 +141,8 @@ def _reduced(kspace: KSpace, pixels: int) -> KSpace:
     """
     shrink = min(1.0, math.sqrt(pixels / math.prod(kspace.shape)))
     rows, columns = (round(size * shrink) for size in kspace.shape)
-    if isinstance(kspace, Shots):
-        return kspace.holding(Shots.along(kspace.samples, kspace.trajectory, (rows, columns)))
+    if not kspace.sampling.on_grid:
+        return kspace.cropped((rows, columns))
     if kspace.sampling.skipped_axis == 1:
         return _reduced(kspace.transposed(), pixels)
     (height, width), echo = kspace.shape, kspace.sampling.extent[1]
@@ -153,7 +153,7 @@ def _reduced(kspace: KSpace, pixels: int) -> KSpace:
         down, across = (max(side, _CENTRE) for side in box_shape(kspace.sampling.calibration))
         shape = min(height, max(rows, 2 * down)), min(width, max(columns, 2 * across))
         mask = resize(kspace.mask, shape)
-    return replace(kspace, samples=resize(kspace.samples, mask.shape), sampling=Sampling.of(mask))
+    return replace(kspace, samples=resize(kspace.samples, mask.shape), sampling=Cartesian.of(mask))
 
 
 def _bytes(calibration: Calibration) -> int:
