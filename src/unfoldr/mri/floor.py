@@ -27,7 +27,11 @@ def noise_power(left: Tensor, sampler: Sampler, most: Tensor) -> Tensor:
     else:  # No direction is left in which to pass over what the maps miss.
         local = 0.9 * local
     local = local.clamp_max(most)
-    if left.ndim > 3 or not isinstance(sampler, Fourier) or not resize(sampler.coverage, _LEAST_CENTRE).all():
+    if (
+        left.ndim > 3
+        or not isinstance(sampler, Fourier)
+        or not resize(sampler.coverage, _LEAST_CENTRE).all()
+    ):
         return local
     # Aliasing evens the noise out, but the fully sampled centre still shows where it lies.
     sides = box_shape(Cartesian.of(sampler.coverage).calibration)

@@ -23,10 +23,10 @@ from unfoldr.io.raw.sorting import centred_block
 from unfoldr.io.reading import Choices, parsing
 from unfoldr.mri.data.arrays import array_scan, axis_names, check_coil_axis, check_complex
 from unfoldr.mri.data.averages import drift_corrections
+from unfoldr.mri.data.cartesian import Cartesian
 from unfoldr.mri.data.examination import examined
 from unfoldr.mri.data.geometry import Geometry
 from unfoldr.mri.data.header import Header, Origin
-from unfoldr.mri.data.cartesian import Cartesian
 from unfoldr.mri.data.kspace import KSpace
 from unfoldr.mri.data.sampling import Box
 from unfoldr.mri.data.scan import Position, Scan, check_size
@@ -159,7 +159,9 @@ def _prostate(file: h5py.File, xml: Node | None, header: Header) -> Scan:
         total = sum(factor * part.samples for factor, part in zip(factors, parts, strict=True))
         counts = torch.stack([part.mask for part in parts]).sum(0)
         kspace = KSpace.of(resize(total / counts.clamp_min(1), shape))
-        return replace(kspace, sampling=sampling_within(kspace.mask, declared), reference=reference)
+        return replace(
+            kspace, sampling=Cartesian.within(kspace.mask, declared), reference=reference
+        )
 
     note = f"Its {averages} averages are brought to one phase, and merged."
     header = replace(header, geometry=_geometry(xml, shape[0]), notes=(note,) * (averages > 1))

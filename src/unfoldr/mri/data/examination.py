@@ -59,9 +59,7 @@ def _has_only_rounded_gaps(plane: KSpace) -> bool:
 
 
 def _without_gaps(plane: KSpace, _: Position) -> KSpace:
-    return replace(
-        plane, sampling=replace(plane.sampling, mask=plane.sampling.covered)
-    )
+    return replace(plane, sampling=replace(plane.sampling, mask=plane.sampling.covered))
 
 
 def _check_kspace(energy: Tensor, plane: KSpace, reading: str) -> None:

@@ -155,9 +155,9 @@ class Plane(Generic[Array]):
         """The measured samples on the grid, and `estimate` in the gaps. Padding stays empty."""
         return self.sampling.completed(self.samples, estimate)
 
-    def pooled(self, others: Iterable["Plane[Array]"]) -> Self:
+    def pooled(self, others: Iterable["Plane[Any]"]) -> Self:
         """A plane on a trajectory, with the shots of `others` after its own."""
-        planes: list[Plane[Array]] = [self, *others]
+        planes: list[Plane[Any]] = [self, *others]
         paths = [cast(NonCartesian, plane.sampling) for plane in planes]
         mask, points = map(np.concatenate, zip(*((p.mask, p.points) for p in paths), strict=True))
         samples = namespace(self.samples).concatenate([plane.samples for plane in planes], 1)

@@ -135,9 +135,9 @@ def _weights(key: bytes, shape: tuple[int, int]) -> NDArray[np.float32]:
     nufft = NufftPlan(2 * points, (2 * shape[0], 2 * shape[1]), _ROUGH)
     y, x = (1 - abs(np.arange(-n, n, dtype=np.float32)) / n for n in shape)
     window = 4 * np.outer(y, x)
-    weights: NDArray[Any] = np.ones(len(points), np.float32)
+    weights = np.ones(len(points), np.float32)
     for _ in range(_STEPS):
-        weights = weights / abs(nufft.forward(window * nufft.adjoint(weights)))
+        weights /= abs(nufft.forward(window * nufft.adjoint(weights)))
     return weights
 
 

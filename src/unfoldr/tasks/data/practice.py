@@ -14,7 +14,6 @@ from unfoldr.core.fourier import fft, ifft, resize
 from unfoldr.mri.calibration import calibrate
 from unfoldr.mri.data.kspace import KSpace
 from unfoldr.mri.data.masks import MaskSpec, make_mask
-from unfoldr.mri.grid import CartesianGrid
 from unfoldr.mri.noncartesian.retrospective import designed, sampled_along
 from unfoldr.mri.simulation.phantom import smooth_field
 from unfoldr.mri.simulation.simulator import matrix_for
