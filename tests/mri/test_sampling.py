@@ -47,7 +47,7 @@ def test_partial_fourier_is_fully_sampled():
 @given(st.integers(2, 8), st.integers(0, 7))
 def test_the_ends_of_a_lattice_are_missing_not_padding(stride, offset):
     mask = (torch.arange(50) % stride == offset % stride)[:, None].expand(50, 4)
-    assert torch.equal(Cartesian.of(mask).missing, ~mask)
+    assert (Cartesian.of(mask).missing == ~mask.numpy()).all()
 
 
 @pytest.mark.parametrize("bad", [np.nan, np.inf, 1e60])

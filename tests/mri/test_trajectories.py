@@ -60,7 +60,9 @@ def test_cartesian_points_give_the_cartesian_picture(shape, method):
 def test_density_weights_are_the_area_around_each_sample():
     points = spokes("radial180", 100, 128, 64).flatten(0, 1)
     radius = points.norm(dim=1)
-    ratio = density_weights(points, (64, 64)) / (radius * torch.pi / 100 * 0.5)
+    ratio = torch.from_numpy(density_weights(points.numpy(), (64, 64))) / (
+        radius * torch.pi / 100 * 0.5
+    )
     assert (ratio[(radius > 3) & (radius < 24)] - 1).abs().max() < 0.05
 
 

@@ -102,7 +102,7 @@ def test_one_undersampled_slice_teaches_a_better_picture(tmp_path, kind):
 
 def score(model, scan):
     return psnr(
-        picture_of(FULL * scan.reach() if isinstance(scan, Shots) else FULL),
+        picture_of(FULL * scan.missing if isinstance(scan, Shots) else FULL),
         unfoldr.choose(model=model)(scan).magnitude(),
     )
 

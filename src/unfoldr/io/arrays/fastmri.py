@@ -160,7 +160,7 @@ def _prostate(file: h5py.File, xml: Node | None, header: Header) -> Scan:
         counts = torch.stack([part.mask for part in parts]).sum(0)
         kspace = KSpace.of(resize(total / counts.clamp_min(1), shape))
         return replace(
-            kspace, sampling=Cartesian.within(kspace.mask, declared), reference=reference
+            kspace, sampling=Cartesian.within(kspace.sampling.mask, declared), reference=reference
         )
 
     note = f"Its {averages} averages are brought to one phase, and merged."

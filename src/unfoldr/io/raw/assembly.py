@@ -104,11 +104,12 @@ def assemble(
 
     axes = {counter: len(found) for counter, found in values.items() if len(found) > 1}
     order = (*axes, "coil", *(("kz", "ky", "kx") if three_d else ("ky", "kx")))
-    axes |= {"x": x.kept} if three_d else {}
+    decoupled = {"x": sorter.echo(image)} if three_d else {}
+    axes |= dict.fromkeys(decoupled, x.kept)
     second = z if three_d else sorter.readout
     crop = central(y.grid, y.kept), central(second.grid, second.kept)
     header = replace(header, geometry=geometry, notes=(*header.notes, *notes))
-    return Scan(header, axes, coils, (y.grid, second.grid), read, order, crop)
+    return Scan(header, axes, coils, (y.grid, second.grid), read, order, crop, decoupled=decoupled)
 
 
 def _weighed(claims: Readouts) -> Readouts:

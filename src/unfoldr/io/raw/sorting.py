@@ -103,6 +103,13 @@ class Sorter:
         block = sheet(1, calibration, np.stack([rows, columns]), (height, depth))
         return replace(kspace, reference=centred_block(*block))
 
+    def echo(self, lines: Lines) -> tuple[float, float]:
+        """The shares of the readout's grid at which the samples of all `lines` start and stop."""
+        x = self.encodings[0]
+        start, stop, _ = _spans(lines, x.encoded)
+        span = _regridded(slice(int(start.min()), int(stop.max())), x)
+        return span.start / x.grid, span.stop / x.grid
+
     def _drift(self, lines: Lines, calibration: Lines) -> dict[int, complex]:
         """The factor that undoes each average's drift in phase, as the central partition shows."""
         if not len(lines) or not np.ptp(lines["average"]):

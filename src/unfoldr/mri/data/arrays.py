@@ -166,7 +166,10 @@ def array_scan(
         samples = transposer.sheet(position["x"], volume, lambda: partitions(volume), depth)
         return replace(KSpace.of(samples), sampling=Cartesian.of(measured.clone()))
 
-    return Scan(header, {**leading, "x": sizes["kx"]}, coils, (sizes["ky"], depth), across, order)
+    axes, shape = {**leading, "x": sizes["kx"]}, (sizes["ky"], depth)
+    lines = plane({**dict.fromkeys(leading, 0), "kz": depth // 2}).sampling.extent[1]
+    echo = lines.start / sizes["kx"], lines.stop / sizes["kx"]
+    return Scan(header, axes, coils, shape, across, order, decoupled={"x": echo})
 
 
 def is_rounded(samples: Tensor) -> bool:

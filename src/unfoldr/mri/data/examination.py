@@ -55,7 +55,7 @@ def _has_only_rounded_gaps(plane: KSpace) -> bool:
     powers = power(plane.samples)
     strong = powers.mean(0) > 4**2 * powers[powers > 0].min()
     around = max_pool2d(strong[None].float(), 3, 1, 1)[0] > 0
-    return bool(plane.mask[around].sum() >= 0.97 * around.sum())
+    return bool(around.any() and plane.mask[around].sum() >= 0.97 * around.sum())
 
 
 def _without_gaps(plane: KSpace, _: Position) -> KSpace:

@@ -2,15 +2,19 @@
 
 import math
 from collections.abc import Callable, Iterator, Mapping
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
-from torch import Tensor
 
+from unfoldr.core.arrays import Array
 from unfoldr.errors import UnfoldrError, about
 from unfoldr.mri.data.header import Header
-from unfoldr.mri.data.kspace import KSpace
+from unfoldr.mri.data.plane import Plane
 from unfoldr.mri.data.sampling import Box, box_shape
+
+if TYPE_CHECKING:
+    from unfoldr.mri.data.kspace import KSpace
 
 Position = Mapping[str, int]
 """An index along each leading axis of a scan."""
@@ -27,7 +31,7 @@ class Scan:
     """Planes of k-space along named leading axes, each read only when it is asked for.
 
     A 3-D scan is transformed along its readout. That becomes the last leading axis, ``x``, and
-    the planes are ``(coil, ky, kz)``.
+    the planes are ``(coil, ky, kz)``. ``scan[index]`` is a `KSpace`; reading needs NumPy alone.
 
     Attributes:
         header: What the file says beyond its samples.
@@ -38,18 +42,21 @@ class Scan:
         order: The names of the file's own axes. Pictures keep this order, less ``coil``.
         crop: The part of a plane's picture that is shown, if not all.
         recentred: Whether the picture has been moved by half its size.
-        shots: If its planes are `Shots`, the number of shots in one, and of samples in a shot.
+        shots: Along a trajectory, the number of shots in a plane, and of samples in a shot.
+        decoupled: The leading axes that were encoded, and have been transformed to the image. Each
+            has the share of its k-space, from 0 to 1, at which its samples start and stop.
     """
 
     header: Header
     axes: Mapping[str, int]
     coils: int
     shape: tuple[int, int]
-    read: Callable[[Position], KSpace]
+    read: Callable[[Position], Plane[Any]]
     order: tuple[str, ...]
     crop: Box | None = None
     recentred: bool = False
     shots: tuple[int, int] | None = None
+    decoupled: Mapping[str, tuple[float, float]] = field(default_factory=dict)
 
     def __post_init__(self) -> None:
         check_size(self.coils, self.shape, math.prod(self.axes.values()))
@@ -57,15 +64,18 @@ class Scan:
     def __len__(self) -> int:
         return math.prod(self.axes.values())
 
-    def __getitem__(self, index: int) -> KSpace:
-        """The plane at a flat index, in which the last leading axis runs fastest."""
+    def __getitem__(self, index: int) -> "KSpace":
+        return _in_tensors(self.plane(index))
+
+    def plane(self, index: int) -> Plane[Any]:
+        """The plane at a flat index, in which the last leading axis runs fastest, as it is read."""
         position = self.position(index)
         if not position:
             return self.read(position)
         with about(self.label(index)):
             return self.read(position)
 
-    def __iter__(self) -> Iterator[KSpace]:
+    def __iter__(self) -> Iterator["KSpace"]:
         return map(self.__getitem__, range(len(self)))
 
     def position(self, index: int) -> dict[str, int]:
@@ -85,14 +95,22 @@ class Scan:
         firsts = (at for at in range(len(self)) if at // stride % count == 0)
         return [range(first, first + count * stride, stride) for first in firsts]
 
-    def survey(self, most: int) -> list[KSpace]:
-        """Up to `most` planes, evenly spread. Those of a 3-D scan are of its first volume."""
-        span = self.axes.get("x", len(self))
-        return [self[at] for at in sorted({(2 * n + 1) * span // (2 * most) for n in range(most)})]
+    def spread(self, most: int) -> list[int]:
+        """Up to `most` flat indices, evenly spread. Those of a 3-D scan are of its first volume."""
+        span = math.prod(self.axes[name] for name in self.decoupled or self.axes)
+        return sorted({(2 * n + 1) * span // (2 * most) for n in range(most)})
 
-    def mapped(self, change: Callable[[KSpace, Position], KSpace]) -> "Scan":
+    def survey(self, most: int) -> list["KSpace"]:
+        """The planes at those."""
+        return [self[at] for at in self.spread(most)]
+
+    def changed(self, change: Callable[[Plane[Any], Position], Plane[Any]]) -> "Scan":
         """The scan with each plane changed as it is read."""
         return replace(self, read=lambda position: change(self.read(position), position))
+
+    def mapped(self, change: Callable[["KSpace", Position], "KSpace"]) -> "Scan":
+        """Likewise, for a `change` that needs tensors."""
+        return self.changed(lambda plane, position: change(_in_tensors(plane), position))
 
     def label(self, index: int, but: str | None = None) -> str:
         """Such as "slice 3, echo 0", counted from zero, leaving out the axis `but`."""
@@ -113,14 +131,20 @@ class Scan:
         """The shape of what `cropped` gives."""
         return self.shape if self.crop is None else box_shape(self.crop)
 
-    def cropped(self, picture: Tensor) -> Tensor:
+    def cropped(self, picture: Array) -> Array:
         """A plane's ``(..., y, x)`` picture without the oversampled margins."""
         return picture if self.crop is None else picture[..., *self.crop]
 
-    def picture(self, picture: Tensor) -> Tensor:
+    def picture(self, picture: Array) -> Array:
         """The final form of a plane's ``(..., y, x)`` picture: cropped, in the file's own order."""
         rows, columns = map(self.order.index, self.plane_axes)
         return self.cropped(picture) if rows < columns else self.cropped(picture).mT
+
+
+def _in_tensors(plane: Plane[Any]) -> "KSpace":
+    from unfoldr.mri.data.kspace import KSpace
+
+    return KSpace.of_plane(plane)
 
 
 def time_axis(sizes: Mapping[str, int]) -> str | None:

@@ -144,15 +144,12 @@ def _weights(key: bytes, shape: tuple[int, int]) -> NDArray[np.float32]:
 def hull_mask(points: Points, shape: tuple[int, int]) -> Mask:
     """The Cartesian samples in the convex hull of `points` ``(point, 2)``."""
     angles = np.arange(_DIRECTIONS, dtype=np.float32) * (2 * math.pi / _DIRECTIONS)
-    directions, points = (
-        np.stack([np.sin(angles), np.cos(angles)], 1),
-        points / np.array(shape, np.float32),
-    )
-    radius = np.hypot(*points.T).max()
+    directions, scaled = np.stack([np.sin(angles), np.cos(angles)], 1), (points / shape).T
+    radius = np.hypot(*scaled).max()
     y, x = ((np.arange(size) - size // 2) / size for size in shape)
     inside = np.hypot(y[:, None], x) <= radius + 1e-5
     # A few spokes span a polygon, and stand for the disc around it.
-    for (sine, cosine), limit in zip(directions, (directions @ points.T).max(1), strict=True):
+    for (sine, cosine), limit in zip(directions, (directions @ scaled).max(1), strict=True):
         if limit < 0.85 * radius:
             inside &= y[:, None] * sine + x * cosine <= limit + 1e-5
     return inside

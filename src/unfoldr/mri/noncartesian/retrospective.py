@@ -54,7 +54,7 @@ def resampled_by(spec: MaskSpec, plane: KSpace, name: str = "", frame: int = 0) 
 def sampled_along(samples: Tensor, trajectory: Tensor) -> KSpace:
     """What a scan along `trajectory` would measure of Cartesian k-space ``(coil, ky, kx)``."""
     full = KSpace.of(samples)
-    return full.scanned(samples, NonCartesian.of(as_numpy(trajectory.float()), full.shape))
+    return full.scanned(full.samples, NonCartesian.of(as_numpy(trajectory.float()), full.shape))
 
 
 def _thinned(plane: KSpace, rate: float) -> KSpace:
