@@ -7,6 +7,7 @@ import hashlib
 from contextlib import ExitStack, suppress
 from dataclasses import replace
 from pathlib import Path
+from typing import Any
 
 import h5py
 import numpy as np
@@ -28,6 +29,7 @@ from unfoldr.mri.data.examination import examined
 from unfoldr.mri.data.geometry import Geometry
 from unfoldr.mri.data.header import Header, Origin
 from unfoldr.mri.data.kspace import KSpace
+from unfoldr.mri.data.plane import Plane
 from unfoldr.mri.data.sampling import Box
 from unfoldr.mri.data.scan import Position, Scan, check_size
 
@@ -100,7 +102,7 @@ def _slices(
     mask = mask & _stored_mask(file, samples.shape[-2:])
     scan = array_scan(samples, names, header, resources, None if mask.all() else mask)
 
-    def plane(position: Position) -> KSpace:
+    def plane(position: Position) -> Plane[Any]:
         kspace = scan.read(position)
         declared = lines, slice(0, scan.shape[1])
         return replace(kspace, sampling=Cartesian.within(kspace.sampling.mask, declared))

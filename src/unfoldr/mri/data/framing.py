@@ -9,7 +9,7 @@ import torch
 from numpy.typing import NDArray
 
 from unfoldr.errors import UnfoldrError
-from unfoldr.mri.data.kspace import KSpace
+from unfoldr.mri.data.plane import Plane
 from unfoldr.mri.data.scan import Position, Scan
 
 
@@ -58,7 +58,7 @@ def recentred(scan: Scan) -> Scan:
         )
         return samples * (rows[:, None] * columns).to(samples.device)
 
-    def read(position: Position) -> KSpace:
+    def read(position: Position) -> Plane[Any]:
         if size := scan.axes.get("x"):
             position = {**position, "x": (position["x"] - size // 2) % size}
         kspace = scan.read(position)

@@ -133,7 +133,7 @@ class Scan:
 
     def cropped(self, picture: Array) -> Array:
         """A plane's ``(..., y, x)`` picture without the oversampled margins."""
-        return picture if self.crop is None else picture[..., *self.crop]
+        return picture if self.crop is None else picture[..., self.crop[0], self.crop[1]]
 
     def picture(self, picture: Array) -> Array:
         """The final form of a plane's ``(..., y, x)`` picture: cropped, in the file's own order."""
@@ -144,7 +144,7 @@ class Scan:
 def _in_tensors(plane: Plane[Any]) -> "KSpace":
     from unfoldr.mri.data.kspace import KSpace
 
-    return KSpace.of_plane(plane)
+    return plane if isinstance(plane, KSpace) else KSpace.of_plane(plane)
 
 
 def time_axis(sizes: Mapping[str, int]) -> str | None:

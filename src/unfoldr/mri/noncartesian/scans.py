@@ -4,7 +4,7 @@ import math
 from collections.abc import Callable, Mapping
 from dataclasses import replace
 from functools import lru_cache
-from typing import NamedTuple, cast
+from typing import Any, NamedTuple, cast
 
 import torch
 from torch import Tensor
@@ -13,6 +13,7 @@ from unfoldr.core.fourier import central, ifft
 from unfoldr.errors import UnfoldrError
 from unfoldr.mri.data.header import Header
 from unfoldr.mri.data.kspace import KSpace, Shots
+from unfoldr.mri.data.plane import Plane
 from unfoldr.mri.data.scan import Position, Scan
 from unfoldr.mri.noncartesian.agreement import shots_agree, unexplained
 from unfoldr.mri.noncartesian.delays import GradientErrors, gradient_errors, spoke_steps
@@ -139,7 +140,7 @@ def in_frames(scan: Scan, count: int) -> Scan:
     timed = scan.time_axis or "time"
     whole = lru_cache(maxsize=1)(lambda *place: scan.read(dict(place)))
 
-    def read(position: Position) -> KSpace:
+    def read(position: Position) -> Plane[Any]:
         outer, frame = divmod(position[timed], frames)
         plane = whole(*((name, outer if name == timed else position[name]) for name in scan.axes))
         part = slice(frame * count, (frame + 1) * count)
