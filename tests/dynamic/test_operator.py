@@ -25,8 +25,12 @@ def test_combs_with_a_few_more_lines_need_no_transform(stride, teeth, sets, more
     lines[:, torch.randint(width, (more,))] = True
     masks = lines[:, None].expand(3, 5, width)
     maps = torch.randn(sets, 4, 5, width, dtype=torch.cfloat)
-    assert CombNormal.of(list(map(Fourier, masks)), maps)
+    assert CombNormal.of(samplers(masks), maps[:, :, None])
     check_against_numpy(masks, maps)
+
+
+def samplers(masks):
+    return [Fourier(mask, hybrid=True) for mask in masks]
 
 
 def check_against_numpy(masks, maps):
@@ -34,14 +38,14 @@ def check_against_numpy(masks, maps):
     samples = transform(np.einsum("scyx,tsyx->tcyx", maps, images)) * masks[:, None].numpy()
     wanted = np.einsum("scyx,tcyx->tsyx", maps.numpy().conj(), transform(samples, inverse=True))
     np.testing.assert_allclose(
-        joined(Normal(list(map(Fourier, masks)), maps)(parts(images))), wanted, atol=1e-4
+        joined(Normal(samplers(masks), maps[:, :, None])(parts(images))), wanted, atol=1e-4
     )
 
 
 def test_its_derivative_is_the_transposed_matrix():
     torch.manual_seed(0)
     normal = Normal(
-        list(map(Fourier, torch.rand(2, 3, 4) < 0.5)), torch.randn(1, 2, 3, 4, dtype=torch.cfloat)
+        samplers(torch.rand(2, 3, 4) < 0.5), torch.randn(1, 2, 1, 3, 4, dtype=torch.cfloat)
     )
     units = torch.eye(48).reshape(48, 2, 1, 2, 3, 4)
     matrix = torch.stack([normal(unit).flatten() for unit in units], 1)

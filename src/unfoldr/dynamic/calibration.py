@@ -2,6 +2,8 @@
 
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
+from functools import cached_property
+from statistics import fmean
 from typing import NamedTuple
 
 import torch
@@ -9,51 +11,60 @@ from torch import Tensor
 
 from unfoldr.core.filters import blur, total_power
 from unfoldr.core.lazy import Lazy
-from unfoldr.dynamic.operator import SeriesProblem, joined, parts
+from unfoldr.dynamic.operator import joined, parts
 from unfoldr.dynamic.series import WIDEST_CENTRE, TimeAverage, time_pooled
 from unfoldr.mri.auto.admm import UnrolledAdmm
 from unfoldr.mri.calibration import Calibration, calibrate
 from unfoldr.mri.conditioning import mix
 from unfoldr.mri.data.kspace import KSpace, Reconstruction
-from unfoldr.mri.encoding import Sampler, Sensitivities
+from unfoldr.mri.encoding import Sampler, Sensitivities, Stacked
+from unfoldr.mri.maps import CoilMaps
 from unfoldr.mri.noncartesian.density import Weighted
+from unfoldr.mri.problem import Problem
 
 _FEW_GAPS = 0.2  # Lines that a random mask never drew are left to the temporal network.
 
 
 @dataclass(frozen=True)
 class SeriesCalibration:
-    """How the frames of a series become a `SeriesProblem`, and the way back.
+    """How the frames of a series become one `Problem`, and the way back.
 
     Attributes:
         still: The calibration of the time average.
-        maps: Its sets that hold signal.
-        start: The picture of the average, as one frame.
+        maps: Its sets that hold signal, shared by the frames.
+        start: The coil images of the average, as one frame.
     """
 
     still: Calibration
-    maps: Sensitivities
+    maps: CoilMaps
     start: Tensor
 
-    def problem(self, frames: Iterable[KSpace]) -> SeriesProblem:
-        problems = map(self.still.problem, map(self.still.white.apply, frames))
-        seen, samplers = zip(
-            *((parts(self.maps.adjoint(each.images)), each.sampler) for each in problems),
-            strict=True,
+    @cached_property
+    def sensitivities(self) -> Sensitivities:
+        """Those of one frame."""
+        return Sensitivities(self.maps.vectors[:, :, 0])
+
+    @cached_property
+    def average_image(self) -> Tensor:
+        """Complex ``(set, y, x)``."""
+        return self.sensitivities.adjoint(self.start[:, 0])
+
+    def problem(self, frames: Iterable[KSpace]) -> Problem:
+        planes = [self.still.problem(self.still.white.apply(frame)) for frame in frames]
+        samples = Stacked.joined([each.samples for each in planes])
+        sampler, missing = (
+            Stacked([each.sampler for each in planes]),
+            fmean(p.missing for p in planes),
         )
-        vectors = self.maps.vectors
-        weights = self.still.maps.weights[: len(vectors), None]
-        return SeriesProblem(
-            torch.stack(seen), samplers, vectors, weights, self.start, self.still.noise
-        )
+        return Problem(samples, sampler, self.maps, self.still.noise, missing, self.start)
 
     def combined(self, samples: Tensor) -> Tensor:
         """From the scanner's Cartesian k-space to an image ``(set, 2, y, x)``."""
-        return parts(self.maps.adjoint(self.still.images(samples)))
+        return parts(self.sensitivities.adjoint(self.still.images(samples)))
 
     def spread(self, image: Tensor) -> Tensor:
         """The inverse of `combined`."""
-        return self.still.kspace(self.maps.forward(joined(image)))
+        return self.still.kspace(self.sensitivities.forward(joined(image)))
 
     def within(self, frame: KSpace) -> KSpace:
         """`frame` as a part of the series."""
@@ -65,7 +76,7 @@ class SeriesCalibration:
 
     def _completed(self, frame: KSpace, image: Tensor) -> Reconstruction:
         explained, white = (
-            self.maps.forward(joined(image)),
+            self.sensitivities.forward(joined(image)),
             replace(self.still.white, original=frame),
         )
         return white.restore(
@@ -137,27 +148,16 @@ class TrajectorySeries(SeriesCalibration):
         maps, start = _maps_and_start(still, spatial)
         # Where shots crowd, their noise averages out. A frame's own shots crowd less.
         one, all_ = (_outer_weight(still.grid.encode(each)[0]) for each in (frames[0], still.scan))
-        return cls(
-            replace(
-                still,
-                deviation=still.deviation * (one / all_) ** 0.5,
-            ),
-            maps,
-            start,
-        )
+        return cls(replace(still, deviation=still.deviation * (one / all_) ** 0.5), maps, start)
 
 
-def _maps_and_start(
-    still: Calibration, spatial: UnrolledAdmm | None
-) -> tuple[Sensitivities, Tensor]:
-    maps, problem = (
-        Sensitivities(still.maps.vectors[: still.maps.needed]),
-        still.problem(still.scan),
-    )
+def _maps_and_start(still: Calibration, spatial: UnrolledAdmm | None) -> tuple[CoilMaps, Tensor]:
+    problem, maps = still.problem(still.scan), still.maps
     images = problem.start
     if spatial is not None and problem.missing > _FEW_GAPS:
         images, _ = spatial.to(images.device)(problem)
-    return maps, parts(maps.adjoint(images))[None]
+    vectors, values, shares = (v[: maps.needed] for v in (maps.vectors, maps.values, maps.shares))
+    return CoilMaps(vectors, values, shares, maps.misses).shared(), images[:, None]
 
 
 def _outer_weight(sampler: Sampler) -> float:

@@ -7,7 +7,7 @@ from torch import Tensor
 from unfoldr.core.operators import Product
 from unfoldr.core.wavelets import WaveletDictionary
 from unfoldr.dynamic.calibration import CartesianSeries
-from unfoldr.dynamic.operator import joined, parts
+from unfoldr.dynamic.operator import parts
 from unfoldr.dynamic.series import TimeAverage
 from unfoldr.mri.data.kspace import KSpace, Reconstruction
 from unfoldr.sequence.solvers import Solver
@@ -23,7 +23,7 @@ def l1_l1_series(frames: Sequence[KSpace]) -> Sequence[Reconstruction]:
     It runs forwards and then backwards, on two wavelet grids, and gives the mean of the two.
     """
     calibration = CartesianSeries.of(TimeAverage.of(frames), None)
-    forwards = list(_sweep(calibration, frames, joined(calibration.start[0]), 0))
+    forwards = list(_sweep(calibration, frames, calibration.average_image, 0))
     backwards = list(_sweep(calibration, frames[::-1], forwards[-1], 3))
     pairs = zip(forwards, reversed(backwards), strict=True)
     return calibration.results(frames, [parts((first + second) / 2) for first, second in pairs])
@@ -38,6 +38,6 @@ def _sweep(
     code = dictionary.adjoint(start)
     for frame in frames:
         problem = calibration.still.problem(calibration.still.white.apply(frame))
-        encoding = Product(problem.sampler, calibration.maps)
+        encoding = Product(problem.sampler, calibration.sensitivities)
         (code,) = solver.codes(problem.samples[None], encoding, dictionary, code)
         yield dictionary.forward(code)

@@ -23,7 +23,7 @@ class CombNormal:
 
     Args:
         lines: The measured lines ``(time, x)``, counted from k = 0.
-        vectors: The coil maps ``(set, coil, y, x)``.
+        vectors: The sensitivities ``(set, coil, 1, y, x)``.
     """
 
     def __init__(self, lines: Tensor, stride: int, vectors: Tensor) -> None:
@@ -33,7 +33,7 @@ class CombNormal:
         self._couplings = _couplings(vectors, stride)
         places = further.any(0).nonzero()[:, 0]
         self._used = further[:, places].repeat(1, vectors.shape[1]).to(vectors.dtype) / size
-        waves = vectors.permute(2, 1, 0, 3).contiguous()[:, :, None] * _waves(places, size)[:, None]
+        waves = vectors.permute(3, 1, 2, 0, 4).contiguous() * _waves(places, size)[:, None]
         self._waves = waves.flatten(3).flatten(1, 2)
 
     @classmethod
@@ -66,7 +66,8 @@ class CombNormal:
 @lru_cache(maxsize=1)
 def _couplings(vectors: Tensor, stride: int) -> Tensor:
     """The matrix of each place. A stream asks for it frame after frame."""
-    folded = vectors.unflatten(-1, (stride, -1)).permute(1, 0, 3, 2, 4).flatten(3).flatten(1, 2)
+    folded = vectors[:, :, 0].unflatten(-1, (stride, -1)).permute(1, 0, 3, 2, 4)
+    folded = folded.flatten(3).flatten(1, 2)
     couplings = folded.new_zeros(folded.shape[1], *folded.shape[1:])
     for coil in folded:
         couplings.addcmul_(coil[:, None], coil.conj() * (1 / stride))

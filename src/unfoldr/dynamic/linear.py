@@ -1,8 +1,8 @@
 """Interleaved frames that barely change, as in fMRI: the time average plus each frame's change.
 
-Frame t is ``g_t m + V c_t``, for the average m, a complex gain g and the coil maps V. Its change is
+Frame t is ``g_t m + S c_t``, for the average m, a complex gain g and the maps S. Its change is
 
-    c_t = argmin ‖y_t − P_t (g_t m + V c)‖² + λ ‖c − c_{t−1}‖²_{C⁻¹}.
+    c_t = argmin ‖y_t − P_t (g_t m + S c)‖² + λ ‖c − c_{t−1}‖²_{C⁻¹}.
 
 That is linear in the change, so small activations keep their size. What the coils cannot unfold in
 one frame is not damped, but follows with the next frames. The covariance C expects a change where
@@ -20,7 +20,7 @@ from unfoldr.core.cg import posterior_mean
 from unfoldr.core.filters import blur, gaussian, peak_of, phase_of, total_power
 from unfoldr.core.lazy import Lazy
 from unfoldr.dynamic.calibration import CartesianSeries
-from unfoldr.dynamic.operator import Normal, joined, parts
+from unfoldr.dynamic.operator import Normal, back_projected, joined, parts, samplers
 from unfoldr.dynamic.series import CYCLE, TimeAverage
 from unfoldr.dynamic.uncertainty import with_error_maps
 from unfoldr.mri.data.kspace import KSpace, Reconstruction, Reconstructor
@@ -75,17 +75,17 @@ class LinearSeries:
         more = _gain(self._mean * frame.mask, left)
         left = (left - more * self._mean) * frame.mask
         problem = self.calibration.problem([replace(frame, samples=left)])
-        normal, variance = Normal(problem.samplers, problem.vectors), problem.weights**2
-        variance = variance * self._variance
+        normal, seen = Normal(samplers(problem), problem.maps.vectors), back_projected(problem)
+        variance = problem.maps.weights**2 * self._variance
 
         def covariance(values: Tensor) -> Tensor:
             values = _smoothed(values)
             magnitude = self._along * (self._along * values).sum(-3, keepdim=True)
             return _smoothed(variance * magnitude.lerp(values, _PHASE_VARIANCE))
 
-        share = problem.samplers[0].density
+        share = problem.sampler.density
         damping, steps = _DAMPING * share**2, round(_STEPS / max(share, 1 / CYCLE))
-        (update,) = posterior_mean(normal, covariance, damping, problem.seen, steps, (1, 2, 3, 4))
+        (update,) = posterior_mean(normal, covariance, damping, seen, steps, (1, 2, 3, 4))
         self._change = _Change(gain + more, image + update)
         return self._change
 

@@ -24,7 +24,10 @@ from unfoldr.dynamic.layer import (
     to_cells,
     to_images,
 )
-from unfoldr.dynamic.operator import Normal, SeriesProblem
+from unfoldr.dynamic.operator import Normal, as_frames, back_projected, samplers
+from unfoldr.mri.conditioning import FEW_COILS
+from unfoldr.mri.encoding import Sampler
+from unfoldr.mri.problem import Problem
 
 _Smoother = Callable[[Tensor], Tensor]
 _FADE = 0.1  # The weight of the newest frame in a stream's running mean.
@@ -43,20 +46,25 @@ class _Unfolded(nn.Module):
 
     def _solve(
         self,
-        problem: SeriesProblem,
+        problem: Problem,
+        frames: Sequence[Sampler],
+        seen: Tensor,
         estimate: Estimate,
         neighbours: Neighbours,
         smoothers: Sequence[_Smoother],
         steps: int,
         plain: int = 0,
     ) -> Estimate:
-        """Run the layers and merge them. The first `plain` ones take the paper's step."""
-        normal, shape = Normal(problem.samplers, problem.vectors), problem.seen.shape
-        facts, logits, outputs = _facts(problem), [], []
+        """Run and merge the layers on some `frames` of the problem, of which `seen` is ``Aᴴy``.
+
+        The first `plain` layers take the paper's step.
+        """
+        normal, shape = Normal(frames, problem.maps.vectors), seen.shape
+        facts, logits, outputs = _facts(problem, frames), [], []
         for index in range(self.layers):
-            change = problem.seen - normal(to_images(estimate.cells, shape))
+            change = seen - normal(to_images(estimate.cells, shape))
             if index >= plain:
-                covariance = _covariance(estimate.variances, problem.weights, smoothers)
+                covariance = _covariance(estimate.variances, problem.maps.weights, smoothers)
                 slack, coupled = problem.noise.square() + 1e-6, (0, 1, 2, *normal.coupled)
                 change = posterior_mean(normal, covariance, slack, change, steps, coupled)
             cells = estimate.cells + to_cells(change)
@@ -73,9 +81,10 @@ class Offline(_Unfolded):
     def __init__(self, layers: int, steps: int, width: int) -> None:
         super().__init__(layers, steps, width, causal=False)
 
-    def forward(self, problem: SeriesProblem, cyclic: bool = False) -> Tensor:
+    def forward(self, problem: Problem, cyclic: bool = False) -> Tensor:
         """The images. In a `cyclic` series the first frame follows the last."""
-        count, device = len(problem.seen), problem.seen.device
+        seen = back_projected(problem)
+        count, device = len(seen), seen.device
         time = torch.arange(count, device=device)
         before, after = (time - 1) % count, (time + 1) % count
         if not cyclic:
@@ -90,11 +99,13 @@ class Offline(_Unfolded):
             mean = values.mean(0, keepdim=True)
             return values.index_select(0, before), values.index_select(0, after), mean
 
-        start = self._blank(to_cells(problem.start).expand(count, -1, -1, -1, -1))
+        start = self._blank(to_cells(_start(problem)).expand(count, -1, -1, -1, -1))
         # Whole series are longer than the clips that it learns from, and converge more slowly.
         steps = self.steps * (1 if self.training else 2)
-        solved = self._solve(problem, start, neighbours, smoothers, steps, plain=1)
-        return to_images(solved.cells, problem.seen.shape)
+        solved = self._solve(
+            problem, samplers(problem), seen, start, neighbours, smoothers, steps, 1
+        )
+        return to_images(solved.cells, seen.shape)
 
 
 @dataclass(frozen=True)
@@ -120,21 +131,23 @@ class Causal(_Unfolded):
     def __init__(self, layers: int, steps: int, width: int) -> None:
         super().__init__(layers, steps, width, causal=True)
 
-    def forward(self, problem: SeriesProblem, past: Past | None = None) -> tuple[Tensor, Past]:
+    def forward(self, problem: Problem, past: Past | None = None) -> tuple[Tensor, Past]:
         """The images of the next frames. Hand the returned `Past` to the following call."""
         if past is None:
-            start = to_cells(problem.start)
+            start = to_cells(_start(problem))
             past = Past(self._blank(start), start, start)
-        size, device = problem.seen.shape[-1], problem.seen.device
+        seen = back_projected(problem)
+        size, device = seen.shape[-1], seen.device
         blurs = (_correlation(size, width, device, True) for width in (3.0, 1.0))
         smoothers = [partial(torch.matmul, other=each) for each in blurs]
         frames = []
-        for seen, sampler in zip(problem.seen.split(1), problem.samplers, strict=True):
-            one = problem._replace(seen=seen, samplers=[sampler])
-            now = self._solve(one, past.last, past.neighbours, smoothers, self.steps)
+        for one, sampler in zip(seen.split(1), samplers(problem), strict=True):
+            now = self._solve(
+                problem, [sampler], one, past.last, past.neighbours, smoothers, self.steps
+            )
             past = Past(now, past.last.cells, past.mean.lerp(now.cells, _FADE))
             frames.append(now.cells)
-        return to_images(torch.cat(frames), problem.seen.shape), past
+        return to_images(torch.cat(frames), seen.shape), past
 
 
 @lru_cache(maxsize=8)
@@ -162,19 +175,24 @@ def _covariance(variances: Tensor, weights: Tensor, smoothers: Sequence[_Smoothe
     return apply
 
 
+def _start(problem: Problem) -> Tensor:
+    """The image of the time average, as one frame."""
+    return as_frames(problem.sensitivities.adjoint(problem.start))
+
+
 @torch.no_grad()
-def _facts(problem: SeriesProblem) -> Tensor:
+def _facts(problem: Problem, frames: Sequence[Sampler]) -> Tensor:
     """What the guide knows of the scan, as 8 channels for each cell."""
-    masks = torch.stack([sampler.coverage for sampler in problem.samplers]).float()
-    sets = torch.arange(len(problem.vectors), device=masks.device)
-    brightness = problem.start.square().sum(2, keepdim=True).sqrt()
-    local = [brightness, (brightness + 0.01).log() / 2 + 1, problem.weights[None]]
+    masks = torch.stack([sampler.coverage for sampler in frames]).float()
+    sets = torch.arange(len(problem.maps.vectors), device=masks.device)
+    brightness = _start(problem).square().sum(2, keepdim=True).sqrt()
+    local = [brightness, (brightness + 0.01).log() / 2 + 1, problem.maps.weights[None]]
     facts = [
         *map(cell_means, local),
         (problem.noise + 1e-3).log() / 2 + 2,
         masks.mean((1, 2))[:, None, None, None].log() + 2,
         masks.amax(0).mean() - masks.mean(),
-        (problem.vectors.shape[1] / 6) ** 0.5 - 1,
+        (min(problem.maps.vectors.shape[1], FEW_COILS) / 6) ** 0.5 - 1,
         sets.clamp_max(1).reshape(-1, 1, 1),
     ]
     planes = [torch.as_tensor(fact, device=masks.device).to(brightness) for fact in facts]

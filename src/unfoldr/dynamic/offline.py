@@ -96,7 +96,7 @@ class OfflineMethod:
 
     def _temporal(self, calibration: SeriesCalibration, frames: Sequence[KSpace]) -> list[Tensor]:
         count, cyclic = len(frames), _is_cyclic(frames)
-        window = 2 * _WINDOW_PIXELS // calibration.start.numel()
+        window = _WINDOW_PIXELS // calibration.average_image.numel()
         pieces = -(-count // min(max(window, _LEAST_WINDOW), _LONGEST_WINDOW))
         network, images = self.network.to(calibration.start.device), list[Tensor]()
         for start, stop in pairwise(count * piece // pieces for piece in range(pieces + 1)):

@@ -1,44 +1,50 @@
-"""The MRI encoding of a series, on images ``(time, set, 2, y, x)`` of real and imaginary parts."""
+"""A series' `Problem`, ``y_t = A_t x_t + noise`` with ``A_t = P_t S``, as the networks see it.
+
+Their images are ``(time, set, 2, y, x)``, of real and imaginary parts.
+"""
 
 from collections.abc import Sequence
-from typing import Any, NamedTuple
+from typing import Any, cast
 
 import torch
 from torch import Tensor
 
 from unfoldr.dynamic.combs import CombNormal
-from unfoldr.mri.encoding import Sampler, Sensitivities
+from unfoldr.mri.encoding import Sampler, Sensitivities, Stacked
+from unfoldr.mri.problem import Problem
 
 
-class SeriesProblem(NamedTuple):
-    """Frames ``y_t = A_t x_t + noise``, where ``A_t = P_t V``. It holds no coil's samples.
+def samplers(problem: Problem) -> Sequence[Sampler]:
+    """``P_t`` of each frame of a series' `problem`."""
+    return cast(Stacked, problem.sampler).parts
 
-    Attributes:
-        seen: ``A_tᴴ y_t``.
-        samplers: Each ``P_t``.
-        vectors: The coil maps V.
-        weights: How much signal each set of maps may hold in each pixel, from 0 to 1.
-        start: The picture of the time average, as one frame.
-        noise: The standard deviation σ of a complex sample.
-    """
 
-    seen: Tensor
-    samplers: Sequence[Sampler]
-    vectors: Tensor
-    weights: Tensor
-    start: Tensor
-    noise: Tensor
+def back_projected(problem: Problem) -> Tensor:
+    """``A_tᴴ y_t`` for every frame. Coil images exist for one frame at a time."""
+    pairs = zip(
+        samplers(problem), cast(Stacked, problem.sampler).split(problem.samples), strict=True
+    )
+    images = (sampler.adjoint(samples)[:, None] for sampler, samples in pairs)
+    return torch.cat([as_frames(problem.sensitivities.adjoint(each)) for each in images])
+
+
+def as_frames(images: Tensor) -> Tensor:
+    """From a problem's complex ``(set, time, y, x)`` to the layout here."""
+    return parts(images.transpose(0, 1))
 
 
 class Normal:
     """``A_tᴴ A_t`` for every frame. Coil images exist for one frame at a time, in training too.
+
+    Args:
+        vectors: The sensitivities ``(set, coil, 1, y, x)`` that all frames share.
 
     Attributes:
         coupled: The axes along which it mixes pixels. A fully sampled readout is not among them.
     """
 
     def __init__(self, samplers: Sequence[Sampler], vectors: Tensor) -> None:
-        self.samplers, self.maps = samplers, Sensitivities(vectors)
+        self.samplers, self.maps = samplers, Sensitivities(vectors[:, :, 0])
         self.coupled: Sequence[int] = max((each.dims for each in self.samplers), key=len)
         self._direct = CombNormal.of(samplers, vectors) or self._by_transforms
 

@@ -71,14 +71,12 @@ class Recurrence:
         old = self._calibration
         if not old or not self._past or self._count <= _SETTLED:
             return None
-        if (old.start.shape, old.still.grid.transposed) != (
-            new.start.shape,
-            new.still.grid.transposed,
-        ):
+        shape = old.average_image.shape
+        if (shape, old.still.grid) != (new.average_image.shape, new.still.grid):
             return None
 
         def change(cells: Tensor) -> Tensor:
-            return to_cells(new.combined(old.spread(to_images(cells, old.start.shape)[0]))[None])
+            return to_cells(new.combined(old.spread(to_images(cells, shape)[0]))[None])
 
         return self._past.mapped(change)
 

@@ -11,11 +11,11 @@ from torch import Tensor
 
 from unfoldr.dynamic.animation import clip
 from unfoldr.dynamic.network import Causal, Offline
-from unfoldr.dynamic.operator import Normal, SeriesProblem
+from unfoldr.dynamic.operator import Normal, back_projected, samplers
 from unfoldr.models.dynamic import DynamicRecipe, build_dynamic
 from unfoldr.models.loading import copy_weights, load_model, shaped_like, shipped
 from unfoldr.mri.auto.admm import UnrolledAdmm
-from unfoldr.mri.encoding import Fourier
+from unfoldr.tasks.data.packed import Packed
 from unfoldr.tasks.data.pictures import Pictures, load_pictures
 from unfoldr.tasks.data.practice import noisy_strip
 from unfoldr.tasks.data.series_practice import MARGIN, series_exercise, simulated_series
@@ -35,14 +35,18 @@ class Following(Task):
         self.model = model
 
     def forward(self, *batch: Tensor) -> Tensor:
-        series = examples(batch, len(SeriesProblem._fields) + 1)
+        series = examples(batch, len(Packed._fields) + 1)
         return torch.stack([self._loss(*each) for each in series]).mean()
 
-    def _loss(self, answer: Tensor, seen: Tensor, masks: Tensor, *rest: Tensor) -> Tensor:
-        problem = SeriesProblem(seen, list(map(Fourier, masks)), *rest)
+    def _loss(self, answer: Tensor, *packed: Tensor) -> Tensor:
+        problem = Packed(*packed).problem()
         images = self.model(problem)[0] if isinstance(self.model, Causal) else self.model(problem)
-        images = images + problem.seen - Normal(problem.samplers, problem.vectors)(images)
-        floor = problem.vectors.shape[1] * problem.noise**2 + 1e-8
+        images = (
+            images
+            + back_projected(problem)
+            - Normal(samplers(problem), problem.maps.vectors)(images)
+        )
+        floor = problem.maps.vectors.shape[1] * problem.noise**2 + 1e-8
         picture, truth = ((each.square().sum((1, 2)) + floor).sqrt() for each in (images, answer))
         error = (picture - truth).square().mean() + 0.3 * (images - answer).square().mean()
         return (error + 0.4 * problem.noise**2 + 1e-5).log()

@@ -5,14 +5,14 @@ from typing import NamedTuple
 import torch
 from torch import Tensor
 
-from unfoldr.mri.encoding import Fourier, Sampler
+from unfoldr.mri.encoding import Fourier, Sampler, Stacked
 from unfoldr.mri.maps import CoilMaps
 from unfoldr.mri.noncartesian.density import Weighted
 from unfoldr.mri.problem import Problem
 
 
 class Packed(NamedTuple):
-    """`pattern` is a mask, or for a trajectory ``(point, 3)``: each point's ky, kx and weight."""
+    """`pattern` is a mask, one for each frame, or a trajectory's ``(point, 3)``: ky, kx, weight."""
 
     samples: Tensor
     pattern: Tensor
@@ -38,6 +38,8 @@ class Packed(NamedTuple):
 
     def sampler(self, pattern: Tensor) -> Sampler:
         """That of any `pattern` on this problem's grid."""
+        if pattern.ndim == 3:
+            return Stacked(list(map(self.sampler, pattern)))
         if pattern.dtype == torch.bool:
             return Fourier(pattern, hybrid=True)
         return Weighted(pattern[:, :2], (self.start.shape[1], self.start.shape[2]), pattern[:, 2])

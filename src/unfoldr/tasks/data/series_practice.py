@@ -1,6 +1,7 @@
 """Small undersampled series with known answers, to train the dynamic networks on."""
 
 import math
+from typing import cast
 
 import numpy as np
 import torch
@@ -13,10 +14,12 @@ from unfoldr.dynamic.series import TimeAverage
 from unfoldr.mri.auto.admm import UnrolledAdmm
 from unfoldr.mri.data.kspace import KSpace
 from unfoldr.mri.data.masks import make_mask
+from unfoldr.mri.encoding import Stacked
 from unfoldr.mri.simulation.coils import coil_maps, coil_noise, noise_mixing
 from unfoldr.mri.simulation.objects import object_phase
 from unfoldr.mri.simulation.phantom import smooth_field
 from unfoldr.mri.simulation.variation import folded_over
+from unfoldr.tasks.data.packed import Packed
 from unfoldr.tasks.data.strips import edge_fade
 from unfoldr.training.task import Batch
 
@@ -50,7 +53,7 @@ def simulated_series(frames: Tensor, rng: np.random.Generator) -> tuple[Tensor, 
 def series_exercise(
     full: Tensor, noise: Tensor, lead: int | None, spatial: UnrolledAdmm, rng: np.random.Generator
 ) -> Batch:
-    """An answer, with the `noise` of the measured samples alone, and its `SeriesProblem`.
+    """An answer, with the `noise` of the measured samples alone, and its `Packed` problem.
 
     With a `lead`, only that many first frames calibrate, and the problem starts at their last.
     """
@@ -63,13 +66,17 @@ def series_exercise(
     answers = (full - noise * ~masks[:, None])[first:]
     problem = calibration.problem(frames[first:])
     answer = torch.stack(list(map(calibration.combined, answers)))
-    masks = torch.stack([sampler.coverage for sampler in problem.samplers])
-    batch = (answer, problem.seen, masks, *problem[2:])
+    packed, sampler = Packed.of(problem), cast(Stacked, problem.sampler)
     if not calibration.still.grid.transposed:
-        return batch
+        return answer, *packed
     # Under a mask of lines each readout position is a problem of its own. Two sets cost more.
-    cut = max(MARGIN, full.shape[-1] // 3 * (len(problem.vectors) - 1))
-    return tuple(part[..., cut:-cut, :].contiguous() if part.ndim else part for part in batch)
+    margin = max(MARGIN, full.shape[-1] // 3 * (len(packed.vectors) - 1))
+
+    def cut(values: Tensor) -> Tensor:
+        return values[..., margin:-margin, :].contiguous() if values.ndim > 1 else values
+
+    samples = Stacked.joined(list(map(cut, sampler.split(problem.samples))))
+    return cut(answer), samples, *map(cut, packed[1:])
 
 
 def _masks(count: int, shape: tuple[int, int], rng: np.random.Generator) -> Tensor:
