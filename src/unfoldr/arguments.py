@@ -1,14 +1,26 @@
-"""The public calls' arguments, checked against their own type annotations."""
+"""The public calls' arguments, checked by pydantic against their own type annotations."""
 
 import inspect
 import os
 import reprlib
-from collections.abc import Callable, Iterable, Mapping, Sequence
+import sys
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import suppress
-from functools import wraps
+from functools import cache, reduce, wraps
+from operator import or_
 from pathlib import Path
 from types import NoneType, UnionType
-from typing import Any, Literal, TypeVar, Union, cast, get_args, get_origin
+from typing import (
+    TYPE_CHECKING,
+    Annotated,
+    Any,
+    Literal,
+    TypeVar,
+    Union,
+    cast,
+    get_args,
+    get_origin,
+)
 
 import numpy as np
 
@@ -16,6 +28,7 @@ from unfoldr.errors import UnfoldrError
 
 _Call = TypeVar("_Call", bound=Callable[..., Any])
 
+_HOLDERS = {Sequence: "a list", tuple: "a tuple", Mapping: "a dict"}
 _WORDS: dict[object, str] = {
     bool: "True or False",
     int: "a whole number",
@@ -30,8 +43,20 @@ _WORDS: dict[object, str] = {
 }
 
 
-class _MisfitError(Exception):
-    pass
+class _InTorch(type):
+    """Stands for torch's class of its name. Until torch is imported, that has no instances."""
+
+    def __instancecheck__(cls, value: object) -> bool:
+        return isinstance(value, getattr(sys.modules.get("torch"), cls.__name__, ()))
+
+
+if TYPE_CHECKING:
+    from torch import Tensor
+    from torch import device as TorchDevice
+else:
+    Tensor, TorchDevice = (_InTorch(n, (), {"__module__": "torch"}) for n in ("Tensor", "device"))
+
+__all__ = ["Tensor", "TorchDevice", "checked", "members"]
 
 
 def checked(call: _Call) -> _Call:
@@ -60,92 +85,88 @@ def checked(call: _Call) -> _Call:
 
 
 def _argument(call: str, parameter: inspect.Parameter, value: object) -> object:
+    if parameter.annotation is parameter.empty:
+        return value
     if value is None and (parameter.default is False or parameter.default == ()):
         return parameter.default
-    try:
-        return _fitted(value, parameter.annotation)
-    except _MisfitError:
-        shown = isinstance(value, str | int | float | list | tuple | NoneType)
-        given = reprlib.repr(value) if shown else f"of the type {type(value).__name__}"
-        raise UnfoldrError(
-            f"{call}: {parameter.name} is {' '.join(given.split())}.",
-            f"Give {_described(parameter.annotation)}.",
-        ) from None
+    validate = _validator(parameter.annotation)
+    for relative in _relatives(_plain(value)):
+        with suppress(ValueError):
+            return validate(relative)
+    shown = isinstance(value, str | int | float | list | tuple | NoneType)
+    given = reprlib.repr(value) if shown else f"of the type {type(value).__name__}"
+    raise UnfoldrError(
+        f"{call}: {parameter.name} is {' '.join(given.split())}.",
+        f"Give {_described(parameter.annotation)}.",
+    )
 
 
-def _options(hint: Any) -> list[tuple[Any, tuple[Any, ...]]]:
+def _plain(value: Any) -> Any:
+    if isinstance(value, os.PathLike):
+        return Path(os.fsdecode(value))
+    if isinstance(value, Mapping):
+        return {key: _plain(each) for key, each in value.items()}
+    if type(value) in (list, tuple):
+        return type(value)(each.item() if _is_scalar(each) else _plain(each) for each in value)
+    return value.item() if isinstance(value, np.generic) else value
+
+
+def _is_scalar(value: object) -> bool:
+    return getattr(value, "ndim", None) == 0
+
+
+def _relatives(value: Any) -> Iterator[object]:
+    """The value as it is goes first, so that a list of arrays does not become one array."""
+    if not isinstance(value, np.ndarray) or value.dtype.kind not in "OSUMm":
+        yield value
+    if _is_scalar(value):
+        yield (value := value.item())
+    if isinstance(value, int) and value in (0, 1):
+        yield bool(value)
+    if isinstance(value, list | tuple) or hasattr(value, "__array__"):
+        with suppress(ValueError, TypeError, RuntimeError):  # It is ragged, or on another device.
+            if (array := np.asarray(value)).dtype.kind not in "OSUMm":
+                yield array
+    if isinstance(value, Iterable) and not isinstance(value, str | bytes | Mapping):
+        yield (items := _plain(list(value)))
+        yield tuple(items)
+
+
+@cache
+def _validator(hint: Any) -> Callable[[object], object]:
+    """Pydantic's, in its strict mode. It is told to look into no instance of a class."""
+    from pydantic import GetPydanticSchema, TypeAdapter
+    from pydantic_core.core_schema import is_instance_schema
+
+    def opaque(kind: Any, parts: tuple[Any, ...]) -> Any:
+        if kind in _HOLDERS:
+            return kind[tuple(each if each is ... else union(each) for each in parts)]
+        if kind in (Any, Literal, int):
+            return kind[parts] if parts else kind
+        instance = Annotated[Any, GetPydanticSchema(lambda *_: is_instance_schema(kind))]
+        return instance | int if kind is float else instance
+
+    def union(hint: Any) -> Any:
+        return reduce(or_, (opaque(*member) for member in members(hint)))
+
+    return TypeAdapter(union(hint), config={"strict": True}).validate_python
+
+
+def members(hint: Any) -> list[tuple[Any, tuple[Any, ...]]]:
     """Each member of a union, as its class and that class's parameters."""
     if (kind := get_origin(hint) or hint) in (Union, UnionType):
-        return [option for member in get_args(hint) for option in _options(member)]
-    return _options(kind.__value__) if hasattr(kind, "__value__") else [(kind, get_args(hint))]
-
-
-def _fitted(value: object, hint: Any) -> object:
-    """What fits as it is goes first, so that a list of arrays does not become one array."""
-    for attempt in (_exact, _converted):
-        for kind, parts in _options(hint):
-            with suppress(_MisfitError):
-                return attempt(value, kind, parts)
-    raise _MisfitError
-
-
-def _exact(value: Any, kind: Any, parts: tuple[Any, ...]) -> object:
-    if kind in (Any, inspect.Parameter.empty):
-        return value
-    if kind is Mapping and isinstance(value, Mapping):
-        return {_fitted(key, parts[0]): _fitted(each, parts[1]) for key, each in value.items()}
-    if kind is Sequence and isinstance(value, list | tuple):
-        return [_fitted(each, parts[0]) for each in value]
-    if kind is tuple and isinstance(value, list | tuple) and len(value) == len(parts):
-        return tuple(map(_fitted, value, parts))
-    if kind is Literal:
-        fits = isinstance(value, str) and value in parts
-    elif kind in (int, float):
-        fits = isinstance(value, int | kind) and not isinstance(value, bool)
-    elif kind is np.ndarray:
-        fits = isinstance(value, kind) and value.dtype.kind not in "OSUMm"
-    elif methods := _protocol(kind):
-        fits = all(callable(getattr(value, method, None)) for method in methods)
-    else:
-        fits = kind not in (Sequence, tuple) and isinstance(value, kind)
-    if not fits:
-        raise _MisfitError
-    return value
-
-
-def _converted(value: Any, kind: Any, parts: tuple[Any, ...]) -> object:
-    if getattr(value, "ndim", None) == 0:
-        value = value.item()
-    several = isinstance(value, Iterable) and not isinstance(value, str | bytes | Mapping)
-    if kind is bool and isinstance(value, int) and value in (0, 1):
-        value = bool(value)
-    elif kind is Path and isinstance(value, os.PathLike):
-        value = Path(os.fsdecode(value))
-    elif kind in (Sequence, tuple) and several:
-        value = list(value)
-    elif kind is np.ndarray and (isinstance(value, list | tuple) or hasattr(value, "__array__")):
-        with suppress(ValueError, TypeError, RuntimeError):  # It is ragged, or on another device.
-            value = np.asarray(value)
-    return _exact(value, kind, parts)
-
-
-def _protocol(kind: Any) -> list[str]:
-    """The methods that a `Protocol` asks for."""
-    members = vars(kind) if getattr(kind, "_is_protocol", False) else ()
-    return [name for name in members if not name.startswith("_")]
+        return [member for each in get_args(hint) for member in members(each)]
+    return members(kind.__value__) if hasattr(kind, "__value__") else [(kind, get_args(hint))]
 
 
 def _described(hint: Any) -> str:
     words: list[str] = []
-    for kind, parts in _options(hint):
+    for kind, parts in members(hint):
         if kind is Literal:
             words += map(repr, parts)
-        elif kind in (Sequence, tuple, Mapping):
-            holder = {Sequence: "a list", tuple: f"a tuple of {len(parts)}", Mapping: "a dict"}
-            each = _described(parts[-1])
-            words.append(f"{holder[kind]} (each {each})")
-        elif methods := _protocol(kind):
-            words.append(f"a {kind.__name__}, which has {' and '.join(methods)}")
+        elif kind in _HOLDERS:
+            size = f" of {len(parts)}" * (kind is tuple)
+            words.append(f"{_HOLDERS[kind]}{size} (each {_described(parts[-1])})")
         else:
             words.append(_WORDS.get(kind) or f"a {kind.__name__}")
     *others, last = dict.fromkeys(words)

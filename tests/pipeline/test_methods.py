@@ -13,7 +13,8 @@ from unfoldr.mri.data.kspace import KSpace
 from unfoldr.mri.data.masks import make_mask
 from unfoldr.mri.grappa import grappa
 from unfoldr.mri.sense import l1_wavelet, sense
-from unfoldr.pipeline.catalogue import choose, suitable
+from unfoldr.options.methods import suitable
+from unfoldr.pipeline.catalogue import choose
 
 
 @pytest.fixture(scope="module", params=["grappa", "sense", "l1-wavelet", "auto"])

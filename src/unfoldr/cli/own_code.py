@@ -14,20 +14,23 @@ from typing import Any
 from unfoldr.errors import UnfoldrError
 
 
+def unresolved(text: str) -> Any:
+    """A method's name as it is, or any callable in place of code, to check the options first."""
+    return resolve_method if ":" in text or text.endswith(".py") else text
+
+
 def resolve_method(text: str, qualified: bool = False) -> Any:
     """A method's name as it is, or the method that ``module:function`` or ``file.py:function`` is.
 
     That is called by its function's name, or if `qualified` by all of `text`.
     """
-    place, colon, attribute = text.rpartition(":")
-    if not colon and not text.endswith(".py"):
+    if not callable(unresolved(text)):
         return text
+    place, _, attribute = text.rpartition(":")
     if not place or not all(map(str.isidentifier, attribute.split("."))):
         raise UnfoldrError(
             f"--method {text} names no function.", "Give module:function, or file.py:function."
         )
-    from unfoldr.pipeline.method import Method
-
     module = _module(place)
     found: Any = reduce(
         lambda owner, name: getattr(owner, name, None), attribute.split("."), module
@@ -37,6 +40,8 @@ def resolve_method(text: str, qualified: bool = False) -> Any:
             f"{getattr(module, '__file__', None) or place} has no function {attribute}.",
             "Name one that takes a KSpace, after the colon.",
         )
+    from unfoldr.pipeline.method import Method
+
     name = text if qualified else attribute
     if isinstance(found, Method):
         return replace(found, name=name)

@@ -1,13 +1,17 @@
 """Write pictures and k-space in the format that a file's suffix names."""
 
+from __future__ import annotations
+
 from collections.abc import Callable
 from pathlib import Path
 from pkgutil import resolve_name
-from typing import NamedTuple
+from typing import TYPE_CHECKING, NamedTuple
 
 from unfoldr.errors import UnfoldrError
-from unfoldr.mri.data.export import Export
-from unfoldr.mri.data.image import Image
+
+if TYPE_CHECKING:
+    from unfoldr.mri.data.export import Export
+    from unfoldr.mri.data.image import Image
 
 
 class _Format(NamedTuple):
@@ -64,9 +68,26 @@ def image_writer(path: Path, blank: Image) -> Callable[[Path, Image], None]:
 
 
 def kspace_writer(path: Path) -> Callable[[Path, Export], None]:
-    if (format := _format(path)).kspace is None:
+    check_name(path, "k-space")
+    return _format(path).function(str(_format(path).kspace))
+
+
+def check_name(path: Path, kind: str) -> None:
+    """Refuse a name whose format cannot hold this `kind`: ``image``, ``k-space`` or ``maps``."""
+    if kind == "maps" and output_suffix(path) not in (".npy", ".cfl"):
+        raise UnfoldrError(f"{path} cannot hold maps.", "End its name in .npy or .cfl.")
+    if _format(path).kspace is None and kind == "k-space":
         raise UnfoldrError(f"{path} cannot hold k-space.", "End its name in .npy, .cfl or .h5.")
-    return format.function(format.kspace)
+
+
+def dotted(format: str) -> str:
+    """A format's name as a suffix."""
+    suffix = f".{format.lower().lstrip('.')}"
+    if output_suffix(Path(f"name{suffix}")) != suffix:
+        raise UnfoldrError(
+            f"There is no format {format!r}.", "Give a suffix, such as nii.gz or npy."
+        )
+    return suffix
 
 
 def _format(path: Path) -> _Format:

@@ -12,6 +12,7 @@ from unfoldr.arguments import checked
 from unfoldr.errors import UnfoldrError, about
 from unfoldr.io.kinds import kind_of
 from unfoldr.io.reading import Choices, check_choices
+from unfoldr.io.targets import existing
 from unfoldr.io.trajectories import TrajectorySource, read_trajectory
 from unfoldr.mri.data.scan import Scan
 
@@ -47,7 +48,7 @@ def find_scans(path: str | Path) -> list[Path]:
     """
     path = Path(path)
     if not path.is_dir():
-        return [_existing(path)]
+        return [existing(path)]
     if scans := [file for file in scan_files(path) if not _is_own_result(file)]:
         return scans
     raise UnfoldrError(
@@ -81,7 +82,7 @@ def open_scan(
         trajectory: For radial or spiral samples, a file or an array; or the name of plain spokes.
         matrix: The picture's side, on a trajectory.
     """
-    path = _existing(Path(path))
+    path = existing(Path(path))
     choices = Choices(
         axes, variable, None if trajectory is None else read_trajectory(trajectory), matrix
     )
@@ -104,20 +105,6 @@ def _may_be_scan(file: Path) -> bool:
         with suppress(UnfoldrError, OSError):
             return not resolve_name(f"unfoldr.io.{_SHARED[suffix]}")(file)
     return suffix in (*SCAN_SUFFIXES, *_SHARED)
-
-
-def _existing(path: Path) -> Path:
-    """BART's users name a pair of files by its stem."""
-    for candidate in (path, Path(f"{path}.cfl")):
-        if candidate.is_file():
-            return candidate
-    if path.is_symlink() and not path.exists():
-        raise UnfoldrError(
-            f"{path} is a link to {path.readlink()}, which does not exist.",
-            "Fetch that file or mount its disk, or remove the link.",
-        )
-    problem = "is not a file" if path.exists() else "does not exist"
-    raise UnfoldrError(f"{path} {problem}.", "Give the path of a scan.")
 
 
 def _recognise(path: Path, choices: Choices, resources: ExitStack) -> Scan:

@@ -213,6 +213,20 @@ def _identity(file: Path) -> tuple[int, int] | None:
     return (real.stat().st_dev, real.stat().st_ino) if os.path.isfile(real) else None  # noqa: PTH113
 
 
+def existing(path: Path) -> Path:
+    """The file that an input's name stands for. BART's users name a pair of files by its stem."""
+    for candidate in (path, Path(f"{path}.cfl")):
+        if candidate.is_file():
+            return candidate
+    if path.is_symlink() and not path.exists():
+        raise UnfoldrError(
+            f"{path} is a link to {path.readlink()}, which does not exist.",
+            "Fetch that file or mount its disk, or remove the link.",
+        )
+    problem = "is not a file" if path.exists() else "does not exist"
+    raise UnfoldrError(f"{path} {problem}.", "Check the path.")
+
+
 def with_partners(source: Path) -> list[Path]:
     """The files that an input's name may stand for: BART's and Philips's come in pairs."""
     stem = source.with_suffix("") if source.suffix.lower() in (".cfl", ".hdr") else source

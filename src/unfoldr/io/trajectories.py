@@ -13,7 +13,7 @@ from torch import Tensor
 from unfoldr.errors import UnfoldrError, about
 from unfoldr.io.arrays.plain import is_bart, read_array
 from unfoldr.io.raw.pulseq.sequence import read_sequence
-from unfoldr.mri.noncartesian.designs import SPOKES
+from unfoldr.mri.data.masks import SPOKES
 from unfoldr.mri.noncartesian.units import Trajectory, planar
 
 TrajectorySource = str | os.PathLike[str] | NDArray[Any] | Tensor

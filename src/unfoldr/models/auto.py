@@ -141,6 +141,8 @@ def build_merger(recipe: MergerRecipe) -> Merger:
     return Merger(recipe.model.width)
 
 
-MERGER = Family(MergerRecipe, build_merger)
-DENOISER = Family(DenoiserRecipe, build_denoiser)
-AUTO = Family(AutoRecipe, build_admm)
+MERGER = Family(MergerRecipe, build_merger, "tasks.merger:merger_job", material="pictures")
+DENOISER = Family(
+    DenoiserRecipe, build_denoiser, "tasks.denoiser:denoiser_job", material="pictures"
+)
+AUTO = Family(AutoRecipe, build_admm, "tasks.auto:auto_job", "pipeline.catalogue:admm_method")

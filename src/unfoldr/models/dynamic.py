@@ -29,4 +29,6 @@ def build_dynamic(recipe: DynamicRecipe) -> Offline | Causal:
     return (Causal if shape.causal else Offline)(shape.layers, shape.steps, shape.width)
 
 
-DYNAMIC = Family(DynamicRecipe, build_dynamic)
+DYNAMIC = Family(
+    DynamicRecipe, build_dynamic, "tasks.dynamic:dynamic_job", "pipeline.catalogue:series_method"
+)

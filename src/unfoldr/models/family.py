@@ -1,12 +1,14 @@
-"""What a family of models provides so that it can be stored and loaded."""
+"""What a family of models provides so that it can be trained, stored and used."""
 
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import Generic, TypeVar
-
-from torch import nn
+from pkgutil import resolve_name
+from typing import TYPE_CHECKING, Any, Generic, Literal, TypeVar
 
 from unfoldr.models.settings import Section, TrainSettings
+
+if TYPE_CHECKING:
+    from torch import nn
 
 
 class Recipe(Section):
@@ -21,12 +23,24 @@ R = TypeVar("R", bound=Recipe)
 
 @dataclass(frozen=True)
 class Family(Generic[R]):
-    """A kind of model.
+    """A kind of model. Its functions are named as for `imported`, and load when they are used.
 
     Attributes:
         recipe: The schema of its recipes.
         build: Makes the untrained model from a stored recipe alone. It opens no file.
+        job: Names the function from a recipe and the data's paths to a training `Job`.
+        method: Names the function from a `Model`, and whether its uncertainty is wanted, to a
+            `Method`. With None, its models do not reconstruct scans.
+        material: What it learns from, unless the recipe's ``data.source`` says.
     """
 
     recipe: type[R]
-    build: Callable[[R], nn.Module]
+    build: Callable[[R], "nn.Module"]
+    job: str
+    method: str | None = None
+    material: Literal["scans", "pictures", "clips"] = "scans"
+
+
+def imported(place: str) -> Any:
+    """What is at ``module:name`` in this package."""
+    return resolve_name(f"unfoldr.{place}")

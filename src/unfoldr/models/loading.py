@@ -1,20 +1,19 @@
-"""Loading trained models."""
+"""Loading trained models. Finding one needs no torch."""
 
 import hashlib
 from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
-from typing import TypeVar
-
-import torch
-from torch import nn
+from typing import TYPE_CHECKING, TypeVar
 
 from unfoldr.arguments import checked
 from unfoldr.errors import UnfoldrError, about
 from unfoldr.models.family import Recipe
 from unfoldr.models.recipes import family_of, parse_recipe
 from unfoldr.models.store import MODEL_FILE, read_tensors
-from unfoldr.mri.network.model import Network
+
+if TYPE_CHECKING:
+    from torch import nn
 
 R = TypeVar("R", bound=Recipe)
 
@@ -25,7 +24,7 @@ SHIPPED = Path(__file__).parents[1] / "weights"
 class Model:
     """A trained network in evaluation mode, with its recipe and a digest of its weights."""
 
-    network: nn.Module
+    network: "nn.Module"
     recipe: Recipe
     name: str
     digest: str
@@ -33,7 +32,7 @@ class Model:
 
 
 ModelSource = str | Path | Model
-BackboneMaker = Callable[[int], nn.Module]
+BackboneMaker = Callable[[int], "nn.Module"]
 """Makes a module that maps ``(batch, channels, y, x)`` to the same shape, from the channels."""
 
 
@@ -46,7 +45,7 @@ def shaped_like(start: Model, recipe: R) -> R:
     return recipe.model_copy(update={"model": own.model_copy(update=unset)})
 
 
-def copy_weights(start: Model, network: nn.Module) -> None:
+def copy_weights(start: Model, network: "nn.Module") -> None:
     """Give `network` the weights of a model to go on from."""
     try:
         network.load_state_dict(start.network.state_dict())
@@ -57,10 +56,12 @@ def copy_weights(start: Model, network: nn.Module) -> None:
         ) from error
 
 
-def swap_backbone(network: nn.Module, backbone: BackboneMaker | None) -> None:
+def swap_backbone(network: "nn.Module", backbone: BackboneMaker | None) -> None:
     """Put the user's own network, if there is one, in the place of a scheme's U-Net."""
     if backbone is None:
         return
+    from unfoldr.mri.network.model import Network
+
     if not isinstance(network, Network):
         raise UnfoldrError(
             "Only the MRI paper's schemes take a backbone.", "Use a recipe such as image-iterative."
@@ -73,16 +74,8 @@ def shipped(name: str) -> Path:
     return SHIPPED / f"{name}.safetensors"
 
 
-def as_model(model: ModelSource) -> Model:
-    return model if isinstance(model, Model) else load_model(model)
-
-
-@checked
-def load_model(source: str | Path, backbone: BackboneMaker | None = None) -> Model:
-    """Load a ``.safetensors`` file, a run folder's best model, or a shipped model by name.
-
-    A file holds no code, so a model that was trained with a `backbone` needs it again.
-    """
+def model_file(source: str | Path) -> Path:
+    """The file of a run folder's best model or of a shipped model's name, or a file as it is."""
     names, path = sorted(path.stem for path in SHIPPED.glob("*.safetensors")), Path(source)
     if str(source) in names and not (path / MODEL_FILE).is_file():
         path = shipped(str(source))
@@ -93,6 +86,22 @@ def load_model(source: str | Path, backbone: BackboneMaker | None = None) -> Mod
             f"There is no model at {path}.",
             f"Give a run folder, a .safetensors file or one of: {', '.join(names)}.",
         )
+    return path
+
+
+def as_model(model: ModelSource) -> Model:
+    return model if isinstance(model, Model) else load_model(model)
+
+
+@checked
+def load_model(source: str | Path, backbone: BackboneMaker | None = None) -> Model:
+    """Load a ``.safetensors`` file, a run folder's best model, or a shipped model by name.
+
+    A file holds no code, so a model that was trained with a `backbone` needs it again.
+    """
+    import torch
+
+    path = model_file(source)
     tensors, facts = read_tensors(path, "model")
     with about(path), torch.random.fork_rng(devices=[]):
         recipe = parse_recipe(facts.get("recipe", {}))

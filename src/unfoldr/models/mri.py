@@ -104,4 +104,4 @@ def build_network(recipe: MriRecipe) -> Network:
     return Network(scheme, components, model.coils, model.domain, model.turn, model.consistent)
 
 
-MRI = Family(MriRecipe, build_network)
+MRI = Family(MriRecipe, build_network, "tasks.mri:mri_job", "pipeline.catalogue:scheme_method")

@@ -3,24 +3,23 @@
 import tomllib
 from collections.abc import Mapping
 from pathlib import Path
-from pkgutil import resolve_name
 from typing import Any
 
 from pydantic import ValidationError
 
 from unfoldr.errors import UnfoldrError, about
-from unfoldr.models.family import Family, Recipe
+from unfoldr.models.family import Family, Recipe, imported
 
 BUILT_IN = Path(__file__).parents[1] / "recipes"
 
 # A family's module is imported only when a recipe names it.
 _FAMILIES = {
-    "default": "auto:AUTO",
-    "denoiser": "auto:DENOISER",
-    "dynamic": "dynamic:DYNAMIC",
-    "merger": "auto:MERGER",
-    "mri": "mri:MRI",
-    "sequence": "sequence:SEQUENCE",
+    "default": "models.auto:AUTO",
+    "denoiser": "models.auto:DENOISER",
+    "dynamic": "models.dynamic:DYNAMIC",
+    "merger": "models.auto:MERGER",
+    "mri": "models.mri:MRI",
+    "sequence": "models.sequence:SEQUENCE",
 }
 
 
@@ -30,7 +29,7 @@ def family_of(name: object) -> Family[Any]:
         raise UnfoldrError(
             f"The recipe's family is {name!r}.", f"Set family to one of: {', '.join(_FAMILIES)}."
         )
-    family: Family[Any] = resolve_name(f"unfoldr.models.{_FAMILIES[name]}")
+    family: Family[Any] = imported(_FAMILIES[name])
     return family
 
 

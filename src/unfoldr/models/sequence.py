@@ -147,4 +147,6 @@ def build_sequence_model(recipe: SequenceRecipe, sensing: Tensor | None = None) 
     return (Lista if model.kind == "lista" else SistaRNN)(sensing, dictionary, model.layers, start)
 
 
-SEQUENCE = Family(SequenceRecipe, build_sequence_model)
+SEQUENCE = Family(
+    SequenceRecipe, build_sequence_model, "tasks.sequence:sequence_job", material="clips"
+)

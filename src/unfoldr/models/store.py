@@ -7,9 +7,8 @@ from pathlib import Path
 from typing import Any
 
 from safetensors import SafetensorError, safe_open
-from safetensors.torch import save
-from torch import Tensor
 
+from unfoldr.arguments import Tensor
 from unfoldr.atomic import staged
 from unfoldr.errors import UnfoldrError
 
@@ -22,6 +21,8 @@ def write_tensors(
     path: Path, kind: str, tensors: Mapping[str, Tensor], facts: Mapping[str, Any]
 ) -> None:
     """Write a file of this `kind`, atomically."""
+    from safetensors.torch import save
+
     # Cloning unpacks the shared storage of recurrent layers, which safetensors refuses.
     plain = {name: value.detach().cpu().contiguous().clone() for name, value in tensors.items()}
     header = json.dumps({"kind": kind, "format_version": FORMAT_VERSION, **facts})

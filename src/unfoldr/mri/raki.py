@@ -50,15 +50,6 @@ def raki(kspace: KSpace, *, paper: bool = False, steps: int = 1000) -> Reconstru
     return white.restore(replace(linear, kspace=estimate))
 
 
-def suits(kspace: KSpace) -> bool:
-    """Whether `raki` can fill this slice."""
-    try:
-        _lattice(kspace.transposed() if kspace.sampling.skipped_axis == 1 else kspace)
-    except UnfoldrError:
-        return False
-    return True
-
-
 def _lattice(kspace: KSpace) -> tuple[int, int]:
     """The stride and the offset of the measured rows."""
     if not (lattice := kspace.sampling.lattice):

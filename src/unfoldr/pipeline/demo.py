@@ -5,12 +5,13 @@ from pathlib import Path
 
 import numpy as np
 
-from unfoldr.arguments import checked
 from unfoldr.io.arrays.fastmri_output import write_training_file
 from unfoldr.io.targets import Target, replacing
 from unfoldr.mri.data.masks import MaskSpec
 from unfoldr.mri.simulation.phantom import head_phantom
 from unfoldr.mri.simulation.simulator import Simulator
+from unfoldr.options.learning import DemoOptions
+from unfoldr.options.record import takes
 from unfoldr.pipeline.evaluate import evaluate
 from unfoldr.pipeline.recon import reconstruct
 from unfoldr.pipeline.undersample import undersample
@@ -33,13 +34,10 @@ _KINDS = {
 }
 
 
-@checked
-def demo(
-    output: str | Path = "demo", *, overwrite: bool = False
-) -> tuple[Evaluation | SequenceEvaluation, ...]:
-    """Simulate a scan and a video, recover both into the folder `output`, and give the scores."""
-    targets = [Target(Path(output, name), kind) for name, kind in _KINDS.items()]
-    with replacing(targets, overwrite=overwrite) as stages:
+@takes(DemoOptions)
+def demo(options: DemoOptions) -> tuple[Evaluation | SequenceEvaluation, ...]:
+    targets = [Target(Path(options.output, name), kind) for name, kind in _KINDS.items()]
+    with replacing(targets, overwrite=options.overwrite) as stages:
         stage = stages[targets[0].path].parent
         # A new context keeps the steps from announcing files that are still being staged.
         return Context().run(_demo_scan, stage), Context().run(demo_video, stage)

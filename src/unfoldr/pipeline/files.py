@@ -4,9 +4,7 @@ from collections.abc import Callable, Iterable, Sequence
 from pathlib import Path
 
 from unfoldr import progress
-from unfoldr.atomic import check_writable
 from unfoldr.errors import UnfoldrError, explained, without_locals
-from unfoldr.io.outputs import output_suffix
 from unfoldr.io.scans import find_scans
 from unfoldr.io.targets import Target, check_targets, clashing
 from unfoldr.pipeline.turns import in_turn
@@ -27,13 +25,6 @@ def for_each_scan(
     with the scans and `inputs` as what is read. A bad scan is reported and the rest go on.
     If ``is_done(scan, *files)`` can tell which to pass over, processes can share the folder.
     """
-    for output in (target.path for target in outputs if target):
-        if output_suffix(output) and not output.is_dir():
-            raise UnfoldrError(
-                f"{folder} is a folder of scans, and {output} names one file.",
-                "Give a folder to write into, and choose the files' format with --format.",
-            )
-        check_writable(output)
     scans = find_scans(folder)
     targets = _named({scan: suffixes(scan) for scan in scans}, outputs)
     check_targets(
@@ -81,22 +72,3 @@ def _named(
                 scan: [files.get((scan, at)) for at in range(len(folders))] for scan in suffixes
             }
         long |= more
-
-
-def check_format(format: str | None, output: Path) -> None:
-    """Refuse a format for one named file, unless its suffix says the same."""
-    if format and dotted(format) != output_suffix(output):
-        raise UnfoldrError(
-            f"--format {format} is for folders, and the suffix of {output} picks its format.",
-            f"Leave out --format, or end the name in {dotted(format)}.",
-        )
-
-
-def dotted(format: str) -> str:
-    """A format's name as a suffix."""
-    suffix = f".{format.lower().lstrip('.')}"
-    if output_suffix(Path(f"name{suffix}")) != suffix:
-        raise UnfoldrError(
-            f"There is no format {format!r}.", "Give a suffix, such as nii.gz or npy."
-        )
-    return suffix

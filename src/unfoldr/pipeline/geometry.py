@@ -8,8 +8,6 @@ import torch
 from torch import Tensor
 
 from unfoldr import progress
-from unfoldr.arguments import checked
-from unfoldr.atomic import check_writable
 from unfoldr.core.fastpath import inference_copy
 from unfoldr.errors import UnfoldrError, about
 from unfoldr.geometry import survey
@@ -23,43 +21,27 @@ from unfoldr.mri.data.kspace import KSpace
 from unfoldr.mri.data.masks import make_mask
 from unfoldr.mri.data.scan import Scan
 from unfoldr.mri.network.model import Network
+from unfoldr.options.record import takes
+from unfoldr.options.scans import GeometryOptions
 from unfoldr.report.geometry import RECORD, draw_basis, draw_features, draw_frames, draw_regions
 from unfoldr.tasks.data.slices import is_full
 
 _FILES = ("basis.png", "features.png", "frames.png", "regions.png", "summary.json")
 
 
-@checked
-def inspect_geometry(
-    model: str | Path,
-    scan: str | Path,
-    output: str | Path,
-    *,
-    pixel: tuple[int, int] | None = None,
-    plane: int | None = None,
-    axes: str | None = None,
-    overwrite: bool = False,
-) -> dict[str, Any]:
-    """Write pictures of a network's geometry on one slice into `output`, and return the summary.
-
-    Args:
-        scan: If it is fully sampled, it is undersampled as in the model's training.
-        pixel: The row and column of the picture to look at. By default its centre.
-        plane: The slice, counted from zero. By default the middle one.
-        axes: The names of an array's axes, if not the usual.
-        overwrite: Also replace files that are not unfoldr's own of the same kind, but no input.
-    """
-    check_writable(Path(output))
-    loaded = load_model(model)
-    recipe, folder = loaded.recipe, Path(output)
+@takes(GeometryOptions)
+def inspect_geometry(options: GeometryOptions) -> dict[str, Any]:
+    """Gives the summary."""
+    loaded, scan = load_model(options.model), options.scan
+    recipe, folder = loaded.recipe, Path(options.output)
     if not isinstance(recipe, MriRecipe) or not isinstance(loaded.network, Network):
         raise UnfoldrError(
             f"{loaded.name} is a {recipe.family} model, not one of the MRI networks.",
             "Train one with a recipe such as image-iterative.",
         )
     network = inference_copy(loaded.network)
-    with open_scan(scan, axes) as source, about(scan):
-        kspace = _undersampled(source, plane, recipe)
+    with open_scan(scan, options.axes) as source, about(scan):
+        kspace = _undersampled(source, options.plane, recipe)
         turned = kspace.sampling.skipped_axis == 1
         problem, _ = network.pose(kspace.transposed() if turned else kspace)
 
@@ -67,11 +49,11 @@ def inspect_geometry(
             return source.picture(picture.mT if turned else picture)
 
         places = shown(torch.arange(problem.free.numel()).reshape(problem.free.shape))
-        pixel = _checked(pixel, places.shape)
+        pixel = _checked(options.pixel, places.shape)
     place = divmod(int(places[pixel]), problem.free.shape[1])
 
     targets = [Target(folder / name, "report") for name in _FILES]
-    with replacing(targets, [scan, loaded.path], overwrite) as stages:
+    with replacing(targets, [scan, loaded.path], options.overwrite) as stages:
         basis, features, frames, regions, summary_file = stages.values()
         progress.note("Freezing the network")
         pictures = survey.pixel_pictures(network, problem, place)

@@ -7,16 +7,16 @@ from pathlib import Path
 
 import numpy as np
 
-from unfoldr.arguments import checked
 from unfoldr.dynamic.series import with_reference
 from unfoldr.errors import about
-from unfoldr.io.trajectories import TrajectorySource
 from unfoldr.mri.data.arrays import SERIES_AXES
 from unfoldr.mri.data.plane import SMALLEST_ACS
 from unfoldr.mri.data.sampling import box_shape
-from unfoldr.pipeline.catalogue import suitable
+from unfoldr.options.methods import suitable
+from unfoldr.options.record import takes
+from unfoldr.options.scans import InfoOptions
 from unfoldr.pipeline.planes import is_interleaved, middle_series
-from unfoldr.pipeline.stages.open import Reading, opened
+from unfoldr.pipeline.stages.open import opened
 
 _PLANES_EXAMINED = 5
 
@@ -103,22 +103,12 @@ class Info:
         return "\n".join([*table, *self.notes])
 
 
-@checked
-def info(
-    path: str | Path,
-    *,
-    axes: str | Sequence[str] | None = None,
-    variable: str | None = None,
-    trajectory: TrajectorySource | None = None,
-    matrix: int | None = None,
-    frame_shots: int | None = None,
-) -> Info:
-    """Describe a scan. Its sampling is that of the most undersampled of a few planes."""
+@takes(InfoOptions)
+def info(options: InfoOptions) -> Info:
+    """Its sampling is that of the most undersampled of a few planes."""
     with ExitStack() as resources:
-        scan = opened(
-            Path(path), Reading(axes, variable, trajectory, matrix, frame_shots), resources
-        )
-        with about(path):
+        scan = opened(Path(options.path), options, resources)
+        with about(options.path):
             planes = scan.survey(1 if "x" in scan.axes else _PLANES_EXAMINED)
             kspace = max(planes, key=lambda plane: (bool(plane.mask.any()), plane.acceleration))
             rate, separate = kspace.acceleration, kspace.reference is not None

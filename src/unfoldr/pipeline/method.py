@@ -39,6 +39,8 @@ class Method:
         solve: Completes a block of planes.
         joins: ``time`` if a block must be all the frames of a slice. With None, it is any planes.
         model: The name and digest of its weights.
+        settings: The options that the user tuned it with, in words.
+        partial_fourier: Whether it recovers the unmeasured side of a partial Fourier scan.
         uncertainty: Whether its results have an uncertainty map.
         takes: What it uses of a scan beyond the samples: ``calibration``, ``maps``, ``trajectory``.
         device: Where it computes. With None, that is where the samples are.
@@ -58,12 +60,15 @@ class Method:
     thread_safe: bool = True
     causal: Causal | None = None
     joining: Joining = Joining.NOTHING
+    settings: str = ""
+    partial_fourier: bool = False
     adapts: ClassVar[bool] = False
 
     @property
     def record(self) -> dict[str, str]:
         """What its outputs say of their making."""
-        return {**SOFTWARE, "method": self.name, "model": self.model or "none"}
+        record = {**SOFTWARE, "method": self.name, "model": self.model or "none"}
+        return record | {"settings": self.settings} if self.settings else record
 
     @checked
     def __call__(self, kspace: KSpace) -> Reconstruction:
@@ -150,7 +155,9 @@ class DefaultMethod(Method):
             case Joining.NEIGHBOURS:
                 network = self.dynamic(live)
                 name = network.name if live else self.name
-                return replace(network, name=name, device=self.device, joining=found)
+                return replace(
+                    network, name=name, device=self.device, joining=found, partial_fourier=True
+                )
             case Joining.AVERAGE:
                 linear = partial(average_plus_change, fill=self.alone, uncertainty=self.uncertainty)
                 return replace(

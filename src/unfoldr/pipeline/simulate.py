@@ -1,17 +1,14 @@
 """``unfoldr simulate``."""
 
 import hashlib
-import math
 import zlib
 from collections import Counter
-from collections.abc import Sequence
 from pathlib import Path
 
 import numpy as np
 import torch
 
 from unfoldr import progress
-from unfoldr.arguments import checked
 from unfoldr.errors import UnfoldrError
 from unfoldr.io.arrays.fastmri_output import write_training_file
 from unfoldr.io.arrays.shots_file import write_shots
@@ -21,68 +18,36 @@ from unfoldr.io.pictures import find_pictures, picture_suffix, read_pictures
 from unfoldr.io.targets import Target, replacing
 from unfoldr.mri.data.header import Header
 from unfoldr.mri.data.kspace import KSpace
-from unfoldr.mri.data.masks import MaskSpec
 from unfoldr.mri.data.scan import Scan
 from unfoldr.mri.simulation.simulator import Simulator, matrix_for
+from unfoldr.options.groups import listed
+from unfoldr.options.learning import SimulateOptions
+from unfoldr.options.record import takes
 from unfoldr.pipeline.planes import retrospective
 
-_MOST_COILS = 128
 
-
-@checked
-def simulate(
-    images: str | Path | Sequence[str | Path],
-    output: str | Path,
-    *,
-    coils: int = 16,
-    size: int = 192,
-    slices: int | None = None,
-    noise: float | None = None,
-    seed: int = 0,
-    series: bool = False,
-    mask: MaskSpec | None = None,
-    keep_names: bool = False,
-    overwrite: bool = False,
-) -> list[Path]:
-    """Write a fully sampled scan in fastMRI's layout for each picture file, and list them.
-
-    Folders and files are often named after people, so the scans get anonymous names and subjects.
-
-    Args:
-        images: NIfTI volumes, image files, ``.npy`` stacks, ``.npz`` series, or folders of them.
-        output: The folder to write into.
-        coils: The number of receive coils.
-        size: The longer side of the matrix. Smaller pictures keep their size.
-        slices: Take this many from each volume, evenly spread; by default all with anatomy.
-        noise: The noise's standard deviation relative to bright tissue; by default it varies.
-        seed: Fixes the coils, the phase and the noise.
-        series: Take every stack for the frames of one slice, as an ``.npz`` always is.
-        mask: Spokes or a spiral to sample along, in place of the full Cartesian grid.
-        keep_names: Name each scan by its picture's folder and file.
-        overwrite: Also replace files that are not unfoldr's own of the same kind, but no input.
-    """
-    _check(coils, size, slices, noise, seed)
-    if mask is not None and not mask.has_trajectory:
-        raise UnfoldrError(
-            f"{mask} is no trajectory.",
-            "Use radial180, radial360, golden or spiral; `unfoldr undersample` applies masks.",
-        )
-    paths = [images] if isinstance(images, str | Path) else images
-    files = find_pictures(map(Path, paths))
+@takes(SimulateOptions)
+def simulate(options: SimulateOptions) -> list[Path]:
+    """Gives the files that were written."""
+    files, mask = find_pictures(map(Path, listed(options.images))), options.mask
     if not files:
         raise UnfoldrError("There are no pictures there.", "Give NIfTI volumes or image files.")
     names = _names(files)
     targets = [
-        Path(output, f"{name if keep_names else _anonymous_name(file, name)}.h5")
+        Path(options.output, f"{name if options.keep_names else _anonymous_name(file, name)}.h5")
         for file, name in zip(files, names, strict=True)
     ]
     jobs = list(zip(files, names, _subjects(files), targets, strict=True))
-    with replacing([Target(path, "k-space") for path in targets], files, overwrite) as stages:
+    with replacing(
+        [Target(path, "k-space") for path in targets], files, options.overwrite
+    ) as stages:
         for file, name, subject, target in progress.track(jobs, "Simulating"):
-            timed = series or picture_suffix(file) == ".npz"
-            pictures = _pictures(file, slices, timed)
-            scanner = Simulator(coils, matrix_for(pictures.shape, size), noise)
-            rng = np.random.default_rng([seed, zlib.crc32(name.encode(errors="replace"))])
+            timed = options.series or picture_suffix(file) == ".npz"
+            pictures = _pictures(file, options.slices, timed)
+            scanner = Simulator(
+                options.coils, matrix_for(pictures.shape, options.size), options.noise
+            )
+            rng = np.random.default_rng([options.seed, zlib.crc32(name.encode(errors="replace"))])
             stacks = [pictures] if timed else pictures[:, None]
             scanned = (
                 signal + added for each in stacks for signal, added in scanner.parts(each, rng)
@@ -112,18 +77,6 @@ def _scan_of(planes: list[torch.Tensor], axis: str, subject: str) -> Scan:
         lambda at: KSpace.of(planes[at[axis]]),
         order,
     )
-
-
-def _check(coils: int, size: int, slices: int | None, noise: float | None, seed: int) -> None:
-    for name, value, least, most in (
-        ("coils", coils, 1, _MOST_COILS),
-        ("size", size, 16, 2048),
-        ("slices", 1 if slices is None else slices, 1, math.inf),
-        ("noise", noise or 0, 0, 10),
-        ("seed", seed, 0, math.inf),
-    ):
-        if not least <= value <= most:
-            raise UnfoldrError(f"--{name} is {value}.", f"Give a value from {least} to {most}.")
 
 
 def _subjects(files: list[Path]) -> list[str]:

@@ -15,7 +15,8 @@ from unfoldr.dynamic.stream import Recurrence
 from unfoldr.errors import UnfoldrError
 from unfoldr.models.loading import load_model, shipped
 from unfoldr.mri.data.kspace import KSpace
-from unfoldr.pipeline.catalogue import STREAMING, spatial_network
+from unfoldr.options.methods import STREAMING
+from unfoldr.pipeline.catalogue import spatial_network
 
 
 @checked

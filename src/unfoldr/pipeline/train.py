@@ -1,26 +1,26 @@
 """``unfoldr train``."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from contextlib import ExitStack
 from contextvars import Context
 from dataclasses import dataclass, replace
 from functools import partial
 from pathlib import Path
-from typing import Any
 
 import torch
 
 from unfoldr import progress
-from unfoldr.arguments import checked
-from unfoldr.atomic import check_writable
 from unfoldr.core.launchers import local_rank, slurm_step, under_torchrun
 from unfoldr.errors import UnfoldrError
 from unfoldr.io.digest import content_digest
 from unfoldr.io.targets import Target, check_targets, with_partners
 from unfoldr.models.family import Recipe
-from unfoldr.models.loading import BackboneMaker, swap_backbone
+from unfoldr.models.loading import swap_backbone
 from unfoldr.models.recipes import parse_recipe, read_recipe
 from unfoldr.models.store import MODEL_FILE
+from unfoldr.options.groups import listed
+from unfoldr.options.learning import TrainOptions
+from unfoldr.options.record import takes
 from unfoldr.report.curves import draw_losses
 from unfoldr.tasks.job import Job, data_files, make_job
 from unfoldr.training.group import ProcessGroup, launch, membership, slurm_membership
@@ -31,45 +31,16 @@ from unfoldr.training.scalars import TensorBoard
 CURVE_FILE = "loss.png"
 
 _ADJUSTABLE = frozenset({"train.steps", "train.rate"})
-_MOST_WORKERS = 256
 
 
-@checked
-def train(
-    recipe: str | Path,
-    data: str | Path | Sequence[str | Path],
-    output: str | Path,
-    *,
-    overrides: Mapping[str, Any] | None = None,
-    resume: bool = False,
-    devices: int = 1,
-    workers: int = 0,
-    tensorboard: bool = False,
-    backbone: BackboneMaker | None = None,
-    overwrite: bool = False,
-) -> History:
-    """Train a built-in or TOML `recipe` on `data`, into the run folder `output`.
-
-    Args:
-        overrides: Fields of the recipe by their dotted keys, such as ``{"train.steps": 100}``.
-        resume: Go on from the last checkpoint, with the same data. Only the steps and the rate may
-            be overridden anew.
-        devices: How many processes to start on this machine. Under torchrun or srun, leave it at 1.
-        workers: How many processes prepare batches for each device.
-        tensorboard: Log the losses in the run's ``tensorboard`` folder too.
-        backbone: Makes your own network from its number of channels, in place of the U-Net.
-        overwrite: Replace a run that is there, or other files of its names, but no input.
-    """
-    paths = [Path(path) for path in ([data] if isinstance(data, str | Path) else data)]
-    for path in paths:
-        if not path.exists():
-            raise UnfoldrError(f"{path} does not exist.", "Check the path after --data.")
-    if not 0 <= workers <= _MOST_WORKERS:
-        raise UnfoldrError(f"There cannot be {workers} workers.", f"Give 0 to {_MOST_WORKERS}.")
-    check_writable(Path(output))
+@takes(TrainOptions)
+def train(options: TrainOptions) -> History:
+    """Gives the losses."""
+    recipe, overrides, paths = options.recipe, options.overrides, [*map(Path, listed(options.data))]
+    resume, overwrite = options.resume, options.overwrite
     # How often it validates changes no step.
     adjusted = _ADJUSTABLE.intersection(overrides or {}) | {"train.validate_every"}
-    run = Run(Path(output), {}, adjusted, anew=overwrite and not resume)
+    run = Run(Path(options.output), {}, adjusted, anew=overwrite and not resume)
     asked = read_recipe(recipe, overrides)
     if resume and run.started and (earlier := run.earlier_release()):
         # The built-in recipes and the shipped weights may have changed since.
@@ -82,9 +53,9 @@ def train(
     run = replace(run, data=content_digest([file for pair in pairs for file in pair]))
     if resume and run.started:
         run.check_data()
-    order = _Order(asked, paths, run, workers, tensorboard, progress.is_shown(), backbone)
+    order = _Order(asked, paths, run, options, progress.is_shown())
     try:
-        return _start(order, devices)
+        return _start(order, options.devices)
     except KeyboardInterrupt:
         if run.started:
             progress.note("Add --resume to go on from the last checkpoint.")
@@ -101,7 +72,7 @@ def _start(order: "_Order", devices: int) -> History:
         with slurm_membership(step, order.run.folder) if step else membership(local_rank()):
             return order.join()
     if devices == 1:
-        return order.carry_out()
+        return order.train()
     launch(order.join, devices)
     return order.run.history()
 
@@ -156,17 +127,15 @@ class _Order:
     recipe: Recipe
     paths: list[Path]
     run: Run
-    workers: int
-    tensorboard: bool
+    options: TrainOptions
     shown: bool
-    backbone: BackboneMaker | None
 
     def join(self) -> History:
         """Carry it out as one of a process group, in which only rank 0 shows progress."""
         if self.shown and ProcessGroup.current().rank == 0:
             with progress.shown():
-                return self.carry_out()
-        return Context().run(self.carry_out)
+                return self.train()
+        return Context().run(self.train)
 
     def _job(self) -> Job:
         """An earlier release's run has its weights, and the model of its start may be gone."""
@@ -175,20 +144,20 @@ class _Order:
         job = make_job(self.recipe.model_copy(update={"start": None}), self.paths)
         return replace(job, recipe=self.recipe)
 
-    def carry_out(self) -> History:
+    def train(self) -> History:
         folder = self.run.folder
         with ExitStack() as logs:
             watchers: list[Watcher] = [partial(draw_losses, folder / CURVE_FILE)]
-            if self.tensorboard:
+            if self.options.tensorboard:
                 watchers.append(logs.enter_context(TensorBoard(folder / "tensorboard")))
             torch.manual_seed(self.recipe.train.seed)
             job = self._job()
-            swap_backbone(job.task.model, self.backbone)
+            swap_backbone(job.task.model, self.options.backbone)
             run = replace(self.run, recipe=job.recipe.model_dump(mode="json"))
             trained = bool(_model_files(job.recipe, "start"))
             history = fit(
-                job.task, job.data, job.recipe.train, run, self.workers, watchers, trained
+                job.task, job.data, job.recipe.train, run, self.options.workers, watchers, trained
             )
-        use = "load_model and your backbone" if self.backbone else f"--model {folder}"
+        use = "load_model and your backbone" if self.options.backbone else f"--model {folder}"
         progress.note(_verdict(history, use))
         return history

@@ -4,16 +4,7 @@ import csv
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 
-from unfoldr.errors import UnfoldrError
 from unfoldr.io.kinds import SOFTWARE
-from unfoldr.io.targets import Target
-
-
-def table_target(path: str | Path) -> Target:
-    """The output for a table that the user wants at `path`."""
-    if Path(path).suffix.lower() != ".csv":
-        raise UnfoldrError(f"The table {path} is a CSV file.", "End its name with .csv.")
-    return Target(Path(path), "table")
 
 
 def write_table(path: Path, rows: Sequence[Mapping[str, object]]) -> None:

@@ -5,10 +5,9 @@ from dataclasses import dataclass, replace
 from typing import Any
 
 from unfoldr.errors import UnfoldrError
-from unfoldr.pipeline.catalogue import DEFAULT, METHODS, STREAMING
+from unfoldr.options.methods import METHODS
 from unfoldr.server.messages import MessageId, TextMessage
 
-_NAMES = frozenset({DEFAULT, STREAMING, *METHODS})
 _NAME_KEYS = "config", "customconfig", "method"  # FIRE's two, and ours. A later one prevails.
 _SWITCHES = "complex", "uncertainty", "scanner"
 _TRUTHS = {"true": True, "1": True, "false": False, "0": False, "": False}
@@ -56,7 +55,7 @@ class Configuration:
 def _method(name: str) -> str | None:
     """Gadgetron's clients name an XML file."""
     stem = name.strip().lower().removesuffix(".xml").replace("_", "-")
-    return stem if stem in _NAMES else None
+    return stem if stem in METHODS else None
 
 
 def _fields(text: str, strict: bool) -> dict[str, Any]:

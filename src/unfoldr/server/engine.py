@@ -17,7 +17,8 @@ from unfoldr.mri.data.kspace import KSpace
 from unfoldr.mri.data.masks import make_mask
 from unfoldr.mri.simulation.phantom import head_phantom
 from unfoldr.mri.simulation.simulator import Simulator
-from unfoldr.pipeline.catalogue import MethodSource, choose
+from unfoldr.options.groups import MethodSource
+from unfoldr.pipeline.catalogue import choose
 from unfoldr.pipeline.method import DefaultMethod, Method
 
 T = TypeVar("T")

@@ -1,9 +1,6 @@
 """What clients may take of a server."""
 
-import math
 from dataclasses import dataclass
-
-from unfoldr.errors import UnfoldrError
 
 
 @dataclass(frozen=True)
@@ -13,11 +10,6 @@ class Limits:
     connections: int
     memory: float
     idle: float
-
-    def __post_init__(self) -> None:
-        for name, value in vars(self).items():
-            if not 0 < value < math.inf:
-                raise UnfoldrError(f"--{name} is {value}.", "Give a number above 0.")
 
     @property
     def half_memory(self) -> int:

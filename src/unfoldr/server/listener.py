@@ -126,10 +126,6 @@ class Server:
 
 
 def _listening(host: str, port: int) -> socket.socket:
-    if not host or not 0 <= port < 2**16:
-        raise UnfoldrError(
-            f"{host}:{port} is no address.", "Give a --host, and a --port up to 65535."
-        )
     try:
         family = socket.AF_INET6 if ":" in host else socket.AF_INET
         listener = socket.create_server((host, port), family=family)

@@ -37,11 +37,6 @@ def read_maps(path: Path, scan: Scan, resources: ExitStack) -> NDArray[Any]:
     return array.transpose(rest + used)[(0,) * len(rest)]
 
 
-def check_maps_name(path: Path) -> None:
-    if path.suffix.lower() not in (".npy", ".cfl"):
-        raise UnfoldrError(f"{path} cannot hold maps.", "End its name in .npy or .cfl.")
-
-
 def write_maps(
     path: Path, scan: Scan, planes: Iterable[tuple[Position, Tensor]], record: Mapping[str, str]
 ) -> None:

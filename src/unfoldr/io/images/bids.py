@@ -1,18 +1,22 @@
 """BIDS's names, and the sidecar that describes a NIfTI file."""
 
+from __future__ import annotations
+
 import json
 import re
 from collections.abc import Mapping
 from dataclasses import replace
 from itertools import product
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
 from unfoldr.errors import UnfoldrError
 from unfoldr.io.kinds import record_of
-from unfoldr.mri.data.image import Image
+
+if TYPE_CHECKING:
+    from unfoldr.mri.data.image import Image
 
 Split = Mapping[str, int]
 """How many files an image has along each of the entities ``echo`` and ``inv``."""

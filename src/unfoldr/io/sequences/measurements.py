@@ -88,8 +88,6 @@ def write_measurements(
     path: Path, shape: tuple[int, ...], pieces: Iterable[Tensor], origin: Origin
 ) -> None:
     """Write an ordinary ``.npz`` file, without holding the measurements in memory."""
-    if path.suffix.lower() != ".npz":
-        raise UnfoldrError(f"{path.name} is not a .npz file.", "End the output's name with .npz.")
     facts = {
         "format_version": FILE_VERSION,
         "shape": origin.layout.shape,

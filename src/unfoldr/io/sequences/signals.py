@@ -120,11 +120,6 @@ def open_signals(source: str | Path | NDArray[Any] | Tensor) -> Signals:
 def write_signals(path: Path, signals: Signals) -> None:
     """Write a ``.npy`` array or a video, by the suffix."""
     layout, suffix = signals.layout, path.suffix.lower()
-    if suffix != ".npy" and suffix not in video.ENCODERS:
-        raise UnfoldrError(
-            f"Frames cannot be written as {path.name}.",
-            f"End the name with .npy or one of {', '.join(video.ENCODERS)}.",
-        )
     if suffix != ".npy" and layout.full[0] > 1:
         raise UnfoldrError(
             f"There are {layout.full[0]} sequences, and a video holds one.", "Write a .npy file."

@@ -13,26 +13,14 @@ from unfoldr.mri.data.plane import Plane
 from unfoldr.mri.data.scan import Position, Scan
 
 
-def with_field_of_view(scan: Scan, fov: float | str | Sequence[float]) -> Scan:
+def with_field_of_view(scan: Scan, lengths: Sequence[float]) -> Scan:
     """Set the voxel size from the picture's extent along the readout, the phase and the slab.
 
     With one number, pixels are square. For a 2-D scan the third is the slices' thickness.
     """
-    words = (
-        fov.lower().replace("x", ",").replace("×", ",").split(",") if isinstance(fov, str) else fov
-    )
-    try:
-        lengths = np.atleast_1d(np.array(words, float))
-    except ValueError:
-        lengths = np.zeros(1)
-    if not 1 <= len(lengths) <= 3 or not ((lengths > 1e-3) & (lengths < 1e5)).all():
-        raise UnfoldrError(
-            f"--fov {fov} is no field of view.",
-            "Give millimetres along the readout, the phase and the slice, such as 256x192x3.",
-        )
     rows, columns = scan.picture_shape
     sizes = (scan.axes["x"], rows, columns) if "x" in scan.axes else (columns, rows, 1)
-    given: list[float] = (lengths / sizes[: len(lengths)]).tolist()
+    given: list[float] = np.divide(lengths, sizes[: len(lengths)]).tolist()
     geometry = scan.header.geometry
     thickness = geometry.spacing[2] if geometry.spacing else given[0]
     x, y, z = (*given, *(given[0], given[0], thickness)[len(given) :])

@@ -7,18 +7,17 @@ from dataclasses import dataclass
 from functools import lru_cache
 
 import numpy as np
-import torch
 from numpy.typing import NDArray
-from torch import Tensor
 
-from unfoldr.arguments import checked
-from unfoldr.core.fourier import central
+from unfoldr.arguments import Tensor, checked
 from unfoldr.errors import UnfoldrError
 
 Mask = NDArray[np.bool_]
 Rates = tuple[float, ...]
 
-_TRAJECTORIES = ("radial180", "radial360", "golden", "spiral")
+SPOKES = ("radial180", "radial360", "golden")
+
+_TRAJECTORIES = (*SPOKES, "spiral")
 _CENTRE = 24
 _CHANGING_CENTRE = 4
 _FASTMRI_CENTRE = 0.32  # Over the rate: 8% of the lines at 4×, and 4% at 8×.
@@ -62,6 +61,19 @@ class MaskSpec:
     def rate(self) -> float:
         return math.prod(_rates(self.accel))
 
+    def check(self) -> None:
+        """Refuse a mask that no matrix could have."""
+        kind = _kind(self.kind, rates := _rates(self.accel))
+        if (self.acs or 0) < 0:
+            raise UnfoldrError("The centre's width is negative.", "Give 0 or more.")
+        if self.shift is not None and kind != "interleaved":
+            raise UnfoldrError(f"A {kind} mask has no shift.", "Add --mask interleaved.")
+        if kind in ("line", "grid", "interleaved") and any(rate % 1 for rate in rates):
+            raise UnfoldrError(
+                f"A regular mask cannot have a stride of {self.accel}.",
+                "Give a whole number, or use an equispaced mask.",
+            )
+
     @checked
     def make(self, shape: tuple[int, int], name: str = "", frame: int = 0) -> Tensor:
         """The ``(ky, kx)`` mask for a `frame` of the file called `name`."""
@@ -84,16 +96,16 @@ def make_mask(
     shift: int | None = None,
 ) -> Tensor:
     """A boolean ``(ky, kx)`` mask; `MaskSpec` explains the arguments."""
-    rates = _rates(accel)
-    kind = _kind(kind, rates)
+    import torch  # A mistake in a mask's options is refused without it.
+
+    MaskSpec(kind, accel, acs, seed, shift).check()
+    kind = _kind(kind, rates := _rates(accel))
     if kind in _TRAJECTORIES:
         raise UnfoldrError(
             f"{kind} is a trajectory, and has no mask.", "Use a Cartesian kind here."
         )
-    if (acs or 0) < 0 or seed < 0:
-        raise UnfoldrError("The centre's width or the seed is negative.", "Give 0 or more.")
-    if shift is not None and kind != "interleaved":
-        raise UnfoldrError(f"A {kind} mask has no shift.", "Add --mask interleaved.")
+    if seed < 0:
+        raise UnfoldrError("The seed is negative.", "Give 0 or more.")
     if max(rates) == 1:
         return torch.ones(shape, dtype=torch.bool)
     if kind in _CHANGING_KINDS:
@@ -124,11 +136,6 @@ def _kind(kind: str | None, rates: Rates) -> str:
 
 
 def _lattice(size: int, stride: float) -> Mask:
-    if stride % 1:
-        raise UnfoldrError(
-            f"A regular mask cannot have a stride of {stride}.",
-            "Give a whole number, or use an equispaced mask.",
-        )
     return (np.arange(size) - size // 2) % int(stride) == 0
 
 
@@ -136,7 +143,7 @@ def _centre(size: int, acs: int | None) -> Mask:
     width = _CENTRE if acs is None else acs
     _check_budget(width, size, "lines")
     lines = np.zeros(size, bool)
-    lines[central(size, width)] = True
+    lines[size // 2 - width // 2 :][:width] = True
     return lines
 
 

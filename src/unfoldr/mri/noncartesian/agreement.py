@@ -18,8 +18,9 @@ from torch import Tensor
 from unfoldr.core.filters import power
 from unfoldr.errors import UnfoldrError
 from unfoldr.mri.data.kspace import Shots
+from unfoldr.mri.data.masks import SPOKES
 from unfoldr.mri.noncartesian.delays import spoke_steps
-from unfoldr.mri.noncartesian.designs import SPOKES, angles
+from unfoldr.mri.noncartesian.designs import angles
 from unfoldr.mri.noncartesian.support import ABOVE_NOISE, box, levelled, surprise
 
 _CENTRE = 4  # In cycles. A gradient delay moves the peak of k-space no further.

@@ -5,8 +5,6 @@ import math
 import torch
 from torch import Tensor
 
-SPOKES = ("radial180", "radial360", "golden")
-
 _GOLDEN = math.pi * (math.sqrt(5) - 1) / 2
 
 

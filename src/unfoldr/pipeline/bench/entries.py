@@ -18,8 +18,10 @@ from unfoldr.io.saved import SAVED_SUFFIXES, saved_pictures
 from unfoldr.io.scans import find_scans
 from unfoldr.models.loading import ModelSource
 from unfoldr.mri.data.scan import Scan
+from unfoldr.options.groups import MethodSource
+from unfoldr.options.methods import entry as method_entry
 from unfoldr.pipeline.bench.masks import Undersampling
-from unfoldr.pipeline.catalogue import MethodSource, choose
+from unfoldr.pipeline.catalogue import choose
 from unfoldr.pipeline.method import Method
 from unfoldr.pipeline.stages.open import Source, to_numpy
 
@@ -67,15 +69,24 @@ def named_methods(
     methods: Mapping[str, MethodSource] | Sequence[MethodSource],
     models: Sequence[ModelSource],
     device: Device,
+    settings: Mapping[str, Any],
 ) -> dict[str, Method]:
-    """Each under its key or name. Callables that share one are numbered; models take their path."""
+    """Each under its key or name. Callables that share one are numbered; models take their path.
+
+    The `settings` go to the methods that take them.
+    """
+
+    def tuned(method: MethodSource) -> Method:
+        takes = method_entry(method).takes if method and isinstance(method, str) else ()
+        return choose(method, device=device, **{k: v for k, v in settings.items() if k in takes})
+
     named: dict[str, Method] = {}
     if isinstance(methods, Mapping):
-        named = {str(name): choose(each, device=device) for name, each in methods.items()}
+        named = {str(name): tuned(each) for name, each in methods.items()}
     else:
         unique = {each.lower() if isinstance(each, str) else id(each): each for each in methods}
         seen: Counter[str] = Counter()
-        for method in (choose(each, device=device) for each in unique.values()):
+        for method in (tuned(each) for each in unique.values()):
             seen[name := method.name] += 1
             named[f"{name} ({seen[name]})" if seen[name] > 1 else name] = method
     trained = {
@@ -113,16 +124,6 @@ def named_pictures(
             }
             named[str(name)] = SavedPictures(str(entry), found)
     return named
-
-
-def subject_pattern(pattern: str | None) -> re.Pattern[str] | None:
-    try:
-        return None if pattern is None else re.compile(pattern)
-    except re.error as error:
-        raise UnfoldrError(
-            f"--subject {pattern} is no regular expression: {error}.",
-            "Give one that matches the subject's part of a name, such as sub-[0-9]+.",
-        ) from error
 
 
 def subject_key(scan: Scan, name: str, pattern: re.Pattern[str] | None) -> tuple[str, str]:

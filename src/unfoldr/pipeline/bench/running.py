@@ -15,7 +15,7 @@ from unfoldr.errors import UnfoldrError
 from unfoldr.mri.data.image import Image
 from unfoldr.mri.data.kspace import KSpace, Reconstruction
 from unfoldr.mri.data.scan import Scan
-from unfoldr.pipeline.catalogue import METHODS
+from unfoldr.pipeline.catalogue import choose
 from unfoldr.pipeline.method import Method
 from unfoldr.pipeline.stages.combine import Combiner
 from unfoldr.pipeline.stages.solve import Solved, solved
@@ -53,7 +53,7 @@ def run_timed(scan: Scan, method: Method, watch: Callable[[Solved], None] | None
 
 def plain_image(scan: Scan) -> Image:
     """The plain transform. Of a fully sampled scan, that is the reference."""
-    return run_timed(scan, METHODS["zero-filled"]).image
+    return run_timed(scan, choose("zero-filled")).image
 
 
 def image_planes(scan: Scan, image: Image) -> Tensor:

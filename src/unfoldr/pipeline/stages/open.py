@@ -1,9 +1,8 @@
 """Open: a file, an array or a tensor becomes a `Scan`."""
 
 import math
-from collections.abc import Sequence
 from contextlib import ExitStack
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -16,26 +15,14 @@ from unfoldr.errors import UnfoldrError
 from unfoldr.io.arrays.shots import array_shots
 from unfoldr.io.reading import Choices, check_choices
 from unfoldr.io.scans import open_scan
-from unfoldr.io.trajectories import TrajectorySource, read_trajectory
+from unfoldr.io.trajectories import read_trajectory
 from unfoldr.mri.data.arrays import array_scan, axis_names, usual_axes
 from unfoldr.mri.data.examination import examined
 from unfoldr.mri.data.header import Header
 from unfoldr.mri.data.kspace import KSpace
 from unfoldr.mri.data.scan import Scan
 from unfoldr.mri.noncartesian.scans import in_frames
-
-Source = str | Path | NDArray[Any] | Tensor
-
-
-@dataclass(frozen=True)
-class Reading:
-    """The options that say how a source is read. `reconstruct` explains them."""
-
-    axes: str | Sequence[str] | None = None
-    variable: str | None = None
-    trajectory: TrajectorySource | None = None
-    matrix: int | None = None
-    frame_shots: int | None = None
+from unfoldr.options.groups import Reading, Source
 
 
 def opened(source: Source, reading: Reading, resources: ExitStack) -> Scan:

@@ -1,7 +1,6 @@
 """Write: the picture, its uncertainty, the completed k-space and the sensitivity maps."""
 
 import math
-import os
 from collections import deque
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import ExitStack
@@ -10,9 +9,8 @@ from typing import NamedTuple
 
 from torch import Tensor
 
-from unfoldr.atomic import check_writable
 from unfoldr.errors import UnfoldrError
-from unfoldr.io.arrays.maps import check_maps_name, write_maps
+from unfoldr.io.arrays.maps import write_maps
 from unfoldr.io.images.bids import image_parts, part_names, split_names, split_of
 from unfoldr.io.outputs import image_writer, kspace_writer, output_suffix
 from unfoldr.io.targets import Target, replacing
@@ -37,11 +35,6 @@ class Outputs(NamedTuple):
         pairs = zip(self, ("image", "image", "k-space", "maps"), strict=True)
         return [Target(file, kind) if file else None for file, kind in pairs]
 
-    def check_folders(self) -> None:
-        """Refuse one that cannot be written, before even the scan is opened."""
-        for file in filter(None, self):
-            check_writable(file if os.path.isdir(file) else file.parent)  # noqa: PTH112
-
 
 class Writer:
     """Refuses, before any work, what it could not write. Files appear when `resources` close."""
@@ -64,8 +57,6 @@ class Writer:
             file: image_writer(file, blank) for file in (*self._parts, files.uncertainty) if file
         }
         self._export = kspace_writer(files.kspace) if files.kspace else None
-        if files.maps:
-            check_maps_name(files.maps)
         count = math.prod(n for axis, n in blank.sizes.items() if axis not in ("y", "x"))
         names = filter(None, (*self._parts, files.uncertainty))
         targets = [Target(n, "image", count * (1 + phase), split_of(n, blank)) for n in names]

@@ -11,7 +11,6 @@ from numpy.typing import NDArray
 from torch import Tensor
 
 from unfoldr import progress
-from unfoldr.arguments import checked
 from unfoldr.core.memory import keep_freed_memory
 from unfoldr.errors import UnfoldrError, about
 from unfoldr.io.sequences.measurements import (
@@ -32,6 +31,8 @@ from unfoldr.io.sequences.signals import (
 from unfoldr.io.targets import Target, replacing
 from unfoldr.models.loading import SHIPPED, Model, ModelSource, as_model, shipped
 from unfoldr.models.sequence import SequenceRecipe
+from unfoldr.options.learning import MeasureOptions, RecoverOptions
+from unfoldr.options.record import takes
 from unfoldr.sequence.blocks import from_blocks, to_blocks
 from unfoldr.sequence.dictionaries import Block
 from unfoldr.sequence.model import SequenceModel, State
@@ -93,23 +94,13 @@ class Codec:
             )
 
 
-@checked
-def measure(
-    signals: SignalSource,
-    output: str | Path | None = None,
-    *,
-    model: ModelSource | None = None,
-    overwrite: bool = False,
-) -> Array | None:
-    """Apply the model's sensing matrices to a video, or to frames in 0..1.
-
-    The measurements go to the ``.npz`` file `output`. Without one, they are returned.
-    `overwrite` lets it replace any file but an input.
-    """
-    loaded = as_model(model or shipped(DEFAULT_MODEL))
+@takes(MeasureOptions)
+def measure(options: MeasureOptions) -> Array | None:
+    signals, output = options.signals, options.output
+    loaded = as_model(options.model or shipped(DEFAULT_MODEL))
     codec = Codec.of(loaded)
     targets = [] if output is None else [Target(Path(output), "measurements")]
-    with replacing(targets, [signals, loaded.path], overwrite) as stages:
+    with replacing(targets, [signals, loaded.path], options.overwrite) as stages:
         opened = open_signals(signals)
         layout = opened.layout
         shape = measured_shape(layout, codec.block, codec.measured)
@@ -121,22 +112,12 @@ def measure(
     return None
 
 
-@checked
-def recover(
-    measurements: SignalSource,
-    output: str | Path | None = None,
-    *,
-    model: ModelSource | None = None,
-    overwrite: bool = False,
-) -> Array | None:
-    """Recover frames from what `measure` made, or from a bare array with its `model`.
-
-    The frames go to `output`, a ``.npy`` file or a video. Without one, they are returned.
-    `overwrite` lets it replace any file but an input.
-    """
+@takes(RecoverOptions)
+def recover(options: RecoverOptions) -> Array | None:
+    measurements, output, model = options.measurements, options.output, options.model
     targets = [] if output is None else [Target(Path(output), "image")]
     inputs = [measurements, getattr(model, "path", model)]
-    with replacing(targets, inputs, overwrite) as stages, ExitStack() as resources:
+    with replacing(targets, inputs, options.overwrite) as stages, ExitStack() as resources:
         if isinstance(measurements, str | Path):
             opened = resources.enter_context(open_measurements(Path(measurements)))
             resources.enter_context(about(measurements))
