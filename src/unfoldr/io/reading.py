@@ -5,10 +5,13 @@ from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 from unfoldr.errors import UnfoldrError
 from unfoldr.mri.data.scan import Scan
-from unfoldr.mri.noncartesian.units import Trajectory
+
+if TYPE_CHECKING:
+    from unfoldr.mri.noncartesian.units import Trajectory
 
 _ONE_SCAN = ("npy", "bart", "philips")
 
@@ -21,12 +24,12 @@ class Choices:
         axes: The names of an array's axes.
         variable: Which of a file's arrays, groups or measurements to read.
         trajectory: Where the samples lie: a `Trajectory`, or the name of plain spokes.
-        matrix: The picture's side, on a trajectory.
+        matrix: The image's side, on a trajectory.
     """
 
     axes: str | Sequence[str] | None = None
     variable: str | None = None
-    trajectory: Trajectory | str | None = None
+    trajectory: "Trajectory | str | None" = None
     matrix: int | None = None
 
 

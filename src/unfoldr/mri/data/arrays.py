@@ -2,20 +2,17 @@
 
 from collections.abc import Iterator, Sequence
 from contextlib import ExitStack
-from dataclasses import replace
 from typing import Any, Protocol
 
 import numpy as np
-import torch
 from numpy.typing import NDArray
-from torch import Tensor
 
 from unfoldr.core.fourier import ifft
 from unfoldr.errors import UnfoldrError
-from unfoldr.mri.data.averages import drift_corrections
+from unfoldr.mri.data.averages import drift_corrections, merged
 from unfoldr.mri.data.cartesian import Cartesian
 from unfoldr.mri.data.header import Header
-from unfoldr.mri.data.kspace import KSpace
+from unfoldr.mri.data.plane import Plane
 from unfoldr.mri.data.scan import Position, Scan, check_size
 from unfoldr.mri.data.volumes import Transposer
 
@@ -97,7 +94,7 @@ def check_complex(array: Stored) -> None:
     if array.dtype.kind != "c":
         raise UnfoldrError(
             f"The array holds {array.dtype.name} values, and k-space is complex.",
-            "Give k-space rather than a picture, with real and imaginary parts in one number.",
+            "Give k-space rather than an image, with real and imaginary parts in one number.",
         )
 
 
@@ -116,43 +113,36 @@ def array_scan(
     order = tuple(name for name in sizes if name != "average")
     check_size(coils, (sizes["ky"], sizes["kx"]), depth * sizes.get("average", 1))
 
-    def block(position: Position) -> KSpace:
+    def block(position: Position) -> Plane[Any]:
         index = tuple(position.get(name, slice(None)) if name else 0 for name in names)
         left = [name for name in sizes if name not in position]
         values = np.asarray(array[index])
         if mask is not None:
             values = np.where(np.broadcast_to(mask, array.shape)[index], values, 0)
-        return KSpace.of(values.transpose([left.index(name) for name in _AXES if name in left]))
+        return Plane.cartesian(values.transpose([left.index(n) for n in _AXES if n in left]))
 
-    def plane(position: Position) -> KSpace:
+    def plane(position: Position) -> Plane[Any]:
         if "average" not in sizes:
             return block(position)
         parts = [block({**position, "average": at}) for at in range(sizes["average"])]
         # The partitions of a volume would each find a phase of their own.
-        factors = (
-            drift_corrections((part.samples.numpy() for part in parts), None)
-            if depth == 1
-            else [1] * len(parts)
-        )
-        total = torch.stack(
-            [by * part.samples for by, part in zip(factors, parts, strict=True)]
-        ).sum(0)
-        return KSpace.of(total / torch.stack([part.mask for part in parts]).sum(0).clamp_min(1))
+        drifts = drift_corrections((part.samples for part in parts), None) if depth == 1 else None
+        return Plane.cartesian(merged(parts, drifts or [1] * len(parts)))
 
     if depth == 1:
         shape = sizes["ky"], sizes["kx"]
         return Scan(header, leading, coils, shape, lambda at: plane({**at, "kz": 0}), order)
 
     transposer = Transposer(resources)
-    measured = torch.zeros(sizes["ky"], depth, dtype=torch.bool)
+    measured = np.zeros((sizes["ky"], depth), bool)
 
-    def partitions(volume: Position) -> Iterator[Tensor]:
+    def partitions(volume: Position) -> Iterator[NDArray[Any]]:
         spans = set()
         for kz in range(depth):
             kspace = plane({**volume, "kz": kz})
             measured[:, kz] = kspace.mask.any(1)
             if kspace.mask.any():
-                share = kspace.mask[measured[:, kz]][:, kspace.sampling.extent[1]].float().mean()
+                share = kspace.mask[measured[:, kz]][:, kspace.sampling.extent[1]].mean()
                 spans.add(1 if share < 1 and is_rounded(kspace.samples) else share)
             yield ifft(kspace.samples, (-1,))
         if spans and max(spans) < 0.9:
@@ -161,10 +151,10 @@ def array_scan(
                 "Use --axes to give the name kx to the fully sampled axis.",
             )
 
-    def across(position: Position) -> KSpace:
+    def across(position: Position) -> Plane[Any]:
         volume = {name: position[name] for name in leading}
         samples = transposer.sheet(position["x"], volume, lambda: partitions(volume), depth)
-        return replace(KSpace.of(samples), sampling=Cartesian.of(measured.clone()))
+        return Plane(samples, Cartesian.of(measured.copy()))
 
     axes, shape = {**leading, "x": sizes["kx"]}, (sizes["ky"], depth)
     lines = plane({**dict.fromkeys(leading, 0), "kz": depth // 2}).sampling.extent[1]
@@ -172,13 +162,13 @@ def array_scan(
     return Scan(header, axes, coils, shape, across, order, decoupled={"x": echo})
 
 
-def is_rounded(samples: Tensor) -> bool:
+def is_rounded(samples: NDArray[Any]) -> bool:
     """Whether samples are rounded so coarsely that a zero may be a measurement.
 
     Many then have the least magnitude that is not zero, and among exact samples only one has.
     """
-    sizes = samples[samples != 0].abs()
-    return bool(len(sizes) and (sizes < 1.5 * sizes.min()).float().mean() > 0.1)
+    sizes = abs(samples[samples != 0])
+    return bool(len(sizes) and (sizes < 1.5 * sizes.min()).mean() > 0.1)
 
 
 def _coils_look_encoded(array: Stored) -> bool:

@@ -1,14 +1,16 @@
 """The phase by which each average has drifted, so that merging them loses no signal."""
 
 from collections import defaultdict
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from typing import Any
 
 import numpy as np
 from numpy.lib.stride_tricks import sliding_window_view
 from numpy.typing import NDArray
 
-Plane = NDArray[Any]
+from unfoldr.mri.data.plane import Plane
+
+Samples = NDArray[Any]
 """Complex ``(coil, ky, kx)``, zero where nothing was measured."""
 
 _TAPS = 3
@@ -16,7 +18,13 @@ _REACH = 4
 _CENTRE = 64
 
 
-def drift_corrections(averages: Iterable[Plane], reference: Plane | None) -> list[complex]:
+def merged(averages: Sequence[Plane[Any]], factors: Sequence[complex]) -> Samples:
+    """The mean of the `averages` that measured each sample, each times its factor."""
+    total = sum(by * each.samples for by, each in zip(factors, averages, strict=True))
+    return np.asarray(total / np.maximum(sum(each.mask for each in averages), 1, dtype="f4"))
+
+
+def drift_corrections(averages: Iterable[Samples], reference: Samples | None) -> list[complex]:
     """For each average, the unit factor that gives it the phase of those before it.
 
     Averages that share samples are compared there. One that shares none is compared with what a
@@ -41,7 +49,7 @@ def drift_corrections(averages: Iterable[Plane], reference: Plane | None) -> lis
     return factors
 
 
-def _turn(wanted: Plane, found: Plane) -> complex:
+def _turn(wanted: Samples, found: Samples) -> complex:
     """``exp(i arg⟨found, wanted⟩)``, or 1 unless that angle is well clear of its standard error."""
     product = np.vdot(found, wanted)
     if not product:
@@ -52,7 +60,7 @@ def _turn(wanted: Plane, found: Plane) -> complex:
     return complex(product / abs(product)) if clear else 1
 
 
-def _predicted(known: Plane, average: Plane, reference: Plane) -> tuple[Plane, Plane]:
+def _predicted(known: Samples, average: Samples, reference: Samples) -> tuple[Samples, Samples]:
     """The average's central lines as predicted from the `known` lines, and as measured."""
     known, average, reference = map(_middle, (known, average, reference))
     sources, targets = (np.flatnonzero(plane.any((0, 2))) for plane in (known, average))
@@ -76,16 +84,16 @@ def _predicted(known: Plane, average: Plane, reference: Plane) -> tuple[Plane, P
     return predicted, measured
 
 
-def _middle(plane: Plane) -> Plane:
+def _middle(plane: Samples) -> Samples:
     rows, columns = (slice(max(n - _CENTRE, 0) // 2, (n + _CENTRE) // 2) for n in plane.shape[1:])
     return np.nan_to_num(plane[:, rows, columns].astype(complex), posinf=0, neginf=0)
 
 
-def _patches(plane: Plane, rows: NDArray[np.intp], offsets: tuple[int, ...]) -> Plane:
+def _patches(plane: Samples, rows: NDArray[np.intp], offsets: tuple[int, ...]) -> Samples:
     """A row for each target sample, with its neighbours in all coils at these `offsets` of ky."""
     windows = sliding_window_view(plane[:, rows[:, None] + offsets], _TAPS, -1)
     return windows.transpose(1, 3, 0, 2, 4).reshape(-1, len(plane) * len(offsets) * _TAPS)
 
 
-def _targets(plane: Plane, rows: NDArray[np.intp]) -> Plane:
+def _targets(plane: Samples, rows: NDArray[np.intp]) -> Samples:
     return plane[:, rows, _TAPS // 2 : -(_TAPS // 2)].reshape(len(plane), -1).T

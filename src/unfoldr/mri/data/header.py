@@ -58,7 +58,7 @@ class Header:
         notes: What the user should know about how the file was read.
         patient_position: How the patient lay, in DICOM's code, such as ``HFS``.
         trigger_times: Each cardiac phase's milliseconds after the heartbeat.
-        time_steps: The milliseconds between pictures, along ``time`` and ``repetition``.
+        time_steps: The milliseconds between images, along ``time`` and ``repetition``.
         flips: -1 for each of the image's x, y and z that runs against its gradient's direction.
     """
 

@@ -1,13 +1,11 @@
-"""A reconstructed picture, with what is needed to write it for a viewer."""
+"""A reconstructed image, with what is needed to write it for a viewer."""
 
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field, replace
 from typing import Any
 
 import numpy as np
-import torch
 from numpy.typing import NDArray
-from torch import Tensor
 
 from unfoldr.mri.data.arrays import SERIES_AXES
 from unfoldr.mri.data.geometry import Vectors
@@ -54,13 +52,13 @@ class Slice:
 
 @dataclass(frozen=True)
 class Image:
-    """The picture of a whole scan.
+    """The image of a whole scan.
 
     Attributes:
         pixels: Float32 magnitudes or complex64 values, with the scan's axes less ``coil``.
         axes: Their names. ``x`` is the readout, ``y`` the phase and ``z`` the partitions.
         header: The scan's header, with its geometry.
-        provenance: The software, method and model that made the picture.
+        provenance: The software, method and model that made the image.
         uncertainty: The expected error of each pixel, if it was asked for.
         source: For such a map, the pixels that it is about. It puts both into one DICOM study.
     """
@@ -103,7 +101,7 @@ class Image:
         return fitting[0] if fitting and len(set(values)) > 1 else None
 
     def setting(self, name: str, position: Mapping[str, int]) -> float | None:
-        """TR, TE or another setting, for the picture at a `position` along `series`."""
+        """TR, TE or another setting, for the image at a `position` along `series`."""
         values = self.header.sequence.get(name, ())
         # Where the echoes are inversions, one echo time holds for all.
         echoes = name == "TE" and self.axis_of("TI") != "echo"
@@ -129,20 +127,20 @@ class Image:
         )
 
     def arranged(self, *names: str) -> NDArray[Any]:
-        """A view with the axes in this order. One that the picture lacks gets the size 1."""
+        """A view with the axes in this order. One that the image lacks gets the size 1."""
         axes = [*self.axes, *(name for name in names if name not in self.axes)]
         pixels = np.expand_dims(self.pixels, tuple(range(len(self.axes), len(axes))))
         return pixels.transpose([axes.index(name) for name in names])
 
-    def each_picture(self, change: Callable[[Tensor], Tensor]) -> NDArray[Any]:
-        """The pixels, with `change` made to every ``(y, x)`` picture."""
+    def each_image(self, change: Callable[[NDArray[Any]], NDArray[Any]]) -> NDArray[Any]:
+        """The pixels, with `change` made to every ``(y, x)`` image."""
         plane = [self.axes.index(name) for name in "yx"]
         stack = np.moveaxis(self.pixels, plane, (-2, -1))
-        made = [change(torch.tensor(stack[at])).numpy() for at in np.ndindex(stack.shape[:-2])]
+        made = [change(stack[at]) for at in np.ndindex(stack.shape[:-2])]
         return np.moveaxis(np.reshape(made, stack.shape[:-2] + made[0].shape), (-2, -1), plane)
 
     def in_plane_order(self) -> NDArray[Any]:
-        """``(picture, a, b)``: all the pictures, with y and x in the order of the scan's file."""
+        """``(image, a, b)``: all the images, with y and x in the order of the scan's file."""
         plane = [name for name in self.axes if name in ("y", "x")]
         pixels = self.arranged(*self.series, "slice", "z", *plane)
         return pixels.reshape(-1, *pixels.shape[-2:])
