@@ -18,7 +18,7 @@ from unfoldr.mri.data.examination import examined
 from unfoldr.mri.data.export import Export
 from unfoldr.mri.data.header import Header
 from unfoldr.mri.data.image import Image
-from unfoldr.mri.data.scan import Scan
+from unfoldr.mri.data.scan import ENCODED_AXES, Scan, image_axis
 
 _SAMPLE = np.dtype("<c8")
 _RANK = 16
@@ -67,7 +67,8 @@ def open_pair(path: Path) -> Mapped:
 
 
 def write_bart_image(path: Path, image: Image) -> None:
-    axes = [f"k{name}" if name in ("x", "y", "z") else name for name in image.axes]
+    encoded = {image_axis(name): name for name in ENCODED_AXES}
+    axes = [encoded.get(name, name) for name in image.axes]
     names = _layout(axes, image.header)
     write_header(
         path, [image.pixels.shape[axes.index(n)] if n else 1 for n in names], image.record()

@@ -11,7 +11,6 @@ from typing import Any
 
 import h5py
 import numpy as np
-import torch
 from numpy.typing import NDArray
 
 from unfoldr.core.fourier import central, resize
@@ -20,15 +19,13 @@ from unfoldr.io.arrays.variables import Hdf5Array
 from unfoldr.io.hdf5 import check_stored, open_hdf5
 from unfoldr.io.raw.lines import unsupported
 from unfoldr.io.raw.mrd.header import Node, chopped_axes, origin_of, patient_of, sequence_settings
-from unfoldr.io.raw.sorting import centred_block
 from unfoldr.io.reading import Choices, parsing
 from unfoldr.mri.data.arrays import array_scan, axis_names, check_coil_axis, check_complex
-from unfoldr.mri.data.averages import drift_corrections
+from unfoldr.mri.data.averages import drift_corrections, merged
 from unfoldr.mri.data.cartesian import Cartesian
 from unfoldr.mri.data.examination import examined
 from unfoldr.mri.data.geometry import Geometry
 from unfoldr.mri.data.header import Header, Origin
-from unfoldr.mri.data.kspace import KSpace
 from unfoldr.mri.data.plane import Plane
 from unfoldr.mri.data.sampling import Box
 from unfoldr.mri.data.scan import Position, Scan, check_size
@@ -92,7 +89,7 @@ def _slices(
     """The scan without its padding, and under its mask."""
     samples = _array(file, "kspace")
     scan = array_scan(samples, names, header, resources)
-    if "x" in scan.axes:
+    if scan.decoupled:
         return scan
     lines = _measured_lines(xml, scan.shape[0])
     mask = np.zeros(
@@ -117,16 +114,16 @@ def _unchopped(scan: Scan, xml: Node | None) -> Scan:
     if not (axes := [at for at, name in enumerate(scan.plane_axes, 1) if name in chopped]):
         return scan
 
-    def restored(samples: torch.Tensor) -> torch.Tensor:
+    def restored(samples: NDArray[Any]) -> NDArray[Any]:
         index = np.indices((1, *samples.shape[1:]))
         steps = sum(index[axis] - samples.shape[axis] // 2 for axis in axes)
-        return samples * torch.tensor(1 - 2 * (steps % 2))
+        return samples * np.where(steps % 2, -1, 1).astype("f4")
 
-    def plane(kspace: KSpace, _: Position) -> KSpace:
+    def plane(kspace: Plane[Any], _: Position) -> Plane[Any]:
         reference = None if kspace.reference is None else restored(kspace.reference)
         return replace(kspace, samples=restored(kspace.samples), reference=reference)
 
-    return scan.mapped(plane)
+    return scan.changed(plane)
 
 
 def _array(file: h5py.File, name: str) -> Hdf5Array:
@@ -150,17 +147,14 @@ def _prostate(file: h5py.File, xml: Node | None, header: Header) -> Scan:
     shape = max(padded, lines), readout
     declared = central(shape[0], lines), slice(0, readout)
 
-    def plane(position: Position) -> KSpace:
-        block = KSpace.of(calibration[position["slice"]].swapaxes(1, 2))
-        reference = centred_block(block.samples, block.mask)
-        parts = [KSpace.of(samples[at, position["slice"]].swapaxes(1, 2)) for at in range(averages)]
-        factors = drift_corrections(
-            (part.samples.numpy() for part in parts),
-            None if reference is None else reference.numpy(),
-        )
-        total = sum(factor * part.samples for factor, part in zip(factors, parts, strict=True))
-        counts = torch.stack([part.mask for part in parts]).sum(0)
-        kspace = KSpace.of(resize(total / counts.clamp_min(1), shape))
+    def plane(position: Position) -> Plane[Any]:
+        block = Plane.cartesian(calibration[position["slice"]].swapaxes(1, 2)).centre(0)
+        reference = block if block.size else None
+        parts = [
+            Plane.cartesian(samples[at, position["slice"]].swapaxes(1, 2)) for at in range(averages)
+        ]
+        factors = drift_corrections((part.samples for part in parts), reference)
+        kspace = Plane.cartesian(resize(merged(parts, factors), shape))
         return replace(
             kspace, sampling=Cartesian.within(kspace.sampling.mask, declared), reference=reference
         )

@@ -1,4 +1,4 @@
-"""Writing fastMRI's ``.h5``: pictures, k-space and simulated scans."""
+"""Writing fastMRI's ``.h5``: images, k-space and simulated scans."""
 
 import io
 from collections.abc import Iterable, Iterator
@@ -9,24 +9,23 @@ from typing import Any, TypeVar
 
 import h5py
 import numpy as np
-import torch
 from numpy.typing import NDArray
-from torch import Tensor
 
+from unfoldr.core.arrays import Array, as_numpy
+from unfoldr.core.filters import total_power
 from unfoldr.core.fourier import ifft
 from unfoldr.io.arrays.fastmri import TARGETS
 from unfoldr.io.raw.mrd.header import minimal_header
 from unfoldr.mri.data.cartesian import Cartesian
 from unfoldr.mri.data.export import Export
 from unfoldr.mri.data.image import Image
-from unfoldr.mri.data.kspace import root_sum_of_squares
 from unfoldr.mri.data.sampling import box_shape
 
 T = TypeVar("T")
 
 
 def write_fastmri_image(path: Path, image: Image) -> None:
-    """The submission layout: ``reconstruction``, with one picture after another."""
+    """The submission layout: ``reconstruction``, with one image after another."""
     with new_hdf5(path) as (file, _):
         file["reconstruction"] = image.in_plane_order()
         file.attrs.update(image.record())
@@ -35,12 +34,12 @@ def write_fastmri_image(path: Path, image: Image) -> None:
 def write_fastmri_kspace(path: Path, export: Export) -> None:
     """The test layout. If the same whole lines are missing throughout, `mask` names the others."""
     scan = export.scan
-    leading = [name for name in export.sizes if name in scan.axes] or ["slice"]
+    leading = [name for name in scan.sizes if name in scan.axes] or ["slice"]
     names = [*leading, *(name for name in ("coil", "kz") if name in scan.order), "kx", "ky"]
-    seen = torch.zeros(scan.shape, dtype=torch.bool)
+    seen = np.zeros(scan.shape, bool)
 
-    def watched(samples: Tensor) -> Tensor:
-        seen.logical_or_((samples != 0).any(0))
+    def watched(samples: NDArray[Any]) -> NDArray[Any]:
+        np.logical_or(seen, samples.any(0), out=seen)
         return samples
 
     with new_hdf5(path) as (file, disk):
@@ -49,21 +48,21 @@ def write_fastmri_kspace(path: Path, export: Export) -> None:
         file.attrs.update(export.provenance, axes=",".join(names), simulated=scan.header.simulated)
         if subject := scan.header.public_subject:
             file.attrs["patient_id"] = subject
-        if "x" in scan.axes:
+        if scan.decoupled:
             return
         sampling, lines = Cartesian.of(seen), seen.any(1)
         file["ismrmrd_header"] = minimal_header(
             scan.shape, scan.picture_shape, sampling.extent[0], scan.header.geometry.spacing
         )
-        if sampling.missing.any() and seen.equal(lines[:, None] & seen.any(0)):
-            file["mask"] = lines.numpy()
+        if sampling.missing.any() and np.array_equal(seen, lines[:, None] & seen.any(0)):
+            file["mask"] = lines
             file.attrs["acceleration"] = round(sampling.acceleration)
             file.attrs["num_low_frequency"] = box_shape(sampling.calibration)[0]
 
 
 def write_training_file(
     path: Path,
-    slices: Iterable[Tensor],
+    slices: Iterable[Array],
     *,
     subject: str,
     spacing: tuple[float, float, float] | None = None,
@@ -80,12 +79,12 @@ def write_training_file(
     """
     with new_hdf5(path) as (file, disk):
         peak = energy = 0.0
-        for samples in disk.while_sound(slices):
-            target = root_sum_of_squares(ifft(samples))
-            _append(file, "kspace", samples.mT.numpy().astype(np.complex64))
-            _append(file, TARGETS[0], target.mT.numpy().astype(np.float32))
+        for samples in map(as_numpy, disk.while_sound(slices)):
+            target = np.sqrt(total_power(ifft(samples).astype(complex))).astype(np.float32)
+            _append(file, "kspace", samples.mT.astype(np.complex64))
+            _append(file, TARGETS[0], target.mT)
             peak = max(peak, float(target.max()))
-            energy += float(target.double().square().sum())
+            energy += float(np.square(target, dtype=float).sum())
         shape = file["kspace"].shape[:-3:-1]
         file["ismrmrd_header"] = minimal_header(shape, shape, slice(0, shape[0]), spacing)
         file.attrs.update(

@@ -7,14 +7,13 @@ from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
-from torch import Tensor
 
 from unfoldr.errors import UnfoldrError
 from unfoldr.io.arrays.bart import write_header
 from unfoldr.io.arrays.mapped import Mapped
 from unfoldr.io.arrays.npy import append_record
 from unfoldr.io.arrays.plain import is_bart, read_array
-from unfoldr.mri.data.given import maps_axes, maps_index, maps_shape
+from unfoldr.mri.data.given import maps_axes, maps_index, maps_shape, turned
 from unfoldr.mri.data.scan import Position, Scan
 
 _RANK = 16
@@ -38,7 +37,10 @@ def read_maps(path: Path, scan: Scan, resources: ExitStack) -> NDArray[Any]:
 
 
 def write_maps(
-    path: Path, scan: Scan, planes: Iterable[tuple[Position, Tensor]], record: Mapping[str, str]
+    path: Path,
+    scan: Scan,
+    planes: Iterable[tuple[Position, NDArray[Any]]],
+    record: Mapping[str, str],
 ) -> None:
     """Two sets for each of the `planes`. A scan of one slice gets no axis of slices."""
     shape, record = maps_shape(scan, 2), {**record, "kind": "maps"}
@@ -47,7 +49,7 @@ def write_maps(
         crosswise = scan.header.format == "bart" and scan.order.index("ky") < scan.order.index("kx")
         sizes = dict(zip(_dimensions(scan, crosswise), shape, strict=True))
         write_header(path, [sizes.get(at, 1) for at in range(_RANK)], record)
-        transposed = crosswise and "x" not in scan.axes
+        transposed = crosswise and not scan.decoupled
     else:
         with path.open("wb") as file:
             header = {"descr": "<c8", "fortran_order": False, "shape": shape[first:]}
@@ -56,13 +58,13 @@ def write_maps(
     array = Mapped.appended(path, (*shape[:-2], *shape[:-3:-1]) if transposed else shape, "C")
     for position, maps in planes:
         pair = np.zeros((2, *maps.shape[1:]), np.complex64)
-        pair[: len(maps)] = maps[:2].numpy(force=True)
-        array[maps_index(scan, position)] = pair.mT if transposed or "x" in scan.axes else pair
+        pair[: len(maps)] = maps[:2]
+        array[maps_index(scan, position)] = pair.mT if transposed else turned(scan, pair)
     if not bart:
         append_record(path, record, maps_axes(scan)[first:])
 
 
 def _dimensions(scan: Scan, crosswise: bool) -> list[int]:
     """BART's dimension of each of `maps_axes`. A `crosswise` plane is that of two phase axes."""
-    spatial = [2, 1, 0] if "x" in scan.axes else [1, 2] if crosswise else [1, 0]
+    spatial = [2, 1, 0] if scan.decoupled else [1, 2] if crosswise else [1, 0]
     return [_SLICE, _SET, _COIL, *spatial]

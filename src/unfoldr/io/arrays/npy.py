@@ -47,7 +47,7 @@ def write_npy_image(path: Path, image: Image) -> None:
 
 def write_npy_kspace(path: Path, export: Export) -> None:
     """In the order of the source if that is a ``.npy``, and else as ``(..., coil, ky, kx)``."""
-    names = export.scan.order if export.scan.header.format == "npy" else tuple(export.sizes)
+    names = export.scan.order if export.scan.header.format == "npy" else tuple(export.scan.sizes)
     shape = export.shape(names)
     with path.open("wb") as file:
         header = {"descr": "<c8", "fortran_order": False, "shape": shape}

@@ -1,8 +1,10 @@
-"""What cutting k-space off does to a picture: ringing beside edges, and coarse pixels."""
+"""What cutting k-space off does to an image: ringing beside edges, and coarse pixels."""
 
 from dataclasses import replace
+from typing import Any
 
 import torch
+from numpy.typing import NDArray
 from torch import Tensor
 
 from unfoldr.core.fourier import fft, ifft, resize
@@ -14,16 +16,16 @@ _WINDOW = 3
 
 def without_ringing(image: Image) -> Image:
     """Sample each place where its ringing passes through zero (Kellner and others, 2016)."""
-    return replace(image, pixels=image.each_picture(_unrung))
+    return replace(image, pixels=image.each_image(lambda each: _unrung(torch.tensor(each)).numpy()))
 
 
 def interpolated(image: Image, factor: int) -> Image:
     """`factor` times the pixels along x and y, by zero padding. The central pixel stays put."""
 
-    def finer(picture: Tensor) -> Tensor:
-        shape = [factor * size for size in picture.shape]
-        fine = factor * ifft(resize(fft(picture), shape))
-        return fine if picture.is_complex() else fine.real.clamp_min(0)
+    def finer(plane: NDArray[Any]) -> NDArray[Any]:
+        shape = [factor * size for size in plane.shape]
+        fine = factor * ifft(resize(fft(plane), shape))
+        return fine if plane.dtype.kind == "c" else fine.real.clip(0)
 
     geometry = image.header.geometry
     if geometry.spacing:
@@ -31,19 +33,19 @@ def interpolated(image: Image, factor: int) -> Image:
         geometry = replace(geometry, spacing=(x / factor, y / factor, z))
     return replace(
         image,
-        pixels=image.each_picture(finer),
+        pixels=image.each_image(finer),
         header=replace(image.header, geometry=geometry),
         uncertainty=image.uncertainty and interpolated(image.uncertainty, factor),
     )
 
 
-def _unrung(picture: Tensor) -> Tensor:
-    """The picture is split into what rings down its columns, and what rings along its rows."""
-    y, x = (1 + torch.cos(2 * torch.pi * torch.fft.fftfreq(size)) for size in picture.shape)
+def _unrung(plane: Tensor) -> Tensor:
+    """The image is split into what rings down its columns, and what rings along its rows."""
+    y, x = (1 + torch.cos(2 * torch.pi * torch.fft.fftfreq(size)) for size in plane.shape)
     share = (y[:, None] + 1e-6) / (y[:, None] + x + 2e-6)
-    along = torch.fft.ifft2(torch.fft.fft2(picture) * share)
-    result = _along_rows(along) + _along_rows((picture - along).mT).mT
-    return result if picture.is_complex() else result.real.clamp_min(0)
+    along = torch.fft.ifft2(torch.fft.fft2(plane) * share)
+    result = _along_rows(along) + _along_rows((plane - along).mT).mT
+    return result if plane.is_complex() else result.real.clamp_min(0)
 
 
 def _along_rows(rows: Tensor) -> Tensor:

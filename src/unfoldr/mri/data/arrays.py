@@ -13,13 +13,13 @@ from unfoldr.mri.data.averages import drift_corrections, merged
 from unfoldr.mri.data.cartesian import Cartesian
 from unfoldr.mri.data.header import Header
 from unfoldr.mri.data.plane import Plane
-from unfoldr.mri.data.scan import Position, Scan, check_size
+from unfoldr.mri.data.scan import ENCODED_AXES, Position, Scan, check_size, image_axis
 from unfoldr.mri.data.volumes import Transposer
 
 SERIES_AXES = ("set", "repetition", "time", "echo")
 """Leading axes along which one slice is seen again."""
 
-_AXES = (*SERIES_AXES, "slice", "average", "coil", "kz", "ky", "kx")
+_AXES = (*SERIES_AXES, "slice", "average", "coil", *ENCODED_AXES)
 _SYNONYMS = {
     "frame": "time",
     "contrast": "echo",
@@ -133,7 +133,7 @@ def array_scan(
         shape = sizes["ky"], sizes["kx"]
         return Scan(header, leading, coils, shape, lambda at: plane({**at, "kz": 0}), order)
 
-    transposer = Transposer(resources)
+    transposer, readout = Transposer(resources), image_axis("kx")
     measured = np.zeros((sizes["ky"], depth), bool)
 
     def partitions(volume: Position) -> Iterator[NDArray[Any]]:
@@ -152,14 +152,14 @@ def array_scan(
             )
 
     def across(position: Position) -> Plane[Any]:
-        volume = {name: position[name] for name in leading}
-        samples = transposer.sheet(position["x"], volume, lambda: partitions(volume), depth)
+        volume = dict(position)
+        samples = transposer.sheet(volume.pop(readout), volume, lambda: partitions(volume), depth)
         return Plane(samples, Cartesian.of(measured.copy()))
 
-    axes, shape = {**leading, "x": sizes["kx"]}, (sizes["ky"], depth)
+    axes, shape = {**leading, readout: sizes["kx"]}, (sizes["ky"], depth)
     lines = plane({**dict.fromkeys(leading, 0), "kz": depth // 2}).sampling.extent[1]
     echo = lines.start / sizes["kx"], lines.stop / sizes["kx"]
-    return Scan(header, axes, coils, shape, across, order, decoupled={"x": echo})
+    return Scan(header, axes, coils, shape, across, order, decoupled={readout: echo})
 
 
 def is_rounded(samples: NDArray[Any]) -> bool:

@@ -7,7 +7,7 @@ from itertools import islice
 from typing import Any
 
 import numpy as np
-from torch import Tensor
+from numpy.typing import NDArray
 
 from unfoldr.core.fourier import fft
 from unfoldr.mri.data.scan import Position, Scan
@@ -25,36 +25,32 @@ class Export:
     """
 
     scan: Scan
-    planes: Iterable[Tensor]
+    planes: Iterable[NDArray[Any]]
     provenance: Mapping[str, str]
 
-    @property
-    def sizes(self) -> dict[str, int]:
-        """The leading axes, then ``coil``, ``kz`` if the scan is 3-D, ``ky`` and ``kx``."""
-        leading, (rows, columns) = dict(self.scan.axes), self.scan.shape
-        readout = leading.pop("x", None)
-        encoded = {"kz": columns} if readout else {}
-        return {**leading, "coil": self.scan.coils, **encoded, "ky": rows, "kx": readout or columns}
-
     def shape(self, names: Sequence[str | None]) -> tuple[int, ...]:
-        return tuple(self.sizes.get(name or "", 1) for name in names)
+        return tuple(self.scan.sizes.get(name or "", 1) for name in names)
 
     def fill(self, array: Any, names: Sequence[str | None]) -> None:
         """Write into an array of `shape(names)`, which may lie in a file."""
-        inner = [name for name in ("coil", "ky", "kx") if name in names]
-        for position, sheet in self._sheets():
+        for position, inner, sheet in self._sheets():
             index = tuple(slice(None) if n in inner else position.get(n or "", 0) for n in names)
-            values = sheet.numpy() if "coil" in names else sheet.numpy()[0]
-            array[index] = values.transpose([inner.index(name) for name in names if name in inner])
+            absent = [at for at, name in enumerate(inner) if name not in names]
+            order = [inner.index(name) for name in names if name in inner]
+            array[index] = sheet.transpose(absent + order)[(0,) * len(absent)]
 
-    def _sheets(self) -> Iterator[tuple[Position, Tensor]]:
-        """``(coil, ky, kx)`` at each position. A 3-D scan's readout is transformed back."""
-        if "x" not in self.scan.axes:
-            yield from ((self.scan.position(at), plane) for at, plane in enumerate(self.planes))
+    def _sheets(self) -> Iterator[tuple[Position, tuple[str, ...], NDArray[Any]]]:
+        """Samples with their position and their axes. A decoupled axis is transformed back."""
+        scan, (rows, columns) = self.scan, self.scan.plane_axes
+        if not scan.decoupled:
+            for at, plane in enumerate(self.planes):
+                yield scan.position(at), ("coil", rows, columns), plane
             return
-        planes, readout = iter(self.planes), self.scan.axes["x"]
+        (axis,), planes = scan.decoupled, iter(self.planes)
+        depth = scan.axes[axis]
         with ExitStack() as resources:
             transposer = Transposer(resources)
-            for volume, kz in np.ndindex(len(self.scan) // readout, self.scan.shape[1]):
-                sheet = transposer.sheet(kz, volume, lambda: islice(planes, readout), readout)
-                yield {**self.scan.position(volume * readout), "kz": kz}, fft(sheet, [-1])
+            for volume, column in np.ndindex(len(scan) // depth, scan.shape[1]):
+                sheet = transposer.sheet(column, volume, lambda: islice(planes, depth), depth)
+                position = {**scan.position(volume * depth), columns: column}
+                yield position, ("coil", rows, f"k{axis}"), fft(sheet, [-1])

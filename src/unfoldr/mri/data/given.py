@@ -6,17 +6,15 @@ from functools import lru_cache
 from typing import Any
 
 import numpy as np
-import torch
 from numpy.typing import NDArray
-from torch import Tensor
 
+from unfoldr.core.arrays import as_numpy, like
 from unfoldr.core.fourier import fft, ifft, resize
 from unfoldr.errors import UnfoldrError
 from unfoldr.mri.data.arrays import SERIES_AXES, array_scan
 from unfoldr.mri.data.header import Header
-from unfoldr.mri.data.kspace import KSpace
-from unfoldr.mri.data.plane import SMALLEST_ACS
-from unfoldr.mri.data.scan import Position, Scan
+from unfoldr.mri.data.plane import SMALLEST_ACS, Plane
+from unfoldr.mri.data.scan import ENCODED_AXES, Position, Scan, image_axis
 
 _MOST_SETS = 8
 _MOST_NOISE_SAMPLES = 2**20
@@ -40,8 +38,8 @@ def with_noise(scan: Scan, samples: NDArray[Any]) -> Scan:
     rows = rows[:, :_MOST_NOISE_SAMPLES].astype(complex)
     if not np.isfinite(rows).all() or not rows.any():
         raise UnfoldrError("The noise is all zeros, or not finite.", "Give measured samples.")
-    covariance = torch.from_numpy(rows @ rows.conj().T / rows.any(0).sum()).to(torch.complex64)
-    return scan.mapped(lambda kspace, _: replace(kspace, noise=covariance.to(kspace.mask.device)))
+    covariance = (rows @ rows.conj().T / rows.any(0).sum()).astype(np.complex64)
+    return scan.changed(lambda plane, _: replace(plane, noise=like(covariance, plane.samples)))
 
 
 def reference_scan(scan: Scan, array: NDArray[Any], resources: ExitStack) -> Scan:
@@ -60,11 +58,11 @@ def reference_scan(scan: Scan, array: NDArray[Any], resources: ExitStack) -> Sca
 def with_reference_scan(scan: Scan, reference: Scan) -> Scan:
     """Calibrate each plane on the fully sampled centre of the `reference` at the same place."""
     theirs, ours = ({"coil": s.coils, "slice": s.axes.get("slice", 1)} for s in (reference, scan))
-    theirs |= {name: size for name, size in reference.axes.items() if name != "x" and size > 1}
+    theirs |= {name: n for name, n in reference.axes.items() if name in SERIES_AXES and n > 1}
     ours |= {name: scan.axes.get(name, 1) for name in theirs if name not in ours}
     if theirs != ours or reference.plane_axes != scan.plane_axes:
         found, wanted = (
-            ", ".join([f"{2 + ('x' in each.axes)}-D", *(f"{n} {v}" for n, v in sizes.items())])
+            ", ".join([f"{2 + len(each.decoupled)}-D", *(f"{n} {v}" for n, v in sizes.items())])
             for each, sizes in ((reference, theirs), (scan, ours))
         )
         raise UnfoldrError(
@@ -80,29 +78,29 @@ def with_reference_scan(scan: Scan, reference: Scan) -> Scan:
         )
 
     @lru_cache(maxsize=1)
-    def volume(*place: int) -> Tensor:
-        """The blocks of a 3-D reference, interpolated to the scan's places along the readout."""
-        at, length = dict(zip(reference.axes, place, strict=False)), reference.axes["x"]
-        blocks = torch.stack(
-            [reference.read({**at, "x": x}).calibration(0) for x in range(length)], -1
-        )
-        return ifft(resize(fft(blocks, [-1]), [scan.axes["x"]]), [-1])
+    def volume(axis: str, *place: int) -> NDArray[Any]:
+        """The blocks of a 3-D reference, interpolated to the scan's places along `axis`."""
+        at = dict(zip(reference.axes, place, strict=False))
+        planes = (reference.read({**at, axis: each}) for each in range(reference.axes[axis]))
+        blocks = np.stack([as_numpy(plane.calibration(0)) for plane in planes], -1)
+        return ifft(resize(fft(blocks, [-1]), [scan.axes[axis]]), [-1])
 
-    def calibrated(kspace: KSpace, position: Position) -> KSpace:
+    def calibrated(kspace: Plane[Any], position: Position) -> Plane[Any]:
         at = {name: position.get(name, 0) % size for name, size in reference.axes.items()}
-        if at.pop("x", None) is None:
-            block = reference.read(at).calibration(0)
+        if reference.decoupled:
+            (axis,), (*place, _) = reference.decoupled, at.values()
+            block = volume(axis, *place)[..., position[axis]]
         else:
-            block = volume(*at.values())[..., position["x"]]
+            block = as_numpy(reference.read(at).calibration(0))
         if min(block.shape[1:]) < SMALLEST_ACS and kspace.mask.any():
             raise UnfoldrError(
                 f"The reference's fully sampled centre is {block.shape[1]}×{block.shape[2]}.",
                 "Give a block of 4×4 or more, with k = 0 at its index N // 2.",
             )
         block = resize(block, list(map(min, block.shape[1:], kspace.shape)))
-        return replace(kspace, reference=block.to(kspace.mask.device))
+        return replace(kspace, reference=like(block, kspace.samples))
 
-    return scan.mapped(calibrated)
+    return scan.changed(calibrated)
 
 
 def _field_of_view(scan: Scan) -> list[float]:
@@ -113,23 +111,29 @@ def _field_of_view(scan: Scan) -> list[float]:
 
 def maps_axes(scan: Scan) -> tuple[str, ...]:
     """The axes of a scan's maps."""
-    return ("slice", "set", "coil", *(("z", "y", "x") if "x" in scan.axes else ("y", "x")))
-
-
-def maps_index(scan: Scan, position: Position) -> tuple[int | slice, ...]:
-    """Where the maps of a plane lie in those of the scan. A 3-D scan's are then transposed."""
-    place = {"slice": position.get("slice", 0), "x": position.get("x", slice(None))}
-    return tuple(place.get(name, slice(None)) for name in maps_axes(scan))
+    return ("slice", "set", "coil", *(image_axis(k) for k in ENCODED_AXES if k in scan.sizes))
 
 
 def maps_shape(scan: Scan, sets: int) -> tuple[int, ...]:
     """The sizes of `maps_axes`."""
-    sides = (*scan.shape[::-1], scan.axes["x"]) if "x" in scan.axes else scan.shape
+    sides = (size for name, size in scan.sizes.items() if name in ENCODED_AXES)
     return scan.axes.get("slice", 1), sets, scan.coils, *sides
 
 
+def maps_index(scan: Scan, position: Position) -> tuple[int | slice, ...]:
+    """Where the maps of a plane lie in those of the scan."""
+    fixed = ("slice", *scan.decoupled)
+    return tuple(position.get(n, 0) if n in fixed else slice(None) for n in maps_axes(scan))
+
+
+def turned(scan: Scan, maps: NDArray[Any]) -> NDArray[Any]:
+    """A plane's `maps`, from the order of its axes to that of `maps_axes`, or back."""
+    rows, columns = map(ENCODED_AXES.index, scan.plane_axes)
+    return maps if rows < columns else maps.mT
+
+
 def with_maps(scan: Scan, maps: NDArray[Any]) -> Scan:
-    """Solve on `maps` ``([slice,] [set,] coil, [z,] y, x)``, of the matrix's or picture's size."""
+    """Solve on `maps` ``([slice,] [set,] coil, [z,] y, x)``, of the matrix's or image's size."""
     slices, _, *plane = maps_shape(scan, 1)
     leading = [size for size in maps.shape[: -len(plane)] if size != 1]
     given = maps.shape[-len(plane) :]
@@ -149,13 +153,12 @@ def with_maps(scan: Scan, maps: NDArray[Any]) -> Scan:
         )
     maps = maps.reshape(slices, -1, *given)
 
-    def mapped(kspace: KSpace, position: Position) -> KSpace:
-        values = torch.from_numpy(np.array(maps[maps_index(scan, position)], np.complex64))
-        if not values.isfinite().all():
-            raise UnfoldrError("The maps hold NaN or infinite values.", "Set those to zero.")
-        whole = values.new_zeros(len(values), scan.coils, *scan.shape)
+    def mapped(kspace: Plane[Any], position: Position) -> Plane[Any]:
+        whole = np.zeros((maps.shape[1], scan.coils, *scan.shape), np.complex64)
         part = whole if given == tuple(plane) else scan.cropped(whole)
-        part.copy_(values.mT if "x" in scan.axes else values)
-        return replace(kspace, maps=whole.to(kspace.mask.device))
+        part[...] = turned(scan, maps[maps_index(scan, position)])
+        if not np.isfinite(whole).all():
+            raise UnfoldrError("The maps hold NaN or infinite values.", "Set those to zero.")
+        return replace(kspace, maps=like(whole, kspace.samples))
 
-    return scan.mapped(mapped)
+    return scan.changed(mapped)

@@ -19,6 +19,8 @@ if TYPE_CHECKING:
 Position = Mapping[str, int]
 """An index along each leading axis of a scan."""
 
+ENCODED_AXES = ("kz", "ky", "kx")
+
 MAX_COILS = 256
 MAX_SIDE = 8192
 MAX_PLANE_SAMPLES = 2**27
@@ -30,8 +32,9 @@ MAX_VOXELS = 2**32
 class Scan:
     """Planes of k-space along named leading axes, each read only when it is asked for.
 
-    A 3-D scan is transformed along its readout. That becomes the last leading axis, ``x``, and
-    the planes are ``(coil, ky, kz)``. ``scan[index]`` is a `KSpace`; reading needs NumPy alone.
+    A 3-D scan is transformed along a fully sampled axis, which becomes the last leading one and
+    is `decoupled`. If that is its readout, the planes are ``(coil, ky, kz)``.
+    ``scan[index]`` is a `KSpace`; reading needs NumPy alone.
 
     Attributes:
         header: What the file says beyond its samples.
@@ -39,9 +42,9 @@ class Scan:
         coils: The number of receive channels.
         shape: The ``(ky, kx)`` size of every plane.
         read: Gives the plane at a position.
-        order: The names of the file's own axes. Pictures keep this order, less ``coil``.
-        crop: The part of a plane's picture that is shown, if not all.
-        recentred: Whether the picture has been moved by half its size.
+        order: The names of the file's own axes. Images keep this order, less ``coil``.
+        crop: The part of a plane's image that is shown, if not all.
+        recentred: Whether the image has been moved by half its size.
         shots: Along a trajectory, the number of shots in a plane, and of samples in a shot.
         decoupled: The leading axes that were encoded, and have been transformed to the image. Each
             has the share of its k-space, from 0 to 1, at which its samples start and stop.
@@ -123,28 +126,46 @@ class Scan:
 
     @property
     def plane_axes(self) -> tuple[str, str]:
-        """The names of a plane's two axes."""
-        return ("ky", "kz") if "x" in self.axes else ("ky", "kx")
+        """The names of a plane's two axes: the encoded ones that are not `decoupled`."""
+        rows, columns, *_ = (k for k in ("ky", "kx", "kz") if image_axis(k) not in self.decoupled)
+        return rows, columns
+
+    @property
+    def image_axes(self) -> tuple[str, ...]:
+        """The axes of the planes' images, stacked: the leading ones, and then a plane's two."""
+        return (*self.axes, *map(image_axis, self.plane_axes))
+
+    @property
+    def sizes(self) -> dict[str, int]:
+        """Those of its whole k-space: the leading axes, ``coil``, any ``kz``, ``ky`` and ``kx``."""
+        sizes = dict(zip(self.image_axes, (*self.axes.values(), *self.shape), strict=True))
+        encoded = {k: sizes.pop(image_axis(k)) for k in ENCODED_AXES if image_axis(k) in sizes}
+        return {**sizes, "coil": self.coils, **encoded}
 
     @property
     def picture_shape(self) -> tuple[int, int]:
         """The shape of what `cropped` gives."""
         return self.shape if self.crop is None else box_shape(self.crop)
 
-    def cropped(self, picture: Array) -> Array:
-        """A plane's ``(..., y, x)`` picture without the oversampled margins."""
-        return picture if self.crop is None else picture[..., self.crop[0], self.crop[1]]
+    def cropped(self, image: Array) -> Array:
+        """A plane's ``(..., y, x)`` image without the oversampled margins."""
+        return image if self.crop is None else image[..., self.crop[0], self.crop[1]]
 
-    def picture(self, picture: Array) -> Array:
-        """The final form of a plane's ``(..., y, x)`` picture: cropped, in the file's own order."""
+    def picture(self, image: Array) -> Array:
+        """The final form of a plane's ``(..., y, x)`` image: cropped, in the file's own order."""
         rows, columns = map(self.order.index, self.plane_axes)
-        return self.cropped(picture) if rows < columns else self.cropped(picture).mT
+        return self.cropped(image) if rows < columns else self.cropped(image).mT
 
 
 def _in_tensors(plane: Plane[Any]) -> "KSpace":
     from unfoldr.mri.data.kspace import KSpace
 
     return plane if isinstance(plane, KSpace) else KSpace.of_plane(plane)
+
+
+def image_axis(name: str) -> str:
+    """What an axis of k-space is called in the image, such as ``y`` for ``ky``."""
+    return name[1:] if name in ENCODED_AXES else name
 
 
 def time_axis(sizes: Mapping[str, int]) -> str | None:

@@ -36,10 +36,11 @@ class Transposer:
         block = np.empty(self._shape, np.complex64)
         self._file.seek(index * block.nbytes)
         self._file.readinto(block.data)
-        return np.ascontiguousarray(block.transpose(1, 2, 0))
+        return self._module.asarray(np.ascontiguousarray(block.transpose(1, 2, 0)))
 
     def _store(self, sheets: Iterable[NDArray[Any]], depth: int) -> None:
         for b, sheet in enumerate(sheets):
+            self._module, sheet = namespace(sheet), as_numpy(sheet)
             self._shape = depth, *sheet.shape[:2]
             if sheet.nbytes * depth > _BYTES_IN_MEMORY:
                 self._file.rollover()
@@ -69,3 +70,6 @@ class PlaneStore(ExitStack):
         self._file.seek(offset)
         self._file.readinto(plane.data)
         return module.asarray(plane, device="cpu")
+
+
+Shelf = PlaneStore

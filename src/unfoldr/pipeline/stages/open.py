@@ -64,8 +64,8 @@ def to_numpy(values: NDArray[Any] | Tensor) -> NDArray[Any]:
 
 
 def _attached(scan: Scan, source: Tensor) -> Scan:
-    sizes = {**scan.axes, "coil": scan.coils, **dict(zip(("ky", "kx"), scan.shape, strict=True))}
-    if "x" in sizes or source.numel() != math.prod(sizes.values()):
+    sizes = scan.sizes
+    if scan.decoupled or source.numel() != math.prod(sizes.values()):
         raise UnfoldrError(
             "Gradients do not flow through 3-D scans or averages.", "Give slices, or detach it."
         )

@@ -5,9 +5,9 @@ from collections import deque
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import ExitStack
 from pathlib import Path
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
-from torch import Tensor
+from numpy.typing import NDArray
 
 from unfoldr.errors import UnfoldrError
 from unfoldr.io.arrays.maps import write_maps
@@ -18,7 +18,7 @@ from unfoldr.mri.data.export import Export
 from unfoldr.mri.data.framing import lies_in_corners
 from unfoldr.mri.data.image import Image
 from unfoldr.mri.data.scan import Scan
-from unfoldr.mri.data.volumes import Shelf
+from unfoldr.mri.data.volumes import PlaneStore
 from unfoldr.pipeline.stages.combine import blank_image, slice_maps
 from unfoldr.pipeline.stages.solve import Solved
 
@@ -80,9 +80,8 @@ class Writer:
             if file and content:
                 self._writers[file](self._stages[file], content)
         if self._files.maps:
-            write_maps(
-                self._stages[self._files.maps], self._scan, slice_maps(self._scan), image.provenance
-            )
+            maps = ((at, each.numpy(force=True)) for at, each in slice_maps(self._scan))
+            write_maps(self._stages[self._files.maps], self._scan, maps, image.provenance)
 
 
 def closing_notes(image: Image, files: Sequence[Path]) -> list[str]:
@@ -105,12 +104,12 @@ def closing_notes(image: Image, files: Sequence[Path]) -> list[str]:
     return notes
 
 
-def _in_order(planes: Iterable[Solved], coils: int) -> Iterator[Tensor]:
-    """The completed samples by flat index. Those that come early wait on a shelf."""
-    with Shelf() as early:
+def _in_order(planes: Iterable[Solved], coils: int) -> Iterator[NDArray[Any]]:
+    """The completed samples by flat index. Those that come early wait in a store."""
+    with PlaneStore() as early:
         due = 0
         for index, _, result in planes:
-            if len(samples := result.kspace.detach().cpu()) != coils:
+            if len(samples := result.kspace.numpy(force=True)) != coils:
                 raise UnfoldrError(
                     "The method gives a combined picture, and no k-space of the coils.",
                     "Leave out --kspace, or have it return coil images.",
