@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from unfoldr.core.arrays import as_numpy
 from unfoldr.core.fourier import fft
 from unfoldr.mri.data.scan import Position, Scan
 from unfoldr.mri.data.volumes import Transposer
@@ -20,13 +21,16 @@ class Export:
 
     Attributes:
         scan: Gives the axes and the header.
-        planes: The samples, in the scan's order. They can be gone through once.
+        planes: The samples, as arrays or tensors, in the scan's order. They are gone through once.
         provenance: What made them.
     """
 
     scan: Scan
-    planes: Iterable[NDArray[Any]]
+    planes: Iterable[Any]
     provenance: Mapping[str, str]
+
+    def __post_init__(self) -> None:
+        object.__setattr__(self, "planes", map(as_numpy, self.planes))
 
     def shape(self, names: Sequence[str | None]) -> tuple[int, ...]:
         return tuple(self.scan.sizes.get(name or "", 1) for name in names)
