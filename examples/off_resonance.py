@@ -1,4 +1,4 @@
-"""Undo a known off-resonance: python examples/off_resonance.py full.npy picture.npy"""
+"""Undo a known off-resonance: python examples/off_resonance.py full.npy image.npy"""
 
 import sys
 
@@ -6,24 +6,28 @@ import numpy as np
 import torch
 
 import unfoldr
-from unfoldr.core.fourier import fft, ifft
+from unfoldr import Effect, Fourier, Sensitivities
 
 
-class OffResonant:  # Line ky is read at the time t[ky], when the field has turned each pixel.
-    def __init__(self, maps, hertz, times, mask):
-        turn = -2j * torch.pi * hertz
-        self.terms = [(maps * (turn * t).exp(), mask & (times == t)) for t in times.unique()]
+class OffResonant(Effect):  # When a sample is read, the field has turned the phase of each pixel.
+    def __init__(self, fourier, hertz, times):
+        super().__init__(fourier)
+        self.terms = [((-2j * torch.pi * hertz * t).exp(), times == t) for t in times.unique()]
 
-    def forward(self, image):
-        return sum(fft(maps * image) * lines for maps, lines in self.terms)
+    def forward(self, images):
+        return sum(self.fourier(turn * images) * then for turn, then in self.terms)
 
     def adjoint(self, samples):
-        return sum((maps.conj() * ifft(samples * lines)).sum(0) for maps, lines in self.terms)
+        return sum(turn.conj() * self.fourier.H(samples * then) for turn, then in self.terms)
 
 
 full = unfoldr.KSpace.of(np.load(sys.argv[1]))
-maps, y = unfoldr.sensitivity_maps(full)[0], torch.linspace(-1, 1, full.shape[0])[:, None]
-mask, echo_times = unfoldr.MaskSpec("line", 3).make(full.shape), (1.4 * y).round() * 2e-3
-operator = OffResonant(maps, 150 * y**2, echo_times, mask)
-samples = operator.forward((maps.conj() * ifft(full.samples)).sum(0))  # A simulated scan.
-np.save(sys.argv[2], unfoldr.solve(samples, operator).abs())
+mask, y = (
+    unfoldr.MaskSpec("line", 3).make(full.shape),
+    torch.linspace(-1, 1, full.shape[0])[:, None],
+)
+times = ((1.4 * y).round() * 2e-3).expand(full.shape)[mask]  # That of each measured sample.
+effect = OffResonant(Fourier(mask), 150 * y**2, times)
+samples = effect(unfoldr.Reconstruction(full.samples).coil_images())  # A simulated scan.
+images = unfoldr.solve(samples, effect @ Sensitivities(unfoldr.sensitivity_maps(full)))
+np.save(sys.argv[2], images.norm(dim=0))  # There is an image for each set of maps.

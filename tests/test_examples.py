@@ -80,3 +80,9 @@ def test_compress_video(example):
     example("compress_video.py clip.mkv clip.npz recovered.mkv")
     recovered = torch.from_numpy(np.stack(list(read_frames(Path("recovered.mkv")))))
     assert psnr(torch.from_numpy(clip), recovered, 255) > 25
+
+
+def test_plug_and_play(example):
+    np.save("fast.npy", sampled(head()).samples)
+    example("plug_and_play.py fast.npy image.npy")
+    assert psnr(picture_of(head()), torch.from_numpy(np.load("image.npy"))) > 35

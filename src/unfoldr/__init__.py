@@ -7,16 +7,22 @@ from importlib import import_module
 from typing import Any
 
 _HOMES = {
+    "Effect": "mri.effect",
+    "Fourier": "mri.encoding",
     "Image": "mri.data.image",
     "KSpace": "mri.data.kspace",
     "MaskSpec": "mri.data.masks",
+    "Nufft": "mri.noncartesian.nufft",
+    "Operator": "core.operators",
     "Reconstruction": "mri.data.kspace",
     "Scan": "mri.data.scan",
+    "Sensitivities": "mri.encoding",
     "Shots": "mri.data.kspace",
     "Stream": "pipeline.streaming",
     "UnfoldrError": "errors",
     "choose": "pipeline.catalogue",
     "demo": "pipeline.demo",
+    "denoise": "pipeline.inverse",
     "evaluate": "pipeline.evaluate",
     "evaluate_sequences": "pipeline.video.evaluate",
     "info": "pipeline.info",

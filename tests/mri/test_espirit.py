@@ -66,7 +66,7 @@ def test_the_fourier_operator_projects_as_the_centred_transform_does(kind, turne
     torch.manual_seed(0)
     mask = make_mask(kind, (31, 26), 3, 6)
     mask = mask.T if turned else mask
-    images, fourier = torch.randn(2, *mask.shape, dtype=torch.cfloat), Fourier(mask)
+    images, fourier = torch.randn(2, *mask.shape, dtype=torch.cfloat), Fourier(mask, hybrid=True)
     torch.testing.assert_close(fourier.adjoint(fourier.forward(images)), ifft(fft(images) * mask))
 
 
@@ -74,7 +74,7 @@ def test_the_fourier_operator_projects_as_the_centred_transform_does(kind, turne
 @pytest.mark.parametrize("kind", ["line", "grid"])
 def test_the_coarse_samples_are_those_of_the_resampled_images(kind, shape):
     torch.manual_seed(0)
-    fourier = Fourier(make_mask(kind, (26, 31), 3, 6).T)
+    fourier = Fourier(make_mask(kind, (26, 31), 3, 6).T, hybrid=True)
     images = torch.randn(2, 31, 26, dtype=torch.cfloat)
     coarse, samples = fourier.coarse(fourier.forward(images), shape)
     torch.testing.assert_close(samples, coarse.forward(resampled(images, shape)))

@@ -20,7 +20,7 @@ def test_samples_read_from_k_space_are_those_of_its_images(height, width, lines,
     torch.manual_seed(seed)
     mask = (torch.rand(1 if lines else height, width) < 0.5).expand(height, width).clone()
     mask[:, 0] = True
-    kspace, sampler = torch.randn(2, height, width, dtype=torch.cfloat), Fourier(mask)
+    kspace, sampler = torch.randn(2, height, width, dtype=torch.cfloat), Fourier(mask, hybrid=True)
     wanted = transform((kspace * mask).numpy(), inverse=True)
     np.testing.assert_allclose(sampler.adjoint(sampler.measured(kspace)), wanted, atol=1e-5)
 

@@ -3,11 +3,15 @@ from pathlib import Path
 
 import numpy as np
 import pytest
+import torch
 
 import unfoldr
 from tests.simulated import gain, head, sampled
 from tests.stored import RUNS, material
 from unfoldr.models.store import read_tensors, write_tensors
+from unfoldr.mri.encoding import Fourier
+from unfoldr.mri.maps import CoilMaps
+from unfoldr.mri.problem import Problem
 
 STORED = Path(__file__).parent / "version1"
 DIGESTS = {
@@ -68,6 +72,25 @@ def test_later_steps_compete_with_a_model_that_was_validated_on_easier_data(tmp_
 def test_a_stored_default_method_still_fills_gaps():
     method = unfoldr.choose(model=STORED / "auto-finetune")
     assert gain(method, head(), sampled(head())) > 3
+
+
+def stirred_result(folder):
+    """One step of training left the last layers all but zero, so they are stirred up first."""
+    tensors, facts = read_tensors(STORED / "auto-finetune" / "model.safetensors", "model")
+    rng = np.random.default_rng(0)
+    for name, spread in (("denoiser.leave.weight", 0.3), ("dials", 0.05), ("guide.4.weight", 0.02)):
+        tensors[name] += torch.from_numpy(rng.normal(0, spread, tensors[name].shape)).float()
+    write_tensors(folder / "model.safetensors", "model", tensors, facts)
+    maps, image = torch.from_numpy(rng.normal(size=(2, 1, 3, 12, 16, 2)) @ [1, 1j]).cfloat()
+    sampler = Fourier(torch.from_numpy(rng.random((12, 16)) < 0.5))
+    samples = sampler.forward(maps[0] * image[0, 0] / 4)
+    problem = Problem(samples, sampler, CoilMaps.spanning(maps), torch.tensor(0.01), 0.5)
+    return unfoldr.load_model(folder).network(problem)[0].detach().numpy()
+
+
+def test_a_stored_default_method_computes_what_release_0_6_did(tmp_path):
+    wanted = np.load(STORED / "auto-finetune-stirred.npy")
+    np.testing.assert_allclose(stirred_result(tmp_path), wanted, atol=1e-4)
 
 
 def test_stored_spokes_give_their_picture():

@@ -8,21 +8,23 @@ import torch
 from torch import Tensor
 from torch.nn import functional
 
+from unfoldr.core.operators import Operator
+
 _ROOT = math.sqrt(3)
 _LOW = [value / math.sqrt(32) for value in (1 + _ROOT, 3 + _ROOT, 3 - _ROOT, 1 - _ROOT)]
 
 
 @dataclass(frozen=True)
-class Wavelet:
-    """A `LinearOperator` on ``(..., y, x)`` whose sides are multiples of ``2 ** levels``.
+class Wavelet(Operator):
+    """An operator on ``(..., y, x)`` whose sides are multiples of ``2 ** levels``.
 
-    The coefficients have the picture's shape, with the coarsest in the top left corner.
+    The coefficients have the image's shape, with the coarsest in the top left corner.
     """
 
     levels: int
 
-    def forward(self, picture: Tensor) -> Tensor:
-        result = picture.clone()
+    def forward(self, image: Tensor) -> Tensor:
+        result = image.clone()
         for level in range(self.levels):
             corner = self.corner(result, level)
             corner.copy_(_split(_split(corner, -1), -2))
@@ -43,20 +45,20 @@ class Wavelet:
 
 
 @dataclass(frozen=True)
-class WaveletDictionary:
-    """A tight frame from coefficients to pictures of any `shape`, on a grid moved by `shift`."""
+class WaveletDictionary(Operator):
+    """A tight frame from coefficients to images of any `shape`, on a grid moved by `shift`."""
 
     shape: Sequence[int]
     shift: tuple[int, int] = (0, 0)
     wavelet: Wavelet = Wavelet(3)
 
     def forward(self, coefficients: Tensor) -> Tensor:
-        picture = self.wavelet.adjoint(coefficients).roll([-by for by in self.shift], (-2, -1))
-        return picture[..., : self.shape[0], : self.shape[1]]
+        image = self.wavelet.adjoint(coefficients).roll([-by for by in self.shift], (-2, -1))
+        return image[..., : self.shape[0], : self.shape[1]]
 
-    def adjoint(self, picture: Tensor) -> Tensor:
+    def adjoint(self, image: Tensor) -> Tensor:
         below, beside = (-side % 2**self.wavelet.levels for side in self.shape)
-        padded = functional.pad(picture, (0, beside, 0, below))
+        padded = functional.pad(image, (0, beside, 0, below))
         return self.wavelet.forward(padded.roll(self.shift, (-2, -1)))
 
 

@@ -71,7 +71,7 @@ class Fourier(Sampler):
             the samples are ``(..., y, column)``, as `measured` makes them.
     """
 
-    def __init__(self, mask: Tensor | NDArray[Any], hybrid: bool = True) -> None:
+    def __init__(self, mask: Tensor | NDArray[Any], hybrid: bool = False) -> None:
         self.coverage = mask = as_tensor(mask) != 0
         if mask.ndim not in (2, 3):
             raise UnfoldrError(
@@ -89,13 +89,13 @@ class Fourier(Sampler):
         self.sample_shape = (*mask.shape[: self._hybrid], len(at))
 
     def forward(self, images: Tensor) -> Tensor:
-        _expect("images", images, self.coverage.shape, "End their shape with the mask's.")
+        expect_shape("images", images, self.coverage.shape, "End their shape with the mask's.")
         spectrum = torch.fft.fftn(images, dim=self.dims).flatten(self.dims[0])
         places = self._places.expand(*spectrum.shape[:-1], -1)
         return spectrum.gather(-1, places).mul_(self._factors)
 
     def adjoint(self, samples: Tensor) -> Tensor:
-        _expect(
+        expect_shape(
             "samples", samples, self.sample_shape, "Of centred k-space, give kspace[..., mask]."
         )
         samples = samples * self._factors.conj()
@@ -192,7 +192,7 @@ class Sensitivities(Operator):
     def forward(self, images: Tensor) -> Tensor:
         sets, _, *space = self.vectors.shape
         wanted = [*[sets] * (not self.single), *(size if size > 1 else None for size in space)]
-        _expect("images", images, wanted, "Give the maps' shape, without their axis of coils.")
+        expect_shape("images", images, wanted, "Give the maps' shape, without their axis of coils.")
         first, *others = (
             [images.unsqueeze(self.axis)] if self.single else images.split(1, self.axis)
         )
@@ -204,14 +204,14 @@ class Sensitivities(Operator):
     def adjoint(self, images: Tensor) -> Tensor:
         coils, *space = self.vectors.shape[1:]
         wanted = [coils, *(size if size > 1 else None for size in space)]
-        _expect(
+        expect_shape(
             "coil images", images, wanted, "Give samples and maps of the same coils and matrix."
         )
         result = (self._conjugates * images.unsqueeze(self.axis - 1)).sum(self.axis)
         return result.squeeze(self.axis) if self.single else result
 
 
-def _expect(name: str, values: Tensor, ending: Sequence[int | None], remedy: str) -> None:
+def expect_shape(name: str, values: Tensor, ending: Sequence[int | None], remedy: str) -> None:
     """Broadcasting would turn many a wrong shape into a wrong image. None is any length."""
     pairs = zip(values.shape[::-1], ending[::-1], strict=False)
     if values.ndim < len(ending) or any(wanted not in (size, None) for size, wanted in pairs):

@@ -3,29 +3,42 @@
 from typing import Any
 
 import torch
+from numpy.typing import NDArray
 from torch import Tensor
 
 from unfoldr.core.arrays import as_numpy, like
 from unfoldr.core.nufft import TOLERANCE, NufftPlan
+from unfoldr.core.operators import Operator, as_tensor
+from unfoldr.errors import UnfoldrError
+from unfoldr.mri.encoding import expect_shape
 
 
-class Nufft:
-    """A `LinearOperator` from images ``(..., y, x)`` of this `shape` to samples ``(..., point)``.
+class Nufft(Operator):
+    """From images ``(..., y, x)`` to samples ``(..., point)``. On the grid, it is `Fourier`.
 
     Args:
-        points: ``(point, 2)``, as (ky, kx).
+        points: ``(point, 2)``, as (ky, kx) in cycles per field of view, so within ±N / 2.
+        shape: That of an image.
+        tolerance: The relative error to allow.
     """
 
     def __init__(
-        self, points: Tensor, shape: tuple[int, int], tolerance: float = TOLERANCE
+        self, points: Tensor | NDArray[Any], shape: tuple[int, int], tolerance: float = TOLERANCE
     ) -> None:
-        self.points, self.shape = points, shape
+        self.points, self.shape = (points := as_tensor(points)), shape
+        if points.shape[1:] != (2,) or points.is_complex() or not points.isfinite().all():
+            raise UnfoldrError(
+                f"The points, of the shape {tuple(points.shape)}, are not pairs of real numbers.",
+                "Give (point, 2), as finite (ky, kx) in cycles per field of view.",
+            )
         self._plan = NufftPlan(as_numpy(points), shape, tolerance, torch.get_num_threads())
 
     def forward(self, images: Tensor) -> Tensor:
+        expect_shape("images", images, self.shape, "Give those of the transform's shape.")
         return _Transform.apply(images, self, False)
 
     def adjoint(self, samples: Tensor) -> Tensor:
+        expect_shape("samples", samples, self.points.shape[:1], "Give one for each point.")
         return _Transform.apply(samples, self, True)
 
     def _apply(self, values: Tensor, adjoint: bool) -> Tensor:

@@ -1,0 +1,36 @@
+"""Physics beyond the Fourier transform, such as off-resonance, motion or several bands."""
+
+from collections.abc import Callable, Iterable
+from functools import reduce
+from typing import cast
+
+from torch import Tensor
+
+from unfoldr.core.operators import Operator
+from unfoldr.mri.encoding import Sampler
+
+
+class Effect(Sampler):
+    """It wraps a `Fourier`, a `Nufft` or another effect, and stands in its place.
+
+    A subclass writes `forward`, from coil images to samples, and its `adjoint`, both by way of
+    ``self.fourier``. The maps stay apart, as in ``effect @ Sensitivities(maps)``, and an effect
+    must take any number of coils.
+    """
+
+    dims: tuple[int, ...] = (-2, -1)
+
+    def __init__(self, fourier: Operator) -> None:
+        self.fourier = fourier
+        if isinstance(fourier, Sampler):
+            self.effort, self.step = fourier.effort, fourier.step
+            self.dims = max(self.dims, fourier.dims, key=len)
+
+    @property
+    def coverage(self) -> Tensor:  # type: ignore[override]
+        return cast(Sampler, self.fourier).coverage
+
+
+def with_effects(sampler: Sampler, effects: Iterable[Callable[[Sampler], Sampler]]) -> Sampler:
+    """`sampler`, wrapped in each of the `effects` in turn."""
+    return reduce(lambda inner, effect: effect(inner), effects, sampler)
