@@ -1,5 +1,6 @@
 """Operators, `solve` and `denoise`, as researchers put them together."""
 
+from dataclasses import replace
 from functools import cache
 from types import SimpleNamespace
 
@@ -31,6 +32,11 @@ def error(found, truth):
     return float(np.linalg.norm(np.asarray(found) - np.asarray(truth)) / np.linalg.norm(truth))
 
 
+def spokes(count):
+    points = np.outer(np.exp(1j * np.pi * np.arange(count) / count), np.arange(-24, 24, 0.5))
+    return np.stack([points.imag, points.real], -1)
+
+
 @cache
 def known():
     """One set of maps, an image and a mask."""
@@ -47,13 +53,11 @@ class Turned(Effect):
     def forward(self, images):
         samples = self.fourier(images)
         samples[..., ::2] = self.fourier(images * self.turn)[..., ::2]
-        return 3 * samples
+        return samples
 
     def adjoint(self, samples):
         even = torch.arange(samples.shape[-1]) % 2 == 0
-        return 3 * (
-            self.fourier.H(samples * ~even) + self.fourier.H(samples * even) * self.turn.conj()
-        )
+        return self.fourier.H(samples * ~even) + self.fourier.H(samples * even) * self.turn.conj()
 
 
 @pytest.mark.parametrize(
@@ -118,17 +122,36 @@ def test_solve_takes_stacks_and_volumes_with_maps_at_any_scale(kind):
     if kind == "opaque":
         operator = SimpleNamespace(forward=operator.forward, adjoint=operator.adjoint)
     if kind == "trajectory":
-        points = np.outer(np.exp(1j * np.pi * np.arange(24) / 24), np.arange(-24, 24, 0.5)).ravel()
-        operator = Nufft(np.stack([points.imag, points.real], 1), SHAPE) @ Sensitivities(maps)
+        operator = Nufft(spokes(24).reshape(-1, 2), SHAPE) @ Sensitivities(maps)
     samples = operator.forward(images)
     samples = (samples + 0.01 * samples.std() * torch.from_numpy(noise(*samples.shape))).numpy()
     assert error(unfoldr.solve(samples, operator), images) < 0.1
 
 
+@pytest.mark.parametrize("sampling", ["lines", "full", "spokes"])
+def test_calibrated_methods_undo_the_effects_of_a_scan(sampling):
+    full = head(6, SHAPE)
+    scan = sampled(full, accel=2 if sampling == "lines" else 1, acs=8)
+    fourier = Fourier(scan.mask)
+    if sampling == "spokes":
+        scan = unfoldr.Shots.along(np.ones((6, 48, 96)), spokes(48), SHAPE)
+        fourier = Nufft(scan.trajectory[scan.mask], SHAPE)
+    samples = torch.zeros_like(scan.samples)
+    samples[:, scan.mask] = Turned(fourier)(ifft(full))
+    scan = replace(scan, samples=samples, reference=full, effects=(Turned,))
+    truth = picture_of(full * scan.missing if sampling == "spokes" else full)
+    assert error(unfoldr.choose()(replace(scan, effects=())).magnitude(), truth) > 0.12
+    for name in ("auto", "sense", "l1-wavelet"):
+        assert error(unfoldr.choose(name)(scan).magnitude(), truth) < 0.08, name
+    if sampling != "spokes":
+        with pytest.raises(UnfoldrError, match="effects"):
+            unfoldr.choose("grappa")(scan)
+
+
 def test_the_uncertainty_of_solve_is_the_size_of_its_error():
     maps, image, mask = known()
     operator, sizes = Turned(Fourier(mask)) @ Sensitivities(maps), []
-    for level in (0.03, 0.2):
+    for level in (0.01, 0.07):
         samples = operator(image.numpy())
         found, spread = unfoldr.solve(
             samples + level * noise(*samples.shape), operator, uncertainty=True

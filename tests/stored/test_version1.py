@@ -56,6 +56,24 @@ def test_a_run_goes_on_after_the_shipped_model_that_it_started_from_has_changed(
 
 
 @pytest.mark.usefixtures("little_data")
+def test_a_run_goes_on_from_the_names_that_release_0_6_stored(tmp_path):
+    run = shutil.copytree(STORED / "auto-finetune", tmp_path / "run")
+    tensors, facts = read_tensors(run / "checkpoint.safetensors", "checkpoint")
+    facts["recipe"]["model"] |= {
+        "recurrent": False,
+        "constants": {"patience": 0.4, "coarse_rounds": 1},
+    }
+    write_tensors(run / "checkpoint.safetensors", "checkpoint", tensors, facts)
+    data = material(tmp_path, "auto-finetune")
+    unfoldr.train("auto-finetune", data, run, overrides={"train.steps": 2}, resume=True)
+    model = read_tensors(run / "checkpoint.safetensors", "checkpoint")[1]["recipe"]["model"]
+    assert (model["constants"]["steps_per_ratio"], model["constants"]["converged_rounds"]) == (
+        0.4,
+        2,
+    )
+
+
+@pytest.mark.usefixtures("little_data")
 def test_later_steps_compete_with_a_model_that_was_validated_on_easier_data(tmp_path):
     histories, data = [], material(tmp_path, "denoiser")
     for name, bonus in (("same", 0), ("easier", 5)):

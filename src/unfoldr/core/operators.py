@@ -10,6 +10,11 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from unfoldr.core.filters import power
+from unfoldr.errors import UnfoldrError
+
+_ADJOINT_TOLERANCE = 1e-2
+
 _Call = TypeVar("_Call", bound=Callable[..., Any])
 
 
@@ -129,6 +134,31 @@ def white_noise(like: Tensor) -> Tensor:
     generator = torch.Generator().manual_seed(0)
     noise = torch.randn(like.shape, dtype=like.dtype, generator=generator, device="cpu")
     return noise.to(like.device)
+
+
+def checked_adjoint(operator: LinearOperator, samples: Tensor) -> Tensor:
+    """``Aᴴy``, if the operator fits the samples and its adjoint fits its forward map."""
+    image = operator.adjoint(samples)
+    if (
+        image.ndim < 2
+        or (probe := operator.forward(white := white_noise(image))).shape != samples.shape
+    ):
+        found = (
+            f"an image of {tuple(image.shape)}"
+            if image.ndim < 2
+            else f"samples of {tuple(probe.shape)}"
+        )
+        raise UnfoldrError(
+            f"For samples of {tuple(samples.shape)}, the operator gives {found}.",
+            "Its adjoint must give images (..., y, x), and its forward map the samples' shape.",
+        )
+    energy, mirrored = power(probe).sum(), (operator.adjoint(probe) * white.conj()).sum()
+    if not abs(mirrored - energy) < _ADJOINT_TOLERANCE * energy:
+        raise UnfoldrError(
+            "The operator's adjoint is not that of its forward map.",
+            "Check its scale and its conjugates: ⟨A x, y⟩ must equal ⟨x, Aᴴ y⟩.",
+        )
+    return image.to(torch.complex64)
 
 
 def largest_eigenvalue(operator: LinearOperator, like: Tensor, iterations: int = 50) -> Tensor:

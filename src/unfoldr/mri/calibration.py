@@ -11,6 +11,7 @@ from torch import Tensor
 from unfoldr.arguments import checked
 from unfoldr.core.filters import power
 from unfoldr.core.fourier import at_most, fft
+from unfoldr.core.operators import checked_adjoint
 from unfoldr.mri.combination import in_phase, phase_reference
 from unfoldr.mri.conditioning import Whitened, mix, whiten
 from unfoldr.mri.data.kspace import KSpace, Reconstruction
@@ -66,6 +67,10 @@ class Calibration:
         images, floor = solver(self.problem(kspace))
         return self.grid.result(kspace, images * self.scale, floor * self.scale**2)
 
+    def restored(self, result: Reconstruction) -> Reconstruction:
+        """In the scanner's coils. Samples that an effect has changed do not belong in a result."""
+        return self.white.restore(result, put_back=not self.scan.effects)
+
     def images(self, samples: Tensor) -> Tensor:
         """From Cartesian k-space in the scanner's coils to a problem's coil images."""
         return self.grid.images(mix(self.white.forward, samples)) / self.scale
@@ -95,6 +100,8 @@ def calibrate(
         scan = replace(scan, samples=mix(white.forward, average))
         side, most_misfit = _SERIES_SIDE, 1.0
     grid = scan.sampling.grid(pattern)
+    if scan.effects:  # They are written for the scan's own matrix and axes.
+        grid = replace(grid, wanted=grid.matrix, transposed=False)
     with torch.no_grad():
         acs = grid.acs(scan, widest or sys.maxsize)
         if scan.maps is None:
@@ -105,13 +112,15 @@ def calibrate(
             maps = maps.phased_like(shown, acs.noise)
         sampler, samples, missing = grid.encode(scan)
         scale = brightness(sampler.adjoint(samples))
-        if acs.centre is not None:
+        if scan.effects:  # They bend the centre too, so only a first image can give the phase.
+            checked_adjoint(sampler, samples)
+        elif acs.centre is not None:
             return Calibration(white, scan, grid, maps, scale, None, acs.deviation)
         rough = Problem(samples / scale, sampler, maps, maps.values.new_tensor(1 / scale), missing)
         guess = rough.sensitivities.forward(least_squares(rough, _ROUGH_STEPS, 1.0)) * scale
         misfit = float(power(samples - sampler.forward(guess)).mean().sqrt())
         phased = None
-        if scan.maps is None:
+        if scan.maps is None and not scan.effects:
             filled = grid.images(grappa_with_error(scan)[0].kspace)
             # A plain object gives GRAPPA little to fit, and its aliases then fill the second set.
             if (tried := _phased(maps, filled)).shares[0] > maps.shares[0] - _ALIASED:
@@ -124,7 +133,7 @@ def calibrate(
 def solved_by(solver: ProblemSolver, kspace: KSpace) -> Reconstruction:
     """Calibrate, solve, and return to the scanner's coils."""
     calibration = calibrate(kspace)
-    return calibration.white.restore(calibration.solved(calibration.scan, solver))
+    return calibration.restored(calibration.solved(calibration.scan, solver))
 
 
 @checked

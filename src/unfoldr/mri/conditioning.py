@@ -46,9 +46,10 @@ class Whitened:
         """Another plane from the same coils, in the virtual ones."""
         return _mixed(kspace, self.forward)
 
-    def restore(self, result: Reconstruction) -> Reconstruction:
-        """Go back to the scanner's coils, so that scale and shading stay as measured."""
-        estimate = self.original.completed(mix(self.backward, result.kspace))
+    def restore(self, result: Reconstruction, put_back: bool = True) -> Reconstruction:
+        """Go back to the scanner's coils, and with `put_back` to their very samples."""
+        estimate = mix(self.backward, result.kspace)
+        estimate = self.original.completed(estimate) if put_back else estimate
         return Reconstruction(estimate, result.floor * self.gain)
 
 

@@ -8,6 +8,7 @@ from typing import Any, NamedTuple, Self
 import torch
 from torch import Tensor
 
+from unfoldr.core.cg import conjugate_gradients
 from unfoldr.core.filters import high_pass
 from unfoldr.core.fourier import at_most, fft, ifft, nearest, resize
 from unfoldr.mri.acs import WIDEST_ACS
@@ -15,7 +16,10 @@ from unfoldr.mri.data.cartesian import Cartesian
 from unfoldr.mri.data.kspace import KSpace, Reconstruction
 from unfoldr.mri.data.plane import PHASE_ACS, SMALLEST_ACS
 from unfoldr.mri.data.sampling import Mask, Sampling, line_axis
+from unfoldr.mri.effect import with_effects
 from unfoldr.mri.encoding import Fourier, Sampler
+
+_CONSISTENCY_STEPS = 3
 
 
 class Acs(NamedTuple):
@@ -61,9 +65,11 @@ class Grid(ABC):
     def acs(self, kspace: KSpace, widest: int) -> Acs:
         """That of a whitened plane, no wider than `widest` either way."""
 
-    @abstractmethod
     def consistent(self, kspace: KSpace, images: Tensor) -> Tensor:
         """The k-space of coil `images`, made to agree with the measured samples."""
+        sampler, samples, _ = self.encode(kspace)
+        left = sampler.adjoint(samples - sampler.forward(images))
+        return self.kspace(images + conjugate_gradients(sampler.normal, left, _CONSISTENCY_STEPS))
 
     @abstractmethod
     def gridded(self, kspace: KSpace) -> Tensor:
@@ -126,13 +132,11 @@ class CartesianGrid(Grid):
         wanted = sampling.wanted
         return cls(sampling.shape, wanted, line_axis(resize(pattern, wanted)) == 0)
 
-    def encode(self, kspace: KSpace) -> tuple[Fourier, Tensor, float]:
-        sampler, missing = (
-            Fourier(self.cut(kspace.mask), hybrid=True),
-            resize(kspace.sampling.missing, self.wanted),
-        )
+    def encode(self, kspace: KSpace) -> tuple[Sampler, Tensor, float]:
+        sampler = Fourier(self.cut(kspace.mask), hybrid=not kspace.effects)
+        missing = float(resize(kspace.sampling.missing, self.wanted).mean())
         samples = sampler.measured(self.oriented(resize(kspace.samples, self.wanted)))
-        return sampler, samples, float(missing.mean())
+        return with_effects(sampler, kspace.effects), samples, missing
 
     def acs(self, kspace: KSpace, widest: int) -> Acs:
         if kspace.maps is not None:
@@ -144,6 +148,8 @@ class CartesianGrid(Grid):
         return Acs(block, centre if kspace.reference is None or min(own) >= PHASE_ACS else None)
 
     def consistent(self, kspace: KSpace, images: Tensor) -> Tensor:
+        if kspace.effects:
+            return super().consistent(kspace, images)
         return kspace.completed(self.kspace(images))
 
     def gridded(self, kspace: KSpace) -> Tensor:

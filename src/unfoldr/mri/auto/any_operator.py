@@ -13,8 +13,13 @@ from torch import Tensor
 from unfoldr.core.cg import conjugate_gradients
 from unfoldr.core.filters import blur, high_pass, phase_of, power, total_power
 from unfoldr.core.fourier import at_most, fft, ifft
-from unfoldr.core.operators import LinearOperator, Product, largest_eigenvalue, white_noise
-from unfoldr.errors import UnfoldrError
+from unfoldr.core.operators import (
+    LinearOperator,
+    Product,
+    checked_adjoint,
+    largest_eigenvalue,
+    white_noise,
+)
 from unfoldr.mri.auto.admm import UnrolledAdmm
 from unfoldr.mri.effect import Effect
 from unfoldr.mri.encoding import Fourier, Sampler, Sensitivities
@@ -25,7 +30,6 @@ from unfoldr.mri.problem import Problem, brightness
 
 _PHASE_WIDTH = 32
 _ROUGH_STEPS = 30
-_ADJOINT_TOLERANCE = 1e-2
 _SHIFTS = range(-3, 4)
 _GAIN = 1.15  # A result is a little smoother than the truth, and so easier to find again.
 
@@ -82,7 +86,7 @@ def with_learned_prior(
 ) -> tuple[Tensor, ...]:
     """The x of ``samples = operator.forward(x) + noise``, and if asked the error of its size."""
     with torch.no_grad():
-        like = _checked_adjoint(operator, samples)
+        like = checked_adjoint(operator, samples)
         if not like.any():
             return (like, like.abs())[: 1 + uncertainty]
         sampler, vectors, axis = _factors(operator, like)
@@ -103,31 +107,6 @@ def with_learned_prior(
         )
     peak = float(difference.abs().max()) or 1.0
     return image(first), _GAIN * peak * blur((difference / peak).square(), 2.5).sqrt()
-
-
-def _checked_adjoint(operator: LinearOperator, samples: Tensor) -> Tensor:
-    """``Aᴴy``, if the operator fits the samples and its adjoint fits its forward map."""
-    image = operator.adjoint(samples)
-    if (
-        image.ndim < 2
-        or (probe := operator.forward(white := white_noise(image))).shape != samples.shape
-    ):
-        found = (
-            f"an image of {tuple(image.shape)}"
-            if image.ndim < 2
-            else f"samples of {tuple(probe.shape)}"
-        )
-        raise UnfoldrError(
-            f"For samples of {tuple(samples.shape)}, the operator gives {found}.",
-            "Its adjoint must give images (..., y, x), and its forward map the samples' shape.",
-        )
-    energy, mirrored = power(probe).sum(), (operator.adjoint(probe) * white.conj()).sum()
-    if not abs(mirrored - energy) < _ADJOINT_TOLERANCE * energy:
-        raise UnfoldrError(
-            "The operator's adjoint is not that of its forward map.",
-            "Check its scale and its conjugates: ⟨A x, y⟩ must equal ⟨x, Aᴴ y⟩.",
-        )
-    return image.to(torch.complex64)
 
 
 def _factors(operator: LinearOperator, like: Tensor) -> tuple[_Normalised, Tensor, int]:

@@ -8,6 +8,7 @@ from torch import Tensor
 from unfoldr.core.arrays import like
 from unfoldr.core.filters import blur, total_power
 from unfoldr.core.fourier import fft, ifft
+from unfoldr.errors import UnfoldrError
 from unfoldr.mri.auto.admm import UnrolledAdmm
 from unfoldr.mri.auto.merger import Merger, Rivals
 from unfoldr.mri.auto.uncertainty import error_map, rescanned
@@ -31,10 +32,15 @@ class Auto:
     uncertainty: bool = False
 
     def __call__(self, kspace: KSpace) -> Reconstruction:
+        if self.uncertainty and kspace.effects:
+            raise UnfoldrError(
+                "The uncertainty map moves the samples, and the scan's effects are tied to them.",
+                "Use unfoldr.solve with uncertainty=True.",
+            )
         calibration = calibrate(kspace)
         white, scan = calibration.white, calibration.scan
         filled = self._fill(calibration, scan)
-        result = white.restore(filled)
+        result = calibration.restored(filled)
         if not self.uncertainty:
             return result
         unit = torch.eye(scan.coils, device=kspace.samples.device) * min(calibration.deviation, 1)
@@ -48,7 +54,7 @@ class Auto:
     def _fill(self, calibration: Calibration, scan: KSpace) -> Reconstruction:
         device = scan.samples.device
         result = calibration.solved(scan, self.network.to(device))
-        if not grappa_applies(scan):
+        if scan.effects or not grappa_applies(scan):
             return result
         if calibration.scale * _QUIET > 1:
             merged = self.merger.to(device)(rivals(calibration, scan, result))

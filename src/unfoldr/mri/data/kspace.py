@@ -26,6 +26,7 @@ class KSpace(Plane[Tensor]):
         reference: A separate, fully sampled calibration scan ``(coil, ky, kx)``, or None.
         noise: The covariance ``E[n nᴴ]`` of one sample across coils, or None.
         maps: Sensitivity maps ``(set, coil, y, x)`` of the user's own, or None.
+        effects: Callables from a Fourier operator to an `Effect`, for the methods to undo.
     """
 
     @classmethod
@@ -42,11 +43,11 @@ class KSpace(Plane[Tensor]):
     @staticmethod
     def of_plane(plane: Plane[Any]) -> "KSpace":
         """A `plane` as it was read. It shares the memory of its arrays."""
-        fields = {
-            name: v for name, v in vars(plane).items() if name != "sampling" and v is not None
+        fields: dict[str, Any] = {
+            name: torch.as_tensor(value) if hasattr(value, "dtype") else value
+            for name, value in vars(plane).items()
         }
-        tensors = {name: torch.as_tensor(value) for name, value in fields.items()}
-        return (KSpace if plane.sampling.on_grid else Shots)(sampling=plane.sampling, **tensors)
+        return (KSpace if plane.sampling.on_grid else Shots)(**fields)
 
     @checked
     def undersampled(self, mask: Tensor | NDArray[Any]) -> "KSpace":

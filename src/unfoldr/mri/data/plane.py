@@ -1,7 +1,7 @@
 """A plane of k-space, in arrays as it is read or in tensors as it is solved."""
 
-from collections.abc import Iterable
-from dataclasses import dataclass, replace
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass, field, replace
 from typing import Any, Generic, Self, cast
 
 import numpy as np
@@ -36,6 +36,8 @@ class Plane(Generic[Array]):
             the same spacing of samples. It never enters the image.
         noise: The covariance ``E[n nᴴ]`` of one sample across coils, if a noise scan gave it.
         maps: Sensitivity maps ``(set, coil, y, x)`` of the user's own, at any scale.
+        effects: Further physics, innermost first. Each makes an `Effect` of the operator that it is
+            given, whose samples are ``samples[:, mask]``.
     """
 
     samples: Array
@@ -43,6 +45,7 @@ class Plane(Generic[Array]):
     reference: Array | None = None
     noise: Array | None = None
     maps: Array | None = None
+    effects: tuple[Callable[[Any], Any], ...] = field(default=(), kw_only=True)
 
     @classmethod
     def cartesian(cls, samples: Array, mask: Any = None) -> Self:
@@ -89,7 +92,8 @@ class Plane(Generic[Array]):
 
     @property
     def has_gaps(self) -> bool:
-        return self.sampling.has_gaps
+        """Whether a method has anything to do. Under an effect, even a full scan needs one."""
+        return self.sampling.has_gaps or bool(self.effects)
 
     @property
     def acceleration(self) -> float:
@@ -153,6 +157,11 @@ class Plane(Generic[Array]):
 
     def completed(self, estimate: Array) -> Array:
         """The measured samples on the grid, and `estimate` in the gaps. Padding stays empty."""
+        if self.effects:
+            raise UnfoldrError(
+                "The scan has effects, which this method cannot undo.",
+                "Use auto, sense or l1-wavelet, on one plane at a time.",
+            )
         return self.sampling.completed(self.samples, estimate)
 
     def pooled(self, others: Iterable["Plane[Any]"]) -> Self:

@@ -7,18 +7,18 @@ import numpy as np
 from torch import Tensor
 
 from unfoldr.core.arrays import like
-from unfoldr.core.cg import conjugate_gradients
 from unfoldr.core.filters import high_pass
 from unfoldr.core.fourier import fft, ifft
 from unfoldr.mri.data.kspace import KSpace
 from unfoldr.mri.data.sampling import Mask
 from unfoldr.mri.data.trajectory import NonCartesian
+from unfoldr.mri.effect import with_effects
+from unfoldr.mri.encoding import Sampler
 from unfoldr.mri.grid import Acs, Grid
 from unfoldr.mri.noncartesian.acs import fitted_acs
 from unfoldr.mri.noncartesian.density import Weighted
 from unfoldr.mri.noncartesian.nufft import Nufft
 
-_CONSISTENCY_STEPS = 3
 _FITTED_NOISE = 0.5  # A fitted ACS averages many samples.
 
 
@@ -32,10 +32,11 @@ class TrajectoryGrid(Grid):
     def of(cls, sampling: NonCartesian, pattern: Mask) -> Self:
         return cls(sampling.shape, sampling.shape, False, sampling)
 
-    def encode(self, kspace: KSpace) -> tuple[Weighted, Tensor, float]:
+    def encode(self, kspace: KSpace) -> tuple[Sampler, Tensor, float]:
         sampler = Weighted(_points(kspace), self.shape)
         missing = max(0.0, float(self.path.missing.mean()) - sampler.density)
-        return sampler, kspace.samples[:, kspace.mask] * sampler.roots, missing
+        samples = kspace.samples[:, kspace.mask] * sampler.roots
+        return with_effects(sampler, kspace.effects), samples, missing
 
     def acs(self, kspace: KSpace, widest: int) -> Acs:
         """The estimate of the noise takes in streaks, so what SENSE leaves may bound it lower."""
@@ -46,11 +47,6 @@ class TrajectoryGrid(Grid):
 
     def kspace(self, images: Tensor) -> Tensor:
         return fft(images) * like(self.path.missing, images)
-
-    def consistent(self, kspace: KSpace, images: Tensor) -> Tensor:
-        sampler, samples, _ = self.encode(kspace)
-        left = sampler.adjoint(samples - sampler.forward(images))
-        return self.kspace(images + conjugate_gradients(sampler.normal, left, _CONSISTENCY_STEPS))
 
     def gridded(self, kspace: KSpace) -> Tensor:
         if not kspace.has_gaps:
