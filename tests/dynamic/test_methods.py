@@ -8,7 +8,8 @@ from tests.simulated import beating, film, interleaved, picture_of
 from unfoldr import KSpace, MaskSpec, UnfoldrError, choose
 from unfoldr.core.fourier import fft, ifft, resize
 from unfoldr.core.metrics import psnr
-from unfoldr.dynamic.series import interleaved as is_interleaved
+from unfoldr.mri.data.layout import interleaved as is_interleaved
+
 from unfoldr.mri.simulation.variation import folded_over
 
 

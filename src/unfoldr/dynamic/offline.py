@@ -60,12 +60,7 @@ class OfflineMethod:
             whole = replace(self.spatial, uncertainty=self.uncertainty)(
                 KSpace.of(result.kspace).mirrored()
             )
-        floor = (result.floor**2 + whole.floor**2) ** 0.5
-        if result.uncertainty is None or whole.uncertainty is None:
-            return replace(whole, floor=floor)
-        return Reconstruction(
-            whole.kspace, floor, torch.hypot(result.uncertainty, whole.uncertainty)
-        )
+        return whole.after(result)
 
     @torch.no_grad()
     def _calibrate(self, frames: Sequence[KSpace]) -> SeriesCalibration:

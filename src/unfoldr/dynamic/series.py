@@ -2,7 +2,6 @@
 
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, replace
-from itertools import combinations
 from typing import Protocol
 
 import torch
@@ -86,12 +85,6 @@ class TimeAverage:
     def within(self, frame: KSpace) -> KSpace:
         """`frame` with the extent of the whole series, which its own few lines cannot tell."""
         return replace(frame, sampling=Cartesian(frame.sampling.mask, self.latest.sampling.extent))
-
-
-def interleaved(frames: Sequence[KSpace]) -> bool:
-    """Whether frames measure what their neighbours skip, judged in the middle of the series."""
-    middle = [frame.sampling for frame in frames[max(0, len(frames) // 2 - 2) :][:4]]
-    return any(first.differs_from(second) for first, second in combinations(middle, 2))
 
 
 def time_pooled(frames: Sequence[KSpace]) -> KSpace:

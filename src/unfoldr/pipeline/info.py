@@ -10,12 +10,12 @@ import numpy as np
 from unfoldr.dynamic.series import with_reference
 from unfoldr.errors import about
 from unfoldr.mri.data.arrays import SERIES_AXES
+from unfoldr.mri.data.layout import middle_series, need_each_other
 from unfoldr.mri.data.plane import SMALLEST_ACS
 from unfoldr.mri.data.sampling import box_shape
 from unfoldr.options.methods import suitable
 from unfoldr.options.record import takes
 from unfoldr.options.scans import InfoOptions
-from unfoldr.pipeline.planes import is_interleaved, middle_series
 from unfoldr.pipeline.stages.open import opened
 
 _PLANES_EXAMINED = 5
@@ -112,7 +112,7 @@ def info(options: InfoOptions) -> Info:
             planes = scan.survey(1 if "x" in scan.axes else _PLANES_EXAMINED)
             kspace = max(planes, key=lambda plane: (bool(plane.mask.any()), plane.acceleration))
             rate, separate = kspace.acceleration, kspace.reference is not None
-            if (shared := is_interleaved(scan)) and not scan.shots:
+            if (shared := need_each_other(middle_series(scan))) and not scan.shots:
                 kspace = with_reference(middle_series(scan))[0]
     header = scan.header
     names = tuple(name for name in scan.order if name in (*scan.plane_axes, "kx"))

@@ -22,9 +22,10 @@ from unfoldr.dynamic.series import (
 from unfoldr.errors import UnfoldrError
 from unfoldr.io.kinds import SOFTWARE
 from unfoldr.mri.data.kspace import KSpace, Reconstruction, Reconstructor, zero_filled
+from unfoldr.mri.data.layout import middle_series, need_each_other
 from unfoldr.mri.data.scan import Scan
-from unfoldr.pipeline.plan import Joining, joining, need_each_other
-from unfoldr.pipeline.planes import blocks, middle_series
+from unfoldr.pipeline.blocks import series_of
+from unfoldr.pipeline.plan import Joining, joining
 
 Causal = Callable[[Sequence[KSpace]], Reconstructor]
 """Makes the state of a series, which is then called with each frame in turn. It is given the frames
@@ -81,7 +82,7 @@ class Method:
 
     def planned(self, scan: Scan, live: bool = False) -> "Method":
         """The method for a `scan`. If it is `live`, that has only the frames so far."""
-        return self.suited_to(middle_series(scan), (each for _, each in blocks(scan, True)), live)
+        return self.suited_to(middle_series(scan), series_of(scan), live)
 
     def suited_to(
         self,

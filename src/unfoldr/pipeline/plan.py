@@ -5,17 +5,20 @@
 
 from collections import deque
 from collections.abc import Iterable, Sequence
-from dataclasses import replace
 from enum import Enum, auto
-from functools import reduce
 from typing import TYPE_CHECKING
 
-import torch
-
 from unfoldr.dynamic.linear import change_and_signal
-from unfoldr.dynamic.series import CYCLE, TimeAverage, interleaved
+from unfoldr.dynamic.series import CYCLE, TimeAverage
 from unfoldr.mri.data.cartesian import DENSE, STRAY, Cartesian
 from unfoldr.mri.data.kspace import KSpace
+from unfoldr.mri.data.layout import (
+    has_acs,
+    lacks_acs,
+    need_each_other,
+    union,
+    without_samples,
+)
 from unfoldr.mri.data.plane import OWN_ACS, SMALLEST_ACS
 from unfoldr.mri.data.scan import Scan
 
@@ -48,11 +51,9 @@ class Turn(Enum):
     LATER = auto()
 
 
-def need_each_other(frames: Sequence[KSpace]) -> bool:
-    """Whether they are interleaved, or only the first has the ACS."""
-    return interleaved(frames) or (
-        len(frames) > 1 and _lacks_acs(frames[1]) and _has_acs(frames[0], SMALLEST_ACS)
-    )
+def joint_axes(scan: Scan, method: "Method") -> list[str | None]:
+    """The axes of `scan` that make one block for `method`. Real-time scans count repetitions."""
+    return [scan.time_axis if method.joins == "time" else method.joins]
 
 
 def joining(frames: Sequence[KSpace], series: Iterable[Sequence[KSpace]]) -> Joining:
@@ -70,7 +71,7 @@ def joining(frames: Sequence[KSpace], series: Iterable[Sequence[KSpace]]) -> Joi
             return Joining.AVERAGE
     # Frames that move much are recovered alone if the coils can fill their gaps.
     dense = density > max(DENSE, 1.1 / cycle[0].coils)
-    calibrated = _has_acs(TimeAverage.of(cycle).latest, OWN_ACS)
+    calibrated = has_acs(TimeAverage.of(cycle).latest, OWN_ACS)
     return Joining.CALIBRATION if dense and calibrated else Joining.NEIGHBOURS
 
 
@@ -78,7 +79,7 @@ def awaits_reference(method: "Method", frames: Sequence[KSpace]) -> bool:
     """Whether a whole series has nothing to calibrate on, unless reference lines follow it."""
     if "calibration" not in method.takes or not frames[0].sampling.on_grid:
         return False
-    return _lacks_acs(_union(frames[:WINDOW]))
+    return lacks_acs(union(frames[:WINDOW]))
 
 
 class StreamPlan:
@@ -116,10 +117,10 @@ class StreamPlan:
         if frames and frames[-1].mask.shape != frame.mask.shape:
             self._joined |= bool(scan.shots)
             frames.clear()
-        frames.append(_layout(frame))
+        frames.append(without_samples(frame))
         self._joined |= declared or need_each_other(list(frames)[-2:])
-        streams = "kz" not in scan.plane_axes and not scan.shots
-        if not (follows or self._joined or (frame.has_gaps and "kz" not in scan.plane_axes)):
+        streams = not scan.decoupled and not scan.shots
+        if not (follows or self._joined or (frame.has_gaps and not scan.decoupled)):
             frames.clear()  # With no word of more frames, a full slice or a volume stands alone.
         if method.joins:
             lone = self._count == 1 and follows is False
@@ -133,7 +134,7 @@ class StreamPlan:
         elif not self._joined or not method.adapts:
             # A small centre serves only once the next frame has shown that it adds nothing.
             least = OWN_ACS if self._joined or self._count == 1 else SMALLEST_ACS
-            return Turn.ALONE if _has_acs(frame, least) else Turn.LATER
+            return Turn.ALONE if has_acs(frame, least) else Turn.LATER
         else:
             self._live = streams and not method.uncertainty and _cover(list(frames))
             self._revisable = self._live and _density(list(frames)) > _SPARSEST_LINEAR
@@ -144,10 +145,10 @@ def _cover(frames: Sequence[KSpace]) -> bool:
     """Whether the first frames can be unfolded: their masks have come round, or never will."""
     if len(frames) < 2:
         return False
-    earlier, last = _union(frames[:-1]), frames[-1].mask
+    earlier, last = union(frames[:-1]), frames[-1].mask
     if len(frames) == WINDOW:
-        return not _lacks_acs(earlier)
-    return _has_acs(earlier, OWN_ACS) and bool((last & ~earlier.mask).sum() <= STRAY * last.sum())
+        return not lacks_acs(earlier)
+    return has_acs(earlier, OWN_ACS) and bool((last & ~earlier.mask).sum() <= STRAY * last.sum())
 
 
 def _middle_cycle(frames: Sequence[KSpace]) -> list[KSpace]:
@@ -157,24 +158,5 @@ def _middle_cycle(frames: Sequence[KSpace]) -> list[KSpace]:
 
 def _density(frames: Sequence[KSpace]) -> float:
     """The least share of the samples outside the ACS that a frame measures."""
-    extent = _union(frames).sampling.extent
+    extent = union(frames).sampling.extent
     return min(Cartesian(frame.sampling.mask, extent).outer_density for frame in frames)
-
-
-def _union(frames: Sequence[KSpace]) -> KSpace:
-    """The layout of all that the `frames` measure."""
-    mask = reduce(torch.logical_or, (frame.mask for frame in frames))
-    return replace(_layout(frames[-1]), sampling=Cartesian.of(mask))
-
-
-def _layout(frame: KSpace) -> KSpace:
-    """`frame` without the memory of its samples."""
-    return replace(frame, samples=frame.samples.new_zeros(()).expand(frame.samples.shape))
-
-
-def _has_acs(frame: KSpace, least: int) -> bool:
-    return min(frame.calibration_shape) >= least
-
-
-def _lacks_acs(frame: KSpace) -> bool:
-    return frame.has_gaps and frame.maps is None and not _has_acs(frame, SMALLEST_ACS)

@@ -23,7 +23,7 @@ from unfoldr.mri.simulation.simulator import Simulator, matrix_for
 from unfoldr.options.groups import listed
 from unfoldr.options.learning import SimulateOptions
 from unfoldr.options.record import takes
-from unfoldr.pipeline.planes import retrospective
+from unfoldr.pipeline.retrospective import retrospective
 
 
 @takes(SimulateOptions)

@@ -131,7 +131,7 @@ class _Order:
     shown: bool
 
     def join(self) -> History:
-        """Carry it out as one of a process group, in which only rank 0 shows progress."""
+        """Train as one of a process group, in which only rank 0 shows progress."""
         if self.shown and ProcessGroup.current().rank == 0:
             with progress.shown():
                 return self.train()

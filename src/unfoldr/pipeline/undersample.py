@@ -14,7 +14,7 @@ from unfoldr.mri.data.masks import MaskSpec
 from unfoldr.options.record import takes
 from unfoldr.options.scans import UndersampleOptions
 from unfoldr.pipeline.files import for_each_scan
-from unfoldr.pipeline.planes import retrospective
+from unfoldr.pipeline.retrospective import retrospective
 from unfoldr.pipeline.stages.open import opened
 
 

@@ -16,10 +16,11 @@ from unfoldr.io.raw.stream import Part, Place, open_frames
 from unfoldr.mri.corrections.channels import ChannelFaults
 from unfoldr.mri.data.image import Image
 from unfoldr.mri.data.kspace import KSpace, Reconstruction, Reconstructor, zero_filled
+from unfoldr.mri.data.layout import middle_series
 from unfoldr.mri.data.scan import Scan
+from unfoldr.pipeline.blocks import series_of
 from unfoldr.pipeline.method import Method
 from unfoldr.pipeline.plan import WINDOW, Joining, StreamPlan, Turn, awaits_reference
-from unfoldr.pipeline.planes import blocks, middle_series
 from unfoldr.pipeline.stages.combine import Combiner, scans_phase_reference
 from unfoldr.pipeline.stages.finish import Finish
 from unfoldr.pipeline.stages.prepare import Preparation, prepared
@@ -142,8 +143,8 @@ class Imager:
             same = method.joining in (old, Joining.NOTHING)
             if old and same and method.joining is not Joining.CALIBRATION:
                 return
-            blocked = blocks(Repairs(scan).scan, True)
-            states = [self._state(method, each if old else each[::-1]) for _, each in blocked]
+            blocked = series_of(Repairs(scan).scan)
+            states = [self._state(method, each if old else each[::-1]) for each in blocked]
             series.layout = _layout(scan)
             plane = 8 * scan.coils * scan.shape[0] * scan.shape[1]
             series.state_bytes = _PLANES_PER_STATE * len(states) * plane

@@ -121,6 +121,13 @@ class Reconstruction:
         """The same result on another device."""
         return replace(self, **_moved(self, device))
 
+    def after(self, first: "Reconstruction") -> "Reconstruction":
+        """For a result that completes a `first` one further: with its floor and its error too."""
+        floor, error = (self.floor**2 + first.floor**2) ** 0.5, first.uncertainty
+        if error is not None and self.uncertainty is not None:
+            error = error.hypot(self.uncertainty)
+        return Reconstruction(self.kspace, floor, error)
+
     def coil_images(self) -> Tensor:
         """Complex ``(coil, y, x)``."""
         return ifft(self.kspace)

@@ -16,7 +16,7 @@ from unfoldr.io.arrays.plain import read_array
 from unfoldr.mri.data.kspace import KSpace
 from unfoldr.mri.data.masks import MaskSpec
 from unfoldr.mri.data.scan import Position, Scan
-from unfoldr.pipeline.planes import retrospective
+from unfoldr.pipeline.retrospective import retrospective
 from unfoldr.pipeline.stages.open import Source, to_numpy
 
 MaskSource = MaskSpec | Source

@@ -15,10 +15,11 @@ from unfoldr.errors import UnfoldrError
 from unfoldr.mri.data.image import Image
 from unfoldr.mri.data.kspace import KSpace, Reconstruction
 from unfoldr.mri.data.scan import Scan
+from unfoldr.pipeline.blocks import Solved
 from unfoldr.pipeline.catalogue import choose
 from unfoldr.pipeline.method import Method
 from unfoldr.pipeline.stages.combine import Combiner
-from unfoldr.pipeline.stages.solve import Solved, solved
+from unfoldr.pipeline.stages.solve import solved
 
 
 class Timed(NamedTuple):

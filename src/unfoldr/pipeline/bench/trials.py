@@ -22,8 +22,8 @@ from unfoldr.pipeline.bench import alignment
 from unfoldr.pipeline.bench.entries import Entry
 from unfoldr.pipeline.bench.masks import Undersampling, undersampled, within_reach
 from unfoldr.pipeline.bench.running import image_planes, plain_image, run_timed, scored_part
+from unfoldr.pipeline.blocks import Solved
 from unfoldr.pipeline.method import Method
-from unfoldr.pipeline.stages.solve import Solved
 
 Scores = dict[str, float]
 """By the names of the fields of a `Result`."""

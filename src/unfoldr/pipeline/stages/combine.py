@@ -15,17 +15,18 @@ from torch import Tensor
 
 from unfoldr.core.filters import peak_of, unit
 from unfoldr.core.fourier import fft
-from unfoldr.dynamic.series import interleaved, with_reference
+from unfoldr.dynamic.series import with_reference
 from unfoldr.errors import UnfoldrError
 from unfoldr.mri.calibration import sensitivity_maps
 from unfoldr.mri.combination import combination_maps, merged, phase_reference
 from unfoldr.mri.data.arrays import SERIES_AXES
 from unfoldr.mri.data.image import Image
 from unfoldr.mri.data.kspace import KSpace
+from unfoldr.mri.data.layout import interleaved, middle_series, need_each_other
 from unfoldr.mri.data.scan import Position, Scan
-from unfoldr.mri.data.volumes import Shelf
-from unfoldr.pipeline.planes import blocks, is_interleaved
-from unfoldr.pipeline.stages.solve import Solved, naming
+from unfoldr.mri.data.volumes import PlaneStore
+from unfoldr.pipeline.blocks import KSpaceStore, Solved, blocks
+from unfoldr.pipeline.stages.solve import naming
 
 _PLANES_FOR_PHASE = 7
 
@@ -52,7 +53,7 @@ class Combiner:
         earlier: dict[Place, Tensor] | None = None,
     ) -> None:
         self._scan, self._phase, self._reference, self._earlier = scan, phase, reference, earlier
-        self._images: Shelf | dict[int, Tensor] = resources.enter_context(Shelf())
+        self._images: PlaneStore | dict[int, Tensor] = resources.enter_context(PlaneStore())
         self._waiting: dict[Place, list[int]] = defaultdict(list)
         shape = (len(scan), *scan.picture_shape)
         self._pixels = np.zeros(shape, np.complex64 if phase else np.float32)
@@ -79,7 +80,7 @@ class Combiner:
 
     def traced(self, planes: Iterable[Solved]) -> Tensor:
         """The pixels of the image, as a tensor through which gradients reach the samples."""
-        self._images = {}  # A shelf would cut them off.
+        self._images = {}  # A store would cut them off.
         made = dict(chain.from_iterable(map(self._completed, planes)))
         stack = torch.stack([made[at] for at in range(len(self._scan))])
         places = _image(self._scan, np.arange(stack.numel()), {}).pixels
@@ -133,19 +134,17 @@ class Combiner:
 
 def slice_maps(scan: Scan) -> Iterator[tuple[Position, Tensor]]:
     """The sensitivities of each slice, from all its images."""
-    reference, together = scans_phase_reference(scan), is_interleaved(scan)
-    hollow: dict[Place, KSpace] = {}
+    reference, together = scans_phase_reference(scan), need_each_other(middle_series(scan))
     counts: Counter[Place] = Counter()
-    with Shelf() as shelf:
-        for indices, frames in blocks(scan, together):
+    with KSpaceStore() as store:
+        for indices, frames in blocks(scan, [scan.time_axis] * together):
             place = _place(scan, indices[0])
             with naming(scan, indices[0]):
-                past = [replace(hollow.pop(place), samples=shelf[place])] if counts[place] else []
+                past = [store.kspace(place)] if counts[place] else []
                 plane = reduce(_joined, chain(past, with_reference(frames) if together else frames))
                 counts[place] += len(indices)
                 if counts[place] < _depth(scan):
-                    shelf[place] = plane.samples
-                    hollow[place] = replace(plane, samples=plane.samples.new_empty(0))
+                    store.keep(place, plane)
                 elif plane.mask.any():
                     yield scan.position(indices[0]), sensitivity_maps(plane, reference)
 
@@ -180,7 +179,7 @@ def blank_image(scan: Scan) -> Image:
 
 def _image(scan: Scan, pictures: NDArray[np.generic], record: dict[str, str]) -> Image:
     """From ``(plane, y, x)`` to the order of the scan's own axes."""
-    names = [*scan.axes, *(name.removeprefix("k") for name in scan.plane_axes)]
+    names = list(scan.image_axes)
     axes = tuple(name.removeprefix("k") for name in scan.order if name != "coil")
     pixels = pictures.reshape(*scan.axes.values(), *scan.picture_shape)
     pixels = pixels.reshape(pixels.shape + (1,) * (len(axes) - len(names)))  # A kz of size 1.

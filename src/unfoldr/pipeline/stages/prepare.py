@@ -5,13 +5,13 @@ from dataclasses import replace
 from pathlib import Path
 
 from unfoldr.core.lazy import Lazy
-from unfoldr.dynamic.series import interleaved
 from unfoldr.errors import about
 from unfoldr.io.arrays.maps import read_maps
 from unfoldr.io.arrays.plain import read_array
 from unfoldr.io.scans import open_scan
 from unfoldr.mri.data.framing import recentred, with_field_of_view
 from unfoldr.mri.data.given import reference_scan, with_maps, with_noise, with_reference_scan
+from unfoldr.mri.data.layout import interleaved
 from unfoldr.mri.data.scan import Scan
 from unfoldr.mri.fit import check_fit
 from unfoldr.options.groups import Source

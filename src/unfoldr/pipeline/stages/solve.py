@@ -1,10 +1,10 @@
 """Solve: one loop hands a method the blocks of planes that it takes."""
 
 import math
-from collections.abc import Generator, Iterable, Iterator, Sequence
+from collections.abc import Generator, Iterable, Iterator
 from contextlib import AbstractContextManager, closing, nullcontext
+from dataclasses import replace
 from itertools import chain
-from typing import NamedTuple
 
 import torch
 
@@ -12,42 +12,40 @@ from unfoldr import progress
 from unfoldr.core.parallel import side_by_side
 from unfoldr.errors import about
 from unfoldr.mri.conditioning import FEW_COILS
-from unfoldr.mri.data.kspace import KSpace, Reconstruction
 from unfoldr.mri.data.scan import Scan
+from unfoldr.pipeline.blocks import Block, Solved, blocks
+from unfoldr.pipeline.catalogue import choose
 from unfoldr.pipeline.method import Method
-from unfoldr.pipeline.planes import blocks
+from unfoldr.pipeline.plan import joint_axes
+from unfoldr.pipeline.stages.readout import asymmetric_echo, with_whole_echoes
 
 _SAMPLES_PER_THREAD = 2**21  # Larger planes share threads, so that memory stays under 1 GB a core.
-
-
-class Solved(NamedTuple):
-    """A plane's flat index, its samples and its result."""
-
-    at: int
-    kspace: KSpace
-    result: Reconstruction
 
 
 def solved(scan: Scan, method: Method) -> Generator[Solved, None, None]:
     """Every plane, in the order in which they are made. Single planes run side by side."""
 
-    def solve(block: tuple[range, Sequence[KSpace]]) -> Iterator[Solved]:
+    def solve(block: Block) -> Iterator[Solved]:
         results = None
         for at, kspace in zip(*block, strict=True):
             with naming(scan, at):
-                results = results or method.run(block[1])
+                results = results or method.run(block.planes)
                 result = next(results)
             yield Solved(at, kspace, result)
 
-    def work(block: tuple[range, Sequence[KSpace]]) -> Iterable[Solved]:
+    def work(block: Block) -> Iterable[Solved]:
         return list(solve(block)) if workers > 1 else solve(block)
 
     load = math.prod(scan.shape) * max(scan.coils, FEW_COILS)
     workers = min(len(scan), torch.get_num_threads() * _SAMPLES_PER_THREAD // load)
     if method.joins or not method.thread_safe or (method.device and method.device.type != "cpu"):
         workers = 1
-    with closing(side_by_side(work, blocks(scan, bool(method.joins)), workers)) as made:
-        yield from progress.track(chain.from_iterable(made), "Reconstructing", len(scan))
+    with closing(side_by_side(work, blocks(scan, joint_axes(scan, method)), workers)) as made:
+        planes = progress.track(chain.from_iterable(made), "Reconstructing", len(scan))
+        if method.partial_fourier and (measured := asymmetric_echo(scan)) is not None:
+            fill = replace(choose(uncertainty=method.uncertainty), device=method.device)
+            planes = with_whole_echoes(scan, planes, measured, fill)
+        yield from planes
 
 
 def naming(scan: Scan, index: int) -> AbstractContextManager[None]:

@@ -19,8 +19,8 @@ from unfoldr.mri.data.framing import lies_in_corners
 from unfoldr.mri.data.image import Image
 from unfoldr.mri.data.scan import Scan
 from unfoldr.mri.data.volumes import PlaneStore
+from unfoldr.pipeline.blocks import Solved
 from unfoldr.pipeline.stages.combine import blank_image, slice_maps
-from unfoldr.pipeline.stages.solve import Solved
 
 
 class Outputs(NamedTuple):

@@ -11,6 +11,7 @@ from unfoldr import progress
 from unfoldr.errors import UnfoldrError
 from unfoldr.io.scans import find_scans, open_scan
 from unfoldr.mri.data.kspace import KSpace
+from unfoldr.mri.data.layout import groups
 from unfoldr.mri.data.scan import Scan
 from unfoldr.tasks.data.open_scans import OpenScans
 
@@ -62,7 +63,7 @@ def list_series(paths: Sequence[Path], axes: str | None = None) -> list[list[Sto
     found = [
         [planes[at] for at in indices]
         for scan, planes in _listed(paths, axes)
-        for indices in scan.series()
+        for indices in groups(scan, [scan.time_axis])
         if len(indices) > 1
     ]
     if not found:

@@ -1,0 +1,30 @@
+"""A whole scan, as a faster one would have measured it."""
+
+from dataclasses import replace
+
+from unfoldr.errors import UnfoldrError
+from unfoldr.mri.data.masks import MaskSpec
+from unfoldr.mri.data.scan import Scan
+from unfoldr.mri.noncartesian.retrospective import resampled_by
+
+
+def check_frames(scan: Scan, mask: MaskSpec) -> None:
+    if mask.has_trajectory and scan.decoupled:
+        raise UnfoldrError(f"A 3-D scan cannot be sampled by {mask.kind}.", "Give 2-D slices.")
+    if mask.changes and not scan.time_axis:
+        raise UnfoldrError(
+            f"The mask {mask.kind} changes with time, and this scan has no time axis.",
+            "Name it, as in --axes time,coil,ky,kx, or use another mask.",
+        )
+
+
+def retrospective(scan: Scan, spec: MaskSpec, name: str) -> Scan:
+    """What a faster scan would have measured of the file `name`."""
+    check_frames(scan, spec)
+    faster = scan.mapped(
+        lambda plane, at: resampled_by(spec, plane, name, at.get(scan.time_axis or "", 0))
+    )
+    if not scan.shots and not spec.has_trajectory:
+        return faster
+    _, shots, samples = faster[0].samples.shape
+    return replace(faster, shots=(shots, samples))
