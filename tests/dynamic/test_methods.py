@@ -9,7 +9,6 @@ from unfoldr import KSpace, MaskSpec, UnfoldrError, choose
 from unfoldr.core.fourier import fft, ifft, resize
 from unfoldr.core.metrics import psnr
 from unfoldr.mri.data.layout import interleaved as is_interleaved
-
 from unfoldr.mri.simulation.variation import folded_over
 
 

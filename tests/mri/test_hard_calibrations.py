@@ -5,6 +5,7 @@ import pytest
 import torch
 
 import unfoldr
+from benchmarks.coils import close_loops
 from tests.simulated import gain, head, picture_of, sampled
 from unfoldr import KSpace, choose
 from unfoldr.core.fourier import fft, resize
@@ -25,11 +26,7 @@ def head8(data):
 
 def close_array(coils, side=64, width=0.2):
     """A head under small loops that touch it, without noise."""
-    y, x = torch.meshgrid(*[torch.linspace(-1, 1, side)] * 2, indexing="ij")
-    angles = torch.arange(coils)[:, None, None] * 2 * np.pi / coils
-    offsets = torch.complex(x - 0.95 * angles.cos(), y - 0.95 * angles.sin())
-    maps = offsets.sgn() * width**3 / (offsets.abs() ** 2 + width**2) ** 1.5
-    return fft(maps * head_phantom(side, np.random.default_rng(0)))
+    return fft(close_loops(coils, side, width) * head_phantom(side, np.random.default_rng(0)))
 
 
 @pytest.mark.parametrize("seed", range(3))

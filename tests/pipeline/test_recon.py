@@ -145,7 +145,7 @@ def test_a_3d_scan_of_64_coils_waits_on_disk_and_is_read_once(monkeypatch):
     monkeypatch.setattr(opening, "to_numpy", lambda values: values.view(Counted))
     picture = unfoldr.reconstruct(kspace, axes="coil,kz,ky,kx", method="zero-filled", complex=True)
     assert error(abs(picture), combined(kspace, (-3, -2, -1))) < 0.05
-    assert Counted.reads == 6
+    assert Counted.reads == 6 + 1  # The middle partition also shows how far the echo reaches.
 
 
 @pytest.mark.parametrize("axes", ["slice,coil,ky,kx", "kx,slice,ky,coil"])

@@ -70,6 +70,3 @@ class PlaneStore(ExitStack):
         self._file.seek(offset)
         self._file.readinto(plane.data)
         return module.asarray(plane, device="cpu")
-
-
-Shelf = PlaneStore
