@@ -11,7 +11,8 @@ from tests.simulated import head
 from unfoldr import KSpace, MaskSpec, UnfoldrError
 
 RESULTS = {"Image", "KSpace", "Reconstruction", "Scan", "Shots", "UnfoldrError"}
-CALLS = [getattr(unfoldr, name) for name in unfoldr.__all__ if name not in RESULTS]
+BASES = {"Effect", "Operator"}
+CALLS = [getattr(unfoldr, name) for name in unfoldr.__all__ if name not in RESULTS | BASES]
 CALLS += [KSpace.of, unfoldr.Shots.along, unfoldr.Reconstruction.of_images, MaskSpec().make]
 CALLS += [KSpace.of(np.ones((2, 2))).undersampled, unfoldr.choose("zero-filled").__call__]
 

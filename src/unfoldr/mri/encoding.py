@@ -13,6 +13,7 @@ import torch
 from numpy.typing import NDArray
 from torch import Tensor
 
+from unfoldr.arguments import checked
 from unfoldr.core.fourier import fft, ifft, resize
 from unfoldr.core.operators import Operator, as_tensor, in_kind
 from unfoldr.errors import UnfoldrError
@@ -59,6 +60,7 @@ class Sampler(Operator):
         return super().__matmul__(other)
 
 
+@checked
 class Fourier(Sampler):
     """The sampled Cartesian transform, centred and orthonormal: ``fft(images)[..., mask]``.
 
@@ -164,6 +166,7 @@ class Stacked(Sampler):
         return Stacked([part for part, _ in made]), self.joined([each for _, each in made])
 
 
+@checked
 class Sensitivities(Operator):
     """``S``: from images to coil images ``(..., coil, *space)``. Any leading axes are a stack.
 

@@ -15,6 +15,7 @@ that holds less than the noise. The data step takes all planes of a block togeth
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import partial
 from itertools import zip_longest
 from typing import NamedTuple
 
@@ -129,7 +130,9 @@ class UnrolledAdmm(nn.Module):
         """For each round, the logarithms of factors on τ, s, the dual and its share."""
         self.last_level = nn.Parameter(torch.zeros(2))
         self.guide = Guide()
-        self.register_load_state_dict_pre_hook(_renamed)
+        # Files keep the factors' first name, since a model's digest covers its weights' names.
+        self.register_load_state_dict_pre_hook(partial(_rename, "dials", "log_factors"))
+        self.register_state_dict_post_hook(partial(_rename, "log_factors", "dials"))
 
     def forward(self, problem: Problem) -> tuple[Tensor, Tensor]:
         """The coil images and the noise floor."""
@@ -253,10 +256,11 @@ class _Covariance:
         return self.sampler.forward(spread).addcmul_(self.slack, alpha)
 
 
-def _renamed(_: nn.Module, weights: dict[str, Tensor], prefix: str, *__: object) -> None:
-    """Files up to 0.6.0 have another name for the rounds' factors."""
-    if f"{prefix}dials" in weights:
-        weights[f"{prefix}log_factors"] = weights.pop(f"{prefix}dials")
+def _rename(
+    old: str, new: str, _: object, weights: dict[str, Tensor], at: str, *__: object
+) -> None:
+    if at + old in weights:
+        weights[at + new] = weights.pop(at + old)
 
 
 def _plane_batches(images: Tensor) -> list[Tensor]:

@@ -6,6 +6,7 @@ import torch
 from numpy.typing import NDArray
 from torch import Tensor
 
+from unfoldr.arguments import checked
 from unfoldr.core.arrays import as_numpy, like
 from unfoldr.core.nufft import TOLERANCE, NufftPlan
 from unfoldr.core.operators import Operator, as_tensor
@@ -13,6 +14,7 @@ from unfoldr.errors import UnfoldrError
 from unfoldr.mri.encoding import expect_shape
 
 
+@checked
 class Nufft(Operator):
     """From images ``(..., y, x)`` to samples ``(..., point)``. On the grid, it is `Fourier`.
 
