@@ -62,9 +62,9 @@ class TrajectoryCase:
         """`delays` along y, along x and between them, in samples, move spokes behind our back."""
         size = self.images.shape[-1]
         if self.kind == "spiral":
-            nominal = true = spiral(8, size, RATE)
+            nominal = true = torch.from_numpy(spiral(8, size, RATE))
         else:
-            nominal = spokes(self.kind, math.floor(size / RATE), 2 * size, size)
+            nominal = torch.from_numpy(spokes(self.kind, math.floor(size / RATE), 2 * size, size))
             y, x, both = delays
             true = (
                 nominal + nominal.diff(dim=1)[:, :1] @ torch.tensor([[y, both], [both, x]]).float()
@@ -90,7 +90,8 @@ class SeriesCase:
 
     def frames(self) -> list[Shots]:
         size = self.images.shape[-1]
-        paths = spokes("golden", SPOKES * len(self.images), 2 * size, size).split(SPOKES)
+        paths = torch.from_numpy(spokes("golden", SPOKES * len(self.images), 2 * size, size))
+        paths = paths.split(SPOKES)
         pairs = zip(self.images, paths, strict=True)
         return [Shots.along(exact_samples(images, path), path, size) for images, path in pairs]
 

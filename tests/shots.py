@@ -5,6 +5,15 @@ import torch
 from tests.simulated import head, picture_of
 from unfoldr import Shots
 from unfoldr.core.fourier import ifft
+from unfoldr.mri.noncartesian import designs
+
+
+def spokes(*arguments):
+    return torch.from_numpy(designs.spokes(*arguments))
+
+
+def spiral(*arguments):
+    return torch.from_numpy(designs.spiral(*arguments))
 
 
 def direct_sum(images, points):
@@ -18,6 +27,7 @@ def direct_sum(images, points):
 
 
 def scanned(full, trajectory):
+    trajectory = torch.as_tensor(trajectory)
     samples = direct_sum(ifft(full), trajectory.flatten(0, 1)).unflatten(-1, trajectory.shape[:2])
     return Shots.along(samples, trajectory, full.shape[-1])
 

@@ -3,11 +3,10 @@
 import pytest
 import torch
 
-from tests.shots import FULL, scanned
+from tests.shots import FULL, scanned, spokes
 from tests.simulated import beating, head, interleaved, sampled
 from unfoldr import Stream, reconstruct
 from unfoldr.core.metrics import psnr
-from unfoldr.mri.noncartesian.designs import spokes
 
 pytestmark = pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a GPU with CUDA")
 

@@ -8,7 +8,7 @@ from unfoldr import reconstruct
 from unfoldr.mri.noncartesian.designs import spokes
 
 N, DEPTH = 24, 6
-PATH = spokes("golden", 40, 2 * N, N).numpy()
+PATH = spokes("golden", 40, 2 * N, N)
 IMAGES = coil_images((N, N), 2)
 WAVES = np.exp(-2j * np.pi * PATH[..., None] * (np.arange(N) - N // 2) / N)
 SAMPLES = np.einsum("cyx,nsy,nsx->cns", IMAGES, WAVES[:, :, 0], WAVES[:, :, 1]) / N

@@ -12,11 +12,10 @@ from scipy.io import savemat
 
 import unfoldr
 from benchmarks.raw_files import error
-from tests.shots import FULL, REFERENCE, scanned
+from tests.shots import FULL, REFERENCE, scanned, spokes
 from unfoldr import UnfoldrError, reconstruct
 from unfoldr.core.fourier import fft
 from unfoldr.core.metrics import psnr
-from unfoldr.mri.noncartesian.designs import spokes
 
 PATH = spokes("golden", 110, 128, 64)
 SAMPLES = scanned(FULL, PATH).samples.numpy()

@@ -1,17 +1,17 @@
 """The operator along a trajectory, and what the methods make of its samples."""
 
+import numpy as np
 import pytest
 import torch
 from hypothesis import given
 from hypothesis import strategies as st
 
-from tests.shots import FULL, REFERENCE, direct_sum, in_disc, scanned
+from tests.shots import FULL, REFERENCE, direct_sum, in_disc, scanned, spokes
 from tests.simulated import beating, head, picture_of
 from unfoldr import MaskSpec, Shots, UnfoldrError, choose, reconstruct
 from unfoldr.core.metrics import psnr
 from unfoldr.mri.data.trajectory import density_weights
 from unfoldr.mri.noncartesian.delays import gradient_errors
-from unfoldr.mri.noncartesian.designs import spokes
 from unfoldr.mri.noncartesian.nufft import Nufft
 from unfoldr.mri.noncartesian.retrospective import designed
 
@@ -93,8 +93,8 @@ def test_the_other_methods_refuse(name):
 def test_delays_are_found(y, x, both, kind):
     nominal, true = spokes(kind, 15, 64, 32), torch.tensor([[y, both], [both, x]])
     samples = scanned(head(4, (32, 32)), nominal + nominal.diff(dim=1)[:, :1] @ true).samples
-    found = gradient_errors(Shots.along(samples, nominal, 32))
-    torch.testing.assert_close(found.delays if found else 0 * true, true, atol=0.03, rtol=0)
+    found = gradient_errors(samples.numpy(), Shots.along(samples, nominal, 32).sampling)
+    np.testing.assert_allclose(found.delays if found else 0 * true, true, atol=0.03, rtol=0)
 
 
 def test_a_phase_that_follows_the_direction_costs_nothing():

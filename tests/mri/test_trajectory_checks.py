@@ -8,11 +8,10 @@ import torch
 
 import unfoldr
 from benchmarks.raw_files import error
-from tests.shots import FULL, REFERENCE
+from tests.shots import FULL, REFERENCE, spiral, spokes
 from tests.simulated import picture_of
 from unfoldr import UnfoldrError, reconstruct
 from unfoldr.core.fourier import fft, ifft
-from unfoldr.mri.noncartesian.designs import spiral, spokes
 from unfoldr.mri.noncartesian.retrospective import sampled_along
 
 PLAIN = {"method": "zero-filled"}

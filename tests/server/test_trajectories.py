@@ -7,9 +7,8 @@ import torch
 from benchmarks.raw_files import write_mrd
 from benchmarks.server import Client, messages_of
 from tests.server.scans import SIDE, kspace, pixels, served
-from tests.shots import scanned
+from tests.shots import scanned, spokes
 from unfoldr import reconstruct
-from unfoldr.mri.noncartesian.designs import spokes
 
 PATH = spokes("golden", 40, 2 * SIDE, SIDE)
 SAMPLES = scanned(torch.from_numpy(kspace()).to(torch.complex64), PATH).samples.numpy()

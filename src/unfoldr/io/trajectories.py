@@ -8,21 +8,22 @@ from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
-from torch import Tensor
 
+from unfoldr.arguments import Tensor
+from unfoldr.core.arrays import as_numpy
 from unfoldr.errors import UnfoldrError, about
 from unfoldr.io.arrays.plain import is_bart, read_array
 from unfoldr.io.raw.pulseq.sequence import read_sequence
 from unfoldr.mri.data.masks import SPOKES
-from unfoldr.mri.noncartesian.units import Trajectory, planar
+from unfoldr.mri.noncartesian.units import GivenTrajectory, planar
 
 TrajectorySource = str | os.PathLike[str] | NDArray[Any] | Tensor
 
 
-def read_trajectory(source: TrajectorySource) -> Trajectory | str:
+def read_trajectory(source: TrajectorySource) -> GivenTrajectory | str:
     """The trajectory in a file or an array. The name of plain spokes stays a name."""
     if not isinstance(source, str | os.PathLike):
-        return Trajectory.of(source.numpy(force=True) if isinstance(source, Tensor) else source)
+        return GivenTrajectory.of(as_numpy(source))
     if str(source).lower() in SPOKES:
         return str(source).lower()
     if not (path := Path(source)).is_file() and not is_bart(path):
@@ -36,5 +37,5 @@ def read_trajectory(source: TrajectorySource) -> Trajectory | str:
         array = np.array(read_array(path, resources))
     with about(path):
         if is_bart(path) and len(array) == 3:
-            return replace(Trajectory.of(planar(array.real)), in_cycles=True)
-        return Trajectory.of(array)
+            return replace(GivenTrajectory.of(planar(array.real)), in_cycles=True)
+        return GivenTrajectory.of(array)

@@ -3,11 +3,11 @@
 import math
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
+from typing import TYPE_CHECKING, Any, cast
 
 import numpy as np
-import torch
-from torch import Tensor
 
+from unfoldr.core.arrays import namespace
 from unfoldr.errors import UnfoldrError
 from unfoldr.io.raw.pulseq.arrays import sequence_shots
 from unfoldr.io.raw.pulseq.sequence import PulseSequence
@@ -15,9 +15,13 @@ from unfoldr.io.reading import Choices
 from unfoldr.mri.data.arrays import SERIES_AXES, Stored, axis_names, check_complex
 from unfoldr.mri.data.header import Header
 from unfoldr.mri.data.scan import MAX_PLANES, MAX_SIDE, Position, Scan, check_size
+from unfoldr.mri.data.trajectory import Points
 from unfoldr.mri.noncartesian.designs import spokes
 from unfoldr.mri.noncartesian.scans import shot_scan, stacked
-from unfoldr.mri.noncartesian.units import Trajectory
+from unfoldr.mri.noncartesian.units import GivenTrajectory
+
+if TYPE_CHECKING:
+    from torch import Tensor
 
 _ENCODED = ("shot", "sample")
 _LONGEST_SPOKE = 4 * MAX_SIDE  # The largest matrix, oversampled four times.
@@ -25,12 +29,12 @@ _LONGEST_SHOT = 2**21  # Two seconds at a megahertz, by when no signal is left.
 _BART = {3: "coil", 5: "echo", 10: "time", 11: "repetition", 13: "slice", 14: "average", 15: "set"}
 
 
-def array_shots(array: Stored | Tensor, header: Header, choices: Choices) -> Scan:
+def array_shots(array: "Stored | Tensor", header: Header, choices: Choices) -> Scan:
     """The scan in `array`, along the trajectory of the `choices`. A tensor stays attached."""
     given = choices.trajectory
     assert given is not None
-    if not isinstance(array, Tensor):
-        check_complex(array)
+    if stored := isinstance(array.dtype, np.dtype):
+        check_complex(cast(Stored, array))
     shape = tuple(array.shape)
     names = (
         axis_names(choices.axes, shape, _ENCODED)
@@ -48,24 +52,23 @@ def array_shots(array: Stored | Tensor, header: Header, choices: Choices) -> Sca
     if isinstance(given, str):
         _check_lengths(shots, length, _LONGEST_SPOKE)
         turning = (frames, shots) if given == "golden" and frames > 1 else (shots,)
-        given = Trajectory(
-            spokes(given, math.prod(turning), length, 1).unflatten(0, turning).numpy()
+        given = GivenTrajectory(
+            spokes(given, math.prod(turning), length, 1).reshape(*turning, length, 2)
         )
     if given.points.shape[:-1] not in ((shots, length), (frames, shots, length)):
         raise _misfit(shape, given)
     given = given.folded()
     shots, length = given.points.shape[-3:-1]
     _check_lengths(shots, length, _LONGEST_SHOT)
-    points = torch.from_numpy(given.points).expand(frames, shots, length, 2)
+    points = np.broadcast_to(given.points, (frames, shots, length, 2))
 
-    def read(position: Position) -> tuple[Tensor, Tensor]:
+    def read(position: Position) -> tuple[Any, Points]:
         values = array[tuple(position.get(name, slice(None)) if name else 0 for name in names)]
-        if not isinstance(values, Tensor):
-            values = torch.from_numpy(np.array(values, np.complex64))
+        values = np.asarray(values, np.complex64) if stored else values
         left = [name for name in sizes if name not in position]
         order = [left.index(name) for name in ("average", "coil", *_ENCODED) if name in left]
-        samples = values.permute(order).reshape(averages, -1, shots, length).mean(0)
-        return samples, points[position.get(timed, 0)]
+        values = namespace(values).moveaxis(values, order, sorted(order))
+        return values.reshape(averages, -1, shots, length).mean(0), points[position.get(timed, 0)]
 
     reading = f"Read as {','.join(sizes)} ({'×'.join(map(str, sizes.values()))})."
     header = replace(header, notes=(reading, *header.notes))
@@ -96,7 +99,7 @@ def trajectory_among(arrays: Mapping[str, Stored]) -> str | None:
 
 def _is_smooth(array: Stored) -> bool:
     try:
-        points = Trajectory.of(array[(slice(None),) * len(array.shape)]).points
+        points = GivenTrajectory.of(array[(slice(None),) * len(array.shape)]).points
     except UnfoldrError:
         return False
     radii, steps = (np.linalg.norm(each, axis=-1) for each in (points, np.diff(points, axis=-2)))
@@ -106,7 +109,7 @@ def _is_smooth(array: Stored) -> bool:
     )
 
 
-def _guessed(shape: Sequence[int], given: Trajectory | str, format: str) -> list[str | None]:
+def _guessed(shape: Sequence[int], given: GivenTrajectory | str, format: str) -> list[str | None]:
     """Axes go by the trajectory's sizes. Of the rest, the fastest is the coils."""
     column_major = format in ("matlab", "bart")
     free = [at for at in range(len(shape))[:: 1 if column_major else -1] if shape[at] > 1]
@@ -141,7 +144,7 @@ def _check_lengths(shots: int, length: int, longest: int) -> None:
         )
 
 
-def _misfit(shape: Sequence[int], given: Trajectory | str) -> UnfoldrError:
+def _misfit(shape: Sequence[int], given: GivenTrajectory | str) -> UnfoldrError:
     sizes = given if isinstance(given, str) else given.points.shape
     return UnfoldrError(
         f"The trajectory is {sizes}, as ([time,] shot, sample, 2), and does not fit samples of "

@@ -17,9 +17,9 @@ from unfoldr.io.arrays.variables import Hdf5Array
 from unfoldr.io.hdf5 import check_stored, open_hdf5
 from unfoldr.io.reading import Choices, parsing, pick_variable
 from unfoldr.mri.data.header import Header
-from unfoldr.mri.data.kspace import Shots
 from unfoldr.mri.data.scan import Scan
-from unfoldr.mri.noncartesian.units import Trajectory
+from unfoldr.mri.data.trajectory import NonCartesian
+from unfoldr.mri.noncartesian.units import GivenTrajectory
 
 SHOTS_VERSION = 1
 
@@ -38,42 +38,38 @@ def read_shots(path: Path, choices: Choices, resources: ExitStack) -> Scan | Non
         axes, shown = file.attrs["axes"], file.attrs["picture_axes"].split(",")
     check_stored(samples.dataset)
     pick_variable(["kspace"], choices.variable, "arrays of samples")
-    own = Trajectory(points[()], True, (rows, columns), (x, y, z) if x else None)
+    own = GivenTrajectory(points[()], True, (rows, columns), (x, y, z) if x else None)
     choices = replace(choices, axes=choices.axes or axes, trajectory=choices.trajectory or own)
     scan = array_shots(samples, Header("hdf5", subject=subject, simulated=simulated), choices)
     return replace(scan, order=(*scan.order[:-2], *shown))
 
 
 def write_shots(path: Path, scan: Scan, record: Mapping[str, str]) -> None:
-    """The trajectory is ``([time,] shot, sample, 2)``, in cycles per picture."""
+    """The trajectory is ``([time,] shot, sample, 2)``, in cycles per field of view."""
     assert scan.shots
     if path.suffix.lower() != ".h5":
         raise UnfoldrError(f"{path.name} cannot hold a trajectory too.", "End its name in .h5.")
-    timed, picture = scan.time_axis or "", scan.picture_shape
+    timed, image = scan.time_axis or "", scan.picture_shape
     points = np.full((scan.axes.get(timed, 1), *scan.shots, 2), np.nan, np.float32)
-    gain = math.sqrt(math.prod(picture) / math.prod(scan.shape))
+    gain = math.sqrt(math.prod(image) / math.prod(scan.shape))
     with new_hdf5(path) as (file, disk):
         samples = file.create_dataset(
             "kspace", (*scan.axes.values(), scan.coils, *scan.shots), "c8"
         )
         for at, plane in enumerate(disk.while_sound(progress.track(scan, "Sampling"))):
-            position, own = (
-                scan.position(at),
-                cast(Shots, plane).trajectory.numpy() * picture / scan.shape,
-            )
+            position = scan.position(at)
+            own = cast(NonCartesian, plane.sampling).points * image / scan.shape
             if abs(points[position.get(timed, 0)] - own).max() > 1e-3:
                 raise UnfoldrError(
                     "Its slices or echoes have different trajectories.", "Write each alone."
                 )
-            samples[tuple(position.values())], points[position.get(timed, 0)] = (
-                plane.samples.numpy() / gain,
-                own,
-            )
+            samples[tuple(position.values())] = plane.samples.numpy() / gain
+            points[position.get(timed, 0)] = own
         file["trajectory"] = points if timed else points[0]
-        file.attrs.update(record, axes=",".join([*scan.axes, "coil,shot,sample"]), matrix=picture)
+        file.attrs.update(record, axes=",".join([*scan.axes, "coil,shot,sample"]), matrix=image)
         file.attrs.update(format_version=SHOTS_VERSION, simulated=scan.header.simulated)
         file.attrs["picture_axes"] = ",".join(name for name in scan.order if name in ("ky", "kx"))
         if spacing := scan.header.geometry.spacing:
-            file.attrs["fov"] = np.multiply(spacing, (picture[1], picture[0], 1))
+            file.attrs["fov"] = np.multiply(spacing, (image[1], image[0], 1))
         if subject := scan.header.public_subject:
             file.attrs["subject"] = subject

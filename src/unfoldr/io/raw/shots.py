@@ -112,7 +112,7 @@ def _trajectory(
     if isinstance(given, str):
         # The golden angle goes on turning from frame to frame.
         rows = ranks(image, *(("set", "echo", "slice") if given == "golden" else COUNTERS), "kz")
-        return Trajectory(spokes(given, int(rows.max()) + 1, length, 1).numpy()), rows
+        return Trajectory(spokes(given, int(rows.max()) + 1, length, 1)), rows
     table = given.points.reshape(-1, *given.points.shape[-2:])
     everything = np.sort(readouts.lines["address"])
     ways = {

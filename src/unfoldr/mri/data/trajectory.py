@@ -22,7 +22,7 @@ _DIRECTIONS = 64
 
 @dataclass(frozen=True, eq=False)
 class NonCartesian(Sampling):
-    """Samples ``(shot, sample)`` at these `points`, for an image on this `matrix`."""
+    """A plane's sampling: ``(shot, sample)`` at these `points`, for an image on this `matrix`."""
 
     points: Points
     matrix: tuple[int, int]
@@ -104,6 +104,16 @@ class NonCartesian(Sampling):
     ) -> NDArray[Any]:
         near = (abs(self.points + self.points[*place]).max(-1) <= reach for place in places)
         return np.array([values[each].max(initial=0) for each in near], values.dtype)
+
+
+def as_points(k: NDArray[Any]) -> Points:
+    """From ``kx + i·ky``."""
+    return np.stack([k.imag, k.real], -1, dtype=np.float32)
+
+
+def evenly(count: int, most: int) -> NDArray[np.intp]:
+    """Up to `most` indices out of `count`, from the first to the last."""
+    return np.linspace(0, count - 1, min(count, most)).round().astype(np.intp)
 
 
 def spoke_steps(points: Points) -> Points | None:

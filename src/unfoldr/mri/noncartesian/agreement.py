@@ -10,19 +10,19 @@ rotated or mirrored, since it explains the samples as those of a rotated or mirr
 
 from collections.abc import Iterator
 from itertools import chain
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
-import torch
-from torch import Tensor
+import numpy as np
+from numpy.linalg import norm
+from numpy.typing import NDArray
 
-from unfoldr.core.filters import power
-from unfoldr.errors import UnfoldrError
-from unfoldr.mri.data.kspace import Shots
+from unfoldr.core.filters import power, total_power
 from unfoldr.mri.data.masks import SPOKES
-from unfoldr.mri.noncartesian.delays import spoke_steps
+from unfoldr.mri.data.trajectory import NonCartesian, evenly, spoke_steps
 from unfoldr.mri.noncartesian.designs import angles
-from unfoldr.mri.noncartesian.support import ABOVE_NOISE, box, levelled, surprise
+from unfoldr.mri.noncartesian.support import box, levelled, surprise
 
+_ABOVE_NOISE = 20  # Signal has this many times the median's power, which bounds the noise.
 _CENTRE = 4  # In cycles. A gradient delay moves the peak of k-space no further.
 _UNEVEN = 100  # In power. No change of contrast sets a few shots so far above most.
 _SHOTS, _POINTS = 20, 256
@@ -44,132 +44,118 @@ class _Fit(NamedTuple):
     left: float
 
 
-def unexplained(evidence: str) -> UnfoldrError:
-    return UnfoldrError(
-        f"The trajectory does not explain the samples: {evidence}.",
-        "Give this scan's own trajectory, centred on k = 0 and in the samples' order; check an "
-        "array's axes with --axes. A Cartesian scan takes no trajectory.",
-    )
-
-
-@torch.no_grad()
-def shots_agree(scan: Shots, frame: int) -> bool:
-    """Whether shots agree where they overlap. The `scan` pools frames of `frame` shots.
-
-    A trajectory is refused here if the samples show what is wrong with it.
-    """
-    _check_peak(scan)
+def disagreement(samples: NDArray[Any], sampling: NonCartesian, frame: int) -> str | None:
+    """The evidence against the trajectory, if any. The shots pool frames of `frame` shots."""
+    samples, points = samples / abs(samples).max(), sampling.points
+    if evidence := _misplaced_peak(samples, sampling):
+        return evidence
     # Frames that repeat their shots say no more of the trajectory, and their contrast may differ.
-    repeated = torch.equal(scan.trajectory[:frame], scan.trajectory[-frame:])
-    used = scan.mask[: frame if repeated else None].any(1).nonzero()[:, 0].cpu()
-    samples, trajectory = scan.samples.cpu()[:, used], scan.trajectory.cpu()[used].double()
-    radii = trajectory.norm(dim=2)
-    if len(used) < 3 or radii.amin(1).median() > _CENTRE / 2:
-        return True  # The shots do not meet at the centre, and so need not overlap.
-    samples = samples / samples.abs().max()
-    peaks, places = (power(samples).sum(0) * (radii < _CENTRE)).max(1)
-    if peaks.topk(2).values[1] > _UNEVEN * peaks.median():
-        raise unexplained("only a few shots cross the centre of k-space, as with Cartesian lines")
-    middles = samples[:, range(len(used)), places]
-    if len(middles) > len(used) and 4 * middles.var(0).mean() < middles.var(1).median():
-        raise unexplained(
-            "at k = 0 the coils agree and the shots differ, as if those axes were swapped"
-        )
-    allowed = _EXPLAINED + _DRIFT * _drift(middles.abs())
+    repeated = np.array_equal(points[:frame], points[-frame:])
+    used = np.flatnonzero(sampling.mask[: frame if repeated else None].any(1))
+    samples, points = samples[:, used], points[used].astype(float)
+    radii = norm(points, axis=2)
+    if len(used) < 3 or np.median(radii.min(1)) > _CENTRE / 2:
+        return None  # The shots do not meet at the centre, and so need not overlap.
+    central = total_power(samples) * (radii < _CENTRE)
+    peaks, middles = np.sort(central.max(1)), samples[:, range(len(used)), central.argmax(1)]
+    if peaks[-2] > _UNEVEN * np.median(peaks):
+        return "only a few shots cross the centre of k-space, as with Cartesian lines"
+    if len(middles) > len(used) and 4 * middles.var(0).mean() < np.median(middles.var(1)):
+        return "at k = 0 the coils agree and the shots differ, as if those axes were swapped"
+    allowed = _EXPLAINED + _DRIFT * _drift(abs(middles))
 
-    few = torch.linspace(0, len(used) - 1, min(len(used), _SHOTS)).round().long()
-    samples, trajectory = samples[:, few], trajectory[few]
-    if not (centre := _Centre.of(samples, trajectory)):
-        return True
-    if (given := centre.fit()).gain > _CERTAIN and spoke_steps(trajectory) is not None:
-        return True
-    ends = torch.atan2(*trajectory[:, radii.mean(0).argmax()].T)
-    orders = {kind: angles(kind, frame, len(scan.trajectory))[used[few]] for kind in SPOKES}
+    few = evenly(len(used), _SHOTS)
+    samples, points = samples[:, few], points[few]
+    if not (centre := _Centre.of(samples, points)):
+        return None
+    if (given := centre.fit()).gain > _CERTAIN and spoke_steps(points) is not None:
+        return None
+    ends = np.arctan2(*points[:, radii.mean(0).argmax()].T)
+    orders = {kind: angles(kind, frame, len(sampling.mask))[used[few]] for kind in SPOKES}
     orders["radial360, reversed"] = -orders["radial360"]  # A spiral is not its own mirror image.
+    most, evidence = _EVIDENCE, "where its shots overlap, they agree no better than if shuffled"
     for kind, wanted in orders.items():
-        rival = centre.turned(wanted - ends).fit()
-        better = min(rival.likelihood - given.likelihood, rival.gain - max(given.gain, 0))
-        if rival.left < _EXPLAINED and better > _EVIDENCE:
-            raise unexplained(f"the shots agree far better at the angles of {kind}")
+        other = centre.turned(wanted - ends).fit()
+        better = min(other.likelihood - given.likelihood, other.gain - max(given.gain, 0))
+        if better > most + 1e-3:  # Of spokes, both senses of rotation agree alike.
+            most, evidence = better, f"the shots agree far better at the angles of {kind}"
+        if better > _EVIDENCE and other.left < _EXPLAINED:
+            return evidence
     # A round object looks the same to all shots, so a close fit needs no gain.
-    fits = chain([given], map(_Centre.fit, _excused(centre, samples, trajectory)))
-    return len(few) < _LEAST_SHUFFLED or any(f.gain > _EVIDENCE or f.left < allowed for f in fits)
+    fits = chain([given], map(_Centre.fit, _excused(centre, samples, points)))
+    agree = len(few) < _LEAST_SHUFFLED or any(f.gain > _EVIDENCE or f.left < allowed for f in fits)
+    return None if agree else evidence
 
 
-def _check_peak(scan: Shots) -> None:
+def _misplaced_peak(samples: NDArray[Any], sampling: NonCartesian) -> str | None:
     """The strongest samples belong at the centre, give or take delays and off-resonance."""
-    radii, samples = scan.trajectory[scan.mask].norm(dim=1), scan.samples[:, scan.mask]
-    energy, coils = map(power(samples / samples.abs().max()).sum, (0, 1))
-    top = energy.topk(min(max(16, int((radii < 1).sum())), len(energy)))
-    away, reach = radii[top.indices].median(), scan.trajectory.norm(dim=2).max()
-    if top.values.median() > ABOVE_NOISE * energy.median() and away > max(_CENTRE, reach / 4):
-        raise unexplained(f"the strongest lie {away / reach:.0%} of the way out from k = 0")
-    if len(coils) > scan.mask.shape[1] and coils.max() > _UNEVEN * coils.median() > 0:
-        raise unexplained("their peak lies along the coils, and not along the shots")
+    radii, powers = norm(sampling.used, axis=1), power(samples)
+    energy, coils = powers.sum(0)[sampling.mask], powers.sum((1, 2))
+    top = energy.argsort()[-max(16, (radii < 1).sum()) :]
+    away, reach = np.median(radii[top]), norm(sampling.points, axis=2).max()
+    if np.median(energy[top]) > _ABOVE_NOISE * np.median(energy) and away > max(_CENTRE, reach / 4):
+        return f"the strongest lie {away / reach:.0%} of the way out from k = 0"
+    if len(coils) > samples.shape[2] and coils.max() > _UNEVEN * np.median(coils) > 0:
+        return "their peak lies along the coils, and not along the shots"
+    return None
 
 
-def _drift(middles: Tensor) -> float:
+def _drift(middles: NDArray[Any]) -> float:
     """The share of the power at k = 0, that changes slowly from shot to shot.
 
     `middles` are magnitudes ``(coil, shot)``. No angle changes them, so the object must.
     """
-    whole, sudden = middles.var(1).sum(), middles.diff().square().sum(0).median()
-    return float(
-        (whole - 4 * sudden).clamp_min(0) / middles.square().sum(0).mean().clamp_min(1e-30)
-    )
+    whole, sudden = middles.var(1, ddof=1).sum(), np.median(np.square(np.diff(middles)).sum(0))
+    return float(max(whole - 4 * sudden, 0) / max(np.square(middles).sum(0).mean(), 1e-30))
 
 
 class _Centre(NamedTuple):
     """The innermost samples ``(coil, shot, sample)``, their points, and noise's share of them."""
 
-    samples: Tensor
-    points: Tensor
+    samples: NDArray[Any]
+    points: NDArray[Any]
     noise: float
 
     @classmethod
-    def of(cls, samples: Tensor, trajectory: Tensor) -> "_Centre | None":
+    def of(cls, samples: NDArray[Any], points: NDArray[Any]) -> "_Centre | None":
         """None if too few stand above the noise."""
-        energy, radii = power(samples).sum(0), trajectory.norm(dim=2).median(0).values
-        noise = energy[energy > 0].median() / energy.mean(0)
-        steps = trajectory.diff(dim=1, prepend=trajectory[:, :1]).norm(dim=2).median(0).values
-        spaced = (steps.cumsum(0) / _SPACING).floor().diff(prepend=-steps.new_ones(1)) > 0
-        kept = (spaced & (energy > 0).all(0) & (noise < 1 / ABOVE_NOISE)).nonzero()[:, 0]
-        kept = kept[radii[kept].argsort()[: _POINTS // len(trajectory)]]
+        energy, radii = total_power(samples), np.median(norm(points, axis=2), 0)
+        floor, level = np.median(energy[energy > 0]), energy.mean(0)
+        steps = np.median(norm(np.diff(points, axis=1, prepend=points[:, :1]), axis=2), 0)
+        spaced = np.diff(steps.cumsum() // _SPACING, prepend=-1) > 0
+        kept = np.flatnonzero(spaced & energy.all(0) & (level > _ABOVE_NOISE * floor))
+        kept = kept[radii[kept].argsort(stable=True)[: _POINTS // len(points)]]
         if len(kept) < 3:
             return None
-        return cls(samples[..., kept], trajectory[:, kept], float(noise[kept].mean()))
+        return cls(samples[..., kept], points[:, kept], float(np.mean(floor / level[kept])))
 
-    def turned(self, by: Tensor) -> "_Centre":
+    def turned(self, by: NDArray[Any]) -> "_Centre":
         """With each shot rotated by its own angle."""
-        k = torch.view_as_complex(self.points.flip(-1)) * (1j * by[:, None]).exp()
-        return self._replace(points=torch.view_as_real(k).flip(-1))
+        k = self.points @ [1j, 1] * np.exp(1j * by[:, None])
+        return self._replace(points=np.stack([k.imag, k.real], -1))
 
     def fit(self) -> _Fit:
-        shots, points = len(self.points), self.points.flatten(0, 1)
-        radii = self.points.norm(dim=2).mean(0).repeat(shots)
-        values = levelled(self.samples.flatten(1), radii).unflatten(0, (shots, -1))
-        generator = torch.Generator().manual_seed(0)
-        shuffled = (
-            values[torch.randperm(shots, generator=generator, device="cpu")]
-            for _ in range(_SHUFFLES)
-        )
-        values = torch.stack([values, *shuffled]).flatten(1, 2)
-        boxes = (box(points, view, view) for view in _VIEWS)
-        fits = [surprise(values, each, misfit) for each in boxes for misfit in _MISFITS]
-        costs, left = (torch.stack(each) for each in zip(*fits, strict=True))
-        lowest, best = costs.min(0)
-        gain, own = lowest[1:].median() - lowest[0], left[best[0], 0]
-        return _Fit(-float(lowest[0]), float(gain), float(own) - 2 * self.noise)
+        (coils, shots, count), points = self.samples.shape, self.points.reshape(-1, 2)
+        radii = np.tile(norm(self.points, axis=2).mean(0), shots)
+        values = levelled(self.samples.reshape(coils, -1), radii)
+        own, generator = np.arange(len(points)).reshape(shots, count), np.random.default_rng(0)
+        orders = [own, *(generator.permutation(own) for _ in range(_SHUFFLES))]
+        values = np.stack([values[:, order.ravel()] for order in orders])
+        fits = [surprise(values, box(points, view, view), _MISFITS) for view in _VIEWS]
+        costs, left = np.concatenate(fits, 1)
+        lowest, *shuffled = costs.min(0)
+        gain = float(np.median(shuffled) - lowest)
+        return _Fit(-lowest, gain, left[costs[:, 0].argmin(), 0] - 2 * self.noise)
 
 
-def _excused(centre: _Centre, samples: Tensor, trajectory: Tensor) -> Iterator[_Centre]:
+def _excused(centre: _Centre, samples: NDArray[Any], points: NDArray[Any]) -> Iterator[_Centre]:
     """The centre without the flaws of sound scans: unsteady shots, a spike, or a late readout."""
-    signs = torch.linalg.svd(centre.samples[..., 0], full_matrices=False).Vh[0].sgn()
-    levels = power(centre.samples).sum((0, 2)).sqrt()
-    yield centre._replace(samples=centre.samples * (signs.conj() / levels)[:, None])
+    phases = np.angle(np.linalg.svd(centre.samples[..., 0], full_matrices=False).Vh[0])
+    levels = norm(centre.samples, axis=(0, 2))
+    yield centre._replace(samples=centre.samples * (np.exp(-1j * phases) / levels)[:, None])
     quiet = levels.argsort()[:-1]
     yield centre._replace(samples=centre.samples[:, quiet], points=centre.points[quiet])
     for delay in (1, 2, 3):
         for early, late in ((slice(-delay), slice(delay, None))[::way] for way in (1, -1)):
-            if shifted := _Centre.of(samples[..., early], trajectory[:, late]):
+            if shifted := _Centre.of(samples[..., early], points[:, late]):
                 yield shifted

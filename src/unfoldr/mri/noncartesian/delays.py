@@ -7,18 +7,19 @@ fitted at once, on spokes that are interpolated exactly.
 """
 
 from collections.abc import Callable
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
-import torch
-from torch import Tensor
-from torch.nn import functional
+import numpy as np
+from numpy.linalg import norm
+from numpy.typing import NDArray
 
-from unfoldr.core.filters import power
-from unfoldr.mri.data.kspace import Shots
+from unfoldr.core.arrays import Array, like, real_pairs
+from unfoldr.core.filters import total_power
+from unfoldr.mri.data.trajectory import NonCartesian, Points, evenly, spoke_steps
 
 _MOST_SPOKES = 48
 _REACH, _FINENESS = 8, 16  # Spokes are interpolated this many samples each way, this finely.
-_STARTS = torch.linspace(-3, 3, 25).tolist()
+_STARTS = np.linspace(-3, 3, 25)
 _STEPS = 6
 _BASIN = 0.5  # Starts within this many samples lead to the same fit.
 _LEAST_ERROR = 0.02
@@ -28,118 +29,97 @@ _LEAST_GAIN = 0.9  # The disagreement must fall to this share.
 class GradientErrors(NamedTuple):
     """S in samples, and ψ in radians, both over (y, x)."""
 
-    delays: Tensor
-    phase: Tensor
+    delays: NDArray[np.float32]
+    phase: NDArray[np.float32]
 
-    def corrected(self, samples: Tensor, points: Tensor) -> tuple[Tensor, Tensor]:
+    def corrected(self, samples: Array, points: Points) -> tuple[Array, Points]:
         """The samples ``(coil, shot, sample)`` of spokes, and where they were truly measured."""
         if (steps := spoke_steps(points)) is None:
             return samples, points
-        turns = (-1j * (functional.normalize(steps) @ self.phase.to(steps))).exp()
-        return samples * turns[:, None].to(samples), points + (steps @ self.delays.to(steps))[
-            :, None
-        ]
+        turns = np.exp(-1j * (steps @ self.phase) / norm(steps, axis=1))
+        return samples * like(turns[:, None], samples), points + (steps @ self.delays)[:, None]
 
     def __str__(self) -> str:
         (y, both), (_, x) = self.delays
-        phase = f"; and a phase of up to {self.phase.norm():.2f} rad" * bool(self.phase.any())
+        phase = f"; and a phase of up to {norm(self.phase):.2f} rad" * bool(self.phase.any())
         return f"x {x:.2f}, y {y:.2f}, xy {both:.2f} samples{phase}"
 
 
-def spoke_steps(trajectory: Tensor) -> Tensor | None:
-    """For straight spokes through the centre, each one's step ``(shot, 2)`` there. Else None."""
-    if trajectory.shape[1] < 8:
-        return None
-    span = trajectory[:, -1] - trajectory[:, 0]
-    directions = span / span.norm(dim=1, keepdim=True).clamp_min(1e-9)
-    aside = trajectory[..., 0] * directions[:, 1:] - trajectory[..., 1] * directions[:, :1]
-    if aside.abs().max() > 1.5 or span.norm(dim=1).min() < 8:
-        return None
-    return directions * trajectory.diff(dim=1).norm(dim=2).median()
-
-
-@torch.no_grad()
-def gradient_errors(scan: Shots) -> GradientErrors | None:
+def gradient_errors(samples: NDArray[Any], sampling: NonCartesian) -> GradientErrors | None:
     """None if the shots are no whole spokes, are too few, or show no error."""
-    used = scan.mask.any(1).nonzero()[:, 0].cpu()
-    used = used[torch.linspace(0, len(used) - 1, min(len(used), _MOST_SPOKES)).round().long()]
-    trajectory, samples = scan.trajectory.cpu().double()[used], scan.samples.cpu()[:, used]
-    middles, length = trajectory.norm(dim=2).argmin(1), trajectory.shape[1]
-    if (
-        steps := spoke_steps(trajectory)
-    ) is None or not _REACH <= middles.min() <= middles.max() < length - _REACH:
+    used = np.flatnonzero(sampling.mask.any(1))
+    used = used[evenly(len(used), _MOST_SPOKES)]
+    points = sampling.points[used].astype(float)
+    steps, middles = spoke_steps(points), norm(points, axis=2).argmin(1)
+    if steps is None or middles.min() < _REACH or middles.max() >= points.shape[1] - _REACH:
         return None
-    directions = functional.normalize(steps)
-    first, second = ((directions @ directions.T).abs() < 0.8).triu().nonzero().T
+    directions = steps / norm(steps, axis=1, keepdims=True)
+    pairs = first, second = np.triu(abs(directions @ directions.T) < 0.8).nonzero()
     if len(first) < 6:
         return None
-    origins, values = trajectory[range(len(used)), middles], _interpolated(samples, middles)
-    inverses = torch.stack([steps[first], -steps[second]], 2).inverse()
+    origins, values = points[range(len(used)), middles], _interpolated(samples[:, used], middles)
+    inverses = np.linalg.inv(np.stack([steps[first], -steps[second]], 2))
+    slopes = np.diff(values, axis=1)
 
-    def differences(errors: Tensor) -> Tensor:
+    def differences(errors: NDArray[Any]) -> NDArray[Any]:
         """Between the two spokes of each pair, where they would cross, relative to their size."""
         moved = origins + steps @ _symmetric(errors)
-        turns = (-1j * (directions @ errors[3:])).exp()[:, None]
-        places = (inverses @ (moved[second] - moved[first])[..., None])[..., 0].T
-        places = ((places + _REACH) * _FINENESS).clamp(0, 2 * _REACH * _FINENESS - 1e-6)
+        turns = np.exp(-1j * (directions @ errors[3:]))[:, None]
+        places = (inverses * (moved[second] - moved[first])[:, None]).sum(2).T
+        places = ((places + _REACH) * _FINENESS).clip(0, 2 * _REACH * _FINENESS - 1e-6)
         one, other = (
-            turns[spoke]
-            * torch.lerp(
-                values[spoke, at.long()],
-                values[spoke, at.long() + 1],
-                at.frac()[:, None].to(values),
-            )
-            for spoke, at in zip((first, second), places, strict=True)
+            turns[spoke] * (values[spoke, at] + share[:, None] * slopes[spoke, at])
+            for spoke, at, share in zip(pairs, places.astype(int), places % 1, strict=True)
         )
-        return torch.view_as_real((one - other) / ((one + other).norm() + 1e-30)).flatten()
+        return real_pairs(one - other).ravel() / (norm(real_pairs(one + other)) + 1e-30)
 
-    def disagreement(errors: Tensor) -> float:
-        return float(differences(errors).square().sum())
+    def disagreement(errors: NDArray[Any]) -> float:
+        return float(np.square(differences(errors)).sum())
 
-    none = origins.new_zeros(5)
-    # Unequal delays are too far from equal ones for the fit, but show in where each spoke peaks.
-    peaks = power(values).sum(2).argmax(1) / _FINENESS - _REACH
-    y, x = directions.T
-    terms = torch.stack([y * y, x * x, 2 * y * x, y, x], 1)
-    peaked = torch.cat([(terms.pinverse() @ -peaks.double())[:3], none[3:]])
-    equal = min((origins.new_tensor([by, by, 0, 0, 0]) for by in _STARTS), key=disagreement)
+    def preferred(known: NDArray[Any], other: NDArray[Any]) -> NDArray[Any]:
+        return other if disagreement(other) < _LEAST_GAIN * disagreement(known) else known
+
+    equal = min(np.outer(_STARTS, [1, 1, 0, 0, 0]), key=disagreement)
     delayed = _gauss_newton(differences, equal, 3)
-    if (peaked - delayed).abs().max() > _BASIN:
-        other = _gauss_newton(differences, peaked, 3)
-        delayed = other if disagreement(other) < _LEAST_GAIN * disagreement(delayed) else delayed
-    best = none
-    for errors in (delayed, _gauss_newton(differences, delayed, 5)):
-        if disagreement(errors) < _LEAST_GAIN * disagreement(best):
-            best = errors
-    if best.abs().max() < _LEAST_ERROR:
+    # Unequal delays are too far from equal ones for the fit, but show in where each spoke peaks.
+    peaks, (y, x) = total_power(values, 2).argmax(1) / _FINENESS - _REACH, directions.T
+    peaked = np.linalg.lstsq(np.stack([y * y, x * x, 2 * y * x, y, x], 1), -peaks, 1e-9)[0]
+    peaked[3:] = 0
+    if abs(peaked - delayed).max() > _BASIN:
+        delayed = preferred(delayed, _gauss_newton(differences, peaked, 3))
+    best = preferred(preferred(np.zeros(5), delayed), _gauss_newton(differences, delayed, 5))
+    if abs(best).max() < _LEAST_ERROR:
         return None
-    return GradientErrors(_symmetric(best).float(), best[3:].float())
+    return GradientErrors(_symmetric(best).astype(np.float32), best[3:].astype(np.float32))
 
 
-def _gauss_newton(differences: Callable[[Tensor], Tensor], start: Tensor, free: int) -> Tensor:
-    """Lower the `differences` by the first `free` entries of `start`."""
-    errors, units = start, torch.eye(free, len(start), dtype=start.dtype)
+def _gauss_newton(
+    differences: Callable[[NDArray[Any]], NDArray[Any]], errors: NDArray[Any], free: int
+) -> NDArray[Any]:
+    """Lower the `differences` by the first `free` entries of the `errors`."""
+    units, left = np.eye(free, len(errors)), differences(errors)
     for _ in range(_STEPS):
-        pairs = [differences(errors + h) - differences(errors - h) for h in units / 20]
-        slopes = 10 * torch.stack(pairs, 1)
-        curvature = slopes.T @ slopes
-        damping = (1e-3 * curvature.trace() + 1e-12) * torch.eye(free)
-        change = torch.linalg.solve(curvature + damping, slopes.T @ differences(errors)) @ units
-        trials = [errors - share * change for share in (1, 0.3, 0)]
-        errors = min(trials, key=lambda trial: float(differences(trial).norm()))
+        slopes = 10 * np.stack(
+            [differences(errors + h) - differences(errors - h) for h in units / 20]
+        )
+        curvature = slopes @ slopes.T
+        damping = (1e-3 * curvature.trace() + 1e-12) * np.eye(free)
+        change = np.linalg.solve(curvature + damping, slopes @ left) @ units
+        trials = [(trial, differences(trial)) for trial in (errors - change, errors - 0.3 * change)]
+        errors, left = min([*trials, (errors, left)], key=lambda trial: float(norm(trial[1])))
     return errors
 
 
-def _interpolated(samples: Tensor, middles: Tensor) -> Tensor:
+def _interpolated(samples: NDArray[Any], middles: NDArray[np.intp]) -> NDArray[Any]:
     """``(shot, place, coil)`` about each spoke's middle sample, by the shift theorem."""
-    turns = 2j * torch.pi * torch.fft.fftfreq(samples.shape[2], dtype=torch.float64)
-    places = torch.arange(-_REACH * _FINENESS, _REACH * _FINENESS + 1) / _FINENESS
-    spectra = (
-        torch.fft.fft(samples.to(torch.complex128) / samples.abs().max())
-        * (middles[:, None] * turns).exp()
+    turns = 2j * np.pi * np.fft.fftfreq(samples.shape[2])
+    places = np.arange(-_REACH * _FINENESS, _REACH * _FINENESS + 1) / _FINENESS
+    spectra = np.fft.fft(samples.astype(complex) / abs(samples).max())
+    values = np.tensordot(
+        spectra * np.exp(middles[:, None] * turns), np.exp(np.outer(turns, places)), 1
     )
-    return (spectra @ (turns[:, None] * places).exp()).permute(1, 2, 0)
+    return np.ascontiguousarray(values.transpose(1, 2, 0))
 
 
-def _symmetric(entries: Tensor) -> Tensor:
+def _symmetric(entries: NDArray[Any]) -> NDArray[Any]:
     return entries[[0, 2, 2, 1]].reshape(2, 2)

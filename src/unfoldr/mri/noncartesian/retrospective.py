@@ -4,21 +4,20 @@ import math
 from typing import cast
 
 import numpy as np
-import torch
 from torch import Tensor
 
 from unfoldr.core.arrays import as_numpy
 from unfoldr.errors import UnfoldrError
 from unfoldr.mri.data.kspace import KSpace
 from unfoldr.mri.data.masks import MaskSpec
-from unfoldr.mri.data.trajectory import NonCartesian
+from unfoldr.mri.data.trajectory import NonCartesian, Points
 from unfoldr.mri.noncartesian.designs import spiral, spokes
 
 _INTERLEAVES = 8
 _GOLDEN_RATIO = (math.sqrt(5) - 1) / 2
 
 
-def designed(spec: MaskSpec, shape: tuple[int, int], frame: int = 0) -> Tensor:
+def designed(spec: MaskSpec, shape: tuple[int, int], frame: int = 0) -> Points:
     """The trajectory ``(shot, sample, 2)``: as long as the lines of a mask at that net rate."""
     side, kind = max(shape), (spec.kind or "").lower()
     if kind == "spiral":
@@ -26,7 +25,7 @@ def designed(spec: MaskSpec, shape: tuple[int, int], frame: int = 0) -> Tensor:
     else:
         count = max(1, math.floor(side / spec.rate))
         points = spokes(kind, count, 2 * side, side, frame * count * (kind == "golden"))
-    return points * torch.tensor(shape) / side
+    return points * np.array(shape, np.float32) / side
 
 
 def resampled_by(spec: MaskSpec, plane: KSpace, name: str = "", frame: int = 0) -> KSpace:
@@ -51,10 +50,12 @@ def resampled_by(spec: MaskSpec, plane: KSpace, name: str = "", frame: int = 0) 
     return sampled_along(plane.samples, designed(spec, plane.shape, frame))
 
 
-def sampled_along(samples: Tensor, trajectory: Tensor) -> KSpace:
+def sampled_along(samples: Tensor, trajectory: Points | Tensor) -> KSpace:
     """What a scan along `trajectory` would measure of Cartesian k-space ``(coil, ky, kx)``."""
     full = KSpace.of(samples)
-    return full.scanned(full.samples, NonCartesian.of(as_numpy(trajectory.float()), full.shape))
+    return full.scanned(
+        full.samples, NonCartesian.of(as_numpy(trajectory).astype(np.float32), full.shape)
+    )
 
 
 def _thinned(plane: KSpace, rate: float) -> KSpace:

@@ -1,4 +1,4 @@
-"""A `Scan` whose planes are `Shots`, from any source. What holds for all of them is found once."""
+"""A `Scan` along a trajectory, from any source. What holds for all its planes is found once."""
 
 import math
 from collections.abc import Callable, Mapping
@@ -6,22 +6,29 @@ from dataclasses import replace
 from functools import lru_cache
 from typing import Any, NamedTuple, cast
 
-import torch
-from torch import Tensor
+import numpy as np
+from numpy.typing import NDArray
 
+from unfoldr.core.arrays import as_numpy, namespace
+from unfoldr.core.filters import total_power
 from unfoldr.core.fourier import central, ifft
 from unfoldr.errors import UnfoldrError
 from unfoldr.mri.data.header import Header
-from unfoldr.mri.data.kspace import KSpace, Shots
-from unfoldr.mri.data.plane import Plane
-from unfoldr.mri.data.scan import Position, Scan
-from unfoldr.mri.noncartesian.agreement import shots_agree, unexplained
-from unfoldr.mri.noncartesian.delays import GradientErrors, gradient_errors, spoke_steps
-from unfoldr.mri.noncartesian.support import needed_view, shadow
-from unfoldr.mri.noncartesian.units import Trajectory, scale_and_matrix
+from unfoldr.mri.data.plane import Plane, single_precision
+from unfoldr.mri.data.scan import Position, Scan, check_size, time_axis
+from unfoldr.mri.data.trajectory import NonCartesian, Points, spoke_steps
+from unfoldr.mri.noncartesian.agreement import disagreement
+from unfoldr.mri.noncartesian.delays import GradientErrors, gradient_errors
+from unfoldr.mri.noncartesian.support import filled_share, needed_view
+from unfoldr.mri.noncartesian.units import GivenTrajectory, scale_and_matrix
 
-ShotReader = Callable[[Position], tuple[Tensor, Tensor]]
-"""Gives a plane's samples ``(coil, shot, sample)``, and their points in the trajectory's units."""
+ShotReader = Callable[[Position], tuple[Any, Points]]
+"""Gives a plane's samples ``(coil, shot, sample)``, and their points in the trajectory's units.
+
+Both are arrays, but for samples that need gradients, which stay a tensor.
+"""
+
+_Frame = tuple[NDArray[Any], Points]
 
 _VIEWS = (1.0, 1.25, 1.5, 2.0)
 _PLANES_PROBED = 4
@@ -29,98 +36,128 @@ _SHOTS_PROBED = 48
 _LEAST_SAMPLES = 8
 
 
-class _Measure(NamedTuple):
-    place: Position
-    strength: float
-    width: float
+class _Placement(NamedTuple):
+    """From what a `ShotReader` gives to a plane, on a `grid` that holds the `image` or more."""
+
+    scale: float
+    image: tuple[int, int]
+    grid: tuple[int, int]
+    errors: GradientErrors | None = None
+
+    def plane(self, samples: Any, points: Points, noise: Any = None) -> Plane[Any]:
+        points = as_numpy(points) * self.scale
+        if self.errors:
+            samples, points = self.errors.corrected(samples, points)
+        zoom = np.divide(self.grid, self.image, dtype=np.float32)
+        gain = float(zoom.prod()) ** -0.5  # On a larger grid, the image keeps its scale.
+        plane = Plane.on_trajectory(samples * gain, points * zoom, self.grid)
+        return plane if noise is None else replace(plane, noise=noise * gain**2)
+
+    def pooled(self, frames: list[_Frame]) -> tuple[NDArray[Any], NonCartesian]:
+        first, *others = (self.plane(*frame) for frame in frames)
+        plane = first.pooled(others)
+        return plane.samples, cast(NonCartesian, plane.sampling)
 
 
 def shot_scan(
     read: ShotReader,
     axes: Mapping[str, int],
-    trajectory: Trajectory,
+    trajectory: GivenTrajectory,
     matrix: int | None,
     header: Header,
-    noise: Tensor | None = None,
+    noise: NDArray[Any] | None = None,
 ) -> Scan:
     """The scan, with its gradient delays corrected, on a grid that holds all of its signal.
 
     It is refused if the trajectory does not explain its samples.
     """
-    places = _survey(read, axes)
+
+    def detached(place: Position) -> _Frame:
+        samples, points = read(place)
+        return single_precision(as_numpy(samples)), as_numpy(points)
+
+    places = _survey(detached, axes)
     planes = [
-        (KSpace.of(samples).samples.detach(), points) for samples, points in map(read, places)
+        (Plane.cartesian(samples).samples, points) for samples, points in map(detached, places)
     ]
-    scale, picture, units = scale_and_matrix(trajectory, planes, matrix)
-    coils, *sizes = planes[0][0].shape
-    errors: GradientErrors | None = None
-    shape = picture
+    scale, image, units = scale_and_matrix(trajectory, planes, matrix)
+    coils, shots, length = planes[0][0].shape
+    check_size(coils, image)
+    probes = [
+        [plane if at == place else detached(at) for at in _frames_around(place, axes, shots)]
+        for place, plane in zip(places, planes, strict=True)
+    ]
+    placement = _fitted(_Placement(scale, image, image), probes)
+    grid, geometry = placement.grid, header.geometry
+    notes = [*header.notes, f"Its trajectory has {shots} shots of {length} samples, in {units}."]
+    if placement.errors:
+        notes.append(f"Gradient delays are corrected: {placement.errors}.")
+    if grid != image:
+        notes.append(f"Signal lies outside the image, so it is solved on {grid[0]}×{grid[1]}.")
+    if fov := trajectory.fov:
+        geometry = replace(geometry, spacing=(fov[0] / image[1], fov[1] / image[0], fov[2]))
+    return Scan(
+        replace(header, geometry=geometry, notes=tuple(notes)),
+        axes,
+        coils,
+        grid,
+        lambda position: placement.plane(*read(position), noise),
+        (*axes, "coil", "ky", "kx"),
+        crop=(central(grid[0], image[0]), central(grid[1], image[1])),
+        shots=(shots, length),
+    )
 
-    def plane(position: Position) -> Shots:
-        samples, points = read(position)
-        points = points * scale
-        if errors:
-            samples, points = errors.corrected(samples.to(torch.complex64), points)
-        zoom = points.new_tensor(shape) / points.new_tensor(picture)
-        gain = float(zoom.prod().rsqrt())  # On a larger grid, the picture keeps its scale.
-        shots = Shots.along(samples * gain, points * zoom, shape)
-        return shots if noise is None else replace(shots, noise=noise * gain**2)
 
-    order = (*axes, "coil", "ky", "kx")
-    scan = Scan(header, axes, coils, picture, plane, order, shots=(sizes[0], sizes[1]))
-    notes = [f"Its trajectory has {sizes[0]} shots of {sizes[1]} samples, in {units}."]
-    if (strongest := _probe(scan, places[0])).mask.sum() > _LEAST_SAMPLES:
-        errors = gradient_errors(strongest)
-        if not shots_agree(_probe(scan, places[0]), sizes[0]):
-            # A changing contrast can pass for delays, whose correction then does harm.
-            if not errors or not shots_agree(strongest, sizes[0]):
-                raise unexplained("where its shots overlap, they agree no better than if shuffled")
-            errors = None
-        notes += [f"Gradient delays are corrected: {errors}."] * bool(errors)
-        probes = [_probe(scan, place) for place in places]
-        # A readout resolves no more than one over its step, and the scanner filters out the rest.
-        steps = spoke_steps(strongest.trajectory)
-        widest = math.inf if steps is None else 1.05 / float(steps[0].norm())
-        views = [
-            needed_view(probe, [v for v in _VIEWS if v <= max(widest, 1)])
-            for probe in probes
-            if probe.mask.sum() > _LEAST_SAMPLES
-        ]
-        rows, columns = (
-            size + 2 * math.ceil(size * (max(view[at] for view in views) - 1) / 2)
-            for at, size in enumerate(picture)
-        )
-        shape = rows, columns
-    if shape != picture:
-        notes.append(f"Signal lies outside the picture, so it is solved on {shape[0]}×{shape[1]}.")
-    geometry = header.geometry
-    if trajectory.fov:
-        spacing = trajectory.fov[0] / picture[1], trajectory.fov[1] / picture[0], trajectory.fov[2]
-        geometry = replace(geometry, spacing=spacing)
-    header = replace(header, geometry=geometry, notes=(*header.notes, *notes))
-    crop = central(shape[0], picture[0]), central(shape[1], picture[1])
-    return replace(scan, header=header, shape=shape, crop=crop)
+def _fitted(nominal: _Placement, probes: list[list[_Frame]]) -> _Placement:
+    """With the gradient errors of the first of the `probes`, and a grid that holds them all."""
+    samples, sampling = nominal.pooled(probes[0])
+    if sampling.mask.sum() <= _LEAST_SAMPLES:
+        return nominal
+    errors, shots = gradient_errors(samples, sampling), len(probes[0][0][1])
+    # A changing contrast can pass for delays, whose correction then does harm.
+    placement = nominal._replace(errors=errors)
+    if evidence := disagreement(*placement.pooled(probes[0]), shots):
+        if not errors or disagreement(samples, sampling, shots):
+            raise UnfoldrError(
+                f"The trajectory does not explain the samples: {evidence}.",
+                "Give this scan's own trajectory, centred on k = 0 and in the samples' order; "
+                "check an array's axes with --axes. A Cartesian scan takes no trajectory.",
+            )
+        placement = nominal
+    # A readout resolves no more than one over its step, and the scanner filters out the rest.
+    steps = spoke_steps(sampling.points)
+    widest = math.inf if steps is None else max(1.05 / math.hypot(*steps[0]), 1)
+    views = [
+        needed_view(*probe, [view for view in _VIEWS if view <= widest])
+        for probe in map(placement.pooled, probes)
+        if probe[1].mask.sum() > _LEAST_SAMPLES
+    ]
+    rows, columns = (
+        size + 2 * math.ceil(size * (view - 1) / 2)
+        for size, view in zip(nominal.image, np.max(views, 0), strict=True)
+    )
+    return placement._replace(grid=(rows, columns))
 
 
 def stacked(read: ShotReader, depth: int) -> ShotReader:
     """A stack of stars or spirals as slices. `read` gives the partition ``kz`` of a ``slice``."""
 
     @lru_cache(maxsize=1)
-    def volume(*place: tuple[str, int]) -> tuple[Tensor, Tensor]:
+    def volume(*place: tuple[str, int]) -> tuple[Any, Points]:
         partitions, points = zip(
             *(read({**dict(place), "kz": kz}) for kz in range(depth)), strict=True
         )
         measured = [at for at, each in enumerate(partitions) if each.any()] or [0]
         if len(measured) <= measured[-1] - measured[0] or any(
-            not torch.allclose(points[at], points[measured[0]], atol=1e-4) for at in measured
+            not np.allclose(points[at], points[measured[0]], atol=1e-4) for at in measured
         ):
             raise UnfoldrError(
                 "The stack skips partitions, or their trajectories differ, so it is truly 3-D.",
                 "Give a stack with the same shots in every partition.",
             )
-        return ifft(torch.stack(partitions), [0]), points[measured[0]]
+        return ifft(namespace(partitions[0]).stack(partitions), [0]), points[measured[0]]
 
-    def sliced(position: Position) -> tuple[Tensor, Tensor]:
+    def sliced(position: Position) -> tuple[Any, Points]:
         slab, at = divmod(position["slice"], depth)
         slices, points = volume(*sorted({**position, "slice": slab}.items()))
         return slices[at], points
@@ -154,39 +191,37 @@ def in_frames(scan: Scan, count: int) -> Scan:
     return replace(scan, header=header, axes=axes, read=read, order=order, shots=sizes)
 
 
-@torch.no_grad()
-def _survey(read: ShotReader, axes: Mapping[str, int]) -> list[Position]:
+def _survey(read: Callable[[Position], _Frame], axes: Mapping[str, int]) -> list[Position]:
     """The slice with the most signal; and the plane with the widest object, if that is another.
 
     Every slice is read, and a few planes along each other axis.
     """
     middle = {name: size // 2 if name != "echo" else 0 for name, size in axes.items()}
-
-    def measured(place: Position) -> _Measure:
-        samples, points = read(place)
-        # The median shot has no spike.
-        strength = samples.to(torch.complex128).norm(dim=(0, 2)).median().nan_to_num(0, 0)
-        return _Measure(place, float(strength), shadow(samples, points))
-
     if math.prod(axes.values()) == 1:
         return [middle]
+
+    @np.errstate(invalid="ignore")  # A plane that is not finite is refused when it is used.
+    def measured(place: Position) -> tuple[float, float, Position]:
+        samples, points = read(place)
+        # The median shot has no spike.
+        strength = np.sort(total_power(samples.astype(complex)).sum(1))[(len(points) - 1) // 2]
+        return np.nan_to_num(strength, posinf=0), filled_share(samples, points), place
+
     slices = [{**middle, "slice": at} for at in range(axes.get("slice", 0))] or [middle]
     found = list(map(measured, slices))
-    strongest = max(found, key=lambda each: each.strength)
+    _, width, strongest = max(found, key=lambda each: each[0])
     for name, size in axes.items():
         spread = {(size - 1) * n // (_PLANES_PROBED - 1) for n in range(_PLANES_PROBED)}
         others = sorted(spread - {middle[name]}) if name != "slice" else []
-        found += [measured({**strongest.place, name: at}) for at in others]
-    widest = max(found, key=lambda each: each.width)
-    return [strongest.place, *[widest.place] * (widest.width > strongest.width)]
+        found += [measured({**strongest, name: at}) for at in others]
+    _, most, widest = max(found, key=lambda each: each[1])
+    return [strongest, widest] if most > width else [strongest]
 
 
-def _probe(scan: Scan, place: Position) -> Shots:
-    """The plane at `place`, with the shots of as many frames around it as fill its centre."""
-    assert scan.shots
-    if not (axis := scan.time_axis):
-        return cast(Shots, scan.read(place))
-    frames = min(scan.axes[axis], -(-_SHOTS_PROBED // scan.shots[0]))
-    first = min(max(place[axis] - frames // 2, 0), scan.axes[axis] - frames)
-    one, *others = (scan.read({**place, axis: time}) for time in range(first, first + frames))
-    return cast(Shots, one.pooled(others))
+def _frames_around(place: Position, axes: Mapping[str, int], shots: int) -> list[Position]:
+    """As many as fill the centre of k-space, at `shots` in each."""
+    if not (axis := time_axis(axes)):
+        return [place]
+    frames = min(axes[axis], -(-_SHOTS_PROBED // shots))
+    first = min(max(place[axis] - frames // 2, 0), axes[axis] - frames)
+    return [{**place, axis: time} for time in range(first, first + frames)]

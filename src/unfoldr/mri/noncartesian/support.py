@@ -6,16 +6,14 @@ is the transform of the object's support, and the truth is the hypothesis that m
 
 from collections.abc import Sequence
 from functools import cache
+from typing import Any
 
 import numpy as np
-import torch
-from torch import Tensor
+from numpy.linalg import norm
+from numpy.typing import NDArray
 
-from unfoldr.core.filters import power
-from unfoldr.mri.data.kspace import Shots
-
-ABOVE_NOISE = 20
-"""Samples hold signal if they have this many times the median's power, which bounds the noise."""
+from unfoldr.core.filters import total_power
+from unfoldr.mri.data.trajectory import NonCartesian, Points
 
 _POINTS = 640
 _COMPONENTS = 8
@@ -25,46 +23,50 @@ _EVIDENCE = 0.03  # The gain in log-likelihood, for each sample, that a larger v
 _FAINT, _SIGMAS = 0.02, 8  # A margin is empty below this share of the signal, or within noise.
 
 
-@torch.no_grad()
-def shadow(samples: Tensor, points: Tensor) -> float:
+def filled_share(samples: NDArray[Any], points: Points) -> float:
     """How much of the view that their spacing resolves the signal of shots fills, from 0 to 1.
 
     The transform along a spoke is the object's projection; along a curve it only ranks objects.
     The outer half of k-space has the inner half's noise, so their difference has none.
     """
-    radii, used = points.to(samples.device).norm(dim=-1), (samples != 0).any(0)
+    radii, used = norm(points, axis=-1), samples.any(0)
     if not used.any():
         return 0.0
-    samples, inner = samples / samples.abs().max(), radii <= radii[used].median()
+    samples, inner = samples / abs(samples).max(), radii <= np.median(radii[used])
     # Mirrored, a shot that starts at the peak has no step there to spread over the view.
-    parts = torch.stack([samples * inner, samples * ~inner])
-    spectra = power(torch.fft.fft(torch.cat([parts, parts.flip(-1)], -1))).sum(1)
-    signal = spectra[0] - spectra[1]
-    places, order = torch.fft.fftfreq(signal.shape[-1]).abs().sort(descending=True)
-    beyond, variance = (each.sum(0).cpu()[order].cumsum(0) for each in (signal, signal.square()))
-    filled = places[(beyond > _FAINT * beyond[-1]) & (beyond > _SIGMAS * variance.sqrt())]
-    return 2 * float(filled[0]) if len(filled) else 0.0
+    signal = np.subtract(
+        *(
+            total_power(np.fft.fft(np.concatenate([part, part[..., ::-1]], -1), norm="ortho"))
+            for part in (samples * inner, samples * ~inner)
+        )
+    )
+    places = abs(np.fft.fftfreq(signal.shape[-1]))
+    order = np.argsort(-places, stable=True)
+    beyond, variance = (each.sum(0, float)[order].cumsum() for each in (signal, signal**2))
+    filled = (beyond > _FAINT * beyond[-1]) & (beyond > _SIGMAS * np.sqrt(variance))
+    return 2 * float(places[order][filled].max(initial=0))
 
 
-@torch.no_grad()
-def needed_view(scan: Shots, views: Sequence[float]) -> tuple[float, float]:
+def needed_view(
+    samples: NDArray[Any], sampling: NonCartesian, views: Sequence[float]
+) -> tuple[float, float]:
     """How many fields of view the signal spans along y and x, of the ascending `views`."""
     if len(views) == 1:
         return views[0], views[0]
-    points, samples = scan.trajectory[scan.mask].cpu().double(), scan.samples[:, scan.mask].cpu()
+    points = sampling.used.astype(float)
     # Samples that all but coincide say nothing of the support.
-    first = torch.from_numpy(np.unique((points * 4).round().numpy(), axis=0, return_index=True)[1])
-    chosen = first[points[first].norm(dim=1).argsort()[:_POINTS]]
+    first = np.unique((points * 4).round() @ [1, 1j], return_index=True)[1]
+    chosen = first[norm(points[first], axis=1).argsort(stable=True)[:_POINTS]]
     points = points[chosen]
-    nearest = torch.cdist(points, points).fill_diagonal_(torch.inf).amin(1)
-    if nearest.quantile(0.25) > 0.95 / views[0]:
+    distances = abs(np.subtract.outer(*[points @ [1, 1j]] * 2))
+    np.fill_diagonal(distances, distances.max() + 1 / views[0])
+    if np.quantile(distances.min(1), 0.25) > 0.95 / views[0]:
         return views[0], views[0]  # As on a Cartesian grid, a larger view would only alias.
-    values = levelled(samples[:, chosen], points.norm(dim=1))
+    values = levelled(samples[:, sampling.mask][:, chosen], norm(points, axis=1))
 
     @cache
     def cost(y: float, x: float) -> float:
-        correlation = box(points * _LEEWAY, y, x)
-        return min(float(surprise(values, correlation, misfit)[0]) for misfit in _MISFITS)
+        return float(surprise(values, box(points * _LEEWAY, y, x), _MISFITS)[0].min())
 
     best = min(views, key=lambda view: cost(view, view))
     enough = cost(best, best) + _EVIDENCE
@@ -73,28 +75,42 @@ def needed_view(scan: Shots, views: Sequence[float]) -> tuple[float, float]:
     return y, next(view for view in views if cost(y, view) <= enough)
 
 
-def box(points: Tensor, y: float, x: float) -> Tensor:
+def box(points: NDArray[Any], y: float, x: float) -> NDArray[Any]:
     """The correlation of the samples at `points`, for an object that spans `y` by `x` views."""
-    offsets = points[:, None] - points
-    return torch.sinc(y * offsets[..., 0]) * torch.sinc(x * offsets[..., 1])
+    return np.multiply(*map(_sinc_of_differences, (y * points[:, 0], x * points[:, 1])))
 
 
-def levelled(samples: Tensor, radii: Tensor) -> Tensor:
-    """From ``(coil, point)`` to real ``(point, component)``, of unit power at each radius."""
-    values = samples.to(torch.complex128) / samples.abs().max()
-    values = torch.linalg.eigh(values @ values.mH)[1][:, -_COMPONENTS:].mH @ values
-    near = (-(radii[:, None] - radii).square() / 2).exp()
-    level = (near @ power(values).sum(0) / near.sum(1)).sqrt()
-    return torch.cat([values.real, values.imag]).T / level[:, None]
+def _sinc_of_differences(places: NDArray[Any]) -> NDArray[Any]:
+    """By the sine's addition theorem, which is several times as quick as a sine for each pair."""
+    phases = np.pi * places
+    sines, cosines, apart = np.sin(phases), np.cos(phases), np.subtract.outer(phases, phases)
+    waves = np.stack([sines, -cosines], 1) @ np.stack([cosines, sines])
+    return np.divide(waves, apart, out=np.ones_like(apart), where=abs(apart) > 1e-5)
 
 
-def surprise(values: Tensor, correlation: Tensor, misfit: float) -> tuple[Tensor, Tensor]:
+def levelled(samples: NDArray[Any], radii: NDArray[Any]) -> NDArray[Any]:
+    """From ``(coil, point)`` to real ``(component, point)``, of unit power at each radius."""
+    values = samples.astype(complex) / abs(samples).max()
+    values = np.linalg.eigh(values @ values.conj().T)[1][:, -_COMPONENTS:].conj().T @ values
+    near = np.exp(-np.square(radii[:, None] - radii) / 2)
+    level = np.sqrt(near @ total_power(values) / near.sum(1))
+    return np.concatenate([values.real, values.imag]) / level
+
+
+def surprise(
+    values: NDArray[Any], correlation: NDArray[Any], misfits: Sequence[float]
+) -> NDArray[Any]:
     """The negative log-likelihood per sample, at the best variance; and the misfit's power there.
 
-    `values` are ``(..., point, component)``.
+    `values` are ``(..., component, point)``, and the result is ``(2, misfit, ...)``.
     """
-    eye = torch.eye(len(correlation), device="cpu")
-    factor = torch.linalg.cholesky(correlation + misfit * eye)
-    white = torch.linalg.solve_triangular(factor, values, upper=False)
-    variance = white.square().sum(-1).mean(-1)
-    return variance.log() + 2 * factor.diagonal().log().mean(), misfit * variance
+    # NumPy has no triangular solver, but Cholesky's method solves the rows that border a matrix.
+    count, rows = len(correlation), values.reshape(-1, len(correlation))
+    bordered, found = np.block([[correlation, rows.T], [rows, 1e30 * np.eye(len(rows))]]), []
+    for misfit in misfits:
+        np.fill_diagonal(bordered[:count], 1 + misfit)
+        factor = np.linalg.cholesky(bordered.T)
+        variance = np.square(factor[count:, :count]).reshape(values.shape).sum(-2).mean(-1)
+        volume = 2 * np.log(factor.diagonal()[:count]).mean()
+        found.append((np.log(variance) + volume, misfit * variance))
+    return np.swapaxes(found, 0, 1)

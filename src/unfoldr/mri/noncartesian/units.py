@@ -8,13 +8,11 @@ from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
-from torch import Tensor
 
 from unfoldr.errors import UnfoldrError
-from unfoldr.mri.data.kspace import Shots
 from unfoldr.mri.data.scan import MAX_SIDE
-from unfoldr.mri.noncartesian.delays import spoke_steps
-from unfoldr.mri.noncartesian.support import needed_view, shadow
+from unfoldr.mri.data.trajectory import NonCartesian, Points, as_points, spoke_steps
+from unfoldr.mri.noncartesian.support import filled_share, needed_view
 
 _SMALLEST_MATRIX = 16
 _VIEWS = tuple(0.4 * 1.15**step for step in range(15))
@@ -25,23 +23,25 @@ _LARGEST_VIEW = 0.6  # In metres. So in 1/m, a view is at most this share of the
 
 
 @dataclass(frozen=True)
-class Trajectory:
-    """Where the samples lie.
+class GivenTrajectory:
+    """Where the samples lie, as a file or a user gives it: for a whole scan, and in any units.
+
+    `scans.shot_scan` makes each plane's `NonCartesian` sampling from it.
 
     Attributes:
         points: ``([time,] shot, sample, 2)``, as (ky, kx).
         in_cycles: Whether its source promises cycles per field of view.
-        matrix: The picture's size, if the source gives it.
-        fov: The picture's size in millimetres along x, y and z, if the source gives it.
+        matrix: The image's size, if the source gives it.
+        fov: The image's size in millimetres along x, y and z, if the source gives it.
     """
 
-    points: NDArray[np.float32]
+    points: Points
     in_cycles: bool = False
     matrix: tuple[int, int] | None = None
     fov: tuple[float, float, float] | None = None
 
     @classmethod
-    def of(cls, array: NDArray[Any]) -> "Trajectory":
+    def of(cls, array: NDArray[Any]) -> "GivenTrajectory":
         """From real ``([time,] shot, sample, 2)``, or ``kx + i·ky`` in that order or reversed.
 
         A real array may also have (kx, ky[, kz]) along its first axis, as MATLAB's do. One of
@@ -51,8 +51,7 @@ class Trajectory:
         if array.dtype.kind in "fiu" and array.ndim > 1 and array.shape[-1] == 2:
             array, promised = array[..., 1] + 1j * array[..., 0], True
         elif array.dtype.kind == "f" and array.shape[-2:-1] == (2,) and _in_radians(array):
-            array = array[..., 1:, :] + 1j * array[..., :1, :]
-            return cls(np.stack([array.imag, array.real], -1).astype(np.float32))
+            return cls(as_points(array[..., 1:, :] + 1j * array[..., :1, :]))
         elif array.dtype.kind in "fiu" and array.ndim > 1 and len(array) in (2, 3):
             array = planar(array)
         if array.dtype.kind != "c" or not 1 <= array.ndim <= 3 or not np.isfinite(array).all():
@@ -66,9 +65,9 @@ class Trajectory:
             promised and array.ndim > 2
         ):
             array = array.T
-        return cls(np.stack([array.imag, array.real], -1).astype(np.float32), promised)
+        return cls(as_points(array), promised)
 
-    def folded(self) -> "Trajectory":
+    def folded(self) -> "GivenTrajectory":
         """One long list of points as shots, if its distances from the centre repeat."""
         *frames, shots, count, _ = self.points.shape
         if shots > 1 or frames[1:]:
@@ -79,6 +78,9 @@ class Trajectory:
             if np.ptp(radii.reshape(-1, length), axis=0).max() < 0.05 * np.ptp(radii):
                 return replace(self, points=self.points.reshape(*frames, -1, length, 2))
         return self
+
+
+Trajectory = GivenTrajectory
 
 
 def _in_radians(array: NDArray[Any]) -> bool:
@@ -96,9 +98,9 @@ def planar(components: NDArray[Any]) -> NDArray[Any]:
 
 
 def scale_and_matrix(
-    trajectory: Trajectory, planes: Sequence[tuple[Tensor, Tensor]], matrix: int | None
+    trajectory: GivenTrajectory, planes: Sequence[tuple[NDArray[Any], Points]], matrix: int | None
 ) -> tuple[float, tuple[int, int], str]:
-    """The factor to cycles per field of view, the picture's size, and a note on how they came.
+    """The factor to cycles per field of view, the image's size, and a note on how they came.
 
     The view holds all `planes`, each samples and their points. `matrix` is the side asked for.
     """
@@ -129,15 +131,15 @@ def scale_and_matrix(
     return side / (2 * edge), (side, side), f"±{edge:.4g} across the matrix{why}"
 
 
-def _is_dense(samples: Tensor, points: Tensor, step: float) -> bool:
+def _is_dense(samples: NDArray[Any], points: Points, step: float) -> bool:
     """Whether curved shots lie within two cycles of each other, as none in 1/m do."""
     if spoke_steps(points) is not None:
         return False
-    side = min(2 * math.ceil(points.abs().max()), MAX_SIDE // 8)
-    return Shots.along(samples, points, side).acceleration < 2 * step
+    side = min(2 * math.ceil(abs(points).max()), MAX_SIDE // 8)
+    return NonCartesian.of(points, (side, side), samples.any(0)).acceleration < 2 * step
 
 
-def _reached(points: NDArray[np.float32]) -> tuple[int, int]:
+def _reached(points: Points) -> tuple[int, int]:
     """The matrix that `points` reach. It is square and even, unless they plainly show otherwise."""
     y, x = points[..., 0], points[..., 1]
     rows, columns = (2 * math.ceil(abs(places).max() - 0.1) for places in (y, x))
@@ -147,20 +149,21 @@ def _reached(points: NDArray[np.float32]) -> tuple[int, int]:
     return (rows, columns) if oblong else (max(rows, columns), max(rows, columns))
 
 
-def _step(points: Tensor) -> float:
-    return (
-        float(points.diff(dim=-2).norm(dim=-1).flatten()[: 2**20].quantile(0.9))
-        if points.shape[-2] > 1
-        else 1.0
-    )
+def _step(points: Points) -> float:
+    steps = np.linalg.norm(np.diff(points, axis=-2), axis=-1).ravel()[: 2**20]
+    return float(np.quantile(steps, 0.9)) if len(steps) else 1.0
 
 
-def _fitting_matrix(samples: Tensor, points: Tensor) -> int:
+def _fitting_matrix(samples: NDArray[Any], points: Points) -> int:
     """For `points` within ±0.5. Spokes resolve their own view, or half of it if they oversample."""
     if (steps := spoke_steps(points * 1000)) is not None:
-        side = 1000 / float(steps[0].norm()) / (1 if shadow(samples, points) > 0.5 else 2)
+        side = (
+            1000
+            / float(np.linalg.norm(steps[0]))
+            / (1 if filled_share(samples, points) > 0.5 else 2)
+        )
     else:
-        side = math.sqrt(4 * points[..., 0].numel() / math.pi)
-        guess = Shots.along(samples, points * side, math.ceil(side))
-        side *= _MARGIN * max(needed_view(guess, _VIEWS))
+        side = math.sqrt(4 * points[..., 0].size / math.pi)
+        guess = NonCartesian.of(points * side, (math.ceil(side), math.ceil(side)), samples.any(0))
+        side *= _MARGIN * max(needed_view(samples, guess, _VIEWS))
     return max(_SMALLEST_MATRIX, 2 * math.ceil(side / 2 - 0.05))
