@@ -3,10 +3,11 @@
 import math
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
-from typing import TYPE_CHECKING, Any, cast
+from typing import Any
 
 import numpy as np
 
+from unfoldr.arguments import Tensor
 from unfoldr.core.arrays import namespace
 from unfoldr.errors import UnfoldrError
 from unfoldr.io.raw.pulseq.arrays import sequence_shots
@@ -20,21 +21,18 @@ from unfoldr.mri.noncartesian.designs import spokes
 from unfoldr.mri.noncartesian.scans import shot_scan, stacked
 from unfoldr.mri.noncartesian.units import GivenTrajectory
 
-if TYPE_CHECKING:
-    from torch import Tensor
-
 _ENCODED = ("shot", "sample")
 _LONGEST_SPOKE = 4 * MAX_SIDE  # The largest matrix, oversampled four times.
 _LONGEST_SHOT = 2**21  # Two seconds at a megahertz, by when no signal is left.
 _BART = {3: "coil", 5: "echo", 10: "time", 11: "repetition", 13: "slice", 14: "average", 15: "set"}
 
 
-def array_shots(array: "Stored | Tensor", header: Header, choices: Choices) -> Scan:
+def array_shots(array: Stored | Tensor, header: Header, choices: Choices) -> Scan:
     """The scan in `array`, along the trajectory of the `choices`. A tensor stays attached."""
     given = choices.trajectory
     assert given is not None
-    if stored := isinstance(array.dtype, np.dtype):
-        check_complex(cast(Stored, array))
+    if not isinstance(array, Tensor):
+        check_complex(array)
     shape = tuple(array.shape)
     names = (
         axis_names(choices.axes, shape, _ENCODED)
@@ -63,8 +61,8 @@ def array_shots(array: "Stored | Tensor", header: Header, choices: Choices) -> S
     points = np.broadcast_to(given.points, (frames, shots, length, 2))
 
     def read(position: Position) -> tuple[Any, Points]:
-        values = array[tuple(position.get(name, slice(None)) if name else 0 for name in names)]
-        values = np.asarray(values, np.complex64) if stored else values
+        values: Any = array[tuple(position.get(name, slice(None)) if name else 0 for name in names)]
+        values = values if isinstance(array, Tensor) else np.asarray(values, np.complex64)
         left = [name for name in sizes if name not in position]
         order = [left.index(name) for name in ("average", "coil", *_ENCODED) if name in left]
         values = namespace(values).moveaxis(values, order, sorted(order))

@@ -30,7 +30,9 @@ class NonCartesian(Sampling):
     _grid = "unfoldr.mri.noncartesian.grid:TrajectoryGrid"
 
     @classmethod
-    def of(cls, points: Points, matrix: tuple[int, int], measured: Mask | bool = True) -> Self:
+    def of(
+        cls, points: Points, matrix: tuple[int, int], measured: Mask | np.bool | bool = True
+    ) -> Self:
         """Samples that are finer than the matrix go unused."""
         inside = (abs(points) <= np.divide(matrix, 2) + 0.5).all(-1)
         return cls(np.asarray(measured & inside), points, matrix)

@@ -79,7 +79,7 @@ def disagreement(samples: NDArray[Any], sampling: NonCartesian, frame: int) -> s
         better = min(other.likelihood - given.likelihood, other.gain - max(given.gain, 0))
         if better > most + 1e-3:  # Of spokes, both senses of rotation agree alike.
             most, evidence = better, f"the shots agree far better at the angles of {kind}"
-        if better > _EVIDENCE and other.left < _EXPLAINED:
+        if better > _EVIDENCE and other.left < max(_EXPLAINED, given.left / 2):
             return evidence
     # A round object looks the same to all shots, so a close fit needs no gain.
     fits = chain([given], map(_Centre.fit, _excused(centre, samples, points)))

@@ -25,7 +25,7 @@ def designed(spec: MaskSpec, shape: tuple[int, int], frame: int = 0) -> Points:
     else:
         count = max(1, math.floor(side / spec.rate))
         points = spokes(kind, count, 2 * side, side, frame * count * (kind == "golden"))
-    return points * np.array(shape, np.float32) / side
+    return (points * shape / side).astype(np.float32)
 
 
 def resampled_by(spec: MaskSpec, plane: KSpace, name: str = "", frame: int = 0) -> KSpace:
