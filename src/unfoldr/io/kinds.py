@@ -4,11 +4,12 @@ import csv
 import gzip
 import json
 import math
+import os
 import re
 import struct
 import warnings
 import zipfile
-from collections.abc import Callable, Mapping
+from collections.abc import Mapping
 from contextlib import ExitStack, suppress
 from pathlib import Path
 from typing import Any
@@ -16,25 +17,15 @@ from typing import Any
 import numpy as np
 
 from unfoldr import __version__
+from unfoldr.io.formats import format_named, function
 
 SOFTWARE = {"software": f"unfoldr {__version__}"}
 
 Record = Mapping[str, Any]
 
 _LONGEST_RECORD = 2**16
-_STARTS = {
-    ".npy": b"\x93NUMPY",
-    ".cfl": b"",
-    ".hdr": b"# Dimensions",
-    **dict.fromkeys((".h5", ".mrd"), b"\x89HDF"),
-    ".nii": b"\x5c\x01\0\0",
-    ".gz": b"\x1f\x8b",
-    ".json": b'{\n  "Modality"',
-    ".dcm": bytes(128) + b"DICM",
-    ".png": b"\x89PNG",
-    ".gif": b"GIF",
-    ".mp4": b"\0\0\0",
-}
+MATLAB_HEADER = b"MATLAB 5.0 MAT-file, written by unfoldr".ljust(116)
+"""The text that starts a ``.mat`` of ours. SciPy's own holds the time of day."""
 
 
 def kind_of(path: Path, whole: bool = True) -> str | None:
@@ -61,7 +52,7 @@ def record_of(path: Path, whole: bool = True) -> Record:
 
 def may_be_cut(path: Path) -> bool:
     """Whether a file starts as ours of its format do, and yet cannot be read."""
-    start = _STARTS.get(path.suffix.lower())
+    start = format_named(path).magic
     with path.open("rb") as file:
         if start is None or not start.startswith(file.read(len(start))):
             return False
@@ -72,26 +63,46 @@ def may_be_cut(path: Path) -> bool:
 
 def _read(path: Path) -> Record:
     """A reader raises only for damage. It gives a record with ``cut`` if the values end early."""
-    name = path.name.lower()
+    read = format_named(path).record
     with warnings.catch_warnings(action="ignore"):
-        return next(read for suffix, read in _READERS.items() if name.endswith(suffix))(path)
+        return dict(function(read)(path)) if read else {}
 
 
 def _cut_unless(whole: bool) -> dict[str, bool]:
     return {} if whole else {"cut": True}
 
 
-def _npy(path: Path) -> Record:
+def npy_record(path: Path) -> Record:
     array = np.lib.format.open_memmap(path, "r")
     with path.open("rb") as file:
         file.seek(array.offset + array.nbytes)
         if not (text := file.read(_LONGEST_RECORD)):
             return {}
+    return _of_array(text)
+
+
+def matlab_record(path: Path) -> Record:
+    """Ours has an array, and then its record as text. Each follows its type and its length."""
+    with path.open("rb") as file:
+        if not MATLAB_HEADER.startswith(file.read(len(MATLAB_HEADER))):
+            return {}
+        file.seek(128)
+        file.seek(struct.unpack("=4xI", file.read(8))[0], os.SEEK_CUR)
+        (length,), text = struct.unpack("=4xI", file.read(8)), file.read(_LONGEST_RECORD)
+    if len(text) > length:  # The user has added variables.
+        return {}
+    return {
+        **_of_array(text[text.index(b'{"') :].rstrip(b"\0")),
+        **_cut_unless(len(text) == length),
+    }
+
+
+def _of_array(text: bytes) -> Record:
     record = json.loads(text)
     return {"kind": "k-space" if "kx" in record["axes"].split(",") else "image", **record}
 
 
-def _bart(path: Path) -> Record:
+def bart_record(path: Path) -> Record:
     """The header holds the record of both files. Only that of an image tells of geometry."""
     if not (header := path.with_suffix(".hdr")).exists():
         return {"cut": True}
@@ -105,7 +116,7 @@ def _bart(path: Path) -> Record:
     return {"kind": kind, **record} if size <= needed else {}
 
 
-def _hdf5(path: Path) -> Record:
+def hdf5_record(path: Path) -> Record:
     from unfoldr.io.hdf5 import open_hdf5
 
     with ExitStack() as resources:
@@ -113,7 +124,7 @@ def _hdf5(path: Path) -> Record:
         return {"kind": "k-space" if "kspace" in file else "image", **file.attrs}
 
 
-def _nifti(path: Path) -> Record:
+def nifti_record(path: Path) -> Record:
     from nibabel.nifti1 import Nifti1Header
 
     with (gzip.open if path.suffix.lower() == ".gz" else open)(path, "rb") as file:
@@ -128,7 +139,7 @@ def _nifti(path: Path) -> Record:
         return record | _cut_unless(rest == 1) if rest < 2 else {}
 
 
-def _dicom(path: Path) -> Record:
+def dicom_record(path: Path) -> Record:
     from pydicom import dcmread
 
     dataset = dcmread(path)
@@ -142,16 +153,16 @@ def _dicom(path: Path) -> Record:
     return record | {"pictures": pictures} | _cut_unless(8 * len(pixels) >= bits)
 
 
-def _png(path: Path) -> Record:
+def png_record(path: Path) -> Record:
     from PIL import Image
 
-    with Image.open(path) as picture:
-        picture.verify()
-        record = {str(key).lower(): value for key, value in picture.info.items()}
+    with Image.open(path) as image:
+        image.verify()
+        record = {str(key).lower(): value for key, value in image.info.items()}
     return record | _cut_unless(_end(path).endswith(b"IEND\xaeB`\x82"))
 
 
-def _video(path: Path) -> Record:
+def video_record(path: Path) -> Record:
     from unfoldr.io.sequences.video import read_comment
 
     record = dict(json.loads(comment)) if (comment := read_comment(path))[:1] == "{" else {}
@@ -176,43 +187,28 @@ def _end(path: Path) -> bytes:
         return file.read()
 
 
-def _measurements(path: Path) -> Record:
+def measurements_record(path: Path) -> Record:
     with zipfile.ZipFile(path) as archive:
         names = {name.removesuffix(".npy") for name in archive.namelist()}
     ours = names >= {"format_version", "measurements", "shape", "frame_rate", "model", "digest"}
     return {**SOFTWARE, "kind": "measurements"} if ours else {}
 
 
-def _page(path: Path) -> Record:
+def page_record(path: Path) -> Record:
     ours = re.search(rb"<footer>Made by unfoldr \S+</footer>\s*</body>\s*</html>", _end(path))
     return {**SOFTWARE, "kind": "report"} if ours else {}
 
 
-def _table(path: Path) -> Record:
+def table_record(path: Path) -> Record:
     """Every row names its maker, so a table that the user has added rows to is theirs."""
     with path.open(newline="", encoding="utf-8") as file:
         (software,) = {row["software"] for row in csv.DictReader(file)}
     return {"software": software, "kind": "table"}
 
 
-def _json(path: Path) -> Record:
+def json_record(path: Path) -> Record:
     """A BIDS sidecar names its maker ``ConversionSoftware``, and is of its NIfTI's kind."""
     if "ConversionSoftware" not in (record := dict(json.loads(path.read_bytes()))):
         return {"kind": "image", **record}
     kinds = filter(None, (kind_of(path.with_suffix(suffix)) for suffix in (".nii", ".nii.gz")))
     return {"software": record["ConversionSoftware"], "kind": next(kinds, "image")}
-
-
-_READERS: dict[str, Callable[[Path], Record]] = {
-    ".npy": _npy,
-    **dict.fromkeys((".cfl", ".hdr"), _bart),
-    **dict.fromkeys((".h5", ".mrd"), _hdf5),
-    **dict.fromkeys((".nii", ".nii.gz"), _nifti),
-    ".dcm": _dicom,
-    ".png": _png,
-    **dict.fromkeys((".gif", ".mp4", ".mov", ".webm", ".mkv", ".avi"), _video),
-    ".npz": _measurements,
-    **dict.fromkeys((".html", ".htm"), _page),
-    ".csv": _table,
-    ".json": _json,
-}

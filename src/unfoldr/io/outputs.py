@@ -1,83 +1,70 @@
-"""Write pictures and k-space in the format that a file's suffix names."""
+"""Write images, k-space and maps in the format that a file's suffix names."""
 
 from __future__ import annotations
 
+import math
 from collections.abc import Callable
 from pathlib import Path
-from pkgutil import resolve_name
-from typing import TYPE_CHECKING, NamedTuple
+from typing import TYPE_CHECKING
 
 from unfoldr.errors import UnfoldrError
+from unfoldr.io.formats import format_named, function, suffixes_with
 
 if TYPE_CHECKING:
     from unfoldr.mri.data.export import Export
     from unfoldr.mri.data.image import Image
 
-
-class _Format(NamedTuple):
-    """A module, and the names of its functions. It is imported only when it is needed.
-
-    Attributes:
-        image, kspace: Take a path, and an `Image` or an `Export`.
-        check: Refuses an image by its shape and geometry.
-    """
-
-    module: str
-    image: str
-    kspace: str | None = None
-    check: str | None = None
-
-    def function(self, name: str) -> Callable[..., None]:
-        found: Callable[..., None] = resolve_name(f"unfoldr.io.{self.module}:{name}")
-        return found
-
-
-_WRITERS = {
-    **dict.fromkeys(
-        (".nii.gz", ".nii"), _Format("images.nifti", "write_nifti", check="check_nifti")
-    ),
-    ".dcm": _Format("images.dicom", "write_dicom"),
-    ".mrd": _Format("images.mrd", "write_mrd_images", check="check_mrd_images"),
-    ".png": _Format("images.png", "write_png"),
-    **dict.fromkeys((".gif", ".mp4"), _Format("images.movie", "write_movie")),
-    ".npy": _Format("arrays.npy", "write_npy_image", "write_npy_kspace"),
-    ".cfl": _Format("arrays.bart", "write_bart_image", "write_bart_kspace"),
-    ".h5": _Format("arrays.fastmri_output", "write_fastmri_image", "write_fastmri_kspace"),
-}
+_WRITER_OF = {"image": "image", "k-space": "kspace", "maps": "maps"}
 
 
 def output_suffix(path: Path) -> str | None:
-    return next((suffix for suffix in _WRITERS if path.name.lower().endswith(suffix)), None)
+    format = format_named(path)
+    return format.suffix_of(path) if format.image else None
 
 
 def own_suffix(scan: Path) -> str | None:
-    """The suffix of a scan's own format, if that can be written. Raw ISMRMRD only shares one."""
+    """The suffix of a scan's format, if its outputs take that by default."""
     suffix = output_suffix(scan)
-    if suffix == ".h5":
-        from unfoldr.io.arrays.fastmri import holds_kspace
-
-        return suffix if holds_kspace(scan) else None
-    return None if suffix == ".mrd" else suffix
+    if suffix == ".h5":  # Raw ISMRMRD only shares the suffix.
+        return suffix if function("arrays.fastmri:holds_kspace")(scan) else None
+    return suffix if suffix in (".npy", ".cfl") else None
 
 
 def image_writer(path: Path, blank: Image) -> Callable[[Path, Image], None]:
     """The writer for `path`, if it can hold an image with the shape and geometry of `blank`."""
-    if (format := _format(path)).check:
-        format.function(format.check)(blank)
-    return format.function(format.image)
+    write = writer(path, "image", blank.pixels.size)
+    if check := format_named(path).check:
+        function(check)(blank)
+    return write
 
 
 def kspace_writer(path: Path) -> Callable[[Path, Export], None]:
+    """The writer for `path`. It refuses too large a scan before it asks for the first plane."""
     check_name(path, "k-space")
-    return _format(path).function(str(_format(path).kspace))
+    return lambda to, export: writer(path, "k-space", math.prod(export.sizes.values()))(to, export)
+
+
+def writer(path: Path, kind: str, values: int) -> Callable[..., None]:
+    """The writer for `path`, if its format can hold that many `values` of this `kind`."""
+    check_name(path, kind)
+    if values > (format := format_named(path)).most_values:
+        raise UnfoldrError(
+            f"{path.name} would hold {values:,} values, and {format.name}'s format takes "
+            f"{format.most_values:,}.",
+            "End its name in .npy or .cfl.",
+        )
+    return function(getattr(format, _WRITER_OF[kind]))
 
 
 def check_name(path: Path, kind: str) -> None:
     """Refuse a name whose format cannot hold this `kind`: ``image``, ``k-space`` or ``maps``."""
-    if kind == "maps" and output_suffix(path) not in (".npy", ".cfl"):
-        raise UnfoldrError(f"{path} cannot hold maps.", "End its name in .npy or .cfl.")
-    if _format(path).kspace is None and kind == "k-space":
-        raise UnfoldrError(f"{path} cannot hold k-space.", "End its name in .npy, .cfl or .h5.")
+    if (suffix := output_suffix(path)) not in (fitting := suffixes_with(_WRITER_OF[kind])):
+        raise UnfoldrError(
+            f"{path} cannot hold {kind}."
+            if suffix or kind == "maps"
+            else f"The name {path} does not tell which format to write.",
+            f"End its name in one of {', '.join(fitting)}.",
+        )
 
 
 def dotted(format: str) -> str:
@@ -88,12 +75,3 @@ def dotted(format: str) -> str:
             f"There is no format {format!r}.", "Give a suffix, such as nii.gz or npy."
         )
     return suffix
-
-
-def _format(path: Path) -> _Format:
-    if (suffix := output_suffix(path)) is None:
-        raise UnfoldrError(
-            f"The name {path} does not tell which format to write.",
-            f"End it in one of {', '.join(_WRITERS)}.",
-        )
-    return _WRITERS[suffix]

@@ -13,8 +13,6 @@ from unfoldr.mri.data.scan import Scan
 if TYPE_CHECKING:
     from unfoldr.mri.noncartesian.units import Trajectory
 
-_ONE_SCAN = ("npy", "bart", "philips")
-
 
 @dataclass(frozen=True)
 class Choices:
@@ -33,9 +31,9 @@ class Choices:
     matrix: int | None = None
 
 
-def check_choices(scan: Scan, choices: Choices) -> None:
+def check_choices(scan: Scan, choices: Choices, one_scan: bool = True) -> None:
     """Refuse a variable, a trajectory or a matrix that the reader had no use for."""
-    if choices.variable is not None and scan.header.format in _ONE_SCAN:
+    if choices.variable is not None and one_scan:
         raise UnfoldrError(
             f"It holds one scan, and no variable such as {choices.variable!r}.",
             "Leave out --variable.",

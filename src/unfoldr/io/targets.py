@@ -11,10 +11,10 @@ from pathlib import Path
 
 from unfoldr.atomic import staged_folders
 from unfoldr.errors import UnfoldrError, room_for
+from unfoldr.io.formats import FORMATS, format_named
 from unfoldr.io.images.bids import Split, is_bids_name, keep_users_fields, split_names, users_fields
 from unfoldr.io.kinds import Record, kind_of, may_be_cut, record_of
 
-_COMPANIONS = {".cfl": ".hdr", ".nii": ".json", ".nii.gz": ".json"}
 # What sets one file of an output apart: a DICOM's number, or BIDS's echo and inversion.
 _MEMBER = re.compile(r"_\d{4,}(?=\.dcm$)|_(echo|inv)-\d+(?=_[^/]*\.nii(\.gz)?$)", re.IGNORECASE)
 
@@ -52,12 +52,11 @@ class Target:
     @property
     def companions(self) -> list[Path]:
         """The files beside it that describe it: BART's header, or a NIfTI's sidecar."""
-        return [
-            file.with_name(file.name[: -len(suffix)] + other)
-            for file in split_names(self.path, self.split)
-            for suffix, other in _COMPANIONS.items()
-            if file.name.lower().endswith(suffix)
-        ]
+        format = format_named(self.path)
+        if not (format.companion and (suffix := format.suffix_of(self.path))):
+            return []
+        names = split_names(self.path, self.split)
+        return [file.with_name(file.name[: -len(suffix)] + format.companion) for file in names]
 
     @property
     def files(self) -> list[Path]:
@@ -228,9 +227,11 @@ def existing(path: Path) -> Path:
 
 
 def with_partners(source: Path) -> list[Path]:
-    """The files that an input's name may stand for: BART's and Philips's come in pairs."""
-    stem = source.with_suffix("") if source.suffix.lower() in (".cfl", ".hdr") else source
-    pair = [Path(f"{stem}{suffix}") for suffix in (".cfl", ".hdr", ".CFL", ".HDR")]
-    if source.suffix.lower() in (".list", ".data"):
-        pair = [source.with_suffix(suffix) for suffix in (".list", ".data", ".LIST", ".DATA")]
-    return [source, *Target(source, "").companions, *pair]
+    """The files that an input's name may stand for. A pair is named by either, or by its stem."""
+    files = [source, *Target(source, "").companions]
+    for format in FORMATS:
+        if format.read and format.companion:
+            pair = [format.suffixes, format.companion]
+            stem = source.with_suffix("") if source.suffix.lower() in pair else source
+            files += [Path(f"{stem}{suffix}") for suffix in (*pair, *map(str.upper, pair))]
+    return files

@@ -70,7 +70,7 @@ def write_bart_image(path: Path, image: Image) -> None:
     encoded = {image_axis(name): name for name in ENCODED_AXES}
     axes = [encoded.get(name, name) for name in image.axes]
     names = _layout(axes, image.header)
-    write_header(
+    _write_header(
         path, [image.pixels.shape[axes.index(n)] if n else 1 for n in names], image.record()
     )
     slowest_first = [axes.index(name) for name in reversed(names) if name]
@@ -79,8 +79,12 @@ def write_bart_image(path: Path, image: Image) -> None:
 
 
 def write_bart_kspace(path: Path, export: Export) -> None:
-    names = _layout(export.scan.order, export.scan.header)
-    write_header(path, export.shape(names), export.provenance)
+    write_pair(path, export, _layout(export.scan.order, export.scan.header))
+
+
+def write_pair(path: Path, export: Export, names: Sequence[str | None]) -> None:
+    """`names` are those of BART's dimensions."""
+    _write_header(path, export.shape(names), export.provenance)
     export.fill(Mapped.appended(path, export.shape(names), "F"), names)
 
 
@@ -117,6 +121,6 @@ def _layout(axes: Sequence[str], header: Header) -> list[str | None]:
     return [names.get(dimension) for dimension in range(_RANK)]
 
 
-def write_header(path: Path, shape: Sequence[int], record: Mapping[str, str]) -> None:
+def _write_header(path: Path, shape: Sequence[int], record: Mapping[str, str]) -> None:
     text = f"# Dimensions\n{' '.join(map(str, shape))}\n# Creator\n{json.dumps(dict(record))}\n"
     path.with_suffix(".hdr").write_text(text)

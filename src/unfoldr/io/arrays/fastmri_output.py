@@ -39,7 +39,7 @@ def write_fastmri_kspace(path: Path, export: Export) -> None:
     seen = np.zeros(scan.shape, bool)
 
     def watched(samples: NDArray[Any]) -> NDArray[Any]:
-        np.logical_or(seen, samples.any(0), out=seen)
+        np.logical_or(seen, as_numpy(samples).any(0), out=seen)
         return samples
 
     with new_hdf5(path) as (file, disk):

@@ -1,25 +1,43 @@
-"""MATLAB's ``.mat``: version 5 (also saved as 6 and 7), and version 7.3, which is HDF5."""
+"""MATLAB's ``.mat``: version 5 (also saved as 6 and 7), and version 7.3, which is HDF5.
+
+Ours are version 5, indexed as our ``.npy`` are. The text variable ``unfoldr`` names their axes.
+"""
 
 import errno
+import json
 import os
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from contextlib import ExitStack
+from dataclasses import replace
 from pathlib import Path
 from tempfile import TemporaryDirectory
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
 
 from unfoldr.errors import UnfoldrError, room_for
 from unfoldr.io.arrays.mapped import Mapped
 from unfoldr.io.arrays.variables import coils_last, hdf5_variables, variable_scan
 from unfoldr.io.guard import guarded
 from unfoldr.io.hdf5 import open_hdf5
+from unfoldr.io.kinds import MATLAB_HEADER, record_of
 from unfoldr.io.reading import Choices
 from unfoldr.mri.data.arrays import Stored
+from unfoldr.mri.data.export import Export
+from unfoldr.mri.data.image import Image
 from unfoldr.mri.data.scan import Scan
 
 _VERSION_7_3 = b"\x00\x02IM", b"\x02\x00MI"
 
 
 def read_matlab(path: Path, choices: Choices, resources: ExitStack) -> Scan:
+    if ours := record_of(path):
+        if ours["kind"] != "k-space":
+            raise UnfoldrError(
+                f"The file holds unfoldr's {ours['kind']}, and no k-space.", "Give a scan's file."
+            )
+        choices = replace(choices, axes=choices.axes or ours["axes"])
     return variable_scan(
         matlab_variables(path, resources), "matlab", _usual_axes, choices, resources
     )
@@ -29,6 +47,27 @@ def matlab_variables(path: Path, resources: ExitStack) -> Mapping[str, Stored]:
     with path.open("rb") as file:
         hdf5 = file.read(128)[124:] in _VERSION_7_3
     return hdf5_variables(open_hdf5(path, resources), True) if hdf5 else _version_5(path, resources)
+
+
+def write_matlab_image(path: Path, image: Image) -> None:
+    record = image.record()
+    _save(path, record.get("content", "image"), image.pixels, record, image.axes)
+
+
+def write_matlab(path: Path, export: Export) -> None:
+    export.fill(array := np.zeros(export.shape(export.axes), np.complex64), export.axes)
+    _save(path, export.provenance.get("kind", "kspace"), array, export.provenance, export.axes)
+
+
+def _save(
+    path: Path, name: str, array: NDArray[Any], record: Mapping[str, str], axes: Sequence[str]
+) -> None:
+    from scipy.io import savemat
+
+    with path.open("wb") as file:
+        savemat(file, {name: array, "unfoldr": json.dumps({**record, "axes": ",".join(axes)})})
+        file.seek(0)
+        file.write(MATLAB_HEADER)
 
 
 def _version_5(path: Path, resources: ExitStack) -> dict[str, Mapped]:

@@ -10,7 +10,8 @@ import numpy as np
 
 from unfoldr.io.arrays.mapped import Mapped
 from unfoldr.io.arrays.shots import array_shots
-from unfoldr.io.reading import Choices, check_length, parsing
+from unfoldr.io.kinds import record_of
+from unfoldr.io.reading import Choices, check_length
 from unfoldr.mri.data.arrays import array_scan, axis_names, check_complex, usual_axes
 from unfoldr.mri.data.examination import examined
 from unfoldr.mri.data.export import Export
@@ -18,19 +19,12 @@ from unfoldr.mri.data.header import Header
 from unfoldr.mri.data.image import Image
 from unfoldr.mri.data.scan import Scan
 
-_RECORD = b'\n{"software": "unfoldr '
-_LONGEST_RECORD = 2**16
-
 
 def read_npy(path: Path, choices: Choices, resources: ExitStack) -> Scan:
     check_complex(array := Mapped.of_npy(path))
     check_length(path, array.end)
-    with path.open("rb") as file:
-        file.seek(array.end)
-        rest = file.read(_LONGEST_RECORD)
-    if not choices.axes and rest.startswith(_RECORD):
-        with parsing():
-            choices = replace(choices, axes=json.loads(rest)["axes"].split(","))
+    if not choices.axes and (ours := record_of(path)):
+        choices = replace(choices, axes=ours["axes"])
     if choices.trajectory is not None:
         return array_shots(array, Header("npy"), choices)
     names = axis_names(choices.axes, array.shape) if choices.axes else usual_axes(array)
@@ -45,10 +39,8 @@ def write_npy_image(path: Path, image: Image) -> None:
     append_record(path, image.record(), image.axes)
 
 
-def write_npy_kspace(path: Path, export: Export) -> None:
-    """In the order of the source if that is a ``.npy``, and else as ``(..., coil, ky, kx)``."""
-    names = export.scan.order if export.scan.header.format == "npy" else tuple(export.scan.sizes)
-    shape = export.shape(names)
+def write_npy(path: Path, export: Export) -> None:
+    shape = export.shape(names := export.axes)
     with path.open("wb") as file:
         header = {"descr": "<c8", "fortran_order": False, "shape": shape}
         np.lib.format.write_array_header_1_0(file, header)

@@ -17,7 +17,7 @@ from unfoldr.io.reading import Choices, cut_off, parsing
 from unfoldr.mri.data.scan import Scan
 
 MOST_BYTES = 2**34
-_OTHER_CONTENTS = {"measurements": "a video's measurements", "frames": "pictures"}
+_OTHER_CONTENTS = {"measurements": "a video's measurements", "frames": "images"}
 
 
 class _Member:

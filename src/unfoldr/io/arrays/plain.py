@@ -3,7 +3,6 @@
 import math
 from contextlib import ExitStack
 from pathlib import Path
-from pkgutil import resolve_name
 from typing import Any
 
 import numpy as np
@@ -11,10 +10,10 @@ from numpy.typing import NDArray
 
 from unfoldr.errors import UnfoldrError, about
 from unfoldr.io.arrays.bart import open_pair
+from unfoldr.io.formats import format_named, function
 from unfoldr.io.reading import parsing
 from unfoldr.mri.data.arrays import Stored
 
-_NAMED = {".mat": "matlab:matlab_variables", ".npz": "npz:npz_members"}
 _SCALARS = 16  # Smaller arrays are settings, such as a field of view.
 
 
@@ -34,9 +33,9 @@ def read_array(path: Path, resources: ExitStack) -> NDArray[Any]:
         if path.suffix.lower() == ".npy":
             with parsing():
                 return np.lib.format.open_memmap(path, "r")
-        if path.suffix.lower() not in _NAMED:
+        if not (variables := format_named(path).variables):
             raise UnfoldrError("It is no file of arrays.", "Give a .npy, .cfl, .mat or .npz.")
-        arrays = resolve_name(f"unfoldr.io.arrays.{_NAMED[path.suffix.lower()]}")(path, resources)
+        arrays = function(variables)(path, resources)
         names = [name for name, each in arrays.items() if math.prod(each.shape) > _SCALARS]
         if len(names) != 1:
             raise UnfoldrError(f"It has the arrays {names}.", "Save the one to use by itself.")

@@ -43,7 +43,7 @@ _OURS_UNLISTED = [  # What a sidecar of 0.6.0 or earlier may hold of ours.
 
 
 def part_names(path: Path) -> tuple[Path, Path]:
-    """BIDS's names for the magnitude and the phase of a picture that would be called `path`."""
+    """BIDS's names for the magnitude and the phase of an image that would be called `path`."""
     if not _NIFTI.fullmatch(path.name):
         raise UnfoldrError(
             f"A magnitude and phase pair is NIfTI, and {path.name} is not.",
@@ -105,6 +105,7 @@ def write_sidecar(path: Path, image: Image, step: float | None) -> None:
         "ProtocolName": header.origin.protocol,
         "Units": "rad" if image.provenance.get("part") == "phase" else None,
         "ReconstructionMethod": image.provenance.get("method"),
+        "ReconstructionModel": image.provenance.get("model"),
         "ConversionSoftware": software,
         "ConversionSoftwareVersion": version,
     }

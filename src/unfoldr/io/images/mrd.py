@@ -3,7 +3,7 @@
 import io
 import warnings
 from collections.abc import Iterator
-from contextlib import ExitStack, closing
+from contextlib import closing
 from functools import cache
 from importlib import import_module
 from pathlib import Path
@@ -13,10 +13,8 @@ import h5py
 import numpy as np
 
 from unfoldr.errors import UnfoldrError
-from unfoldr.io.hdf5 import open_hdf5
 from unfoldr.io.images.window import white_level
 from unfoldr.io.raw.mrd.header import minimal_header
-from unfoldr.io.reading import Choices
 from unfoldr.mri.data.image import Image
 
 COUNTER_NAMES = {
@@ -109,19 +107,3 @@ def write_mrd_images(path: Path, image: Image) -> None:
     with h5py.File(file, "r+") as root:
         root.attrs.update(image.record())
     path.write_bytes(file.getbuffer())
-
-
-def refuse_mrd_images(path: Path, choices: Choices, resources: ExitStack) -> None:
-    """Keep complex pictures from passing for k-space."""
-    if choices.variable is None and mrd_is_no_scan(path):
-        raise UnfoldrError(
-            "The file holds ISMRMRD images, and no k-space.", "Give the scan's own file."
-        )
-
-
-def mrd_is_no_scan(path: Path) -> bool:
-    """Whether it has ISMRMRD images, and no readouts."""
-    with ExitStack() as resources:
-        groups = [g for g in open_hdf5(path, resources).values() if isinstance(g, h5py.Group)]
-        pictured = any(f"{name}/attributes" in group for group in groups for name in group)
-        return pictured and not any("data" in group for group in groups)

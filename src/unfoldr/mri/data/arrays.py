@@ -43,10 +43,8 @@ class Stored(Protocol):
     def __getitem__(self, index: Any, /) -> Any: ...
 
 
-def axis_names(
-    axes: str | Sequence[str], shape: Sequence[int], encoded: tuple[str, str] = ("ky", "kx")
-) -> tuple[str | None, ...]:
-    """A name for each axis, from the user's list, which may leave out all axes of size 1."""
+def listed_axes(axes: str | Sequence[str], encoded: tuple[str, str] = ("ky", "kx")) -> list[str]:
+    """The user's list in our words, if it names known axes once, with the `encoded` ones."""
     words = [word.strip().lower() for word in (axes.split(",") if isinstance(axes, str) else axes)]
     names, known = [_SYNONYMS.get(word, word) for word in words], (*_AXES[:-2], *encoded)
     if not set(encoded) <= set(names) <= set(known) or len(set(names)) < len(names):
@@ -56,7 +54,14 @@ def axis_names(
             if "shot" in names and "shot" not in encoded
             else f"Name each axis once, with {' and '.join(encoded)}, from: {', '.join(known)}.",
         )
-    if len(names) == len(shape):
+    return names
+
+
+def axis_names(
+    axes: str | Sequence[str], shape: Sequence[int], encoded: tuple[str, str] = ("ky", "kx")
+) -> tuple[str | None, ...]:
+    """A name for each axis, from the user's list, which may leave out all axes of size 1."""
+    if len(names := listed_axes(axes, encoded)) == len(shape):
         return tuple(names)
     if len(names) != sum(size != 1 for size in shape):
         raise UnfoldrError(

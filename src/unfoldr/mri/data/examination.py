@@ -112,12 +112,19 @@ def _reading(scan: Scan) -> str:
 
 
 def _has_shots(energy: NDArray[Any]) -> bool:
-    """Whether each row has the same narrow, high peak. In Cartesian k-space only the middle do."""
+    """Whether each row has the same narrow, high peak. In Cartesian k-space only the middle do.
+
+    Or whether all rows start near the peak and then fade, by far more than they differ. That holds
+    for shots from the centre out, also if their signal decays or the field moves their echoes.
+    """
     rows = energy[energy.any(1)]
     if len(rows) < 2 or rows.shape[1] < _LEAST_SIDE:
         return False
     peaks, places = rows.max(1), rows.argmax(1)
     profile, place = rows.mean(0), np.median(places)
+    end, start = sorted(profile[profile > 0][[0, -1]])
+    if start > profile.max() / 10 and start * np.quantile(peaks, 0.1) > 50 * end * peaks.max():
+        return True
     width = int(np.median((rows > peaks[:, None] / 2).sum(1)))
     level = np.quantile(peaks, 0.1) > 0.2 * peaks.max()
     high = np.median(peaks) > 100 * np.median(profile[profile > 0])

@@ -1,4 +1,4 @@
-"""Planes of k-space on their way to a file, one at a time."""
+"""Planes of k-space, or their sensitivities, on their way to a file, one at a time."""
 
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import ExitStack
@@ -11,6 +11,7 @@ from numpy.typing import NDArray
 
 from unfoldr.core.arrays import as_numpy
 from unfoldr.core.fourier import fft
+from unfoldr.mri.data.given import maps_axes, maps_shape
 from unfoldr.mri.data.scan import Position, Scan
 from unfoldr.mri.data.volumes import Transposer
 
@@ -29,11 +30,17 @@ class Export:
     planes: Iterable[Any]
     provenance: Mapping[str, str]
 
-    def __post_init__(self) -> None:
-        object.__setattr__(self, "planes", map(as_numpy, self.planes))
+    @property
+    def sizes(self) -> dict[str, int]:
+        return self.scan.sizes
+
+    @property
+    def axes(self) -> tuple[str, ...]:
+        """In a format with no order of its own: that of a ``.npy`` source, or else the usual."""
+        return self.scan.order if self.scan.header.format == "npy" else tuple(self.sizes)
 
     def shape(self, names: Sequence[str | None]) -> tuple[int, ...]:
-        return tuple(self.scan.sizes.get(name or "", 1) for name in names)
+        return tuple(self.sizes.get(name or "", 1) for name in names)
 
     def fill(self, array: Any, names: Sequence[str | None]) -> None:
         """Write into an array of `shape(names)`, which may lie in a file."""
@@ -47,10 +54,10 @@ class Export:
         """Samples with their position and their axes. A decoupled axis is transformed back."""
         scan, (rows, columns) = self.scan, self.scan.plane_axes
         if not scan.decoupled:
-            for at, plane in enumerate(self.planes):
+            for at, plane in enumerate(map(as_numpy, self.planes)):
                 yield scan.position(at), ("coil", rows, columns), plane
             return
-        (axis,), planes = scan.decoupled, iter(self.planes)
+        (axis,), planes = scan.decoupled, map(as_numpy, self.planes)
         depth = scan.axes[axis]
         with ExitStack() as resources:
             transposer = Transposer(resources)
@@ -58,3 +65,23 @@ class Export:
                 sheet = transposer.sheet(column, volume, lambda: islice(planes, depth), depth)
                 position = {**scan.position(volume * depth), columns: column}
                 yield position, ("coil", rows, f"k{axis}"), fft(sheet, [-1])
+
+
+@dataclass(frozen=True)
+class MapsExport(Export):
+    """Two sets of sensitivities. Its `planes` are pairs of a position and the maps there."""
+
+    @property
+    def sizes(self) -> dict[str, int]:
+        return dict(zip(maps_axes(self.scan), maps_shape(self.scan, 2), strict=True))
+
+    @property
+    def axes(self) -> tuple[str, ...]:
+        """A scan of one slice gets no axis of slices."""
+        return tuple(self.sizes)["slice" not in self.scan.axes :]
+
+    def _sheets(self) -> Iterator[tuple[Position, tuple[str, ...], NDArray[Any]]]:
+        for position, maps in self.planes:
+            pair = np.zeros((2, *maps.shape[1:]), np.complex64)
+            pair[: len(maps)] = as_numpy(maps[:2])
+            yield position, ("set", "coil", *self.scan.image_axes[-2:]), pair

@@ -120,18 +120,6 @@ def maps_shape(scan: Scan, sets: int) -> tuple[int, ...]:
     return scan.axes.get("slice", 1), sets, scan.coils, *sides
 
 
-def maps_index(scan: Scan, position: Position) -> tuple[int | slice, ...]:
-    """Where the maps of a plane lie in those of the scan."""
-    fixed = ("slice", *scan.decoupled)
-    return tuple(position.get(n, 0) if n in fixed else slice(None) for n in maps_axes(scan))
-
-
-def turned(scan: Scan, maps: NDArray[Any]) -> NDArray[Any]:
-    """A plane's `maps`, from the order of its axes to that of `maps_axes`, or back."""
-    rows, columns = map(ENCODED_AXES.index, scan.plane_axes)
-    return maps if rows < columns else maps.mT
-
-
 def with_maps(scan: Scan, maps: NDArray[Any]) -> Scan:
     """Solve on `maps` ``([slice,] [set,] coil, [z,] y, x)``, of the matrix's or image's size."""
     slices, _, *plane = maps_shape(scan, 1)
@@ -151,12 +139,14 @@ def with_maps(scan: Scan, maps: NDArray[Any]) -> Scan:
             f"The maps are {maps.dtype.name} of the shape {maps.shape}.",
             f"For this scan give complex maps of ({wanted}).",
         )
-    maps = maps.reshape(slices, -1, *given)
+    maps, names = maps.reshape(slices, -1, *given), maps_axes(scan)
+    fixed, (rows, columns) = ("slice", *scan.decoupled), scan.image_axes[-2:]
 
     def mapped(kspace: Plane[Any], position: Position) -> Plane[Any]:
         whole = np.zeros((maps.shape[1], scan.coils, *scan.shape), np.complex64)
         part = whole if given == tuple(plane) else scan.cropped(whole)
-        part[...] = turned(scan, maps[maps_index(scan, position)])
+        values = maps[tuple(position.get(n, 0) if n in fixed else slice(None) for n in names)]
+        part[...] = values if names.index(rows) < names.index(columns) else values.mT
         if not np.isfinite(whole).all():
             raise UnfoldrError("The maps hold NaN or infinite values.", "Set those to zero.")
         return replace(kspace, maps=like(whole, kspace.samples))

@@ -7,10 +7,10 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
-import torch
 from numpy.typing import NDArray
-from torch import Tensor
 
+from unfoldr.arguments import Tensor
+from unfoldr.core.arrays import as_numpy, namespace
 from unfoldr.errors import UnfoldrError
 from unfoldr.io.arrays.shots import array_shots
 from unfoldr.io.reading import Choices, check_choices
@@ -19,7 +19,7 @@ from unfoldr.io.trajectories import read_trajectory
 from unfoldr.mri.data.arrays import array_scan, axis_names, usual_axes
 from unfoldr.mri.data.examination import examined
 from unfoldr.mri.data.header import Header
-from unfoldr.mri.data.kspace import KSpace
+from unfoldr.mri.data.plane import Plane
 from unfoldr.mri.data.scan import Scan
 from unfoldr.mri.noncartesian.scans import in_frames
 from unfoldr.options.groups import Reading, Source
@@ -52,14 +52,14 @@ def _in_memory(source: NDArray[Any] | Tensor, reading: Reading, resources: ExitS
 
 def is_traced(source: Source) -> bool:
     """Whether gradients have to flow to `source`."""
-    return isinstance(source, Tensor) and source.requires_grad and torch.is_grad_enabled()
+    return (
+        isinstance(source, Tensor) and source.requires_grad and namespace(source).is_grad_enabled()
+    )
 
 
 def to_numpy(values: NDArray[Any] | Tensor) -> NDArray[Any]:
     if isinstance(values, Tensor):
-        return values.to(torch.complex64 if values.is_complex() else torch.float32).numpy(
-            force=True
-        )
+        return as_numpy(values.cfloat() if values.is_complex() else values.float())
     return np.asarray(values)
 
 
@@ -73,4 +73,4 @@ def _attached(scan: Scan, source: Tensor) -> Scan:
     planes = source.reshape([sizes.get(name, 1) for name in names])
     planes = planes.movedim([names.index(name) for name in sizes], list(range(len(sizes))))
     planes = planes.reshape(list(sizes.values()))
-    return replace(scan, read=lambda position: KSpace.of(planes[tuple(position.values())]))
+    return replace(scan, read=lambda position: Plane.cartesian(planes[tuple(position.values())]))

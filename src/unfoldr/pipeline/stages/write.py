@@ -1,8 +1,8 @@
-"""Write: the picture, its uncertainty, the completed k-space and the sensitivity maps."""
+"""Write: the image, its uncertainty, the completed k-space and the sensitivity maps."""
 
 import math
 from collections import deque
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import ExitStack
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -10,12 +10,12 @@ from typing import Any, NamedTuple
 from numpy.typing import NDArray
 
 from unfoldr.errors import UnfoldrError
-from unfoldr.io.arrays.maps import write_maps
 from unfoldr.io.images.bids import image_parts, part_names, split_names, split_of
-from unfoldr.io.outputs import image_writer, kspace_writer, output_suffix
+from unfoldr.io.outputs import image_writer, kspace_writer, output_suffix, writer
 from unfoldr.io.targets import Target, replacing
-from unfoldr.mri.data.export import Export
+from unfoldr.mri.data.export import Export, MapsExport
 from unfoldr.mri.data.framing import lies_in_corners
+from unfoldr.mri.data.given import maps_shape
 from unfoldr.mri.data.image import Image
 from unfoldr.mri.data.scan import Scan
 from unfoldr.mri.data.volumes import PlaneStore
@@ -53,16 +53,18 @@ class Writer:
         self._parts = [files.picture] if files.picture else []
         if pair and files.picture:
             self._parts = list(part_names(files.picture))
-        self._writers = {
+        self._writers: dict[Path, Callable[..., None]] = {
             file: image_writer(file, blank) for file in (*self._parts, files.uncertainty) if file
         }
         self._export = kspace_writer(files.kspace) if files.kspace else None
+        if files.maps:
+            self._writers[files.maps] = writer(files.maps, "maps", math.prod(maps_shape(scan, 2)))
         count = math.prod(n for axis, n in blank.sizes.items() if axis not in ("y", "x"))
         names = filter(None, (*self._parts, files.uncertainty))
         targets = [Target(n, "image", count * (1 + phase), split_of(n, blank)) for n in names]
         targets += filter(None, files.targets()[2:])
         self.pictures = [f for n in self._parts for f in split_names(n, split_of(n, blank))]
-        """The picture's file, or those of its magnitude and phase, and of its echoes."""
+        """The image's file, or those of its magnitude and phase, and of its echoes."""
         self._stages = resources.enter_context(replacing(targets, inputs, overwrite))
 
     def planes(self, planes: Iterable[Solved], record: dict[str, str]) -> None:
@@ -73,15 +75,17 @@ class Writer:
         deque(planes, maxlen=0)
 
     def image(self, image: Image) -> None:
-        """Write the picture, and what goes with it."""
+        """Write the image, and what goes with it."""
         parts = image_parts(image) if self._parts[1:] else [image]
         files = [*zip(self._parts, parts, strict=False)]
         for file, content in (*files, (self._files.uncertainty, image.uncertainty)):
             if file and content:
                 self._writers[file](self._stages[file], content)
-        if self._files.maps:
-            maps = ((at, each.numpy(force=True)) for at, each in slice_maps(self._scan))
-            write_maps(self._stages[self._files.maps], self._scan, maps, image.provenance)
+        if file := self._files.maps:
+            record = {**image.provenance, "kind": "maps"}
+            self._writers[file](
+                self._stages[file], MapsExport(self._scan, slice_maps(self._scan), record)
+            )
 
 
 def closing_notes(image: Image, files: Sequence[Path]) -> list[str]:
@@ -111,7 +115,7 @@ def _in_order(planes: Iterable[Solved], coils: int) -> Iterator[NDArray[Any]]:
         for index, _, result in planes:
             if len(samples := result.kspace.numpy(force=True)) != coils:
                 raise UnfoldrError(
-                    "The method gives a combined picture, and no k-space of the coils.",
+                    "The method gives a combined image, and no k-space of the coils.",
                     "Leave out --kspace, or have it return coil images.",
                 )
             if index != due:
