@@ -2,17 +2,19 @@
 
 from collections.abc import Sequence
 from contextlib import ExitStack
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 
-from unfoldr.dynamic.series import with_reference
+from unfoldr.core.fourier import at_most
 from unfoldr.errors import about
 from unfoldr.mri.data.arrays import SERIES_AXES
-from unfoldr.mri.data.layout import middle_series, need_each_other
-from unfoldr.mri.data.plane import SMALLEST_ACS
+from unfoldr.mri.data.layout import middle_series, need_each_other, union
+from unfoldr.mri.data.plane import SMALLEST_ACS, USUAL_ACS, Plane
 from unfoldr.mri.data.sampling import box_shape
+from unfoldr.mri.data.scan import ENCODED_AXES
 from unfoldr.options.methods import suitable
 from unfoldr.options.record import takes
 from unfoldr.options.scans import InfoOptions
@@ -30,7 +32,7 @@ class Info:
         coils: The number of receive channels.
         axes: The names of the encoded axes, in the file's order. ``kx`` is the readout.
         matrix: The size of k-space as the methods get it.
-        image: The size of the picture.
+        image: The size of the image.
         slices: The number of slices, counting each partition of a 3-D scan.
         series: The number of echoes, frames and so on.
         acceleration: The net rate, in which padding and partial Fourier do not count.
@@ -44,7 +46,7 @@ class Info:
         simulated: Whether the file says so.
         methods: The methods that suit the scan.
         notes: What else to know about how the file is read.
-        shots: On a trajectory, the number of shots in a picture, and of samples in a shot.
+        shots: On a trajectory, the number of shots in an image, and of samples in a shot.
     """
 
     format: str
@@ -109,17 +111,19 @@ def info(options: InfoOptions) -> Info:
     with ExitStack() as resources:
         scan = opened(Path(options.path), options, resources)
         with about(options.path):
-            planes = scan.survey(1 if "x" in scan.axes else _PLANES_EXAMINED)
-            kspace = max(planes, key=lambda plane: (bool(plane.mask.any()), plane.acceleration))
-            rate, separate = kspace.acceleration, kspace.reference is not None
-            if (shared := need_each_other(middle_series(scan))) and not scan.shots:
-                kspace = with_reference(middle_series(scan))[0]
-    header = scan.header
-    names = tuple(name for name in scan.order if name in (*scan.plane_axes, "kx"))
+            planes = map(scan.plane, scan.spread(1 if scan.decoupled else _PLANES_EXAMINED))
+            plane = max(planes, key=lambda each: (bool(each.mask.any()), each.acceleration))
+            rate, separate = plane.acceleration, plane.reference is not None
+            frames = middle_series(scan, scan.plane)
+            if (shared := need_each_other(frames)) and not scan.shots:
+                plane = _with_time_average(frames)
+    header, names = scan.header, tuple(name for name in scan.order if name in ENCODED_AXES)
+
+    def sizes(shape: tuple[int, int]) -> dict[str, int]:
+        return scan.sizes | dict(zip(scan.plane_axes, shape, strict=True))
 
     def ordered(shape: tuple[int, int]) -> tuple[int, ...]:
-        sizes = {"kx": scan.axes.get("x", 0), **dict(zip(scan.plane_axes, shape, strict=True))}
-        return tuple(sizes[name] for name in names)
+        return tuple(sizes(shape)[name] for name in names)
 
     return Info(
         format=header.format,
@@ -127,21 +131,30 @@ def info(options: InfoOptions) -> Info:
         axes=names,
         matrix=ordered(scan.shape),
         image=ordered(scan.picture_shape),
-        slices=scan.axes.get("slice", 1) * (scan.picture_shape[1] if "x" in scan.axes else 1),
+        slices=scan.axes.get("slice", 1) * sizes(scan.picture_shape).get("kz", 1),
         series={name: size for name, size in scan.axes.items() if name in SERIES_AXES},
         acceleration=round(rate, 4),
-        acquired=ordered(scan.shape if scan.shots else box_shape(kspace.sampling.extent)),
-        calibration=ordered(kspace.calibration_shape),
+        acquired=ordered(scan.shape if scan.shots else box_shape(plane.sampling.extent)),
+        calibration=ordered(plane.calibration_shape),
         separate_calibration=separate,
         interleaved=shared,
         voxel_mm=header.geometry.spacing,
         geometry=header.geometry.summary,
         sequence={name: v for name, v in header.sequence.items() if np.isfinite(v).all()},
         simulated=header.simulated,
-        methods=tuple(suitable(kspace, bool(scan.time_axis))),
+        methods=tuple(suitable(plane, bool(scan.time_axis))),
         notes=header.notes,
         shots=scan.shots,
     )
+
+
+def _with_time_average(frames: Sequence[Plane[Any]]) -> Plane[Any]:
+    """The first frame, with the extent and the ACS that all the `frames` give it together."""
+    first, whole = frames[0], replace(union(frames), reference=None)
+    block = at_most(whole.calibration(0), USUAL_ACS)
+    if min(first.calibration_shape) < min(block.shape[1:]) / 2:
+        first = replace(first, reference=block)
+    return replace(first, sampling=replace(whole.sampling, mask=first.mask))
 
 
 def _size(values: Sequence[float], between: str = "×") -> str:

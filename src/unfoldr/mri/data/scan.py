@@ -90,14 +90,6 @@ class Scan:
         """The axis along which a series runs. Real-time scans count their frames as repetitions."""
         return time_axis(self.axes)
 
-    def series(self) -> list[range]:
-        """For each slice, echo and so on, the flat indices of its planes along `time_axis`."""
-        sizes, axis = list(self.axes.values()), self.time_axis or ""
-        count = self.axes.get(axis, 1)
-        stride = math.prod(sizes[list(self.axes).index(axis) + 1 :]) if count > 1 else 1
-        firsts = (at for at in range(len(self)) if at // stride % count == 0)
-        return [range(first, first + count * stride, stride) for first in firsts]
-
     def spread(self, most: int) -> list[int]:
         """Up to `most` flat indices, evenly spread. Those of a 3-D scan are of its first volume."""
         span = math.prod(self.axes[name] for name in self.decoupled or self.axes)

@@ -14,7 +14,7 @@ from torch import Tensor
 from unfoldr.errors import UnfoldrError
 from unfoldr.mri.data.image import Image
 from unfoldr.mri.data.kspace import KSpace, Reconstruction
-from unfoldr.mri.data.scan import Scan
+from unfoldr.mri.data.scan import Scan, image_axis
 from unfoldr.pipeline.blocks import Solved
 from unfoldr.pipeline.catalogue import choose
 from unfoldr.pipeline.method import Method
@@ -59,7 +59,7 @@ def plain_image(scan: Scan) -> Image:
 
 def image_planes(scan: Scan, image: Image) -> Tensor:
     """``(plane, a, b)`` by the scan's flat index, each as `Scan.picture` gives it."""
-    plane = [name.removeprefix("k") for name in scan.order if name in scan.plane_axes]
+    plane = [image_axis(name) for name in scan.order if name in scan.plane_axes]
     unit = [name for name in image.axes if name not in (*scan.axes, *plane)]
     pixels = image.arranged(*unit, *scan.axes, *plane)
     return torch.from_numpy(np.ascontiguousarray(pixels.reshape(-1, *pixels.shape[-2:])))
@@ -68,7 +68,7 @@ def image_planes(scan: Scan, image: Image) -> Tensor:
 def scored_part(scan: Scan, image: Image) -> Image:
     """The part of an image that counts. fastMRI scores a square as wide as its target."""
     first, second = (
-        image.axes.index(name.removeprefix("k")) for name in scan.order if name in scan.plane_axes
+        image.axes.index(image_axis(name)) for name in scan.order if name in scan.plane_axes
     )
     height, width = image.pixels.shape[first], image.pixels.shape[second]
     if scan.header.format != "fastmri" or scan.header.simulated or height <= width:

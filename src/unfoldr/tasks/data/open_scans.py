@@ -46,7 +46,7 @@ class OpenScans:
 
         A plane of a 3-D scan needs the transform of its volume, and MATLAB compresses whole arrays.
         """
-        if scan.shots or ("x" not in scan.axes and scan.header.format != "matlab"):
+        if scan.shots or (not scan.decoupled and scan.header.format != "matlab"):
             return
         folder = Path(tempfile.mkdtemp(prefix="unfoldr-"))
         weakref.finalize(self, _remove, folder, getpid())
