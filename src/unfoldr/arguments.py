@@ -117,16 +117,14 @@ def _is_scalar(value: object) -> bool:
 
 def _relatives(value: Any) -> Iterator[object]:
     """The value as it is goes first, so that a list of arrays does not become one array."""
-    if not isinstance(value, np.ndarray) or value.dtype.kind not in "OSUMm":
-        yield value
+    yield value
     if _is_scalar(value):
         yield (value := value.item())
     if isinstance(value, int) and value in (0, 1):
         yield bool(value)
     if isinstance(value, list | tuple) or hasattr(value, "__array__"):
         with suppress(ValueError, TypeError, RuntimeError):  # It is ragged, or on another device.
-            if (array := np.asarray(value)).dtype.kind not in "OSUMm":
-                yield array
+            yield np.asarray(value)
     if isinstance(value, Iterable) and not isinstance(value, str | bytes | Mapping):
         yield (items := _plain(list(value)))
         yield tuple(items)
@@ -135,7 +133,7 @@ def _relatives(value: Any) -> Iterator[object]:
 @cache
 def _validator(hint: Any) -> Callable[[object], object]:
     """Pydantic's, in its strict mode. It is told to look into no instance of a class."""
-    from pydantic import GetPydanticSchema, TypeAdapter
+    from pydantic import AfterValidator, GetPydanticSchema, TypeAdapter
     from pydantic_core.core_schema import is_instance_schema
 
     def opaque(kind: Any, parts: tuple[Any, ...]) -> Any:
@@ -144,12 +142,20 @@ def _validator(hint: Any) -> Callable[[object], object]:
         if kind in (Any, Literal, int):
             return kind[parts] if parts else kind
         instance = Annotated[Any, GetPydanticSchema(lambda *_: is_instance_schema(kind))]
+        if kind is np.ndarray:
+            return Annotated[instance, AfterValidator(_numeric)]
         return instance | int if kind is float else instance
 
     def union(hint: Any) -> Any:
         return reduce(or_, (opaque(*member) for member in members(hint)))
 
     return TypeAdapter(union(hint), config={"strict": True}).validate_python
+
+
+def _numeric(array: np.ndarray[Any, Any]) -> object:
+    if array.dtype.kind in "OSUMm":
+        raise ValueError("It holds no numbers.")
+    return array
 
 
 def members(hint: Any) -> list[tuple[Any, tuple[Any, ...]]]:

@@ -139,7 +139,7 @@ def test_noise_samples_give_the_covariance():
         ({"maps": unfoldr.sensitivity_maps(KSpace.of(FULL)).conj()}, "do not fit"),
         ({"maps": torch.full((8, 64, 64), torch.nan) + 0j}, "NaN"),
         ({"maps": torch.ones(8, 64, 64) + 0j, "method": "grappa"}, "takes no sensitivity maps"),
-        ({"maps": "absent.npy"}, "no file"),
+        ({"maps": "absent.npy"}, "does not exist"),
         ({"reference": 0 * CENTRE}, "centre is 0×0"),
         ({"reference": CENTRE[:6]}, "coil 6.*coil 8"),
         ({"reference": CENTRE[[3, 6, 1, 4, 7, 2, 5, 0]]}, "do not fit"),

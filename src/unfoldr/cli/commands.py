@@ -47,7 +47,8 @@ def info(
 def recon(method: str | None = None, **options: Any) -> None:
     """A method of your own is given as module:function or file.py:function."""
     scans.ReconOptions(method=method and unresolved(method), **options)
-    unfoldr.reconstruct(method=method and resolve_method(method), **options)
+    resolved = method and resolve_method(method)
+    unfoldr.reconstruct(method=resolved, **options)
 
 
 @command(scans.ServeOptions, positional=0, without=["background"])

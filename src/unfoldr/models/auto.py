@@ -1,21 +1,21 @@
 """The recipes of the default method, and of its denoiser and its merger alone."""
 
-from collections.abc import Callable, Sequence
-from typing import Any, Literal, Self
+from typing import TYPE_CHECKING, Any, Literal, Self
 
 from pydantic import Field, PositiveInt, field_validator, model_validator
 
-from unfoldr.models.family import Family, Recipe
+from unfoldr.models.family import Family, Recipe, imported
 from unfoldr.models.settings import Section
-from unfoldr.mri.auto.admm import Constants, UnrolledAdmm
-from unfoldr.mri.auto.denoiser import Denoiser
-from unfoldr.mri.auto.merger import Merger
-from unfoldr.mri.auto.plain_denoiser import PlainDenoiser
-from unfoldr.mri.auto.prior import Prior
+from unfoldr.mri.auto.constants import Constants
 
-PRIORS: dict[str, Callable[[Sequence[int]], Prior]] = {
-    "plain": PlainDenoiser,
-    "recurrent": Denoiser,
+if TYPE_CHECKING:
+    from unfoldr.mri.auto.admm import UnrolledAdmm
+    from unfoldr.mri.auto.merger import Merger
+    from unfoldr.mri.auto.prior import Prior
+
+PRIORS = {
+    "plain": "mri.auto.plain_denoiser:PlainDenoiser",
+    "recurrent": "mri.auto.denoiser:Denoiser",
 }
 """What ``model.prior`` may name. Each is built from ``model.widths``."""
 
@@ -66,8 +66,9 @@ class DenoiserRecipe(Recipe):
     data: PatchSettings = PatchSettings()
 
 
-def build_denoiser(recipe: DenoiserRecipe) -> Prior:
-    return PRIORS[recipe.model.prior](recipe.model.widths)
+def build_denoiser(recipe: "DenoiserRecipe | AutoRecipe") -> "Prior":
+    prior: Prior = imported(PRIORS[recipe.model.prior])(recipe.model.widths)
+    return prior
 
 
 class AdmmShape(DenoiserShape):
@@ -110,11 +111,11 @@ class AutoRecipe(Recipe):
     data: AutoSettings = AutoSettings()
 
 
-def build_admm(recipe: AutoRecipe) -> UnrolledAdmm:
+def build_admm(recipe: AutoRecipe) -> "UnrolledAdmm":
+    from unfoldr.mri.auto.admm import UnrolledAdmm
+
     model = recipe.model
-    return UnrolledAdmm(
-        PRIORS[model.prior](model.widths), model.rounds, model.steps, model.constants
-    )
+    return UnrolledAdmm(build_denoiser(recipe), model.rounds, model.steps, model.constants)
 
 
 class MergerShape(Section):
@@ -137,7 +138,9 @@ class MergerRecipe(Recipe):
     data: RivalSettings = RivalSettings()
 
 
-def build_merger(recipe: MergerRecipe) -> Merger:
+def build_merger(recipe: MergerRecipe) -> "Merger":
+    from unfoldr.mri.auto.merger import Merger
+
     return Merger(recipe.model.width)
 
 

@@ -1,11 +1,15 @@
 """The recipe of the networks for time series."""
 
+from typing import TYPE_CHECKING
+
 from pydantic import Field
 
-from unfoldr.dynamic.network import Causal, Offline
 from unfoldr.models.auto import PracticeSettings
 from unfoldr.models.family import Family, Recipe
 from unfoldr.models.settings import Section
+
+if TYPE_CHECKING:
+    from unfoldr.dynamic.network import Causal, Offline
 
 
 class DynamicShape(Section):
@@ -24,7 +28,9 @@ class DynamicRecipe(Recipe):
     data: PracticeSettings = PracticeSettings(pixels=36000)
 
 
-def build_dynamic(recipe: DynamicRecipe) -> Offline | Causal:
+def build_dynamic(recipe: DynamicRecipe) -> "Offline | Causal":
+    from unfoldr.dynamic.network import Causal, Offline
+
     shape = recipe.model
     return (Causal if shape.causal else Offline)(shape.layers, shape.steps, shape.width)
 

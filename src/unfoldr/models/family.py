@@ -27,7 +27,8 @@ class Family(Generic[R]):
 
     Attributes:
         recipe: The schema of its recipes.
-        build: Makes the untrained model from a stored recipe alone. It opens no file.
+        build: Makes the untrained model from a stored recipe alone. It opens no file, and
+            it alone imports torch, so that a recipe is checked without.
         job: Names the function from a recipe and the data's paths to a training `Job`.
         method: Names the function from a `Model`, and whether its uncertainty is wanted, to a
             `Method`. With None, its models do not reconstruct scans.

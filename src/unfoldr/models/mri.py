@@ -1,18 +1,19 @@
 """The recipe of the MRI paper's networks."""
 
-from typing import Annotated, Literal, Self
+from typing import TYPE_CHECKING, Annotated, Literal, Self
 
 from pydantic import Field, model_validator
-from torch import nn
 
 from unfoldr.errors import UnfoldrError
 from unfoldr.models.family import Family, Recipe
 from unfoldr.models.settings import Section
 from unfoldr.mri.data.scan import MAX_COILS
-from unfoldr.mri.network.attention import BranchAttention, ConvolutionAttention, NoAttention
-from unfoldr.mri.network.model import Domain, Network, Turn
-from unfoldr.mri.network.schemes import Bootstrap, Iterative, Residual, Scheme, Standard
-from unfoldr.mri.network.unet import UNet
+
+if TYPE_CHECKING:
+    from torch import nn
+
+    from unfoldr.mri.network.model import Network
+    from unfoldr.mri.network.schemes import Scheme
 
 Coils = Annotated[int, Field(ge=1, le=MAX_COILS)]
 
@@ -24,7 +25,7 @@ class ModelSettings(Section):
     """The ``[model]`` table. `Network` explains the fields that it takes."""
 
     scheme: Literal["standard", "bootstrap", "residual", "iterative"] = "iterative"
-    domain: Domain = "image"
+    domain: Literal["image", "kspace"] = "image"
     width: int = Field(32, ge=1)
     stages: int = Field(2, ge=1, le=7)
     iterations: int = Field(4, ge=2, le=64)
@@ -35,7 +36,7 @@ class ModelSettings(Section):
     """The share of the samples outside the calibration region that a bootstrap mask keeps."""
     attention: Literal["paper", "branches", "none"] = "paper"
     """``paper`` is ``branches`` (equation 44) for bootstrap, and otherwise a 1×1 convolution."""
-    turn: Turn = "local"
+    turn: Literal["none", "principal", "local"] = "local"
     consistent: bool = True
     coils: tuple[Coils, Coils] | None = None
     """By default the least and the greatest number in the training data."""
@@ -73,8 +74,11 @@ class MriRecipe(Recipe):
     """The l2 norm of the error (62), per pixel or over that of the zero-filled input."""
 
 
-def make_scheme(backbone: nn.Module, channels: int, settings: ModelSettings) -> Scheme:
+def make_scheme(backbone: "nn.Module", channels: int, settings: ModelSettings) -> "Scheme":
     """Wrap any `backbone` of that many real `channels` in the scheme that `settings` name."""
+    from unfoldr.mri.network.attention import BranchAttention, ConvolutionAttention, NoAttention
+    from unfoldr.mri.network.schemes import Bootstrap, Iterative, Residual, Standard
+
     if settings.scheme == "standard":
         return Standard(backbone, NoAttention(1.0))
     counts = {"residual": 2, "iterative": settings.iterations, "bootstrap": settings.bootstraps}
@@ -94,7 +98,10 @@ def make_scheme(backbone: nn.Module, channels: int, settings: ModelSettings) -> 
     return Bootstrap(backbone, attention, count, settings.keep)
 
 
-def build_network(recipe: MriRecipe) -> Network:
+def build_network(recipe: MriRecipe) -> "Network":
+    from unfoldr.mri.network.model import Network
+    from unfoldr.mri.network.unet import UNet
+
     model = recipe.model
     if model.coils is None:
         raise UnfoldrError("The recipe has no number of coils.", "Set model.coils, as in [8, 8].")

@@ -2,21 +2,17 @@
 
 import math
 from dataclasses import replace
-from typing import Annotated, Literal, Self
+from typing import TYPE_CHECKING, Annotated, Literal, Self
 
-import torch
 from pydantic import Field, model_validator
-from torch import Tensor
 
+from unfoldr.arguments import Tensor
 from unfoldr.models.family import Family, Recipe
 from unfoldr.models.settings import Section
-from unfoldr.sequence.blocks import cycling_dct
-from unfoldr.sequence.dictionaries import dct, pixels_and_dct
-from unfoldr.sequence.model import SequenceModel
-from unfoldr.sequence.motion import CELL
-from unfoldr.sequence.stacked import CELLS, StackedRNN
-from unfoldr.sequence.unfolded import L1L1RNN, Changes, Lista, SistaRNN, Start
-from unfoldr.sequence.video import VideoRNN
+from unfoldr.sequence import CELL
+
+if TYPE_CHECKING:
+    from unfoldr.sequence.model import SequenceModel
 
 PHASES = 8
 """The video network's usual number of sensing matrices."""
@@ -26,11 +22,12 @@ MOST_PIXELS = 4096
 
 Side = Annotated[int, Field(ge=1, le=MOST_PIXELS)]
 
-_PLAIN = {"l1l1-rnn": Start(), "sista-rnn": Start(closeness=0.05), "lista": Start()}
+# Each kind's `Start`.
+_PLAIN = {"l1l1-rnn": {}, "sista-rnn": {"closeness": 0.05}, "lista": {}}
 _TUNED = {
-    "l1l1-rnn": Start(transition=0.25, step=2.0, sparsity=0.05, closeness=0.0125),
-    "sista-rnn": Start(transition=0.25, step=2.0, sparsity=0.025, closeness=0.2),
-    "lista": Start(step=2.0, sparsity=0.05),
+    "l1l1-rnn": {"transition": 0.25, "step": 2.0, "sparsity": 0.05, "closeness": 0.0125},
+    "sista-rnn": {"transition": 0.25, "step": 2.0, "sparsity": 0.025, "closeness": 0.2},
+    "lista": {"step": 2.0, "sparsity": 0.05},
 }
 _TUNED_GRU_GAIN = 10.0
 
@@ -123,8 +120,16 @@ class SequenceRecipe(Recipe):
         return self
 
 
-def build_sequence_model(recipe: SequenceRecipe, sensing: Tensor | None = None) -> SequenceModel:
+def build_sequence_model(recipe: SequenceRecipe, sensing: Tensor | None = None) -> "SequenceModel":
     """The untrained network, around the given matrix or the recipe's own start."""
+    import torch
+
+    from unfoldr.sequence.blocks import cycling_dct
+    from unfoldr.sequence.dictionaries import dct, pixels_and_dct
+    from unfoldr.sequence.stacked import CELLS, StackedRNN
+    from unfoldr.sequence.unfolded import L1L1RNN, Changes, Lista, SistaRNN, Start
+    from unfoldr.sequence.video import VideoRNN
+
     block, model, video = recipe.block, recipe.model, recipe.video
     if video.use is True:
         if sensing is None:
@@ -138,7 +143,7 @@ def build_sequence_model(recipe: SequenceRecipe, sensing: Tensor | None = None) 
     dictionary = dct(block, 2) if model.dictionary == "overcomplete-dct" else pixels_and_dct(block)
     if model.tuned and model.dictionary == "overcomplete-dct":
         dictionary = dictionary / 4  # Short atoms are soon reshaped, as steps have a fixed size.
-    start = (_TUNED if model.tuned else _PLAIN)[model.kind]
+    start = Start(**(_TUNED if model.tuned else _PLAIN)[model.kind])
     if model.closeness is not None:
         start = replace(start, closeness=model.closeness)
     if model.kind == "l1l1-rnn":

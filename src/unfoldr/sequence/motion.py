@@ -9,8 +9,8 @@ from torch import Tensor
 from torch.nn import functional
 
 from unfoldr.core.operators import LinearOperator
+from unfoldr.sequence import CELL
 
-CELL = 8
 _REDUCTIONS = (8, 8, 4, 2)
 _DAMPING = 3e-6  # Holds the flow still where the picture is flat ...
 _MISFIT_DAMPING = 0.03  # ... and where no shift explains the change.
