@@ -11,7 +11,7 @@ from unfoldr.errors import UnfoldrError
 from unfoldr.mri.data.scan import Scan
 
 if TYPE_CHECKING:
-    from unfoldr.mri.noncartesian.units import Trajectory
+    from unfoldr.mri.noncartesian.units import GivenTrajectory
 
 
 @dataclass(frozen=True)
@@ -21,13 +21,13 @@ class Choices:
     Attributes:
         axes: The names of an array's axes.
         variable: Which of a file's arrays, groups or measurements to read.
-        trajectory: Where the samples lie: a `Trajectory`, or the name of plain spokes.
+        trajectory: Where the samples lie: a `GivenTrajectory`, or the name of plain spokes.
         matrix: The image's side, on a trajectory.
     """
 
     axes: str | Sequence[str] | None = None
     variable: str | None = None
-    trajectory: "Trajectory | str | None" = None
+    trajectory: "GivenTrajectory | str | None" = None
     matrix: int | None = None
 
 

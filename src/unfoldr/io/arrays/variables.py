@@ -18,7 +18,7 @@ from unfoldr.mri.data.arrays import Stored, array_scan, axis_names, usual_axes
 from unfoldr.mri.data.examination import examined
 from unfoldr.mri.data.header import Header
 from unfoldr.mri.data.scan import Scan
-from unfoldr.mri.noncartesian.units import Trajectory
+from unfoldr.mri.noncartesian.units import GivenTrajectory
 
 _MOST_LIKELY_COILS = 64
 _PARTS = {("real", "imag"), ("re", "im"), ("r", "i")}
@@ -92,7 +92,7 @@ def variable_scan(
     """The scan in the one complex array, or the chosen one. `usual` guesses its axes."""
     if (own := trajectory_among(arrays)) and own != choices.variable:
         if choices.trajectory is None:
-            found = Trajectory.of(arrays[own][(slice(None),) * len(arrays[own].shape)])
+            found = GivenTrajectory.of(arrays[own][(slice(None),) * len(arrays[own].shape)])
             choices = replace(choices, trajectory=found)
         arrays = {name: array for name, array in arrays.items() if name != own}
     if not (matrices := complex_matrices(arrays)):
