@@ -73,18 +73,16 @@ def disagreement(samples: NDArray[Any], sampling: NonCartesian, frame: int) -> s
     ends = np.arctan2(*points[:, radii.mean(0).argmax()].T)
     orders = {kind: angles(kind, frame, len(sampling.mask))[used[few]] for kind in SPOKES}
     orders["radial360, reversed"] = -orders["radial360"]  # A spiral is not its own mirror image.
-    most, evidence = _EVIDENCE, "where its shots overlap, they agree no better than if shuffled"
-    for kind, wanted in orders.items():
-        other = centre.turned(wanted - ends).fit()
-        better = min(other.likelihood - given.likelihood, other.gain - max(given.gain, 0))
-        if better > most + 1e-3:  # Of spokes, both senses of rotation agree alike.
-            most, evidence = better, f"the shots agree far better at the angles of {kind}"
-        if better > _EVIDENCE and other.left < max(_EXPLAINED, given.left / 2):
-            return evidence
+    others = {kind: centre.turned(wanted - ends).fit() for kind, wanted in orders.items()}
+    # Spokes agree alike in both senses of rotation, and then the first is named.
+    kind, other = max(others.items(), key=lambda each: round(each[1].likelihood, 2))
+    better = min(other.likelihood - given.likelihood, other.gain - max(given.gain, 0))
+    if better > _EVIDENCE and other.left < max(_EXPLAINED, given.left / 2):
+        return f"the shots agree far better at the angles of {kind}"
     # A round object looks the same to all shots, so a close fit needs no gain.
     fits = chain([given], map(_Centre.fit, _excused(centre, samples, points)))
     agree = len(few) < _LEAST_SHUFFLED or any(f.gain > _EVIDENCE or f.left < allowed for f in fits)
-    return None if agree else evidence
+    return None if agree else "where its shots overlap, they agree no better than if shuffled"
 
 
 def _misplaced_peak(samples: NDArray[Any], sampling: NonCartesian) -> str | None:
