@@ -21,7 +21,7 @@ from unfoldr.io.outputs import image_writer
 from unfoldr.io.sequences.video import write_video
 from unfoldr.io.targets import Target, replacing
 from unfoldr.pipeline.files import for_each_scan
-from unfoldr.report.tables import table_target, write_table
+from unfoldr.report.tables import write_table
 
 KSPACE = transform(coil_images((32, 28))).astype("c8")
 FRAMES = np.random.default_rng(0).random((3, 32, 32), np.float32)
@@ -208,7 +208,7 @@ def test_a_file_that_a_library_cut_short_in_silence_replaces_nothing(run):
 
 def test_a_file_that_appears_during_the_work_is_kept():
     with pytest.raises(unfoldr.UnfoldrError, match="exists"):  # noqa: SIM117
-        with replacing([table_target("a.csv")]) as stages:
+        with replacing([Target(Path("a.csv"), "table")]) as stages:
             write_table(stages[Path("a.csv")], [{"psnr": 1}])
             Path("a.csv").write_text("psnr\n2\n")
     assert Path("a.csv").read_text() == "psnr\n2\n"
