@@ -12,8 +12,8 @@ from unfoldr.errors import UnfoldrError
 from unfoldr.models.auto import MergerRecipe, build_merger
 from unfoldr.models.loading import load_model
 from unfoldr.mri.auto.admm import UnrolledAdmm
-from unfoldr.mri.auto.merger import Merger, Rivals
-from unfoldr.mri.auto.method import grappa_applies, rivals
+from unfoldr.mri.auto.merger import Estimates, Merger
+from unfoldr.mri.auto.method import beside_grappa, grappa_applies
 from unfoldr.mri.calibration import calibrate
 from unfoldr.mri.conditioning import mix
 from unfoldr.mri.data.cartesian import DENSE, Cartesian
@@ -39,8 +39,8 @@ class Merging(Task):
 
     def forward(self, *batch: Tensor) -> Tensor:
         losses = []
-        for *parts, answer in examples(batch, len(Rivals._fields) + 1):
-            pair = Rivals(*parts)
+        for *parts, answer in examples(batch, len(Estimates._fields) + 1):
+            pair = Estimates(*parts)
             after, before = (
                 picture_error(images, answer, pair.floor + _TINY, _TINY) + _TINY
                 for images in (self.model(pair), pair.own)
@@ -85,7 +85,7 @@ class _Contests:
         dense = Cartesian.of(scan.mask).outer_density > DENSE
         if not grappa_applies(scan) or not (dense or calibration.scale * _MOST_NOISE > 1):
             return None
-        pair = rivals(calibration, scan, calibration.solved(scan, self.network))
+        pair = beside_grappa(calibration, scan, calibration.solved(scan, self.network))
         return *pair, grid.images(scan.completed(mix(calibration.white.forward, full)))
 
 

@@ -7,21 +7,14 @@ import torch
 from torch import Tensor
 
 from unfoldr.core.filters import blur, total_power
-from unfoldr.mri.auto.denoiser import Denoiser
+from unfoldr.mri.auto.prior import Prior
 from unfoldr.mri.calibration import calibrate
 from unfoldr.mri.data.kspace import KSpace, Reconstruction
 from unfoldr.mri.encoding import Sensitivities
 
-_PASSES = 2
 _REACH = 1.5
 _DOUBT = 1.5  # The most that the noise power may exceed its estimate.
 _SURE = 3.0  # Standard deviations.
-_VIEWS: tuple[tuple[list[int], bool], ...] = (
-    ([], False),
-    ([-2, -1], True),
-    ([-1], False),
-    ([-2], True),
-)
 
 
 @dataclass(frozen=True)
@@ -32,7 +25,7 @@ class NoiseRemoval:
     what the maps miss, stay only where they stand above the noise.
     """
 
-    denoiser: Denoiser
+    denoiser: Prior
     strength: float = 1.0
 
     def __call__(self, measured: KSpace, result: Reconstruction) -> Reconstruction:
@@ -47,21 +40,13 @@ class NoiseRemoval:
         combined = maps.adjoint(images)
         rest = _above_noise(images - maps.forward(combined), len(images) - len(combined), noise)
         spare = [_above_noise(each[None], 1, noise) for each in combined[needed:]]
-        images = maps.forward(torch.cat([self._denoised(combined[:needed], noise), *spare])) + rest
+        denoised = self.denoiser.to(images.device).averaged(combined[:needed], noise)
+        images = maps.forward(torch.cat([denoised, *spare])) + rest
         clean = Reconstruction(calibration.kspace(images) * whole.mask)
         if result.uncertainty is None:
             return clean
         change = blur((clean.magnitude() - result.magnitude()).square(), 1.0)
         return replace(clean, uncertainty=(result.uncertainty.square() + change).sqrt())
-
-    def _denoised(self, images: Tensor, noise: Tensor) -> Tensor:
-        """The mean over four views."""
-        denoiser, made = self.denoiser.to(images.device), []
-        for flips, turned in _VIEWS:
-            view = images.flip(flips).mT if turned else images.flip(flips)
-            view = denoiser.passes(view, noise.expand(view.shape), _PASSES)
-            made.append((view.mT if turned else view).flip(flips))
-        return torch.stack(made).mean(0)
 
 
 def _above_noise(images: Tensor, channels: int, noise: Tensor) -> Tensor:

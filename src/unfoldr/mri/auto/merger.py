@@ -28,7 +28,7 @@ _FAINT = 1e-2
 _EXTREME = 3.0  # Few scans have a larger feature, so it could not learn what one means.
 
 
-class Rivals(NamedTuple):
+class Estimates(NamedTuple):
     """Two estimates of one plane, in units of the noise, and the evidence on each cell of 4×4.
 
     Attributes:
@@ -53,7 +53,7 @@ class Rivals(NamedTuple):
         expected: Tensor,
         mask: Tensor,
         maps: CoilMaps,
-    ) -> "Rivals":
+    ) -> "Estimates":
         """From both k-spaces, and the squared error ``(ky, kx)`` that is `expected` of GRAPPA."""
         images, change = ifft(own), other - own
         with torch.no_grad():
@@ -85,18 +85,18 @@ class Merger(nn.Module):
         self.context = nn.Linear(2 * width, 2 * width, bias=False)
         self.judges = nn.ModuleList(_judge(width, outputs) for outputs in (1, 2))
 
-    def forward(self, rivals: Rivals) -> Tensor:
-        evidence = [each.clamp_max(_EXTREME) for each in (rivals.in_kspace, rivals.in_image)]
+    def forward(self, estimates: Estimates) -> Tensor:
+        evidence = [each.clamp_max(_EXTREME) for each in (estimates.in_kspace, estimates.in_image)]
         local = [read(each[..., :-1]) for read, each in zip(self.readers, evidence, strict=True)]
         means = [(a * b[..., -1:]).sum((0, 1)) for a, b in zip(local, evidence, strict=True)]
         contexts = self.context(torch.cat(means)).chunk(2)
         (share,), (first, second) = (
-            _spread(judge(features + context), rivals.floor.shape)
+            _spread(judge(features + context), estimates.floor.shape)
             for judge, features, context in zip(self.judges, local, contexts, strict=True)
         )
-        chosen = rivals.change * (share - 1).sigmoid()
+        chosen = estimates.change * (share - 1).sigmoid()
         first, second = 2 * first.sigmoid(), (second - 3).sigmoid()
-        return rivals.own + first * ifft(chosen) + second * ifft(rivals.change - chosen)
+        return estimates.own + first * ifft(chosen) + second * ifft(estimates.change - chosen)
 
 
 def _judge(width: int, outputs: int) -> nn.Module:

@@ -10,7 +10,7 @@ from unfoldr.core.filters import blur, total_power
 from unfoldr.core.fourier import fft, ifft
 from unfoldr.errors import UnfoldrError
 from unfoldr.mri.auto.admm import UnrolledAdmm
-from unfoldr.mri.auto.merger import Merger, Rivals
+from unfoldr.mri.auto.merger import Estimates, Merger
 from unfoldr.mri.auto.uncertainty import error_map, rescanned
 from unfoldr.mri.calibration import Calibration, calibrate
 from unfoldr.mri.conditioning import mix
@@ -57,10 +57,12 @@ class Auto:
         if scan.effects or not grappa_applies(scan):
             return result
         if calibration.scale * _QUIET > 1:
-            merged = self.merger.to(device)(rivals(calibration, scan, result))
+            merged = self.merger.to(device)(beside_grappa(calibration, scan, result))
             return replace(result, kspace=scan.completed(calibration.grid.kspace(merged)))
         if Cartesian.of(scan.mask).outer_density > DENSE:
-            return replace(result, kspace=_overruled(result.kspace, *_by_grappa(scan, result)))
+            return replace(
+                result, kspace=_without_gross_errors(result.kspace, *_by_grappa(scan, result))
+            )
         return result
 
 
@@ -70,14 +72,16 @@ def grappa_applies(scan: KSpace) -> bool:
     return calibrated and scan.coils > 1 and Cartesian.of(scan.mask).acceleration > 1
 
 
-def rivals(calibration: Calibration, scan: KSpace, result: Reconstruction) -> Rivals:
+def beside_grappa(calibration: Calibration, scan: KSpace, result: Reconstruction) -> Estimates:
     """The network's `result` beside GRAPPA's."""
     grid = calibration.grid
     assert isinstance(result.floor, Tensor)
     own, other, expected, mask = map(
         grid.cut, (result.kspace, *_by_grappa(scan, result), scan.mask)
     )
-    return Rivals.of(own, other, grid.power_in(result.floor**2), expected, mask, calibration.maps)
+    return Estimates.of(
+        own, other, grid.power_in(result.floor**2), expected, mask, calibration.maps
+    )
 
 
 def _by_grappa(scan: KSpace, result: Reconstruction) -> tuple[Tensor, Tensor]:
@@ -87,7 +91,7 @@ def _by_grappa(scan: KSpace, result: Reconstruction) -> tuple[Tensor, Tensor]:
     return torch.where(like(gaps.missing, scan.samples), other.kspace, result.kspace), expected
 
 
-def _overruled(own: Tensor, other: Tensor, expected: Tensor) -> Tensor:
+def _without_gross_errors(own: Tensor, other: Tensor, expected: Tensor) -> Tensor:
     """At low rates GRAPPA makes no gross errors, so it wins wherever the pictures differ grossly.
 
     That happens when a ghost in the calibration region gives two aliased places the same maps.
