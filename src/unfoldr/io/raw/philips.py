@@ -12,24 +12,14 @@ from typing import Any, BinaryIO
 
 import numpy as np
 from numpy.typing import NDArray
-from torch import Tensor
 
 from unfoldr.errors import UnfoldrError
 from unfoldr.io.raw.assembly import assemble
-from unfoldr.io.raw.lines import (
-    LINE,
-    MAX_LINES,
-    Encoding,
-    Lines,
-    Readouts,
-    Role,
-    grouped,
-    image_lines,
-    unsupported,
-)
+from unfoldr.io.raw.lines import LINE, MAX_LINES, Lines, Role, grouped, image_lines, unsupported
+from unfoldr.io.raw.readouts import Encoding, Readouts
 from unfoldr.io.reading import Choices, cut_off, damaged, parsing
+from unfoldr.mri.data.cartesian import Cartesian
 from unfoldr.mri.data.header import Header
-from unfoldr.mri.data.kspace import KSpace
 from unfoldr.mri.data.scan import Scan
 
 _TITLE = re.compile(rb"DATA DESCRIPTION FILE|^# *typ +mix ", re.MULTILINE)
@@ -67,17 +57,15 @@ class _Settings:
         return (self.get(name, *place) or (default,))[0]
 
 
-class _SenseKSpace(KSpace):
-    """A plane of a SENSE scan, whose reference scan the export leaves out."""
+class _Sense(Cartesian):
+    """The lines of a SENSE scan, whose reference scan the export leaves out."""
 
-    def calibration(self, least: int) -> Tensor:
-        if self.reference is None:
-            raise UnfoldrError(
-                "This is a Philips SENSE scan, and its export holds no reference scan to unfold "
-                "it with.",
-                "Give one with --reference or --maps, or use --method zero-filled.",
-            )
-        return super().calibration(least)
+    def lack_of_acs(self, block: tuple[int, ...], least: int) -> tuple[str, str]:
+        return (
+            "This is a Philips SENSE scan, and its export holds no reference scan to unfold it "
+            "with.",
+            "Give one with --reference or --maps, or use --method zero-filled.",
+        )
 
 
 def read_philips(path: Path, choices: Choices, resources: ExitStack) -> Scan | None:
@@ -90,10 +78,10 @@ def read_philips(path: Path, choices: Choices, resources: ExitStack) -> Scan | N
     data = resources.enter_context(_partner(listing, ".data").open("rb"))
     _check_pair(vectors, data)
     readouts, sense = _readouts(settings, vectors, data)
-    scan = assemble(readouts, resources)
+    scan = assemble(readouts, resources, Choices())
     if not sense:
         return scan
-    return replace(scan, read=lambda position: _SenseKSpace(**vars(scan.read(position))))
+    return scan.changed(lambda it, _: replace(it, sampling=_Sense(it.mask, it.sampling.extent)))
 
 
 def _partner(path: Path, suffix: str) -> Path:
@@ -181,9 +169,7 @@ def _readouts(settings: _Settings, vectors: NDArray[Any], file: BinaryIO) -> tup
     firsts = vectors[[each[0] for each in channels]]
     lines = np.zeros(len(firsts), LINE)
     lines["address"] = np.arange(len(lines))
-    lines["role"] = np.select(
-        [firsts["typ"] == _IMAGE, firsts["typ"] == _NOISE], [Role.IMAGE, Role.NOISE]
-    )
+    lines["role"] = np.take([Role.IMAGE, Role.NOISE, Role.PHASE_CORRECTION, 0], firsts["typ"])
     for ours, theirs in _COUNTERS.items():
         lines[ours] = firsts[theirs]
     lines["set"] = np.unique(firsts[list(_SETS)], return_inverse=True)[1]
@@ -236,7 +222,7 @@ def _readouts(settings: _Settings, vectors: NDArray[Any], file: BinaryIO) -> tup
     if sense := max(factors) > 1:
         notes.append(f"It is a SENSE scan at {math.prod(factors):g}×, without its reference scan.")
     if lines["offset"].any():
-        notes.append("The picture is moved to where the list's coordinate ranges put it.")
+        notes.append("The image is moved to where the list's coordinate ranges put it.")
     header = Header("philips", notes=tuple(notes))
     return Readouts(lines, fetch, (axes[0], axes[1], axes[2]), header), sense
 

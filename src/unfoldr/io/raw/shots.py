@@ -1,82 +1,54 @@
 """From a table of readouts along a trajectory to a scan."""
 
-from collections.abc import Callable
+import math
 from dataclasses import replace
 
 import numpy as np
-import torch
 from numpy.typing import ArrayLike, NDArray
-from torch import Tensor
 
 from unfoldr.core.fourier import central
 from unfoldr.errors import UnfoldrError
-from unfoldr.io.raw.lines import (
-    COUNTERS,
-    Encoding,
-    Encodings,
-    Lines,
-    Readouts,
-    Role,
-    commonest,
-    grouped,
-    having,
-    joined,
-    noise_covariance,
-    ranks,
-)
-from unfoldr.io.reading import Choices
+from unfoldr.io.raw.layout import Layout
+from unfoldr.io.raw.lines import COUNTERS, Lines, Samples, commonest, grouped, ranks
+from unfoldr.io.raw.readouts import Encoding, Encodings, Readouts
 from unfoldr.mri.data.geometry import Geometry
 from unfoldr.mri.data.scan import Position, Scan, check_size
 from unfoldr.mri.noncartesian.designs import spokes
 from unfoldr.mri.noncartesian.scans import ShotReader, shot_scan, stacked
 from unfoldr.mri.noncartesian.units import Trajectory, planar
 
-Placer = Callable[[Lines], tuple[NDArray[np.int32], Geometry]]
-"""Gives the slice counters of image lines in anatomical order, and their geometry."""
+_Shots = tuple[Samples, NDArray[np.float32]]
 
 
-def raw_shots(readouts: Readouts, image: Lines, choices: Choices, place: Placer) -> Scan:
-    """Each readout is a shot. Averages and segments are further shots of the same picture."""
-    lines, fetch, z = readouts.lines, readouts.fetch, readouts.encodings[2]
-    image = image[image["samples"] == commonest(image["samples"])]
-    if isinstance(given := choices.trajectory, Trajectory):  # A scanner splits long readouts.
-        count, longer = int(image["samples"].sum()), given.points.shape[-2]
-        lengths = np.full(max(count // longer, 1), longer)
-        image, fetch = joined(image, fetch, lengths) or (image, fetch)
+def trajectory_scan(readouts: Readouts, layout: Layout) -> Scan:
+    """Each readout is a shot. Averages and segments are further shots of the same image."""
+    image, axes, choices, fetch = layout.image, layout.axes, readouts.choices, readouts.fetch
     coils, length = int(image["coils"][0]), int(image["samples"][0])
     planes = grouped(image, *COUNTERS, "kz")
     shots = max(map(len, planes.values()))
-    trajectory, rows = _trajectory(readouts, image, choices, shots)
+    trajectory, rows = _trajectory(readouts, image, shots)
     if choices.trajectory is not None and not trajectory.fov and readouts.trusted:
-        trajectory = _in_view(trajectory, readouts, image, choices.matrix)
-    values = {counter: np.unique(image[counter]) for counter in COUNTERS}
-    values["slice"], geometry = place(image)
-    axes = {counter: len(found) for counter, found in values.items() if len(found) > 1}
-    first, depth, kept, thickness = _partitions(image, z, readouts.trusted)
-    check_size(coils, (1, 1), depth * int(np.prod(list(axes.values()))))
+        trajectory = _in_view(trajectory, readouts, image)
+    first, depth, kept, thickness = _partitions(image, readouts.encodings[2], readouts.trusted)
+    check_size(coils, (1, 1), depth * math.prod(axes.values()))
 
-    def read(position: Position) -> tuple[Tensor, Tensor]:
-        key = (int(values[counter][position.get(counter, 0)]) for counter in COUNTERS)
-        own = planes.get((*key, first + position.get("kz", 0)), rows[:0])
-        samples, points = (
-            np.zeros((coils, shots, length), np.complex64),
-            np.zeros((shots, length, 2), np.float32),
-        )
+    def read(position: Position) -> _Shots:
+        own = planes.get((*layout.key(position), first + position.get("kz", 0)), rows[:0])
+        samples = np.zeros((coils, shots, length), np.complex64)
+        points = np.zeros((shots, length, 2), np.float32)
         for shot, (line, stored) in enumerate(zip(image[own], fetch(image[own]), strict=True)):
             part = slice(line["discard"][0], length - line["discard"][1])
             samples[:, shot, part] = stored[:, part]
         points[: len(own)] = trajectory.points[rows[own]]
-        return torch.from_numpy(samples), torch.from_numpy(points)
+        return samples, points
 
-    noise = lines[having(lines, Role.NOISE) & (lines["coils"] == coils)]
-    covariance = noise_covariance(noise, fetch, float(image["dwell"][0]))
     # A trajectory from elsewhere may swap and invert the gradients.
-    geometry = geometry if choices.trajectory is None else Geometry()
+    geometry = layout.header.geometry if choices.trajectory is None else Geometry()
     reader: ShotReader = read
     if depth > 1:
         slices, start = stacked(read, depth), central(depth, kept).start
 
-        def reader(position: Position) -> tuple[Tensor, Tensor]:
+        def reader(position: Position) -> _Shots:
             slab, at = divmod(position["slice"], kept)
             return slices({**position, "slice": slab * depth + start + at})
 
@@ -84,9 +56,9 @@ def raw_shots(readouts: Readouts, image: Lines, choices: Choices, place: Placer)
         geometry = _partitioned(geometry, kept, thickness)
         fov = trajectory.fov and (*trajectory.fov[:2], thickness or 1.0)
         trajectory = replace(trajectory, fov=fov)
-    header = replace(readouts.header, geometry=geometry)
+    header = replace(layout.header, geometry=geometry)
     header = header if readouts.trusted else replace(header, sequence={})
-    return shot_scan(reader, axes, trajectory, choices.matrix, header, covariance)
+    return shot_scan(reader, axes, trajectory, choices.matrix, header, layout.noise)
 
 
 def _partitions(image: Lines, z: Encoding, trusted: bool) -> tuple[int, int, int, float]:
@@ -103,10 +75,10 @@ def _partitions(image: Lines, z: Encoding, trusted: bool) -> tuple[int, int, int
 
 
 def _trajectory(
-    readouts: Readouts, image: Lines, choices: Choices, shots: int
+    readouts: Readouts, image: Lines, shots: int
 ) -> tuple[Trajectory, NDArray[np.intp]]:
     """A table of shots, and the row of each line of the `image`."""
-    given, length, count = choices.trajectory, int(image["samples"][0]), len(image)
+    given, length, count = readouts.choices.trajectory, int(image["samples"][0]), len(image)
     if given is None:
         return _stored(readouts, image), np.arange(count)
     if isinstance(given, str):
@@ -124,7 +96,7 @@ def _trajectory(
     if table.shape[1] != length or len(table) not in ways:
         raise UnfoldrError(
             f"The trajectory is {given.points.shape}, as ([time,] shot, sample, 2), and does not "
-            f"fit readouts of {(count, length)}, of which a picture has {shots}.",
+            f"fit readouts of {(count, length)}, of which an image has {shots}.",
             "Give this scan's trajectory.",
         )
     return replace(given, points=table), ways[len(table)]
@@ -154,15 +126,15 @@ def _stored(readouts: Readouts, image: Lines) -> Trajectory:
     spans = np.array([axis.encoded / axis.encoded_fov for axis in (x if square else y, x)])
     if reach <= 1.01 * np.pi:
         per_mm = spans / _width(reach)
-    else:  # In cycles of the picture's view, or of an oversampled one.
+    else:  # In cycles of the image's view, or of an oversampled one.
         wider = x.encoded_fov / x.shown_fov if reach > 0.75 * x.encoded / 2 else 1
         per_mm = 1 / wider / np.array([y.shown_fov, x.shown_fov])
     return _in_cycles(points[..., 1::-1], per_mm, readouts.encodings)
 
 
-def _in_view(given: Trajectory, readouts: Readouts, image: Lines, matrix: int | None) -> Trajectory:
+def _in_view(given: Trajectory, readouts: Readouts, image: Lines) -> Trajectory:
     """The user's trajectory in the header's field of view, if it spans the header's matrix."""
-    x, y, z = readouts.encodings
+    (x, y, z), matrix = readouts.encodings, readouts.choices.matrix
     reach = float(abs(given.points).max())
     if not (x.has_fov and y.has_fov and min(x.encoded, x.shown, y.shown, reach)):
         return given

@@ -1,4 +1,4 @@
-"""What Siemens' conventions mean for a picture, in their own files and in converted ones."""
+"""What Siemens' conventions mean for an image, in their own files and in converted ones."""
 
 import numpy as np
 from numpy.typing import NDArray
@@ -16,6 +16,6 @@ def flips(three_d: bool) -> tuple[int, int, int]:
     return -1, -1, -1 if three_d else 1
 
 
-def picture_directions(gradients: NDArray[np.float32], three_d: bool) -> NDArray[np.float32]:
-    """The directions of a picture's axes, from the rows (readout, phase, slice) in the headers."""
+def image_directions(gradients: NDArray[np.float32], three_d: bool) -> NDArray[np.float32]:
+    """The directions of an image's axes, from the rows (readout, phase, slice) in the headers."""
     return gradients * np.array(flips(three_d), np.float32)[:, None]

@@ -1,199 +1,138 @@
-"""Place a scanner's readouts on the Cartesian grid whose transform is the picture."""
+"""Place corrected readouts on the Cartesian grid whose transform is the image."""
 
-from collections.abc import Hashable, Iterator, Mapping
+from collections.abc import Callable, Iterator
 from contextlib import ExitStack
-from dataclasses import dataclass, replace
+from dataclasses import replace
+from typing import Any
 
 import numpy as np
-import torch
-from torch import Tensor
+from numpy.typing import NDArray
 
-from unfoldr.core.fourier import central, fft, ifft, resize
+from unfoldr.core.arrays import Array
+from unfoldr.core.fourier import central, ifft, resize
 from unfoldr.errors import UnfoldrError
-from unfoldr.io.raw.lines import Encoding, Encodings, Fetch, Lines, grouped
-from unfoldr.mri.data.averages import drift_corrections
+from unfoldr.io.raw.layout import Layout
+from unfoldr.io.raw.lines import COUNTERS, Key, Lines, Role, Samples, grouped, having
+from unfoldr.io.raw.readouts import Encoding, Readouts
 from unfoldr.mri.data.cartesian import Cartesian
-from unfoldr.mri.data.kspace import KSpace
+from unfoldr.mri.data.plane import Plane
+from unfoldr.mri.data.sampling import Mask
+from unfoldr.mri.data.scan import Position, Scan
 from unfoldr.mri.data.volumes import Transposer
 
+Sheet = tuple[Samples, NDArray[Any]]
+"""The mean samples ``(coil, row, column)``, and how often each was measured."""
 
-@dataclass(frozen=True)
-class Sorter:
-    """Turns the lines of one image into a `KSpace`.
 
-    Attributes:
-        fetch: Reads the samples.
-        coils: The number of channels of every line.
-        encodings: What the header says.
-        readout: The readout of the planes that are made. Its oversampling is gone, unless the echo
-            is asymmetric: cropping would then smear samples into the unmeasured side.
-        noise: The covariance of one measured sample.
-        transposers: For a 3-D scan's image and its reference.
-    """
+def cartesian_scan(readouts: Readouts, layout: Layout, resources: ExitStack) -> Scan:
+    """Its planes are ``(ky, kx)``; or for a 3-D scan ``(ky, kz)``, along the transformed readout."""
+    image, (x, y, z) = layout.image, readouts.encodings
+    images, reference_of = grouped(image, *COUNTERS), references(readouts)
+    volumes = Transposer(resources), Transposer(resources)
 
-    fetch: Fetch
-    coils: int
-    encodings: Encodings
-    readout: Encoding
-    noise: Tensor | None
-    transposers: tuple[Transposer, Transposer]
+    def of_slice(position: Position) -> Plane[Any]:
+        lines = image[images.get(key := layout.key(position), [])]
+        sheet = placed(readouts, lines, y.index(lines["ky"]), y.encoded)
+        plane = _on_grid(*sheet, (y, x), layout.noise)
+        return replace(plane, reference=reference_block(readouts, reference_of(key)))
 
-    @classmethod
-    def of(
-        cls,
-        image: Lines,
-        fetch: Fetch,
-        encodings: Encodings,
-        noise: Tensor | None,
-        resources: ExitStack,
-    ) -> "Sorter":
-        x = encodings[0]
-        start, stop, _ = _spans(image, x.encoded)
-        if (stop - start < image["samples"] / 4).mean() > 0.1:
-            raise UnfoldrError(
-                f"The readouts have {image['samples'][0]} samples, centred on sample "
-                f"{image['centre'][0]}, which do not fit the header's matrix of {x.encoded}.",
-                "If this is not spectroscopy or non-Cartesian data, export the scan again.",
-            )
-        if not start.any() and (stop == x.encoded).all() and x.encoded * x.kept % x.grid == 0:
-            x = Encoding(x.encoded * x.kept // x.grid, x.kept)
-        transposers = Transposer(resources), Transposer(resources)
-        return cls(fetch, int(image["coils"][0]), encodings, x, noise, transposers)
+    def of_volume(position: Position) -> Plane[Any]:
+        lines = image[images.get(key := layout.key(position), [])]
 
-    @np.errstate(all="ignore")  # Samples that are not finite get an error of their own.
-    def plane(self, lines: Lines, calibration: Lines) -> KSpace:
-        """A slice of a 2-D scan."""
-        y = self.encodings[1]
-        placed = self._placed(
-            lines, y.index(lines["ky"]), y.encoded, self._drift(lines, calibration)
-        )
-        kspace = self._on_grid(*self._narrowed(*placed), self.readout, 1.0)
-        if not len(calibration):
-            return kspace
-        block = self._narrowed(*self._placed(calibration, *_about_centre(calibration["ky"], y), {}))
-        return replace(kspace, reference=centred_block(*block))
-
-    @np.errstate(all="ignore")
-    def across(self, position: int, key: Hashable, lines: Lines, calibration: Lines) -> KSpace:
-        """The ``(ky, kz)`` plane at a `position` along the readout of the 3-D image `key`."""
-        x, y, z = self.encodings
-
-        def sheet(
-            which: int, lines: Lines, at: Lines, shape: tuple[int, int]
-        ) -> tuple[Tensor, Tensor]:
-            def partitions() -> Iterator[Tensor]:
-                drift = self._drift(lines, calibration)
-                for kz in range(shape[1]):
-                    here = at[1] == kz
-                    samples, _ = self._placed(lines[here], at[0, here], shape[0], drift)
+        def across(volume: Transposer, lines: Lines, at: Lines, shape: tuple[int, int]) -> Sheet:
+            def partitions() -> Iterator[Samples]:
+                for here in (at[1] == kz for kz in range(shape[1])):
+                    samples, _ = placed(readouts, lines[here], at[0, here], shape[0])
                     yield ifft(resize(samples, [x.grid]), [-1])[..., central(x.grid, x.kept)]
 
             counts = np.bincount(np.ravel_multi_index(at, shape), minlength=shape[0] * shape[1])
-            samples = self.transposers[which].sheet(position, key, partitions, shape[1])
-            return samples, torch.from_numpy(counts.reshape(shape))
+            return volume.sheet(position["x"], key, partitions, shape[1]), counts.reshape(shape)
 
         at = np.stack([y.index(lines["ky"]), z.index(lines["kz"])])
-        start, stop, _ = _spans(lines[:1], x.encoded)
-        share = min(float((stop - start).sum()) / x.grid, 1.0)
-        kspace = self._on_grid(*sheet(0, lines, at, (y.encoded, z.encoded)), z, share)
-        if not len(calibration) or not len(lines):
-            return kspace
-        rows, height = _about_centre(calibration["ky"], y)
-        columns, depth = _about_centre(calibration["kz"], z)
-        block = sheet(1, calibration, np.stack([rows, columns]), (height, depth))
-        return replace(kspace, reference=centred_block(*block))
+        start, stop, _ = spans(lines[:1], x.encoded)
+        share = min(float((stop - start).sum()) / x.grid, 1.0)  # Of a line's noise.
+        noise = None if layout.noise is None else layout.noise * share
+        plane = _on_grid(*across(volumes[0], lines, at, (y.encoded, z.encoded)), (y, z), noise)
+        if not len(lines) or not len(reference := reference_of(key)):
+            return plane
+        rows, height = _about_centre(reference["ky"], y)
+        columns, depth = _about_centre(reference["kz"], z)
+        block = across(volumes[1], reference, np.stack([rows, columns]), (height, depth))
+        return replace(plane, reference=centred_block(*block))
 
-    def echo(self, lines: Lines) -> tuple[float, float]:
-        """The shares of the readout's grid at which the samples of all `lines` start and stop."""
-        x = self.encodings[0]
-        start, stop, _ = _spans(lines, x.encoded)
-        span = _regridded(slice(int(start.min()), int(stop.max())), x)
-        return span.start / x.grid, span.stop / x.grid
-
-    def _drift(self, lines: Lines, calibration: Lines) -> dict[int, complex]:
-        """The factor that undoes each average's drift in phase, as the central partition shows."""
-        if not len(lines) or not np.ptp(lines["average"]):
-            return {}
-        _, y, z = self.encodings
-
-        def central_partition(lines: Lines) -> Lines:
-            return np.asarray(
-                lines[lines["kz"] == lines["kz"][abs(lines["kz"] - z.centre).argmin()]]
-            )
-
-        def placed(lines: Lines) -> Tensor:
-            return self._placed(lines, y.index(lines["ky"]), y.encoded, {})[0]
-
-        reference = None
-        if len(calibration):
-            block = central_partition(calibration)
-            reference = centred_block(*self._placed(block, *_about_centre(block["ky"], y), {}))
-        lines = central_partition(lines)
-        averages = grouped(lines, "average")
-        planes = (placed(lines[at]).numpy() for at in averages.values())
-        factors = drift_corrections(planes, None if reference is None else reference.numpy())
-        return {average: factor for (average,), factor in zip(averages, factors, strict=True)}
-
-    def _placed(
-        self, lines: Lines, rows: Lines, height: int, drift: Mapping[int, complex]
-    ) -> tuple[Tensor, Tensor]:
-        """The mean of the lines in each row, and how often each sample was measured."""
-        x, y, z = self.encodings
-        width = x.encoded
-        total = np.zeros((self.coils, height, width), np.complex64)
-        counts = np.zeros((height, width), np.float32)
-        factors = [drift.get(average, 1) for average in lines["average"].tolist()]
-        moved = np.count_nonzero(lines["offset"], axis=1)
-        placements = zip(rows, lines["reversed"], *_spans(lines, width), strict=True)
-        for at, (samples, (row, backward, start, stop, shift)) in enumerate(
-            zip(self.fetch(lines), placements, strict=True)
-        ):
-            values = (samples[:, ::-1] if backward else samples)[:, start - shift : stop - shift]
-            if moved[at]:  # The shift theorem.
-                dx, dy, dz = (line := lines[at])["offset"]
-                turns = dy * (line["ky"] - y.centre) + dz * (line["kz"] - z.centre)
-                turns = turns + dx * (np.arange(start, stop) - width // 2)
-                values = values * np.exp(2j * np.pi * turns)
-            total[:, row, start:stop] += values if factors[at] == 1 else values * factors[at]
-            counts[row, start:stop] += 1
-        if counts.max() > 1:
-            total /= np.maximum(counts, 1)
-        return torch.from_numpy(total), torch.from_numpy(counts)
-
-    def _narrowed(self, samples: Tensor, counts: Tensor) -> tuple[Tensor, Tensor]:
-        """Without the readout's oversampling. The transforms are unitary: noise keeps its power."""
-        old, new = samples.shape[-1], self.readout.encoded
-        if new == old:
-            return samples, counts
-        columns = ((torch.arange(new) - new // 2) * old // new + old // 2).clamp(0, old - 1)
-        return fft(ifft(samples, [-1])[..., central(old, new)], [-1]), counts[:, columns]
-
-    def _on_grid(self, samples: Tensor, counts: Tensor, second: Encoding, share: float) -> KSpace:
-        """Pad or crop an encoded plane to the grid. Each sample has `share` of a line's noise."""
-        axes = self.encodings[1], second
-        shape = [axis.grid for axis in axes]
-        mask = counts > 0
-        declared = _declared(mask.any(1), axes[0]), _declared(mask.any(0), axes[1])
-        rows, columns = map(_regridded, Cartesian.within(mask.numpy(), declared).extent, axes)
-        sampling = Cartesian(resize(mask.numpy(), shape), (rows, columns))
-        noise = None
-        if self.noise is not None and mask.any():
-            noise = self.noise * (share * float((1 / counts[mask]).mean()))
-        return replace(KSpace.of(resize(samples, shape)), sampling=sampling, noise=noise)
+    axes, decoupled = layout.axes, {}
+    read, second, order = of_slice, x, (*axes, "coil", "ky", "kx")
+    if np.ptp(image["kz"]):
+        start, stop, _ = spans(image, x.encoded)
+        echo = _regridded(slice(int(start.min()), int(stop.max())), x)
+        read, second, order = of_volume, z, (*axes, "coil", "kz", "ky", "kx")
+        axes["x"], decoupled["x"] = x.kept, (echo.start / x.grid, echo.stop / x.grid)
+    read = np.errstate(all="ignore")(read)  # Samples that are not finite get an error of their own.
+    coils, shape = int(image["coils"][0]), (y.grid, second.grid)
+    crop = central(y.grid, y.kept), central(second.grid, second.kept)
+    return Scan(layout.header, axes, coils, shape, read, order, crop, decoupled=decoupled)
 
 
-def _spans(lines: Lines, width: int) -> tuple[Lines, Lines, Lines]:
-    """The columns where each line starts and stops, and the column of its sample 0."""
-    shift = width // 2 - lines["centre"]
-    before, after = np.where(lines["reversed"], lines["discard"].T[::-1], lines["discard"].T)
+def references(readouts: Readouts) -> Callable[[Key], Lines]:
+    """Gives an image's separate reference lines: its own, or else the first that its slice has."""
+    lines = readouts.of_role(Role.REFERENCE)
+    scans = grouped(lines, *COUNTERS)
+    first_of_slice = {key[-1]: at for key, at in reversed(scans.items())}
+
+    def reference_of(key: Key) -> Lines:
+        found = np.asarray(lines[scans.get(key, first_of_slice.get(key[-1], []))])
+        embedded = key in scans and having(found, Role.IMAGE).all()
+        return found[:0] if embedded else found
+
+    return reference_of
+
+
+def reference_block(readouts: Readouts, lines: Lines) -> Samples | None:
+    """The fully sampled middle of the reference `lines` of one partition, if any."""
+    if not len(lines):
+        return None
+    rows, height = _about_centre(lines["ky"], readouts.encodings[1])
+    return centred_block(*placed(readouts, lines, rows, height))
+
+
+def placed(readouts: Readouts, lines: Lines, rows: Lines, height: int) -> Sheet:
+    """The `lines` in these `rows` of a matrix as wide as the encoded one."""
+    width, table = readouts.encodings[0].encoded, readouts.lines
+    coils = table["coils"][having(table, Role.IMAGE).argmax()]
+    total = np.zeros((coils, height, width), np.complex64)
+    counts = np.zeros((height, width), np.float32)
+    places = zip(readouts.fetch(lines), rows, *spans(lines, width), strict=True)
+    for samples, row, start, stop, shift in places:
+        total[:, row, start:stop] += samples[:, start - shift : stop - shift]
+        counts[row, start:stop] += 1
+    if counts.max() > 1:
+        total *= 1 / np.maximum(counts, 1)
+    return total, counts
+
+
+def spans(lines: Lines, width: int) -> tuple[Lines, Lines, Lines]:
+    """The columns where each forward line starts and stops, and the column of its sample 0."""
+    shift, (before, after) = width // 2 - lines["centre"], lines["discard"].T
     start = np.clip(shift + before, 0, width)
     stop = np.clip(shift + lines["samples"] - after, start, width)
     return start, stop, np.where(start < stop, shift, start)
 
 
-def _declared(measured: Tensor, axis: Encoding) -> slice:
+def _on_grid(
+    samples: Samples, counts: NDArray[Any], axes: tuple[Encoding, Encoding], noise: Samples | None
+) -> Plane[Any]:
+    """Pad or crop an encoded plane to the grid. `noise` is that of a sample measured once."""
+    shape, mask = [axis.grid for axis in axes], counts > 0
+    declared = _declared(mask.any(1), axes[0]), _declared(mask.any(0), axes[1])
+    rows, columns = map(_regridded, Cartesian.within(mask, declared).extent, axes)
+    sampling = Cartesian(resize(mask, shape), (rows, columns))
+    noise = noise * float((1 / counts[mask]).mean()) if noise is not None and mask.any() else None
+    return replace(Plane.cartesian(resize(samples, shape)), sampling=sampling, noise=noise)
+
+
+def _declared(measured: Mask, axis: Encoding) -> slice:
     """The header's limits in the encoded matrix."""
-    if not axis.limits or not len(lines := np.flatnonzero(measured.numpy())):
+    if not axis.limits or not len(lines := np.flatnonzero(measured)):
         return slice(0, axis.encoded)
     start = min(axis.index(axis.limits[0]), int(lines[0]))
     stop = max(axis.index(axis.limits[1]), int(lines[-1])) + 1
@@ -220,8 +159,8 @@ def _about_centre(counters: Lines, axis: Encoding) -> tuple[Lines, int]:
     return counters - axis.centre + size // 2, size
 
 
-def centred_block(samples: Tensor, counts: Tensor) -> Tensor | None:
+def centred_block(samples: Array, counts: Array) -> Array | None:
     """The fully sampled middle of a reference scan, if any. K = 0 stays at ``size // 2``."""
     box = zip(Cartesian.of(counts > 0).calibration, counts.shape, strict=True)
     sizes = [min(2 * (n // 2 - at.start) + 1, 2 * (at.stop - n // 2)) for at, n in box]
-    return resize(KSpace.of(samples).samples, sizes) if min(sizes) > 0 else None
+    return resize(Plane.cartesian(samples).samples, sizes) if min(sizes) > 0 else None

@@ -18,6 +18,7 @@ from unfoldr.io.raw.assembly import assemble
 from unfoldr.io.raw.lines import NOISE_LINES, Lines, Role
 from unfoldr.io.raw.mrd.header import Node
 from unfoldr.io.raw.mrd.lines import flag_mask, mrd_readouts, role_of
+from unfoldr.io.reading import Choices
 from unfoldr.mri.data.scan import MAX_PLANES, Scan
 
 Readout = tuple[np.void, NDArray[np.complex64], NDArray[np.float32]]
@@ -94,7 +95,7 @@ def open_frames(parts: Sequence[Part]) -> Iterator[tuple[Scan, list[Place]]]:
     with ExitStack() as resources:
         heads = _table([each[0] for each in readouts])
         claims = mrd_readouts(parts[0].xml, heads, fetch, whole=False, points=points)
-        scan = assemble(claims, resources, only)
+        scan = assemble(claims, resources, Choices(), only)
         yield scan, sorted(at for at in places if only.items() <= at._asdict().items())
 
 
@@ -117,7 +118,7 @@ class _Held:
     @property
     def waiting(self) -> bool:
         """Whether it is still needed. One that holds only navigators and the like never is."""
-        useful = (_role_of(int(each[0]["flags"])) for each in self.readouts)
+        useful = (_role_of(int(each[0]["flags"])) & Role.SORTED for each in self.readouts)
         return self.due or (not self.given and any(useful))
 
     def add(self, readout: Readout) -> int:

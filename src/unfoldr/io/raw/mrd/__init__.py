@@ -2,7 +2,6 @@
 
 from collections.abc import Iterator
 from contextlib import ExitStack
-from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -56,9 +55,9 @@ def read_mrd(path: Path, choices: Choices, resources: ExitStack) -> Scan | None:
                 raise damaged(f"the trajectory of line {line['address']} does not fit its samples")
             yield values.reshape(line["samples"], len(values) // line["samples"])
 
-    scan = assemble(mrd_readouts(xml, heads, fetch, points=points), resources, choices=choices)
     notes = [f"{mended} lines claim a size of 0, and are as long as their data."] * bool(mended)
-    return replace(scan, header=replace(scan.header, notes=(*notes, *scan.header.notes)))
+    readouts = mrd_readouts(xml, heads, fetch, points=points)
+    return assemble(readouts.noted(*notes), resources, choices)
 
 
 def _heads(records: h5py.Dataset) -> tuple[NDArray[Any], int]:

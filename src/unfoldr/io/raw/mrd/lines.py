@@ -2,7 +2,6 @@
 
 from collections.abc import Iterator
 from dataclasses import replace
-from functools import partial
 from typing import Any
 
 import numpy as np
@@ -11,12 +10,9 @@ from numpy.typing import NDArray
 from unfoldr.io.raw.lines import (
     COUNTERS,
     LINE,
-    Encoding,
-    Encodings,
     Fetch,
     Lines,
     Points,
-    Readouts,
     Role,
     commonest,
     grouped,
@@ -32,12 +28,13 @@ from unfoldr.io.raw.mrd.header import (
     patient_of,
     sequence_settings,
 )
-from unfoldr.io.raw.siemens import TICK_MS, flips, picture_directions
+from unfoldr.io.raw.readouts import Encoding, Encodings, Readouts
+from unfoldr.io.raw.siemens import TICK_MS, flips, image_directions
 from unfoldr.mri.data.header import Header
 
 _NOISE, _CALIBRATION, _BOTH, _REVERSED, _PHASE_CORRECTION = 19, 20, 21, 22, 24
 # Flag 29 is not among these, because a common converter sets it on image lines.
-_NEVER_IMAGE = 23, 24, 26, 27, 28, 30, 31
+_NAVIGATORS, _DUMMY = (23, 26, 28, 30, 31), 27
 _LAST_IN_SOMETHING = 2, 4, 6, 8, 10, 12, 14, 16, 25
 _PILOT_TONE = 3, 1  # The samples that it spoils, at the start and the end of each line.
 _THINNEST_MM = 0.3
@@ -76,7 +73,7 @@ def mrd_readouts(
     vendor = xml.text("acquisitionSystemInformation/systemVendor").lower()
     three_d = bool(np.ptp(image["kz"]))
     if "siemens" in vendor:
-        lines["directions"] = picture_directions(lines["directions"], three_d)
+        lines["directions"] = image_directions(lines["directions"], three_d)
     elif (slab := _slab(z, vendor)) != z:
         z = slab
         notes.append(f"The thickness is {z.shown_fov:g} mm, as the header's encoded space has it.")
@@ -89,9 +86,6 @@ def mrd_readouts(
         notes.append(
             "The pilot tone's samples, each line's first three and its last, are left out."
         )
-    if chopped := chopped_axes(xml):
-        fetch = partial(_negated, fetch, np.sum([lines[name] for name in chopped], 0) % 2 == 1)
-        notes.append(f"Its odd lines along {' and '.join(chopped)} were negated, which is undone.")
 
     header = Header(
         "ismrmrd",
@@ -105,15 +99,20 @@ def mrd_readouts(
     ended = _flagged(heads[image["address"][-1] :], *_LAST_IN_SOMETHING).any()
     last = 0 if ended or not y.limits else min(y.limits[1], y.centre + (y.encoded - 1) // 2)
     curved = ascii(encoding.text("trajectory").lower().removeprefix("cartesian")[:20]).strip("'")
-    return Readouts(lines, fetch, (x, y, z), header, True, last, curved, points)
+    chopped = tuple(chopped_axes(xml))
+    return Readouts(lines, fetch, (x, y, z), header, True, last, curved, points, chopped)
 
 
 def role_of(flags: int) -> Role:
     """What a readout's flags say that it is for."""
+    calibrates = flags & flag_mask(_CALIBRATION, _BOTH)
+    phase = Role.REFERENCE_PHASE_CORRECTION if calibrates else Role.PHASE_CORRECTION
     roles = {
         (_NOISE,): Role.NOISE,
-        _NEVER_IMAGE: Role(0),
-        (_BOTH,): Role.IMAGE | Role.REFERENCE,
+        (_DUMMY,): Role(0),
+        (_PHASE_CORRECTION,): phase,
+        _NAVIGATORS: Role.NAVIGATOR,
+        (_BOTH,): Role.ENCODED,
         (_CALIBRATION,): Role.REFERENCE,
     }
     return next((role for named, role in roles.items() if flags & flag_mask(*named)), Role.IMAGE)
@@ -126,11 +125,6 @@ def flag_mask(*flags: int) -> int:
 
 def _flagged(heads: NDArray[Any], *flags: int) -> NDArray[np.bool_]:
     return np.asarray(heads["flags"] & np.uint64(flag_mask(*flags)) != 0)
-
-
-def _negated(fetch: Fetch, odd: NDArray[np.bool_], lines: Lines) -> Iterator[NDArray[np.complex64]]:
-    for negated, samples in zip(odd[lines["address"]], fetch(lines), strict=True):
-        yield -samples if negated else samples
 
 
 def _lines(heads: NDArray[Any]) -> Lines:
@@ -164,7 +158,7 @@ def _keep_space(lines: Lines, spaces: NDArray[Any], encodings: list[Node], chose
 def _assign_calibration(lines: Lines, mode: str) -> None:
     reference = having(lines, Role.REFERENCE)
     if mode == "embedded":
-        lines["role"][reference] = Role.IMAGE | Role.REFERENCE
+        lines["role"][reference] = Role.ENCODED
     elif mode not in ("separate", "external"):
         # Calibration lines may fill only the gaps between image lines that carry no flag.
         for indices in grouped(lines, *COUNTERS, "kz").values():
@@ -172,7 +166,7 @@ def _assign_calibration(lines: Lines, mode: str) -> None:
             if len(marked := rows[reference[indices]]):
                 between = (rows > marked.min()) & (rows < marked.max()) & ~np.isin(rows, marked)
                 between &= lines["role"][indices] == Role.IMAGE
-                lines["role"][indices[between]] = Role.IMAGE | Role.REFERENCE
+                lines["role"][indices[between]] = Role.ENCODED
 
 
 def _check_supported(xml: Node, encoding: Node, lines: Lines, heads: NDArray[Any]) -> None:

@@ -1,25 +1,25 @@
 """An array of a Pulseq scan's readouts as the raw file that it stands for."""
 
 from collections.abc import Iterator, Sequence
+from contextlib import ExitStack
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
-from torch import Tensor
 
 from unfoldr.errors import UnfoldrError
-from unfoldr.io.raw.lines import COUNTERS, LINE, Encoding, Lines, Readouts, Role, image_lines
-from unfoldr.io.raw.pulseq.pairing import paired
+from unfoldr.io.raw.assembly import assemble
+from unfoldr.io.raw.corrections.pairing import paired
+from unfoldr.io.raw.lines import COUNTERS, LINE, Lines, Role
 from unfoldr.io.raw.pulseq.sequence import PulseSequence
-from unfoldr.io.raw.shots import raw_shots
+from unfoldr.io.raw.readouts import Encoding, Readouts
 from unfoldr.io.reading import Choices
-from unfoldr.mri.data.arrays import Stored
-from unfoldr.mri.data.geometry import Geometry
 from unfoldr.mri.data.header import Header
 from unfoldr.mri.data.scan import Scan
 
 
 def sequence_shots(
-    array: Stored | Tensor,
+    array: Any,
     names: Sequence[str | None],
     header: Header,
     sequence: PulseSequence,
@@ -28,7 +28,7 @@ def sequence_shots(
     """The images among the shots of an array, whose axes have these `names` or the size 1."""
     sizes = {name: size for name, size in zip(names, array.shape, strict=True) if name}
     counted = [name for name in (*COUNTERS, "average", "shot") if name in sizes]
-    if "kz" in sizes or isinstance(array, Tensor):
+    if "kz" in sizes or hasattr(array, "requires_grad"):
         raise UnfoldrError(
             "The sequence has several images or partitions, so the samples cannot have an axis kz "
             "or need gradients.",
@@ -49,11 +49,6 @@ def sequence_shots(
             samples = np.array(values, np.complex64, ndmin=2)
             yield samples.T if order == ["sample", "coil"] else samples
 
-    claims = Readouts(lines, fetch, (Encoding(0, 0),) * 3, header, trusted=False)
-    readouts, trajectory = paired(claims, sequence, cartesian=False)
-    return raw_shots(
-        readouts,
-        image_lines(readouts.lines),
-        Choices(trajectory=trajectory, matrix=matrix),
-        lambda image: (np.unique(image["slice"]), Geometry()),
-    )
+    claims = Readouts(lines, fetch, (Encoding(0, 0),) * 3, header, choices=Choices(matrix=matrix))
+    readouts = paired(claims, sequence, cartesian=False)
+    return assemble(readouts, ExitStack(), readouts.choices)

@@ -42,7 +42,7 @@ class PulseSequence(Trajectory):
     @property
     def single(self) -> bool:
         """Whether its shots are all of one 2-D image."""
-        lines = self.lines[having(self.lines, Role.IMAGE | Role.REFERENCE)]
+        lines = self.lines[having(self.lines, Role.ENCODED)]
         repeated = np.unique(self.paths, return_counts=True)[1].min() > 1
         return not (repeated or self.stacked or len(grouped(lines, *COUNTERS)) > 1)
 
@@ -56,7 +56,7 @@ def read_sequence(path: Path) -> PulseSequence:
     with parsing():
         playback = played(path)
     lines = _lines(playback)
-    used = np.flatnonzero(having(lines, Role.IMAGE | Role.REFERENCE))
+    used = np.flatnonzero(having(lines, Role.ENCODED))
     adcs, pulses = playback.adcs[used], playback.pulses
     if (count := int(adcs["samples"].sum())) > MAX_PLANE_SAMPLES or adcs["samples"][0] < 2:
         raise UnfoldrError(
@@ -86,7 +86,8 @@ def read_sequence(path: Path) -> PulseSequence:
     spin = interval - np.searchsorted(pulses["time"], excitations["time"], "right")
     own["echo"] = playback.label("ECO")[used]
     kept = ~_navigators(k, paths, shot)
-    lines["role"][used[~kept]] = 0
+    own["role"][~kept] = Role.NAVIGATOR
+    lines[used] = own
     own, k, paths, echo_times = own[kept], k[kept], paths[kept], echo_times[kept]
     _refuse_unusable(k, paths, numbered(interval[kept], own["echo"]))
     if not np.ptp(own["echo"]):
@@ -139,6 +140,7 @@ def _lines(playback: Playback) -> Lines:
     lengths, which = np.unique(adcs["samples"][image], return_inverse=True)
     encoding &= adcs["samples"] == lengths[(np.bincount(which) * lengths).argmax()]
     lines["role"] = encoding * (image * Role.IMAGE + reference * Role.REFERENCE)
+    lines["role"][navigator] = Role.NAVIGATOR
     lines["role"][noise] = Role.NOISE
     return lines
 

@@ -5,6 +5,7 @@ from contextlib import ExitStack
 from pathlib import Path
 
 from unfoldr.io.raw.assembly import assemble
+from unfoldr.io.raw.twix.protocol import twix_readouts
 from unfoldr.io.reading import Choices
 from unfoldr.mri.data.scan import Scan
 
@@ -16,7 +17,4 @@ def read_twix(path: Path, choices: Choices, resources: ExitStack) -> Scan | None
     several = first < 10000 and 1 <= count <= 64
     if not several and not name.startswith(b"Config\0"):
         return None
-    # Only now is twixtools worth its import, which takes over a second.
-    from unfoldr.io.raw.twix.protocol import twix_readouts
-
-    return assemble(twix_readouts(file, several, choices.variable), resources, choices=choices)
+    return assemble(twix_readouts(file, several, choices.variable), resources, choices)

@@ -1,6 +1,6 @@
 """The layout of a twix file: measurements, each a text protocol and then one block per readout.
 
-The structures, the protocol parser and the samples come from twixtools. Its `read_twix` is not
+The structures and the protocol parser come from twixtools. Its `read_twix` is not
 used, because it goes on past a cut, loops on a block of length zero and keeps an object per line.
 """
 
@@ -10,23 +10,44 @@ import struct
 from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import cached_property
+from importlib.machinery import PathFinder
+from importlib.util import find_spec, module_from_spec
 from typing import Any, BinaryIO
 
 import numpy as np
 from numpy.typing import NDArray
-from twixtools import hdr_def, mdh_def, twixprot
-from twixtools.mdb import Mdb
 
 from unfoldr.errors import UnfoldrError
 from unfoldr.io.raw.lines import MAX_LINES, Lines
 from unfoldr.io.reading import cut_off, damaged, parsing
+
+
+def _from_twixtools(name: str) -> Any:
+    """One module, without the package, whose import of Matplotlib and SciPy takes a second."""
+    package: Any = find_spec("twixtools")
+    spec: Any = PathFinder.find_spec(f"twixtools.{name}", package.submodule_search_locations)
+    spec.loader.exec_module(module := module_from_spec(spec))
+    return module
+
+
+hdr_def, mdh_def, quat, twixprot = map(_from_twixtools, ("hdr_def", "mdh_def", "quat", "twixprot"))
 
 _MAX_PROTOCOL = 2**26
 _NUMBER = r"\{ ?([-+.\deE]*) ?\} ?"
 _COIL_ROW = re.compile(rf'\{{ ?\{{ ?"[^"]{{0,64}}" ?\}} ?{_NUMBER * 3}\}} ?')
 """An element's name, its FFT scale and the two parts of its raw data correction factor."""
 
-_CHANNEL_HEADER = np.dtype(mdh_def.Channel_header).itemsize
+_FIELDS = {
+    modern: struct.Struct(f"<I{header.EvalInfoMask.offset - 4}xQHH")
+    for modern, header in ((True, mdh_def.Scan_header), (False, mdh_def.VB17_header))
+}
+"""A block's length, flags, samples and channels."""
+
+_BEFORE = {
+    True: (np.dtype(mdh_def.Scan_header).itemsize, np.dtype(mdh_def.Channel_header).itemsize),
+    False: (0, np.dtype(mdh_def.VB17_header).itemsize),
+}
+"""The bytes before a block's channels, and before each channel's samples."""
 
 
 @dataclass(frozen=True)
@@ -70,9 +91,8 @@ class TwixMeasurement:
 
     def blocks(self) -> tuple[NDArray[Any], NDArray[np.int64]]:
         """The header of every readout, and where it lies."""
-        structure = mdh_def.Scan_header if self.modern else mdh_def.VB17_header
-        layout = np.dtype(structure)
-        fields = struct.Struct(f"<I{structure.EvalInfoMask.offset - 4}xQHH")
+        layout = np.dtype(mdh_def.Scan_header if self.modern else mdh_def.VB17_header)
+        fields, (first, each) = _FIELDS[self.modern], _BEFORE[self.modern]
         at = self.start + struct.unpack("<I", self._read(self.start, 4))[0]
         headers = bytearray()
         addresses: list[int] = []
@@ -86,23 +106,25 @@ class TwixMeasurement:
             else:
                 headers += self._read(at, layout.itemsize)
                 addresses.append(at)
-                each = 8 * samples + (_CHANNEL_HEADER if self.modern else layout.itemsize)
                 claimed = 0 if samples else length % 2**25
-                length = max(coils * each + self.modern * layout.itemsize, claimed) if coils else 0
+                length = max(first + coils * (each + 8 * samples), claimed) if coils else 0
             if length < fields.size:
                 raise damaged(f"the block at byte {at:,} is empty")
             at += length
         raise damaged(f"it has more than {MAX_LINES:,} lines")
 
     def fetch(self, lines: Lines) -> Iterator[NDArray[np.complex64]]:
-        for address in lines["address"].tolist():
+        fields, (first, each) = _FIELDS[self.modern], _BEFORE[self.modern]
+        scaled = flag_bits("RAWDATACORRECTION")
+        for address, coils, count in lines[["address", "coils", "samples"]].tolist():
             self.file.seek(address)
             with parsing():
-                block = Mdb(self.file, self.modern)
-                samples = block.data
-            if block.is_flag_set("RAWDATACORRECTION"):
-                samples = samples * self._corrections(len(samples))[:, None]
-            yield samples
+                block = self.file.read(first + coils * (each + 8 * count))
+                channels = np.frombuffer(block, "<c8", offset=first).reshape(
+                    coils, each // 8 + count
+                )
+            samples, flags = channels[:, each // 8 :], fields.unpack_from(block)[1]
+            yield samples * self._corrections(coils)[:, None] if flags & scaled else samples
 
     def _corrections(self, coils: int) -> NDArray[np.complex64]:
         """What undoes the lower gain at which the receiver took a strong line, for each channel."""

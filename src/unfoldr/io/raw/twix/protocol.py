@@ -7,14 +7,10 @@ from typing import Any, BinaryIO
 
 import numpy as np
 from numpy.typing import NDArray
-from twixtools.quat import quaternion_to_directions
 
 from unfoldr.io.raw.lines import (
     LINE,
-    Encoding,
-    Encodings,
     Lines,
-    Readouts,
     Role,
     commonest,
     grouped,
@@ -22,22 +18,16 @@ from unfoldr.io.raw.lines import (
     image_lines,
     unsupported,
 )
-from unfoldr.io.raw.siemens import TICK_MS, flips, picture_directions
-from unfoldr.io.raw.twix.blocks import TwixMeasurement, flag_bits, measurements
+from unfoldr.io.raw.readouts import Encoding, Encodings, Readouts
+from unfoldr.io.raw.siemens import TICK_MS, flips, image_directions
+from unfoldr.io.raw.twix.blocks import TwixMeasurement, flag_bits, measurements, quat
 from unfoldr.io.reading import damaged, pick_variable
 from unfoldr.mri.data.header import Header, Origin
 
 Protocol = dict[str, Any]
 
-_NEVER_IMAGE = (
-    "RTFEEDBACK",
-    "HPFEEDBACK",
-    "REFPHASESTABSCAN",
-    "PHASESTABSCAN",
-    "PHASCOR",
-    "RETRO_DUMMYSCAN",
-    "noname60",
-)
+_NAVIGATORS = "RTFEEDBACK", "HPFEEDBACK", "REFPHASESTABSCAN", "PHASESTABSCAN"
+_DUMMIES = "RETRO_DUMMYSCAN", "noname60"
 _COUNTERS = {
     "ky": "Lin",
     "kz": "Par",
@@ -79,7 +69,8 @@ def twix_readouts(file: BinaryIO, modern: bool, choice: str | None) -> Readouts:
     if trusted and not curved and (margin := _phase_oversampling(protocol, y, image)):
         y = replace(y, encoded_fov=y.shown_fov * margin)
         notes.append(f"Its {y.encoded} lines give a phase oversampling of {margin - 1:.0%}.")
-    ended = _flagged(heads[-1:], "LASTSCANINSLICE", "LASTSCANINMEAS", *_NEVER_IMAGE).any()
+    ends = "LASTSCANINSLICE", "LASTSCANINMEAS", "PHASCOR", *_NAVIGATORS, *_DUMMIES
+    ended = _flagged(heads[-1:], *ends).any()
     last = 0 if ended else _setting(protocol, "Config.NoOfFourierLines", 1) - 1
     if not having(lines, Role.NOISE).any():
         lines = np.concatenate([lines, *(_earlier_noise(earlier) for earlier in found[:chosen])])
@@ -116,11 +107,16 @@ def _lines(heads: NDArray[Any], addresses: NDArray[np.int64], protocol: Protocol
     lines["address"] = addresses
     both, noise = _flagged(heads, "PATREFANDIMASCAN"), _flagged(heads, "NOISEADJSCAN")
     embedded = both.any() or _setting(protocol, "MeasYaps.sPat.ucRefScanMode", 0) == _EMBEDDED
-    lines["role"] = np.select(
-        [noise, _flagged(heads, *_NEVER_IMAGE), both | _flagged(heads, "PATREFSCAN")],
-        [Role.NOISE, 0, Role.REFERENCE | Role.IMAGE if embedded else Role.REFERENCE],
-        Role.IMAGE,
-    )
+    reference, phase = both | _flagged(heads, "PATREFSCAN"), _flagged(heads, "PHASCOR")
+    roles = {
+        Role.NOISE: noise,
+        Role(0): _flagged(heads, *_DUMMIES),
+        Role.REFERENCE_PHASE_CORRECTION: phase & reference,
+        Role.PHASE_CORRECTION: phase,
+        Role.NAVIGATOR: _flagged(heads, *_NAVIGATORS),
+        Role.ENCODED if embedded else Role.REFERENCE: reference,
+    }
+    lines["role"] = np.select(list(roles.values()), list(roles), Role.IMAGE)
     for ours, theirs in _COUNTERS.items():
         lines[ours] = heads["Counter"][theirs]
     lines["user"] = np.stack([heads["Counter"][name] for name in _USER_COUNTERS], 1)
@@ -138,10 +134,10 @@ def _lines(heads: NDArray[Any], addresses: NDArray[np.int64], protocol: Protocol
         table = _setting(protocol, f"MeasYaps.lScanRegionPos{axis}", 0.0)
         lines["position"][:, at] = place["SlicePos"][axis] + table
     # The quaternion has its scalar first, and turns (phase, readout, slice) into LPS.
-    phase, readout, normal = quaternion_to_directions(np.roll(place["Quaternion"].T, -1, 0))
+    phase, readout, normal = quat.quaternion_to_directions(np.roll(place["Quaternion"].T, -1, 0))
     three_d = bool(lines["kz"][having(lines, Role.IMAGE)].any())
     gradients = np.array([readout, phase, normal]).transpose(2, 0, 1)
-    lines["directions"] = picture_directions(gradients, three_d)
+    lines["directions"] = image_directions(gradients, three_d)
     return lines
 
 

@@ -1,5 +1,6 @@
 """Pair a raw file's lines with the readouts of its Pulseq sequence, and believe the sequence."""
 
+from collections.abc import Sequence
 from dataclasses import replace
 from itertools import product
 
@@ -7,46 +8,49 @@ import numpy as np
 from numpy.typing import NDArray
 
 from unfoldr.errors import UnfoldrError
+from unfoldr.io.raw.corrections.lengths import joined
 from unfoldr.io.raw.lines import (
     COUNTERS,
-    Encoding,
+    PLAIN,
+    PROBED_IMAGES,
     Fetch,
     Lines,
-    Readouts,
     Role,
     grouped,
     having,
-    joined,
+    kept_samples,
     numbered,
     ranks,
+    some_images,
 )
 from unfoldr.io.raw.pulseq.playback import Floats
 from unfoldr.io.raw.pulseq.sequence import PulseSequence
-from unfoldr.io.raw.screening import check_centre
+from unfoldr.io.raw.readouts import Encoding, Readouts
 from unfoldr.mri.noncartesian.units import Trajectory
 
-_USED = Role.IMAGE | Role.REFERENCE
 _ON_GRID = 0.05
 """How many steps a sample may lie from its place on a Cartesian grid."""
 
 
-def paired(
-    readouts: Readouts, sequence: PulseSequence, cartesian: bool
-) -> tuple[Readouts, Trajectory | None]:
+def follow_sequence(readouts: Readouts) -> Readouts:
+    """Pair the lines with a sequence that the user gave. A given matrix asks for a trajectory."""
+    if not isinstance(sequence := readouts.choices.trajectory, PulseSequence):
+        return readouts
+    return paired(readouts, sequence, cartesian=readouts.choices.matrix is None)
+
+
+def paired(readouts: Readouts, sequence: PulseSequence, cartesian: bool) -> Readouts:
     """The lines with the sequence's counters, and a shot for each line of the image.
 
     If they may be `cartesian` and are, they get their places on the grid, and no trajectory.
     """
-    lines, fetch, planned, noise = _matched(readouts, sequence.lines)
-    lines["role"] = np.where(having(lines, _USED), planned["role"], lines["role"])
-    lines["dwell"], lines["directions"], lines["kz"] = planned["dwell"], 0, 0
-    noise = np.concatenate([lines[having(lines, Role.NOISE)], noise])
-    skipped = int((lines["role"] == 0).sum())
-    used = having(lines, _USED)
-    lines, planned = lines[used], planned[used]
-    rows = planned["address"]
+    table, fetch, planned, others = _matched(readouts, sequence.lines)
+    table["role"] = np.where(having(table, Role.ENCODED), planned["role"], table["role"])
+    table["dwell"], table["directions"], table["kz"] = planned["dwell"], 0, 0
     for counter in (*COUNTERS, "average"):
-        lines[counter] = numbered(planned[counter], lines[counter])
+        table[counter] = numbered(planned[counter], table[counter])
+    used = having(table, Role.ENCODED)
+    lines, rows = table[used], planned["address"][used]
     lines["ky"] = sequence.paths[rows]
     _count_repetitions(lines)
 
@@ -61,25 +65,29 @@ def paired(
         z, lines["kz"] = partitions
     grid = _gridded(lines, k, width, height) if cartesian else None
     if grid:
-        check_centre(lines, fetch, (grid[1], z))
+        _check_centre(lines, fetch, (grid[1], z))
 
     # An image's echo time is that of its shot nearest to k = 0.
     radii = np.linalg.norm(k[..., :2], axis=-1).min(1)
     central = [rows[at[radii[at].argmin()]] for at in grouped(lines, "echo").values()]
     settings = {**sequence.settings, "TE": tuple(sequence.echo_times[central].round(4).tolist())}
     settings |= {name: v for name, v in readouts.header.sequence.items() if name == "field"}
-    notes = [f"{skipped} readouts that are not part of the image were skipped."] * bool(skipped)
-    header = replace(readouts.header, sequence=settings, notes=(*readouts.header.notes, *notes))
     x, y = grid or (Encoding(0, 0), Encoding(0, 0))
     shots = sequence.points[rows[having(lines, Role.IMAGE)]]
-    return (
-        Readouts(np.concatenate([lines, noise]), fetch, (x, y, z), header),
-        None if grid else Trajectory(shots, sequence.in_cycles, fov=sequence.fov),
+    trajectory = None if grid else Trajectory(shots, sequence.in_cycles, fov=sequence.fov)
+    table[used] = lines
+    return Readouts(
+        np.concatenate([table, others]),
+        fetch,
+        (x, y, z),
+        replace(readouts.header, sequence=settings),
+        choices=replace(readouts.choices, trajectory=trajectory),
+        paired=True,
     )
 
 
 def _matched(readouts: Readouts, planned: Lines) -> tuple[Lines, Fetch, Lines, Lines]:
-    """A line for each planned readout, how to read it, that readout, and any other noise lines.
+    """A line for each planned readout, how to read it, that readout, and the other lines.
 
     The scanner may split a readout into segments, run the sequence several times, and add a noise
     scan of its own. A converter may leave out what is no image.
@@ -93,8 +101,7 @@ def _matched(readouts: Readouts, planned: Lines) -> tuple[Lines, Fetch, Lines, L
             lines = lines[np.concatenate(list(images.values()))]
         wanted = np.tile(wanted, runs)
         if whole := joined(lines, readouts.fetch, wanted["samples"]):
-            noise = readouts.lines[~ours & having(readouts.lines, Role.NOISE)]
-            return *whole, wanted, noise[noise["coils"] == lines["coils"][-1]]
+            return *whole, wanted, readouts.lines[~ours]
     sizes = [
         f"{len(each)} readouts of {' or '.join(map(str, np.unique(each['samples'])[-3:]))} samples"
         for each in (planned, readouts.lines)
@@ -106,7 +113,29 @@ def _matched(readouts: Readouts, planned: Lines) -> tuple[Lines, Fetch, Lines, L
 
 
 def _selections(lines: Lines) -> list[NDArray[np.bool_]]:
-    return [np.ones(len(lines), bool), ~having(lines, Role.NOISE), having(lines, _USED)]
+    return [np.ones(len(lines), bool), ~having(lines, Role.NOISE), having(lines, Role.ENCODED)]
+
+
+def _check_centre(lines: Lines, fetch: Fetch, axes: Sequence[Encoding]) -> None:
+    """Refuse Cartesian counters from elsewhere unless the samples peak where those put k = 0."""
+    y, z = axes
+    image, wrong = lines[having(lines, Role.IMAGE)], []
+    for own in some_images(image, PROBED_IMAGES):
+        own = own[own["kz"] == own["kz"][abs(own["kz"] - z.centre).argmin()]]
+        heights = np.linalg.norm(list(kept_samples(own, fetch)), axis=1)
+        peaks, line = heights.max(1), heights.max(1).argmax()
+        if peaks[line] <= PLAIN * np.median(heights):
+            continue  # Noise has no centre.
+        sample = (heights[line, ::-1] if own["reversed"][line] else heights[line]).argmax()
+        out = abs(own["ky"] - y.centre) / y.encoded
+        off = max(out[line], abs(sample - own["centre"][line]) / heights.shape[1])
+        level = (out > 0.25).any() and np.median(peaks[out > 0.25]) > 0.5 * peaks[line]
+        wrong.append(off > 0.15 or level)
+    if 2 * sum(wrong) > len(wrong):
+        raise UnfoldrError(
+            "The trajectory does not explain the samples: they do not peak where it has k = 0.",
+            "Give the .seq file that this scan was acquired with.",
+        )
 
 
 def _count_repetitions(lines: Lines) -> None:

@@ -1,25 +1,25 @@
 """Fill the frames of a gated cine that short heartbeats left incomplete."""
 
+from dataclasses import replace
 from functools import reduce
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
-from unfoldr.io.raw.lines import Fetch, Lines, Role, grouped, kept_samples
+from unfoldr.io.raw.lines import PROBED_LINES, Fetch, Lines, Role, grouped, kept_samples
+from unfoldr.io.raw.readouts import Readouts
 
-_PROBED_LINES = 16
 
-
-def shared_views(image: Lines, fetch: Fetch) -> list[Lines]:
-    """For each incomplete frame, copies of its neighbours' lines that stand in for those it lacks.
+def share_views(readouts: Readouts) -> Readouts:
+    """Give each incomplete frame copies of its neighbours' lines, for those that it lacks.
 
     A frame is incomplete if it has fewer lines than most, and is either a part of its neighbour's
     pattern or far sparser. Frames that are each undersampled in their own way are left alone.
     """
-    times = np.unique(image["time"])
-    if len(times) < 3:
-        return []
+    image, fetch = readouts.of_role(Role.IMAGE), readouts.fetch
+    if not readouts.cartesian or len(times := np.unique(image["time"])) < 3:
+        return readouts
     borrowed = []
     for indices in grouped(image, "set", "repetition", "echo", "slice").values():
         series = image[indices]
@@ -34,7 +34,10 @@ def shared_views(image: Lines, fetch: Fetch) -> list[Lines]:
                 copies = _nearest_lines(frames, at, np.setdiff1d(pattern, own), fetch)
                 copies["time"], copies["role"] = times[at], Role.IMAGE
                 borrowed.append(copies)
-    return borrowed
+    if not borrowed:
+        return readouts
+    note = f"{len(borrowed)} incomplete frames were filled with lines of the frames beside them."
+    return replace(readouts, lines=np.concatenate([readouts.lines, *borrowed])).noted(note)
 
 
 def _places(lines: Lines) -> NDArray[np.int64]:
@@ -61,7 +64,7 @@ def _closes_the_cycle(frames: list[Lines], fetch: Fetch) -> bool:
     """Whether the first frame follows the last, as the lines that the last one has may show."""
     trio = frames[-2], frames[-1], frames[0]
     common = reduce(np.intersect1d, map(_places, trio))
-    common = common[max(len(common) - _PROBED_LINES, 0) // 2 :][:_PROBED_LINES]
+    common = common[max(len(common) - PROBED_LINES, 0) // 2 :][:PROBED_LINES]
     errors = np.zeros(2)
     for place in common:
         lines = np.concatenate([frame[_places(frame) == place][:1] for frame in trio])

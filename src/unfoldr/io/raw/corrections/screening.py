@@ -1,9 +1,10 @@
-"""Weigh what each line's flags and counters claim: is it image data, of which image, which way?
+"""Check what each line's flags and counters claim: is it image data, of which image, which way?
 
 Every step edits the table in place, and yields a note on what it changed.
 """
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
+from dataclasses import replace
 
 import numpy as np
 from numpy.typing import NDArray
@@ -11,7 +12,8 @@ from numpy.typing import NDArray
 from unfoldr.errors import UnfoldrError
 from unfoldr.io.raw.lines import (
     COUNTERS,
-    Encoding,
+    PLAIN,
+    PROBED_LINES,
     Fetch,
     Lines,
     Role,
@@ -24,33 +26,34 @@ from unfoldr.io.raw.lines import (
     some_images,
     unsupported,
 )
+from unfoldr.io.raw.readouts import Readouts
 
-_PROBED_LINES = 16
-_PROBED_IMAGES = 4
 _PROBED_COILS = 8
 _OBLONG = 2.8
 """No image has this many more lines than samples, nor samples than lines."""
-_PLAIN = 4
-"""A peak stands this far above its surroundings, which noise does not."""
 
 
-def screen(lines: Lines, fetch: Fetch, trusted: bool) -> Iterator[str]:
+@np.errstate(all="ignore")
+def screen(readouts: Readouts) -> Readouts:
     """Leave a role only to the lines that can be used, and make their counters tell the truth."""
-    if skipped := (lines["role"] == 0).sum():
-        yield (
-            f"{skipped} navigator, feedback or other lines that are not part of the image were "
-            "skipped."
-        )
-    yield from _skip_unusable(lines)
-    yield from _split_sets(lines)
-    yield from _skip_navigators(lines, fetch, trusted)
-    lines["centre"] = np.where(lines["centre"], lines["centre"], lines["samples"] // 2)
-    yield from _mark_reversed(lines)
-    yield from _unmark_forward(lines, fetch)
+    lines, fetch = readouts.lines.copy(), readouts.fetch
+    notes = list(_skip_unusable(lines))
+    if readouts.cartesian and not readouts.paired:
+        notes += _split_sets(lines)
+        notes += _skip_navigators(lines, fetch, readouts.trusted)
+        lines["centre"] = np.where(lines["centre"], lines["centre"], lines["samples"] // 2)
+        notes += _mark_reversed(lines)
+        notes += _unmark_forward(lines, fetch)
+    return replace(readouts, lines=lines).noted(*notes)
 
 
 def _skip_unusable(lines: Lines) -> Iterator[str]:
     image_lines(lines)
+    if skipped := (~having(lines, Role.SORTED)).sum():
+        yield (
+            f"{skipped} navigator, feedback or other lines that are not part of the image were "
+            "skipped."
+        )
     empty = (lines["discard"].sum(1) >= lines["samples"]) | (lines["coils"] < 1)
     if empty[having(lines, Role.IMAGE)].all():
         raise UnfoldrError(
@@ -64,10 +67,10 @@ def _skip_unusable(lines: Lines) -> Iterator[str]:
     )
 
 
-def _skip(lines: Lines, which: NDArray[np.bool_], what: str) -> Iterator[str]:
-    if count := (which & (lines["role"] != 0)).sum():
-        lines["role"][which] = 0
+def _skip(lines: Lines, which: NDArray[np.bool_], what: str, role: int = 0) -> Iterator[str]:
+    if count := (which & having(lines, Role.SORTED)).sum():
         yield f"{count} {what} were skipped."
+    lines["role"][which] = role
 
 
 def _split_sets(lines: Lines) -> Iterator[str]:
@@ -107,7 +110,9 @@ def _skip_navigators(lines: Lines, fetch: Fetch, trusted: bool) -> Iterator[str]
         navigator = np.zeros(len(lines), bool)
         for kind, skipped in zip(kinds, unencoded, strict=True):
             navigator[kind] = skipped
-        yield from _skip(lines, navigator, "navigator lines, labelled as image lines,")
+        yield from _skip(
+            lines, navigator, "navigator lines, labelled as image lines,", Role.NAVIGATOR
+        )
 
 
 def _likeness(lines: Lines, fetch: Fetch) -> tuple[float, float, float]:
@@ -119,10 +124,10 @@ def _likeness(lines: Lines, fetch: Fetch) -> tuple[float, float, float]:
     """
     found = []
     for own in some_images(lines, 2):
-        if len(own) <= _PROBED_LINES // 2:
+        if len(own) <= PROBED_LINES // 2:
             return 0.0, 0.0, 0.0
         own = own[np.argsort(own["ky"], kind="stable")]
-        spread = np.unique(np.linspace(0, len(own) - 1, _PROBED_LINES).astype(int))
+        spread = np.unique(np.linspace(0, len(own) - 1, PROBED_LINES).astype(int))
         samples = np.stack(list(kept_samples(own[spread], fetch)))
         heights = np.linalg.norm(samples, axis=1)
         peaks = heights.max(1)
@@ -138,7 +143,7 @@ def _likeness(lines: Lines, fetch: Fetch) -> tuple[float, float, float]:
 
 def _mark_reversed(lines: Lines) -> Iterator[str]:
     """Some writers mark a reversed readout only by negating its direction."""
-    used = np.flatnonzero(having(lines, Role.IMAGE | Role.REFERENCE))
+    used = np.flatnonzero(having(lines, Role.ENCODED))
     marked = 0
     for at in grouped(lines[used], "slice").values():
         own = lines[used[at]]
@@ -168,6 +173,7 @@ def _unmark_forward(lines: Lines, fetch: Fetch) -> Iterator[str]:
     mirrored = np.roll(doubtful[..., ::-1], 1, -1)
     if 3 * np.linalg.norm(doubtful - known) < np.linalg.norm(mirrored - known):
         yield f"{lines['reversed'].sum()} lines marked as reversed are stored forwards."
+        lines["turned"] = lines["reversed"]
         lines["reversed"] = False
 
 
@@ -178,28 +184,6 @@ def _outline(lines: Lines, fetch: Fetch) -> NDArray[np.float64]:
     central = own[np.argsort(distance, kind="stable")[:128]]
     outline = np.sqrt(sum(abs(np.fft.ifft(line)) ** 2 for line in kept_samples(central, fetch)))
     return np.asarray(outline / (np.linalg.norm(outline) or 1))
-
-
-def check_centre(lines: Lines, fetch: Fetch, axes: Sequence[Encoding]) -> None:
-    """Refuse Cartesian counters from elsewhere unless the samples peak where those put k = 0."""
-    y, z = axes
-    image, wrong = lines[having(lines, Role.IMAGE)], []
-    for own in some_images(image, _PROBED_IMAGES):
-        own = own[own["kz"] == own["kz"][abs(own["kz"] - z.centre).argmin()]]
-        heights = np.linalg.norm(list(kept_samples(own, fetch)), axis=1)
-        peaks, line = heights.max(1), heights.max(1).argmax()
-        if peaks[line] <= _PLAIN * np.median(heights):
-            continue  # Noise has no centre.
-        sample = (heights[line, ::-1] if own["reversed"][line] else heights[line]).argmax()
-        out = abs(own["ky"] - y.centre) / y.encoded
-        off = max(out[line], abs(sample - own["centre"][line]) / heights.shape[1])
-        level = (out > 0.25).any() and np.median(peaks[out > 0.25]) > 0.5 * peaks[line]
-        wrong.append(off > 0.15 or level)
-    if 2 * sum(wrong) > len(wrong):
-        raise UnfoldrError(
-            "The trajectory does not explain the samples: they do not peak where it has k = 0.",
-            "Give the .seq file that this scan was acquired with.",
-        )
 
 
 def check_labelled(image: Lines, fetch: Fetch) -> None:
@@ -234,7 +218,7 @@ def _run_on(image: Lines, fetch: Fetch) -> bool:
     if rows > _OBLONG * columns:
         return True
     lines = np.array([line[:_PROBED_COILS] for line in kept_samples(image, fetch)])
-    most = int(rows / max(columns / _OBLONG, _PROBED_LINES))
+    most = int(rows / max(columns / _OBLONG, PROBED_LINES))
     counts = [count for count in range(2, most + 1) if not rows % count]
     return any(_in_turn(lines, count) or _interleaved(lines, count) for count in counts)
 
@@ -243,7 +227,7 @@ def _in_turn(lines: NDArray[np.complex128], count: int) -> bool:
     """Whether the lines are `count` runs that peak at one place. One image has one centre."""
     runs = np.linalg.norm(lines, axis=1).max(1).reshape(count, -1)
     ends = runs[:, [0, 1, -2, -1]].max(1)
-    places = runs[runs.max(1) > _PLAIN * ends].argmax(1)
+    places = runs[runs.max(1) > PLAIN * ends].argmax(1)
     return len(places) > 1 and bool(np.ptp(places) <= 2)
 
 

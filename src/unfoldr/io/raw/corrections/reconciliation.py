@@ -1,4 +1,4 @@
-"""Weigh a header's matrix against the lines. Where they disagree, the lines are believed."""
+"""Reconcile a header's matrix with the lines. Where they disagree, the lines are believed."""
 
 from collections.abc import Iterable
 from dataclasses import replace
@@ -7,11 +7,11 @@ import numpy as np
 from numpy.typing import NDArray
 
 from unfoldr.errors import UnfoldrError
+from unfoldr.io.raw.corrections.screening import check_labelled
 from unfoldr.io.raw.lines import (
-    Encoding,
+    PROBED_IMAGES,
     Fetch,
     Lines,
-    Readouts,
     Role,
     commonest,
     grouped,
@@ -21,23 +21,23 @@ from unfoldr.io.raw.lines import (
     some_images,
     unsupported,
 )
-from unfoldr.io.raw.screening import screen
+from unfoldr.io.raw.readouts import Encoding, Readouts
 
 _PHASE_AXES = "ky", "kz"
-_PROBED_IMAGES = 4
 _MOST_EXTRA = 1.4  # Whole shots add fewer lines than this to a matrix.
 _EPI_MS = 1.3  # Lines that follow each other faster than this share one excitation.
 
 
 @np.errstate(all="ignore")
-def weighed(readouts: Readouts) -> Readouts:
-    """The usable lines, with encodings that fit them and a note on each disagreement."""
+def reconcile(readouts: Readouts) -> Readouts:
+    """With encodings that fit the lines, and a note on each disagreement."""
+    if not readouts.cartesian or readouts.paired:
+        return readouts
     lines, fetch, header = readouts.lines.copy(), readouts.fetch, readouts.header
-    notes = list(screen(lines, fetch, readouts.trusted))
     x, y, z = readouts.encodings
     if not np.ptp(image_lines(lines)["kz"]):
         z = Encoding(1, 1, z.shown_fov, z.shown_fov, int(image_lines(lines)["kz"][0]))
-    notes += _skip_strays(lines, y, z)
+    notes = list(_skip_strays(lines, y, z))
     image = image_lines(lines)
     peaks = _peaks(image, fetch, (y.centre, z.centre))
     central = _central_lines(lines, peaks, (y.centre, z.centre))
@@ -78,8 +78,12 @@ def weighed(readouts: Readouts) -> Readouts:
             notes.append(f"The header has {z.encoded} partitions, and the lines {depth.encoded}.")
         z = depth
     _centre_reference(lines, fetch, (rows.centre, z.centre))
-    header = replace(header, notes=(*header.notes, *notes))
-    return Readouts(lines[lines["role"] != 0], fetch, (readout, rows, z), header)
+    # A sequence that leaves the header behind may have left its lines unlabelled too.
+    if np.ptp(image["ky"]) >= 2 * y.encoded - 1 or (
+        len(image) != y.encoded and not readouts.trusted
+    ):
+        check_labelled(image, fetch)
+    return replace(readouts, lines=lines, encodings=(readout, rows, z), header=header).noted(*notes)
 
 
 def _skip_strays(lines: Lines, *axes: Encoding) -> Iterable[str]:
@@ -104,7 +108,7 @@ def _skip_strays(lines: Lines, *axes: Encoding) -> Iterable[str]:
 
 def _peaks(lines: Lines, fetch: Fetch, guess: tuple[int, int]) -> list[int | None]:
     """The counters of ky and kz where several images together are strongest, if that is plain."""
-    images, found = some_images(lines, _PROBED_IMAGES), list[int | None]((None, None))
+    images, found = some_images(lines, PROBED_IMAGES), list[int | None]((None, None))
     for at in (0, 1, 0) if np.ptp(lines["kz"]) else (0,):
         name, other = _PHASE_AXES[at], _PHASE_AXES[1 - at]
         through = guess[1 - at] if found[1 - at] is None else found[1 - at]
@@ -129,7 +133,7 @@ def _central_lines(lines: Lines, peaks: list[int | None], guess: tuple[int, int]
         [
             own[np.hypot(own["ky"] - ky, own["kz"] - kz).argmin()]
             for side in grouped(image, "reversed").values()
-            for own in some_images(image[side], _PROBED_IMAGES)
+            for own in some_images(image[side], PROBED_IMAGES)
         ]
     )
 
@@ -291,7 +295,7 @@ def _tolerance(size: int) -> float:
 def _refuse_echo_trains(image: Lines) -> None:
     intervals = [
         np.median(own["clock"][8:] - own["clock"][:-8]) / 8
-        for own in some_images(image, _PROBED_IMAGES)
+        for own in some_images(image, PROBED_IMAGES)
         if len(own) > 8 and np.ptp(own["clock"])
     ]
     if intervals and max(intervals) < _EPI_MS:
