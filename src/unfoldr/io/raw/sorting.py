@@ -8,7 +8,6 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from unfoldr.core.arrays import Array
 from unfoldr.core.fourier import central, ifft, resize
 from unfoldr.errors import UnfoldrError
 from unfoldr.io.raw.layout import Layout
@@ -17,7 +16,7 @@ from unfoldr.io.raw.readouts import Encoding, Readouts
 from unfoldr.mri.data.cartesian import Cartesian
 from unfoldr.mri.data.plane import Plane
 from unfoldr.mri.data.sampling import Mask
-from unfoldr.mri.data.scan import Position, Scan
+from unfoldr.mri.data.scan import Position, Scan, image_axis
 from unfoldr.mri.data.volumes import Transposer
 
 Sheet = tuple[Samples, NDArray[Any]]
@@ -25,10 +24,10 @@ Sheet = tuple[Samples, NDArray[Any]]
 
 
 def cartesian_scan(readouts: Readouts, layout: Layout, resources: ExitStack) -> Scan:
-    """Its planes are ``(ky, kx)``; or for a 3-D scan ``(ky, kz)``, along the transformed readout."""
+    """Its planes are ``(ky, kx)``, or in 3-D ``(ky, kz)``, along the transformed readout."""
     image, (x, y, z) = layout.image, readouts.encodings
     images, reference_of = grouped(image, *COUNTERS), references(readouts)
-    volumes = Transposer(resources), Transposer(resources)
+    volumes, along = (Transposer(resources), Transposer(resources)), image_axis("kx")
 
     def of_slice(position: Position) -> Plane[Any]:
         lines = image[images.get(key := layout.key(position), [])]
@@ -46,7 +45,7 @@ def cartesian_scan(readouts: Readouts, layout: Layout, resources: ExitStack) -> 
                     yield ifft(resize(samples, [x.grid]), [-1])[..., central(x.grid, x.kept)]
 
             counts = np.bincount(np.ravel_multi_index(at, shape), minlength=shape[0] * shape[1])
-            return volume.sheet(position["x"], key, partitions, shape[1]), counts.reshape(shape)
+            return volume.sheet(position[along], key, partitions, shape[1]), counts.reshape(shape)
 
         at = np.stack([y.index(lines["ky"]), z.index(lines["kz"])])
         start, stop, _ = spans(lines[:1], x.encoded)
@@ -58,7 +57,7 @@ def cartesian_scan(readouts: Readouts, layout: Layout, resources: ExitStack) -> 
         rows, height = _about_centre(reference["ky"], y)
         columns, depth = _about_centre(reference["kz"], z)
         block = across(volumes[1], reference, np.stack([rows, columns]), (height, depth))
-        return replace(plane, reference=centred_block(*block))
+        return replace(plane, reference=_centred_block(*block))
 
     axes, decoupled = layout.axes, {}
     read, second, order = of_slice, x, (*axes, "coil", "ky", "kx")
@@ -66,7 +65,7 @@ def cartesian_scan(readouts: Readouts, layout: Layout, resources: ExitStack) -> 
         start, stop, _ = spans(image, x.encoded)
         echo = _regridded(slice(int(start.min()), int(stop.max())), x)
         read, second, order = of_volume, z, (*axes, "coil", "kz", "ky", "kx")
-        axes["x"], decoupled["x"] = x.kept, (echo.start / x.grid, echo.stop / x.grid)
+        axes[along], decoupled[along] = x.kept, (echo.start / x.grid, echo.stop / x.grid)
     read = np.errstate(all="ignore")(read)  # Samples that are not finite get an error of their own.
     coils, shape = int(image["coils"][0]), (y.grid, second.grid)
     crop = central(y.grid, y.kept), central(second.grid, second.kept)
@@ -92,7 +91,7 @@ def reference_block(readouts: Readouts, lines: Lines) -> Samples | None:
     if not len(lines):
         return None
     rows, height = _about_centre(lines["ky"], readouts.encodings[1])
-    return centred_block(*placed(readouts, lines, rows, height))
+    return _centred_block(*placed(readouts, lines, rows, height))
 
 
 def placed(readouts: Readouts, lines: Lines, rows: Lines, height: int) -> Sheet:
@@ -159,8 +158,7 @@ def _about_centre(counters: Lines, axis: Encoding) -> tuple[Lines, int]:
     return counters - axis.centre + size // 2, size
 
 
-def centred_block(samples: Array, counts: Array) -> Array | None:
+def _centred_block(samples: Samples, counts: NDArray[Any]) -> Samples | None:
     """The fully sampled middle of a reference scan, if any. K = 0 stays at ``size // 2``."""
-    box = zip(Cartesian.of(counts > 0).calibration, counts.shape, strict=True)
-    sizes = [min(2 * (n // 2 - at.start) + 1, 2 * (at.stop - n // 2)) for at, n in box]
-    return resize(Plane.cartesian(samples).samples, sizes) if min(sizes) > 0 else None
+    block = replace(Plane.cartesian(samples), sampling=Cartesian.of(counts > 0)).centre(0)
+    return block if block.size else None

@@ -22,7 +22,7 @@ _MAX_EMPTINESS = 512
 
 
 def join_segments(readouts: Readouts) -> Readouts:
-    """Keep the shots of the usual length, and join them if the user's trajectory has longer ones."""
+    """Keep the shots of the usual length, and join them if the user's trajectory is longer."""
     if readouts.cartesian:
         return readouts
     lines, fetch = readouts.lines.copy(), readouts.fetch
