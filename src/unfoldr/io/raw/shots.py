@@ -15,7 +15,7 @@ from unfoldr.mri.data.geometry import Geometry
 from unfoldr.mri.data.scan import Position, Scan, check_size
 from unfoldr.mri.noncartesian.designs import spokes
 from unfoldr.mri.noncartesian.scans import ShotReader, shot_scan, stacked
-from unfoldr.mri.noncartesian.units import Trajectory, planar
+from unfoldr.mri.noncartesian.units import GivenTrajectory, planar
 
 _Shots = tuple[Samples, NDArray[np.float32]]
 
@@ -76,7 +76,7 @@ def _partitions(image: Lines, z: Encoding, trusted: bool) -> tuple[int, int, int
 
 def _trajectory(
     readouts: Readouts, image: Lines, shots: int
-) -> tuple[Trajectory, NDArray[np.intp]]:
+) -> tuple[GivenTrajectory, NDArray[np.intp]]:
     """A table of shots, and the row of each line of the `image`."""
     given, length, count = readouts.choices.trajectory, int(image["samples"][0]), len(image)
     if given is None:
@@ -84,7 +84,7 @@ def _trajectory(
     if isinstance(given, str):
         # The golden angle goes on turning from frame to frame.
         rows = ranks(image, *(("set", "echo", "slice") if given == "golden" else COUNTERS), "kz")
-        return Trajectory(spokes(given, int(rows.max()) + 1, length, 1)), rows
+        return GivenTrajectory(spokes(given, int(rows.max()) + 1, length, 1)), rows
     table = given.points.reshape(-1, *given.points.shape[-2:])
     everything = np.sort(readouts.lines["address"])
     ways = {
@@ -102,7 +102,7 @@ def _trajectory(
     return replace(given, points=table), ways[len(table)]
 
 
-def _stored(readouts: Readouts, image: Lines) -> Trajectory:
+def _stored(readouts: Readouts, image: Lines) -> GivenTrajectory:
     """The readouts' own points. Within ±0.5, ±π or ±N/2, they span the encoded matrix."""
     stored = [np.asarray(each) for each in readouts.points(image)] if readouts.points else []
     if len({each.shape for each in stored}) != 1 or stored[0].shape[1] < 2:
@@ -116,7 +116,7 @@ def _stored(readouts: Readouts, image: Lines) -> Trajectory:
         planar(np.moveaxis(points - points[:, :1] * (np.arange(points.shape[2]) == 2), -1, 0))
     (x, y, _), reach = readouts.encodings, abs(points[..., :2]).max()
     if not (x.has_fov and y.has_fov) or not np.isfinite(reach):
-        return Trajectory.of(points[..., 0] + 1j * points[..., 1])
+        return GivenTrajectory.of(points[..., 0] + 1j * points[..., 1])
     # Some writers give the number of shots as the encoded rows.
     square = (
         not (x.encoded and y.encoded)
@@ -132,7 +132,7 @@ def _stored(readouts: Readouts, image: Lines) -> Trajectory:
     return _in_cycles(points[..., 1::-1], per_mm, readouts.encodings)
 
 
-def _in_view(given: Trajectory, readouts: Readouts, image: Lines) -> Trajectory:
+def _in_view(given: GivenTrajectory, readouts: Readouts, image: Lines) -> GivenTrajectory:
     """The user's trajectory in the header's field of view, if it spans the header's matrix."""
     (x, y, z), matrix = readouts.encodings, readouts.choices.matrix
     reach = float(abs(given.points).max())
@@ -158,12 +158,12 @@ def _width(reach: float) -> float:
     return 1 if reach <= 0.505 else 2 if reach <= 1.01 else 2 * np.pi
 
 
-def _in_cycles(points: NDArray[np.float32], per_mm: ArrayLike, axes: Encodings) -> Trajectory:
+def _in_cycles(points: NDArray[np.float32], per_mm: ArrayLike, axes: Encodings) -> GivenTrajectory:
     """In the header's matrix and view. A unit of the `points` is `per_mm` cycles a millimetre."""
     x, y, z = axes
     scale = np.multiply(per_mm, [y.shown_fov, x.shown_fov])
     fov = x.shown_fov, y.shown_fov, z.shown_fov or 1.0
-    return Trajectory((points * scale).astype(np.float32), True, (y.shown, x.shown), fov)
+    return GivenTrajectory((points * scale).astype(np.float32), True, (y.shown, x.shown), fov)
 
 
 def _partitioned(geometry: Geometry, depth: int, thickness: float) -> Geometry:

@@ -15,7 +15,7 @@ from unfoldr.io.raw.lines import COUNTERS, Fetch, Lines, Role, Samples, commones
 from unfoldr.io.raw.readouts import Encoding, Readouts
 from unfoldr.io.raw.sorting import spans
 from unfoldr.mri.data.scan import check_size
-from unfoldr.mri.noncartesian.units import Trajectory
+from unfoldr.mri.noncartesian.units import GivenTrajectory
 
 _MAX_EMPTINESS = 512
 """How many times more samples a header's matrix may have than the file holds."""
@@ -28,7 +28,7 @@ def join_segments(readouts: Readouts) -> Readouts:
     lines, fetch = readouts.lines.copy(), readouts.fetch
     image = having(lines, Role.IMAGE)
     lines["role"][image & (lines["samples"] != commonest(lines["samples"][image]))] = 0
-    if isinstance(given := readouts.choices.trajectory, Trajectory):
+    if isinstance(given := readouts.choices.trajectory, GivenTrajectory):
         image, length = having(lines, Role.IMAGE), given.points.shape[-2]
         lengths = np.full(max(int(lines["samples"][image].sum()) // length, 1), length)
         shots, fetch = joined(lines[image], fetch, lengths) or (lines[image], fetch)
@@ -90,7 +90,7 @@ def remove_oversampling(readouts: Readouts) -> Readouts:
         return readouts
     old, (new, rest) = x.encoded, divmod(x.encoded * x.kept, x.grid)
     start, stop, _ = spans(image, old)
-    if rest or new == old or start.any() or (stop < old).any():
+    if rest or new == old or new > x.kept or start.any() or (stop < old).any():
         return readouts
 
     def cropped(lines: Lines, samples: Samples) -> Samples:

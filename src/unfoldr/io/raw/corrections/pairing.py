@@ -26,7 +26,7 @@ from unfoldr.io.raw.lines import (
 from unfoldr.io.raw.pulseq.playback import Floats
 from unfoldr.io.raw.pulseq.sequence import PulseSequence
 from unfoldr.io.raw.readouts import Encoding, Readouts
-from unfoldr.mri.noncartesian.units import Trajectory
+from unfoldr.mri.noncartesian.units import GivenTrajectory
 
 _ON_GRID = 0.05
 """How many steps a sample may lie from its place on a Cartesian grid."""
@@ -74,7 +74,7 @@ def paired(readouts: Readouts, sequence: PulseSequence, cartesian: bool) -> Read
     settings |= {name: v for name, v in readouts.header.sequence.items() if name == "field"}
     x, y = grid or (Encoding(0, 0), Encoding(0, 0))
     shots = sequence.points[rows[having(lines, Role.IMAGE)]]
-    trajectory = None if grid else Trajectory(shots, sequence.in_cycles, fov=sequence.fov)
+    trajectory = None if grid else GivenTrajectory(shots, sequence.in_cycles, fov=sequence.fov)
     table[used] = lines
     return Readouts(
         np.concatenate([table, others]),

@@ -12,7 +12,7 @@ from unfoldr.io.raw.lines import COUNTERS, LINE, Lines, Role, grouped, having, n
 from unfoldr.io.raw.pulseq.playback import Floats, Playback, played
 from unfoldr.io.reading import damaged, parsing
 from unfoldr.mri.data.scan import MAX_PLANE_SAMPLES
-from unfoldr.mri.noncartesian.units import Trajectory, planar
+from unfoldr.mri.noncartesian.units import GivenTrajectory, planar
 
 _LABELS = {"set": "SET", "repetition": "REP", "time": "PHS", "average": "AVG"}
 _SAME = 2e-4
@@ -22,7 +22,7 @@ _NEAR = 0.01
 
 
 @dataclass(frozen=True, kw_only=True)
-class PulseSequence(Trajectory):
+class PulseSequence(GivenTrajectory):
     """A trajectory that also tells its shots apart. Its `points` are those of the lines in use.
 
     Attributes:
