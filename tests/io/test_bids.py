@@ -12,7 +12,9 @@ from bidsschematools.validator import validate_bids
 import unfoldr
 from benchmarks.raw_files import coil_images, combined, error, lines_of, transform, write_mrd
 from tests.io.test_viewers import scan as placed_scan
-from unfoldr.io.images.bids import part_names
+from unfoldr.io.images.bids import part_names, write_sidecar
+from unfoldr.io.kinds import SOFTWARE
+from unfoldr.mri.data.header import Header
 
 KSPACE = transform(coil_images((16, 12)))
 
@@ -164,3 +166,11 @@ def test_the_users_fields_stay_and_our_stale_ones_go(tmp_path, overwrite):
         fields = sidecar(tmp_path / "a.json")
         assert fields.items() >= (theirs | {"EchoTime": 0.009}).items()
         assert "InversionTime" not in fields
+
+
+def test_the_sidecar_names_the_model(tmp_path):
+    image = unfoldr.Image(
+        np.ones((4, 4), "f4"), ("y", "x"), Header("npy"), {**SOFTWARE, "model": "denoiser 1a2b"}
+    )
+    write_sidecar(tmp_path / "a.nii", image, None)
+    assert json.loads((tmp_path / "a.json").read_text())["ReconstructionModel"] == "denoiser 1a2b"

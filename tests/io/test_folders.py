@@ -36,3 +36,13 @@ def test_of_our_own_outputs_only_kspace_is_a_scan(tmp_path, suffix):
     unfoldr.undersample(full, fast, unfoldr.MaskSpec("line", 2, acs=16))
     unfoldr.reconstruct(fast, image, complex=True, save_maps=maps, uncertainty=spread)
     assert find_scans(tmp_path) == [fast, full]
+
+
+@pytest.mark.parametrize("suffix", [".npy", ".cfl", ".h5", ".mat"])
+def test_completed_kspace_is_a_scan_only_where_there_is_no_other(tmp_path, suffix):
+    np.save(scan := tmp_path / "scan.npy", head(2, (16, 16)))
+    image, completed = tmp_path / f"image{suffix}", tmp_path / f"completed{suffix}"
+    unfoldr.reconstruct(scan, image, complex=True, kspace=completed)
+    assert find_scans(tmp_path) == [scan]
+    scan.unlink()
+    assert find_scans(tmp_path) == [completed]

@@ -198,3 +198,29 @@ def test_an_arrays_averages_are_brought_to_one_phase():
     drifting = head() * torch.exp(1j * torch.tensor([0, 0.9, 2.0])).reshape(3, 1, 1, 1)
     picture = reconstruct(drifting, axes="average,coil,ky,kx")
     np.testing.assert_allclose(picture, picture_of(head()), atol=1e-4)
+
+
+@pytest.mark.parametrize("axes", [None, "coil,kx,ky"])
+@pytest.mark.parametrize(("kind", "accel"), [("line", 2), ("line", 4), ("grid", "2x2")])
+def test_rounding_does_not_hide_gaps_that_lie_outside_the_strong_region(
+    tmp_path, kind, accel, axes
+):
+    mask = make_mask(kind, (64, 64), accel, 24).numpy()
+    samples = head(4, (64, 64)).numpy() * mask
+    noise = np.random.default_rng(0).normal(0, 0.4, (*samples.shape, 2)) @ [1, 1j]
+    np.save(scan := tmp_path / "k.npy", np.round(samples * 40 / abs(samples).max() + noise * mask))
+    assert unfoldr.info(scan, axes=axes).acceleration > 0.95 * mask.size / mask.sum()
+
+
+@pytest.mark.parametrize("name", ["lungs_3d", "spiral_off_resonant"])
+@pytest.mark.parametrize("step", [1, 2])
+def test_real_shots_from_the_centre_are_not_cartesian(data, name, step):
+    samples = np.load(data / "trajectories" / f"{name}.npy")[:, ::step]
+    with pytest.raises(UnfoldrError, match="Give its trajectory"):
+        reconstruct(samples, **PLAIN)
+
+
+def test_shots_from_the_centre_whose_signal_decays_are_not_cartesian():
+    shots = head(4, (64, 64)).numpy()[:, 32:33, 32:] * np.geomspace(1, 0.1, 200)[:, None]
+    with pytest.raises(UnfoldrError, match="Give its trajectory"):
+        reconstruct(shots, **PLAIN)

@@ -14,7 +14,7 @@ from unfoldr.errors import UnfoldrError
 from unfoldr.io.images.nifti import nifti_volume
 from unfoldr.io.saved import wrong_size
 from unfoldr.mri.data.image import Image
-from unfoldr.mri.data.scan import Scan
+from unfoldr.mri.data.scan import Scan, image_axis
 from unfoldr.pipeline.bench.running import image_planes, scored_part
 
 Places = NDArray[np.uint32]
@@ -45,7 +45,7 @@ def layouts(scan: Scan, reference: Image) -> list[Places]:
     numbers = np.arange(1, reference.pixels.size + 1, dtype=np.uint32)
     whole = replace(reference, pixels=numbers.reshape(reference.pixels.shape))
     margins = {
-        name.removeprefix("k"): (part.start, size - part.stop)
+        image_axis(name): (part.start, size - part.stop)
         for name, part, size in zip(scan.plane_axes, scan.crop or (), scan.shape, strict=False)
     }
     padded = np.pad(whole.pixels, [margins.get(name, (0, 0)) for name in whole.axes])
