@@ -19,6 +19,9 @@ MISTAKES = {
     "recon scan.npy -o out.xyz --method own.py:fill": "which format",
     "recon scan.npy -o out.xyz": "which format",
     "recon scan.npy -o scan.npy/out.npy": "is a file, not a folder",
+    "recon scan.npy -o scan.npy": "is also an input",
+    "recon scan.npy -o theirs.npy": "is not unfoldr's output",
+    "recon scan.npy -o out.npy --axes coil,y,x": "not a list of axes",
     "recon scan.npy -o out.npy --format cfl": "is for folders",
     "recon scan.npy -o out.npy --kspace k.png": "cannot hold k-space",
     "recon scan.npy -o out.npy --save-maps maps.h5": "cannot hold maps",
@@ -85,10 +88,11 @@ print(json.dumps(found))
 def outcomes(tmp_path_factory):
     folder = tmp_path_factory.mktemp("mistakes")
     np.save(folder / "scan.npy", np.ones((2, 16, 16), np.complex64))
+    np.save(folder / "theirs.npy", np.ones(4))
     (folder / "own.py").write_text("import torch")
     arguments = [sys.executable, "-c", _RUN_ALL, *MISTAKES]
     done = subprocess.run(arguments, cwd=folder, capture_output=True, text=True, check=True)
-    assert {file.name for file in folder.iterdir()} == {"scan.npy", "own.py"}
+    assert {file.name for file in folder.iterdir()} == {"scan.npy", "theirs.npy", "own.py"}
     return json.loads(done.stdout)
 
 

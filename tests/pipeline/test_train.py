@@ -127,8 +127,8 @@ def test_unusable_data_is_refused_by_name(run, tmp_path, samples, cause):
     ("more", "cause"),
     [
         (["--steps", 0], "train.steps"),
-        (["--devices", 0], "0 devices"),
-        (["--workers", -1], "-1 workers"),
+        (["--devices", 0], "--devices is 0"),
+        (["--workers", -1], "--workers is -1"),
         (["--set", "model.depth=3"], "model.depth: there is no such field"),
         (["--set", "model.width=4096"], "more than 2048 features"),
         (["--set", "rate"], "has no value"),

@@ -13,6 +13,7 @@ from unfoldr.arguments import Tensor, TorchDevice
 from unfoldr.errors import UnfoldrError
 from unfoldr.io.targets import existing
 from unfoldr.models.loading import ModelSource, model_file
+from unfoldr.mri.data.arrays import listed_axes
 from unfoldr.mri.data.masks import SPOKES
 from unfoldr.options.methods import DEFAULT, METHODS, check_takes, entry
 from unfoldr.options.record import Options, within
@@ -20,6 +21,8 @@ from unfoldr.options.record import Options, within
 Name = str | Path
 Source = Name | NDArray[Any] | Tensor
 MethodSource = str | Callable[..., Any]
+
+_ENCODED = ("ky", "kx"), ("shot", "sample")
 
 
 def listed(given: object) -> list[Any]:
@@ -81,6 +84,16 @@ class Reading(Options):
     """The image's side, on a trajectory. By default its reach decides."""
     frame_shots: Annotated[int | None, within(1)] = None
     """Cut a scan on a trajectory into frames of this many shots."""
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        if self.axes:
+            # Only the files tell whether the samples lie on the grid, so either kind passes.
+            likely, other = _ENCODED if self.trajectory is None else reversed(_ENCODED)
+            try:
+                listed_axes(self.axes, other)
+            except UnfoldrError:
+                listed_axes(self.axes, likely)
 
 
 @dataclass(frozen=True, kw_only=True)

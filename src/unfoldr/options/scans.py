@@ -9,8 +9,9 @@ from typing import Annotated, Any, get_args
 
 from unfoldr.atomic import check_writable
 from unfoldr.errors import UnfoldrError
-from unfoldr.io.images.bids import part_names
+from unfoldr.io.images.bids import is_bids_name, part_names
 from unfoldr.io.outputs import check_name, dotted, output_suffix
+from unfoldr.io.targets import Target, check_targets
 from unfoldr.models.loading import ModelSource
 from unfoldr.mri.data.masks import MaskSpec
 from unfoldr.options.groups import (
@@ -66,8 +67,10 @@ def _is_folder(name: object) -> bool:
     return isinstance(name, Name) and os.path.isdir(name)  # noqa: PTH112
 
 
-def _check_output(source: object, output: Path, kind: str, format: str | None = None) -> None:
-    """Refuse a file's name, or for many scans a folder's, that cannot hold this `kind`."""
+def _check_output(
+    source: object, output: Path, kind: str, format: str | None, overwrite: bool
+) -> None:
+    """Refuse a file's name, or for many scans a folder's, that cannot take this `kind`."""
     if _is_folder(source) and output_suffix(output) and not _is_folder(output):
         raise UnfoldrError(
             f"{source} is a folder of scans, and {output} names one file.",
@@ -82,6 +85,9 @@ def _check_output(source: object, output: Path, kind: str, format: str | None = 
         )
     if format or not into_folder:
         check_name(output / f"scan{dotted(format)}" if format and into_folder else output, kind)
+    # Which files a BIDS name stands for depends on the scan.
+    if not into_folder and not is_bids_name(output):
+        check_targets([Target(output, kind)], [source], overwrite)
 
 
 @dataclass(frozen=True)
@@ -158,7 +164,7 @@ class ReconOptions(Solving, Tuning, Reading, Preparation, Finishing, Writing):
 
     Or an array or tensor of centred k-space."""
     output: Name | None = None
-    """The image: .nii.gz, .nii, .dcm, .mrd, .png, .gif, .mp4, .npy, .cfl or .h5. For a
+    """The image: .nii.gz, .nii, .dcm, .mrd, .png, .gif, .mp4, .npy, .mat, .cfl or .h5. For a
     folder, a folder."""
     _: KW_ONLY
     complex: bool = False
@@ -170,9 +176,9 @@ class ReconOptions(Solving, Tuning, Reading, Preparation, Finishing, Writing):
 
     With True, it is returned."""
     kspace: Name | None = None
-    """Also write the completed k-space here: .npy, .cfl or .h5."""
+    """Also write the completed k-space here: .npy, .mat, .cfl or .h5."""
     save_maps: Name | None = None
-    """Also write the sensitivity maps here: .npy or .cfl."""
+    """Also write the sensitivity maps here: .npy, .mat or .cfl."""
     format: str | None = None
     """The suffix of a folder's images. By default the input's own, or else nii.gz."""
 
@@ -187,7 +193,7 @@ class ReconOptions(Solving, Tuning, Reading, Preparation, Finishing, Writing):
         kinds = ("image", self.format), ("image", None), ("k-space", None), ("maps", None)
         for file, (kind, format) in zip(self.files, kinds, strict=True):
             if file:
-                _check_output(self.source, file, kind, format)
+                _check_output(self.source, file, kind, format, self.overwrite or self.mag_phase)
         if self.mag_phase and (image := self.files[0]):
             into_folder = _is_folder(self.source) or _is_folder(image)
             part_names(image / f"scan{self.suffix}" if into_folder else image)
@@ -215,7 +221,8 @@ class UndersampleOptions(Reading, Writing):
     source: Annotated[Name, to_read]
     """A scan's file, or a folder of them."""
     output: Name
-    """The k-space: .npy, .cfl or fastMRI's .h5; along a trajectory, .h5. For a folder, a folder."""
+    """The k-space: .npy, .mat, .cfl or fastMRI's .h5; along a trajectory, .h5. For a folder, a
+    folder."""
     mask: Annotated[MaskSpec | None, masks_to_make] = None
     """By default every 4th line and 24 centre lines. All of a scan's slices get the same, and a
     scan on a trajectory keeps some of its shots."""
@@ -225,7 +232,7 @@ class UndersampleOptions(Reading, Writing):
 
     def __post_init__(self) -> None:
         super().__post_init__()
-        _check_output(self.source, Path(self.output), "k-space", self.format)
+        _check_output(self.source, Path(self.output), "k-space", self.format, self.overwrite)
 
 
 @dataclass(frozen=True)
