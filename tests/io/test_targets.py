@@ -131,7 +131,7 @@ def test_companions_and_the_rest_of_a_series_are_checked_before_any_work(
     refused, monkeypatch, foreign, name
 ):
     write_foreign(foreign)
-    monkeypatch.setattr("unfoldr.atomic._hidden_folder", None)
+    monkeypatch.setattr("unfoldr.io.targets.staged_folders", None)
     assert f"{foreign} exists" in refused("recon", "stack.npy", "-o", name)
 
 
