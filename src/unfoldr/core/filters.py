@@ -26,9 +26,8 @@ def blur(images: Array, width: float) -> Array:
 
 def gaussian(size: int, width: float, values: Array, cyclic: bool = False) -> Array:
     """The matrix that blurs real `values` along an axis, whose ends meet if it is `cyclic`."""
-    return namespace(values).asarray(
-        like(_gaussian(size, width, cyclic), values), dtype=values.dtype
-    )
+    matrix = _gaussian(size, width, cyclic)
+    return namespace(values).asarray(matrix, dtype=values.dtype, device=values.device)
 
 
 @lru_cache(maxsize=32)
