@@ -2,7 +2,8 @@
 
 Damage can make HDF5 or SciPy's MATLAB reader crash, or loop for ever, where no exception can be
 caught. Run as a script, this module is that other process: it takes a job on each line of its
-input, and answers with a line of JSON. It imports nothing of unfoldr, so that it starts quickly.
+input, and answers with a line of JSON. To start quickly, it imports nothing of unfoldr, and a
+library only for the job that needs it.
 """
 
 import atexit
@@ -17,7 +18,6 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
-import h5py
 import numpy as np
 
 _BLOCK = 128
@@ -90,6 +90,8 @@ def _limit_memory(size: int) -> None:
 
 def _rehearse(name: str, item: object) -> None:
     """Read the strings and tables, whose parts lie in the heap."""
+    import h5py
+
     _allow()
     if not isinstance(item, h5py.Dataset):
         return
@@ -113,6 +115,8 @@ def _check_fields(dtype: np.dtype[Any]) -> None:
 
 
 def _hdf5(path: str) -> bool:
+    import h5py
+
     _limit_memory(_MEMORY)
     try:
         file = h5py.File(path, "r")

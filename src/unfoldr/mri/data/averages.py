@@ -40,7 +40,11 @@ def drift_corrections(averages: Iterable[Samples], reference: Samples | None) ->
         if total is None:
             total, counts = np.zeros_like(average), np.zeros(measured.shape)
         elif (shared := measured & (counts > 0)).any():
-            factor = _turn(total[:, shared] / counts[shared], average[:, shared])
+            # A mask as an index gives Fortran's order, which each product would copy.
+            before, now = (
+                v.reshape(len(v), -1).compress(shared.ravel(), 1) for v in (total, average)
+            )
+            factor = _turn(before / counts[shared], now)
         elif reference is not None:
             factor = _turn(*_predicted(total / np.maximum(counts, 1), average, reference))
         total += factor * average

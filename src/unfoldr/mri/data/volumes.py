@@ -36,11 +36,10 @@ class Transposer:
         block = np.empty(self._shape, np.complex64)
         self._file.seek(index * block.nbytes)
         self._file.readinto(block.data)
-        return self._module.asarray(np.ascontiguousarray(block.transpose(1, 2, 0)))
+        return np.ascontiguousarray(block.transpose(1, 2, 0))
 
     def _store(self, sheets: Iterable[NDArray[Any]], depth: int) -> None:
         for b, sheet in enumerate(sheets):
-            self._module, sheet = namespace(sheet), as_numpy(sheet)
             self._shape = depth, *sheet.shape[:2]
             if sheet.nbytes * depth > _BYTES_IN_MEMORY:
                 self._file.rollover()
