@@ -50,7 +50,7 @@ def write_fastmri_kspace(path: Path, export: Export) -> None:
             file.attrs["patient_id"] = subject
         if scan.decoupled:
             return
-        sampling, lines = Cartesian.of(seen), seen.any(1)
+        sampling, lines = Cartesian.of(seen), np.any(seen, 1)
         file["ismrmrd_header"] = minimal_header(
             scan.shape, scan.picture_shape, sampling.extent[0], scan.header.geometry.spacing
         )

@@ -1,4 +1,4 @@
-"""DICOM MR Image Storage: a file for each picture, with 16-bit pixels.
+"""DICOM MR Image Storage: a file for each image, with 16-bit pixels.
 
 DCMTK, and the viewers built on it, round rescaled values to integers. So a rescale slope gives the
 physical scale only where that leaves enough greys. The Real World Value Mapping always gives it.
@@ -44,9 +44,9 @@ _SETTINGS = {
 
 
 def write_dicom(path: Path, image: Image) -> None:
-    """One picture is written to `path`, and several to ``name_0001.dcm`` and so on beside it.
+    """One image is written to `path`, and several to ``name_0001.dcm`` and so on beside it.
 
-    A complex picture makes two series: the magnitude, and the phase.
+    A complex image makes two series: the magnitude, and the phase.
     """
     slices = image.slices()
     parts: dict[str, Callable[[Any], NDArray[Any]]] = {"M": np.abs}
@@ -79,7 +79,7 @@ def write_dicom(path: Path, image: Image) -> None:
 
 
 def _digest(image: Image, pixels: NDArray[Any], record: Mapping[str, str]) -> str:
-    """UIDs derive from this, so that the same picture gets the same ones and no other does."""
+    """UIDs derive from this, so that the same image gets the same ones and no other does."""
     header, geometry = image.header, image.header.geometry
     facts = record, dict(header.patient), header.origin, geometry.spacing
     digest = hashlib.sha256(repr(facts).encode())
@@ -205,7 +205,7 @@ def _place(dataset: Dataset, each: Slice) -> None:
 
 
 def _time(dataset: Dataset, image: Image, position: dict[str, int]) -> None:
-    """Which echo and which of the other pictures of its slice this is, and when it was taken."""
+    """Which echo and which of the other images of its slice this is, and when it was taken."""
     for name, keyword in _SETTINGS.items():
         if value := image.setting(name, position):
             setattr(dataset, keyword, _decimal(value))

@@ -15,7 +15,7 @@ _RATE = Fraction(20)
 
 
 def write_movie(path: Path, image: Image) -> None:
-    """The film runs along time or the repetitions. With neither, it runs through the pictures."""
+    """The film runs along time or the repetitions. With neither, it runs through the images."""
     pictures = list(grey_sheets(image))
     places = np.arange(len(pictures))
     sizes = {name: image.pixels.shape[image.axes.index(name)] for name in image.series}

@@ -96,7 +96,7 @@ def check_mrd_images(image: Image) -> None:
 
 
 def write_mrd_images(path: Path, image: Image) -> None:
-    """All the pictures as ``dataset/image_0``, with a header that holds only their size."""
+    """All the images as ``dataset/image_0``, with a header that holds only their size."""
     plane = image.arranged(*image.series, "slice", "z", "y", "x").shape[-2:]
     xml = minimal_header(plane, plane, slice(0, plane[0]), image.header.geometry.spacing)
     file = io.BytesIO()  # HDF5 can crash after a write to a full disk.

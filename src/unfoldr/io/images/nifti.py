@@ -28,7 +28,7 @@ def check_nifti(image: Image) -> None:
 
 
 def nifti_volume(image: Image) -> Nifti1Image:
-    """A placed picture gets the voxel order that dcm2niix gives the same scan's DICOM."""
+    """A placed image gets the voxel order that dcm2niix gives the same scan's DICOM."""
     slices = image.slices()
     affine = _affine(slices, image.thickness)
     voxels = np.stack([each.pixels for each in slices], -3).T

@@ -1,4 +1,4 @@
-"""PNG, for a quick look: all of a scan's pictures side by side, on one grey scale."""
+"""PNG, for a quick look: all of a scan's images side by side, on one grey scale."""
 
 import math
 from collections.abc import Iterator, Sequence
@@ -23,7 +23,7 @@ def write_png(path: Path, image: Image) -> None:
 
 
 def grey_sheets(image: Image) -> Iterator[Grey]:
-    """All the pictures, upright if their place is known. The slices run fastest."""
+    """All the images, upright if their place is known. The slices run fastest."""
     pictures = list(image.in_plane_order())
     if image.header.geometry.placed:
         slices = image.slices()

@@ -59,7 +59,8 @@ def is_traced(source: Source) -> bool:
 
 def to_numpy(values: NDArray[Any] | Tensor) -> NDArray[Any]:
     if isinstance(values, Tensor):
-        return as_numpy(values.cfloat() if values.is_complex() else values.float())
+        torch = namespace(values)
+        return as_numpy(values.to(torch.complex64 if values.is_complex() else torch.float32))
     return np.asarray(values)
 
 

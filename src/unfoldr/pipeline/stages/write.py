@@ -2,7 +2,7 @@
 
 import math
 from collections import deque
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import ExitStack
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -53,12 +53,12 @@ class Writer:
         self._parts = [files.picture] if files.picture else []
         if pair and files.picture:
             self._parts = list(part_names(files.picture))
-        self._writers: dict[Path, Callable[..., None]] = {
+        self._writers = {
             file: image_writer(file, blank) for file in (*self._parts, files.uncertainty) if file
         }
         self._export = kspace_writer(files.kspace) if files.kspace else None
         if files.maps:
-            self._writers[files.maps] = writer(files.maps, "maps", math.prod(maps_shape(scan, 2)))
+            self._maps = writer(files.maps, "maps", math.prod(maps_shape(scan, 2)))
         count = math.prod(n for axis, n in blank.sizes.items() if axis not in ("y", "x"))
         names = filter(None, (*self._parts, files.uncertainty))
         targets = [Target(n, "image", count * (1 + phase), split_of(n, blank)) for n in names]
@@ -83,9 +83,7 @@ class Writer:
                 self._writers[file](self._stages[file], content)
         if file := self._files.maps:
             record = {**image.provenance, "kind": "maps"}
-            self._writers[file](
-                self._stages[file], MapsExport(self._scan, slice_maps(self._scan), record)
-            )
+            self._maps(self._stages[file], MapsExport(self._scan, slice_maps(self._scan), record))
 
 
 def closing_notes(image: Image, files: Sequence[Path]) -> list[str]:
