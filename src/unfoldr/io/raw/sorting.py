@@ -122,7 +122,7 @@ def _on_grid(
 ) -> Plane[Any]:
     """Pad or crop an encoded plane to the grid. `noise` is that of a sample measured once."""
     shape, mask = [axis.grid for axis in axes], counts > 0
-    declared = _declared(mask.any(1), axes[0]), _declared(mask.any(0), axes[1])
+    declared = _declared(np.any(mask, 1), axes[0]), _declared(np.any(mask, 0), axes[1])
     rows, columns = map(_regridded, Cartesian.within(mask, declared).extent, axes)
     sampling = Cartesian(resize(mask, shape), (rows, columns))
     noise = noise * float((1 / counts[mask]).mean()) if noise is not None and mask.any() else None

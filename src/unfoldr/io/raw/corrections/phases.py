@@ -37,5 +37,5 @@ def move_off_centre(readouts: Readouts) -> Readouts:
         turns = dx[:, None] * kx + across[:, None]
         return samples * np.exp(2j * np.pi * turns[:, None]).astype(np.complex64)
 
-    off_centre = readouts.lines["offset"].any(1)
+    off_centre = np.any(readouts.lines["offset"], 1)
     return readouts.mapped(moved, off_centre) if off_centre.any() else readouts
