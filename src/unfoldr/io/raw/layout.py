@@ -10,7 +10,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from unfoldr.io.raw.lines import COUNTERS, NOISE_LINES, Fetch, Key, Lines, Role, Samples, grouped
-from unfoldr.io.raw.readouts import Encodings, Readouts
+from unfoldr.io.raw.readouts import Readouts
 from unfoldr.mri.data.geometry import Geometry
 from unfoldr.mri.data.header import Header
 from unfoldr.mri.data.scan import Position
@@ -39,7 +39,7 @@ class Layout:
         for counter, value in only.items():
             image = image[image[counter] == value]
         counters = {counter: np.unique(image[counter]) for counter in COUNTERS}
-        counters["slice"], geometry = _slices(image, readouts.encodings)
+        counters["slice"], geometry = _slices(image, readouts)
         count = math.prod(map(len, counters.values()))
         if empty := count - len(grouped(image, *COUNTERS)):
             note = f"{empty} of the {count} images have no lines, and are left empty."
@@ -58,15 +58,16 @@ class Layout:
         return tuple(int(self.counters[name][position.get(name, 0)]) for name in COUNTERS)
 
 
-def _slices(image: Lines, encodings: Encodings) -> tuple[NDArray[np.int32], Geometry]:
+def _slices(image: Lines, readouts: Readouts) -> tuple[NDArray[np.int32], Geometry]:
     """The slice counters in anatomical order, and the geometry of those slices."""
     counters, first = np.unique(image["slice"], return_index=True)
+    encodings, flips = readouts.encodings, np.array(readouts.header.flips)[:, None]
     x, y, z = (axis.pixel for axis in encodings)
     spacing = (x, y, z or 1.0) if x and y and (z or encodings[2].encoded == 1) else None
     centres, directions = image["position"][first], image["directions"][first]
     if not ((abs(centres) < 1e5).all() and (abs(directions) < 2).all()):
         return counters, Geometry(spacing)
-    centres, directions = centres.astype(float), directions.astype(float)
+    centres, directions = centres.astype(float), directions.astype(float) * flips
     orthonormal = np.allclose(directions @ directions.mT, np.eye(3), atol=1e-3)
     places = np.unique(np.concatenate([centres, directions[:, 2]], 1), axis=0)
     if not orthonormal or len(places) < len(counters):

@@ -30,7 +30,7 @@ LINE = np.dtype(
         ("trigger", "f4"),  # Milliseconds since the heartbeat, or 0.
         ("offset", "f8", 3),  # The image's centre along x, y and z, in encoded fields of view.
         ("position", "f4", 3),
-        ("directions", "f4", (3, 3)),
+        ("directions", "f4", (3, 3)),  # Of the gradients: readout, phase and slice.
     ]
 )
 Samples = NDArray[np.complex64]
@@ -112,7 +112,15 @@ def ranks(lines: Lines, *fields: str) -> NDArray[np.intp]:
 
 def numbered(*counters: NDArray[Any]) -> NDArray[np.intp]:
     """One counter from 0 for the combinations of several. The first runs slowest."""
-    return np.unique(np.stack(counters), axis=1, return_inverse=True)[1].ravel()
+    order, numbers = np.lexsort(counters[::-1]), np.zeros(len(counters[0]), np.intp)
+    numbers[order[1:]] = np.cumsum(np.diff(np.stack(counters)[:, order]).any(0))
+    return numbers
+
+
+def count_distinct(lines: Lines, *more: NDArray[Any]) -> int:
+    """How many distinct lines of k-space they measure, each average being another."""
+    names = *COUNTERS, "average", "ky", "kz"
+    return int(numbered(*(lines[name] for name in names), *more).max()) + 1
 
 
 def some_images(lines: Lines, count: int) -> list[Lines]:

@@ -3,6 +3,7 @@
 import math
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field, replace
+from functools import cached_property
 from itertools import groupby, islice
 from typing import Any, Self
 
@@ -105,6 +106,10 @@ class Readouts:
     @property
     def cartesian(self) -> bool:
         return not self.curved and self.choices.trajectory is None
+
+    @cached_property
+    def coils(self) -> int:
+        return int(self.lines["coils"][having(self.lines, Role.IMAGE).argmax()])
 
     def of_role(self, role: Role) -> Lines:
         return np.asarray(self.lines[having(self.lines, role)])

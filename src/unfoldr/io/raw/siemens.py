@@ -1,8 +1,5 @@
 """What Siemens' conventions mean for an image, in their own files and in converted ones."""
 
-import numpy as np
-from numpy.typing import NDArray
-
 TICK_MS = 2.5
 """The unit of the time stamps."""
 
@@ -14,8 +11,3 @@ def flips(three_d: bool) -> tuple[int, int, int]:
     encoded direction. Converters to ISMRMRD copy both the samples and the directions unchanged.
     """
     return -1, -1, -1 if three_d else 1
-
-
-def image_directions(gradients: NDArray[np.float32], three_d: bool) -> NDArray[np.float32]:
-    """The directions of an image's axes, from the rows (readout, phase, slice) in the headers."""
-    return gradients * np.array(flips(three_d), np.float32)[:, None]

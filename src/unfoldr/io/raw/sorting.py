@@ -67,7 +67,7 @@ def cartesian_scan(readouts: Readouts, layout: Layout, resources: ExitStack) -> 
         read, second, order = of_volume, z, (*axes, "coil", "kz", "ky", "kx")
         axes[along], decoupled[along] = x.kept, (echo.start / x.grid, echo.stop / x.grid)
     read = np.errstate(all="ignore")(read)  # Samples that are not finite get an error of their own.
-    coils, shape = int(image["coils"][0]), (y.grid, second.grid)
+    coils, shape = readouts.coils, (y.grid, second.grid)
     crop = central(y.grid, y.kept), central(second.grid, second.kept)
     return Scan(layout.header, axes, coils, shape, read, order, crop, decoupled=decoupled)
 
@@ -96,12 +96,11 @@ def reference_block(readouts: Readouts, lines: Lines) -> Samples | None:
 
 def placed(readouts: Readouts, lines: Lines, rows: Lines, height: int) -> Sheet:
     """The `lines` in these `rows` of a matrix as wide as the encoded one."""
-    width, table = readouts.encodings[0].encoded, readouts.lines
-    coils = table["coils"][having(table, Role.IMAGE).argmax()]
-    total = np.zeros((coils, height, width), np.complex64)
+    width = readouts.encodings[0].encoded
+    total = np.zeros((readouts.coils, height, width), np.complex64)
     counts = np.zeros((height, width), np.float32)
-    places = zip(readouts.fetch(lines), rows, *spans(lines, width), strict=True)
-    for samples, row, start, stop, shift in places:
+    places = np.transpose([rows, *spans(lines, width)]).tolist()
+    for samples, (row, start, stop, shift) in zip(readouts.fetch(lines), places, strict=True):
         total[:, row, start:stop] += samples[:, start - shift : stop - shift]
         counts[row, start:stop] += 1
     if counts.max() > 1:

@@ -7,13 +7,12 @@ user with `Readouts.noted`, or refuses the scan. It gives back a scan that it is
 from collections.abc import Callable
 
 from unfoldr.io.raw.corrections.averages import note_averages, undo_drift
+from unfoldr.io.raw.corrections.frames import share_views, time_frames
 from unfoldr.io.raw.corrections.lengths import check_fit, join_segments, remove_oversampling
 from unfoldr.io.raw.corrections.pairing import follow_sequence
 from unfoldr.io.raw.corrections.phases import move_off_centre, turn_reversed, undo_chopping
 from unfoldr.io.raw.corrections.reconciliation import reconcile
 from unfoldr.io.raw.corrections.screening import screen
-from unfoldr.io.raw.corrections.timing import time_frames
-from unfoldr.io.raw.corrections.view_sharing import share_views
 from unfoldr.io.raw.readouts import Readouts
 
 CORRECTIONS: tuple[Callable[[Readouts], Readouts], ...] = (

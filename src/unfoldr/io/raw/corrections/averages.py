@@ -4,7 +4,16 @@ from functools import cache
 
 import numpy as np
 
-from unfoldr.io.raw.lines import COUNTERS, Key, Lines, Role, Samples, grouped, having
+from unfoldr.io.raw.lines import (
+    COUNTERS,
+    Key,
+    Lines,
+    Role,
+    Samples,
+    count_distinct,
+    grouped,
+    having,
+)
 from unfoldr.io.raw.readouts import Readouts
 from unfoldr.io.raw.sorting import placed, reference_block, references
 from unfoldr.mri.data.averages import drift_corrections
@@ -14,7 +23,7 @@ def note_averages(readouts: Readouts) -> Readouts:
     if not readouts.cartesian:
         return readouts
     image = readouts.of_role(Role.IMAGE)
-    if duplicates := len(image) - len(np.unique(image[[*COUNTERS, "average", "ky", "kz"]])):
+    if duplicates := len(image) - count_distinct(image):
         readouts = readouts.noted(
             f"{duplicates} duplicate lines repeat the counters of others, and were averaged with "
             "them."

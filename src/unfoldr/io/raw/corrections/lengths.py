@@ -9,7 +9,6 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from unfoldr.core.fourier import central, fft, ifft
 from unfoldr.errors import UnfoldrError
 from unfoldr.io.raw.lines import COUNTERS, Fetch, Lines, Role, Samples, commonest, having
 from unfoldr.io.raw.readouts import Encoding, Readouts
@@ -93,11 +92,15 @@ def remove_oversampling(readouts: Readouts) -> Readouts:
     if rest or new == old or new > x.kept or start.any() or (stop < old).any():
         return readouts
 
+    # The kept pixels, in the plain transform's order. One phase stands for all four shifts.
+    pixels = np.fft.ifftshift(np.arange(new) - new // 2)
+    phase = np.exp(2j * np.pi * pixels * (new // 2 / new - old // 2 / old)).astype(np.complex64)
+
     def cropped(lines: Lines, samples: Samples) -> Samples:
         whole = np.zeros((*samples.shape[:2], old), np.complex64)
-        for at, (start, stop, shift) in enumerate(zip(*spans(lines, old), strict=True)):
+        for at, (start, stop, shift) in enumerate(np.transpose(spans(lines, old)).tolist()):
             whole[at, :, start:stop] = samples[at, :, start - shift : stop - shift]
-        return fft(ifft(whole, [-1])[..., central(old, new)], [-1])
+        return np.fft.fft(np.fft.ifft(whole, norm="ortho").take(pixels, -1) * phase, norm="ortho")
 
     which, view = having(readouts.lines, Role.ENCODED), x.pixel * x.kept
     start, stop, _ = spans(readouts.lines[which], old)

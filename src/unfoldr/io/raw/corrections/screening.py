@@ -18,6 +18,7 @@ from unfoldr.io.raw.lines import (
     Lines,
     Role,
     commonest,
+    count_distinct,
     grouped,
     having,
     image_lines,
@@ -79,8 +80,7 @@ def _split_sets(lines: Lines) -> Iterator[str]:
         image = having(lines, Role.IMAGE)
         if len(values := np.unique(counter[image])) == 1:
             continue
-        keys = [lines[name][image] for name in (*COUNTERS, "average", "ky", "kz")]
-        merged, split = (np.unique(k, axis=1).shape[1] for k in (keys, [*keys, counter[image]]))
+        merged, split = count_distinct(lines[image]), count_distinct(lines[image], counter[image])
         if split > merged and 2 * split > len(values) * merged:
             lines["set"] = numbered(lines["set"], counter)
             yield f"A user counter tells {len(values)} images apart, and they are read as sets."

@@ -29,7 +29,7 @@ from unfoldr.io.raw.mrd.header import (
     sequence_settings,
 )
 from unfoldr.io.raw.readouts import Encoding, Encodings, Readouts
-from unfoldr.io.raw.siemens import TICK_MS, flips, image_directions
+from unfoldr.io.raw.siemens import TICK_MS, flips
 from unfoldr.mri.data.header import Header
 
 _NOISE, _CALIBRATION, _BOTH, _REVERSED, _PHASE_CORRECTION = 19, 20, 21, 22, 24
@@ -71,10 +71,7 @@ def mrd_readouts(
     notes = list(_shortfalls(encoding, image)) if whole else []
 
     vendor = xml.text("acquisitionSystemInformation/systemVendor").lower()
-    three_d = bool(np.ptp(image["kz"]))
-    if "siemens" in vendor:
-        lines["directions"] = image_directions(lines["directions"], three_d)
-    elif (slab := _slab(z, vendor)) != z:
+    if "siemens" not in vendor and (slab := _slab(z, vendor)) != z:
         z = slab
         notes.append(f"The thickness is {z.shown_fov:g} mm, as the header's encoded space has it.")
     if "siemens" in vendor or not vendor:  # The standard leaves the clock's unit to the vendor.
@@ -93,7 +90,7 @@ def mrd_readouts(
         patient=patient_of(xml),
         origin=origin_of(xml),
         patient_position=xml.text("measurementInformation/patientPosition"),
-        flips=flips(three_d) if "siemens" in vendor else (1, 1, 1),
+        flips=flips(bool(np.ptp(image["kz"]))) if "siemens" in vendor else (1, 1, 1),
         notes=tuple(notes),
     )
     ended = _flagged(heads[image["address"][-1] :], *_LAST_IN_SOMETHING).any()

@@ -8,6 +8,7 @@ import os
 import re
 import struct
 from collections.abc import Iterator
+from ctypes import sizeof
 from dataclasses import dataclass
 from functools import cached_property
 from importlib.machinery import PathFinder
@@ -36,18 +37,6 @@ _MAX_PROTOCOL = 2**26
 _NUMBER = r"\{ ?([-+.\deE]*) ?\} ?"
 _COIL_ROW = re.compile(rf'\{{ ?\{{ ?"[^"]{{0,64}}" ?\}} ?{_NUMBER * 3}\}} ?')
 """An element's name, its FFT scale and the two parts of its raw data correction factor."""
-
-_FIELDS = {
-    modern: struct.Struct(f"<I{header.EvalInfoMask.offset - 4}xQHH")
-    for modern, header in ((True, mdh_def.Scan_header), (False, mdh_def.VB17_header))
-}
-"""A block's length, flags, samples and channels."""
-
-_BEFORE = {
-    True: (np.dtype(mdh_def.Scan_header).itemsize, np.dtype(mdh_def.Channel_header).itemsize),
-    False: (0, np.dtype(mdh_def.VB17_header).itemsize),
-}
-"""The bytes before a block's channels, and before each channel's samples."""
 
 
 @dataclass(frozen=True)
@@ -89,10 +78,17 @@ class TwixMeasurement:
             }
             return {**parsed, "MeasYaps": twixprot.parse_ascconv(settings)}
 
+    @cached_property
+    def _block(self) -> tuple[np.dtype[Any], struct.Struct, int, int]:
+        """Its header; its length, flags and sizes; the bytes before all channels, and each."""
+        header = mdh_def.Scan_header if self.modern else mdh_def.VB17_header
+        each = sizeof(mdh_def.Channel_header if self.modern else header)
+        fields = struct.Struct(f"<I{header.EvalInfoMask.offset - 4}xQHH")
+        return np.dtype(header), fields, self.modern * sizeof(header), each
+
     def blocks(self) -> tuple[NDArray[Any], NDArray[np.int64]]:
         """The header of every readout, and where it lies."""
-        layout = np.dtype(mdh_def.Scan_header if self.modern else mdh_def.VB17_header)
-        fields, (first, each) = _FIELDS[self.modern], _BEFORE[self.modern]
+        layout, fields, first, each = self._block
         at = self.start + struct.unpack("<I", self._read(self.start, 4))[0]
         headers = bytearray()
         addresses: list[int] = []
@@ -114,8 +110,7 @@ class TwixMeasurement:
         raise damaged(f"it has more than {MAX_LINES:,} lines")
 
     def fetch(self, lines: Lines) -> Iterator[NDArray[np.complex64]]:
-        fields, (first, each) = _FIELDS[self.modern], _BEFORE[self.modern]
-        scaled = flag_bits("RAWDATACORRECTION")
+        (_, fields, first, each), scaled = self._block, flag_bits("RAWDATACORRECTION")
         for address, coils, count in lines[["address", "coils", "samples"]].tolist():
             self.file.seek(address)
             with parsing():

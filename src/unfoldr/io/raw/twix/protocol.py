@@ -19,7 +19,7 @@ from unfoldr.io.raw.lines import (
     unsupported,
 )
 from unfoldr.io.raw.readouts import Encoding, Encodings, Readouts
-from unfoldr.io.raw.siemens import TICK_MS, flips, image_directions
+from unfoldr.io.raw.siemens import TICK_MS, flips
 from unfoldr.io.raw.twix.blocks import TwixMeasurement, flag_bits, measurements, quat
 from unfoldr.io.reading import damaged, pick_variable
 from unfoldr.mri.data.header import Header, Origin
@@ -135,9 +135,7 @@ def _lines(heads: NDArray[Any], addresses: NDArray[np.int64], protocol: Protocol
         lines["position"][:, at] = place["SlicePos"][axis] + table
     # The quaternion has its scalar first, and turns (phase, readout, slice) into LPS.
     phase, readout, normal = quat.quaternion_to_directions(np.roll(place["Quaternion"].T, -1, 0))
-    three_d = bool(lines["kz"][having(lines, Role.IMAGE)].any())
-    gradients = np.array([readout, phase, normal]).transpose(2, 0, 1)
-    lines["directions"] = image_directions(gradients, three_d)
+    lines["directions"] = np.array([readout, phase, normal]).transpose(2, 0, 1)
     return lines
 
 
