@@ -128,3 +128,12 @@ for path in sys.argv[1:]:
     with open_scan(path) as scan: scan.plane(0)
 print(*{"torch", "scipy", "matplotlib", "ismrmrd", "pypulseq"} & set(sys.modules), end="")"""
     assert subprocess.check_output([sys.executable, "-c", program, *paths]) == b""
+
+
+@pytest.mark.parametrize(("encoded", "shown"), [(30, 15), (21, 14), (27, 9), (32, 16)])
+def test_removing_oversampling_keeps_the_phase(tmp_path, encoded, shown):
+    images, first = coil_images((16, encoded)), encoded // 2 - shown // 2
+    path = write_mrd(
+        tmp_path / "a.h5", lines_of(transform(images)), (encoded, 16, 1), (shown, 16, 1)
+    )
+    assert error(from_file(path)[0], transform(images[..., first : first + shown])) < 1e-5

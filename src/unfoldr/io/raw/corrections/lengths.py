@@ -100,7 +100,8 @@ def remove_oversampling(readouts: Readouts) -> Readouts:
         whole = np.zeros((*samples.shape[:2], old), np.complex64)
         for at, (start, stop, shift) in enumerate(np.transpose(spans(lines, old)).tolist()):
             whole[at, :, start:stop] = samples[at, :, start - shift : stop - shift]
-        return np.fft.fft(np.fft.ifft(whole, norm="ortho").take(pixels, -1) * phase, norm="ortho")
+        profiles = np.fft.ifft(whole, norm="ortho").take(pixels, -1) * phase
+        return np.asarray(np.fft.fft(profiles, norm="ortho"))
 
     which, view = having(readouts.lines, Role.ENCODED), x.pixel * x.kept
     start, stop, _ = spans(readouts.lines[which], old)
