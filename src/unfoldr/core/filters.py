@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 from numpy.typing import NDArray
 
-from unfoldr.core.arrays import Array, like, namespace, real_pairs
+from unfoldr.core.arrays import Array, namespace, real_pairs
 
 if TYPE_CHECKING:
     from torch import Tensor
