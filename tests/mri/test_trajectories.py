@@ -93,7 +93,7 @@ def test_the_other_methods_refuse(name):
 def test_delays_are_found(y, x, both, kind):
     nominal, true = spokes(kind, 15, 64, 32), torch.tensor([[y, both], [both, x]])
     samples = scanned(head(4, (32, 32)), nominal + nominal.diff(dim=1)[:, :1] @ true).samples
-    found = gradient_errors(samples.numpy(), Shots.along(samples, nominal, 32).sampling)
+    found = next(gradient_errors(samples.numpy(), Shots.along(samples, nominal, 32).sampling))
     np.testing.assert_allclose(found.delays if found else 0 * true, true, atol=0.03, rtol=0)
 
 

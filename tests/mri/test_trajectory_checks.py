@@ -114,6 +114,34 @@ def test_spokes_in_cycles_per_metre_give_the_matrix_and_its_brightness(metres, m
     assert error(image.numpy(), REFERENCE.numpy()) < 0.05
 
 
+@pytest.mark.parametrize("metres", [0.2, 0.24, 0.256, 0.35])
+def test_spokes_in_cycles_per_metre_may_oversample_four_times(metres):
+    path = spokes("golden", 110, 256, 64)
+    image = reconstruct(along(path), trajectory=path / metres, **PLAIN)
+    assert error(image.numpy(), REFERENCE.numpy()) < 0.05
+
+
+def test_a_small_object_in_cycles_keeps_its_view():
+    path = spokes("golden", 40, 64, 64)
+    assert reconstruct(along(path, disc(5)), trajectory=path, **PLAIN).shape == (64, 64)
+
+
+@pytest.mark.parametrize("path", [SPIRAL, spiral(8, 64, 3)])
+def test_a_spiral_in_cycles_per_metre_has_the_view_that_its_turns_resolve(path):
+    assert reconstruct(along(path), trajectory=path / 0.24, **PLAIN).shape == (64, 64)
+
+
+@pytest.mark.parametrize("start", [0, 58])
+def test_unequal_delays_are_found_on_a_round_object(start):
+    path = AROUND[:, start:]
+    late = path + path.diff(dim=1)[:, :1] * torch.tensor([2, -1])
+    found, right = (
+        reconstruct(along(late, disc(24)), trajectory=each, matrix=64, **PLAIN)
+        for each in (path, late)
+    )
+    assert error(found.numpy(), right.numpy()) < 0.05
+
+
 def test_a_fast_spiral_in_cycles_is_not_taken_for_one_in_cycles_per_metre():
     fast = SPIRAL[:, ::3]
     assert reconstruct(along(fast, disc(6)), trajectory=fast, **PLAIN).shape == (64, 64)
@@ -150,6 +178,12 @@ def test_slices_of_noise_do_not_widen_the_view():
     planes = torch.stack([0 * SAMPLES, 0 * SAMPLES, SAMPLES])
     images = reconstruct(planes + 0.05 * noise_like(planes), trajectory="golden", **PLAIN)
     assert images.shape == (3, 64, 64)
+
+
+@pytest.mark.parametrize("shape", [(2**40, 2), (3, 2**40, 2)])
+def test_an_endless_trajectory_is_refused_unread(shape):
+    with pytest.raises(UnfoldrError, match="shots of 1099511627776 samples"):
+        reconstruct(SAMPLES, trajectory=np.broadcast_to(np.float32(1), shape))
 
 
 def test_endless_shots_are_refused_unread():

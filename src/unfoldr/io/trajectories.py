@@ -6,7 +6,6 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
-import numpy as np
 from numpy.typing import NDArray
 
 from unfoldr.arguments import Tensor
@@ -15,7 +14,7 @@ from unfoldr.errors import UnfoldrError, about
 from unfoldr.io.arrays.plain import is_bart, read_array
 from unfoldr.io.raw.pulseq.sequence import read_sequence
 from unfoldr.mri.data.masks import SPOKES
-from unfoldr.mri.noncartesian.units import GivenTrajectory, planar
+from unfoldr.mri.noncartesian.units import LONGEST_PERIOD, LONGEST_SHOT, GivenTrajectory, planar
 
 TrajectorySource = str | os.PathLike[str] | NDArray[Any] | Tensor
 
@@ -23,7 +22,7 @@ TrajectorySource = str | os.PathLike[str] | NDArray[Any] | Tensor
 def read_trajectory(source: TrajectorySource) -> GivenTrajectory | str:
     """The trajectory in a file or an array. The name of plain spokes stays a name."""
     if not isinstance(source, str | os.PathLike):
-        return GivenTrajectory.of(as_numpy(source))
+        return _trajectory(as_numpy(source))
     if str(source).lower() in SPOKES:
         return str(source).lower()
     if not (path := Path(source)).is_file() and not is_bart(path):
@@ -34,8 +33,20 @@ def read_trajectory(source: TrajectorySource) -> GivenTrajectory | str:
         with about(path):
             return read_sequence(path)
     with ExitStack() as resources:
-        array = np.array(read_array(path, resources))
-    with about(path):
-        if is_bart(path) and len(array) == 3:
-            return replace(GivenTrajectory.of(planar(array.real)), in_cycles=True)
-        return GivenTrajectory.of(array)
+        array = read_array(path, resources)
+        with about(path):
+            return _trajectory(array, is_bart(path) and len(array) == 3)
+
+
+def _trajectory(array: NDArray[Any], bart: bool = False) -> GivenTrajectory:
+    """A row too long for one shot must fold into many. Its start tells, before the rest is read."""
+    if (count := max(array.shape, default=0)) > LONGEST_SHOT:
+        start = _trajectory(array[(slice(2 * LONGEST_PERIOD),) * array.ndim], bart)
+        if start.points.shape[-3] > 1 or not start.period(count):
+            raise UnfoldrError(
+                f"The trajectory has shots of {count} samples, which is past the size limits.",
+                "Give each shot a row of its own.",
+            )
+    if bart:
+        return replace(GivenTrajectory.of(planar(array.real)), in_cycles=True)
+    return GivenTrajectory.of(array)

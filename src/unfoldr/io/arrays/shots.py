@@ -19,11 +19,10 @@ from unfoldr.mri.data.scan import MAX_PLANES, MAX_SIDE, Position, Scan, check_si
 from unfoldr.mri.data.trajectory import Points
 from unfoldr.mri.noncartesian.designs import spokes
 from unfoldr.mri.noncartesian.scans import shot_scan, stacked
-from unfoldr.mri.noncartesian.units import GivenTrajectory
+from unfoldr.mri.noncartesian.units import LONGEST_SHOT, GivenTrajectory
 
 _ENCODED = ("shot", "sample")
 _LONGEST_SPOKE = 4 * MAX_SIDE  # The largest matrix, oversampled four times.
-_LONGEST_SHOT = 2**21  # Two seconds at a megahertz, by when no signal is left.
 _BART = {3: "coil", 5: "echo", 10: "time", 11: "repetition", 13: "slice", 14: "average", 15: "set"}
 
 
@@ -57,7 +56,7 @@ def array_shots(array: Stored | Tensor, header: Header, choices: Choices) -> Sca
         raise _misfit(shape, given)
     given = given.folded()
     shots, length = given.points.shape[-3:-1]
-    _check_lengths(shots, length, _LONGEST_SHOT)
+    _check_lengths(shots, length, LONGEST_SHOT)
     points = np.broadcast_to(given.points, (frames, shots, length, 2))
 
     def read(position: Position) -> tuple[Any, Points]:

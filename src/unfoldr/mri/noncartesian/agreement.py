@@ -22,6 +22,9 @@ from unfoldr.mri.data.trajectory import NonCartesian, evenly, spoke_steps
 from unfoldr.mri.noncartesian.designs import angles
 from unfoldr.mri.noncartesian.support import box, levelled, surprise
 
+UNRELATED = "where its shots overlap, they agree no better than if shuffled"
+"""The weakest evidence, which wrong gradient delays give too."""
+
 _ABOVE_NOISE = 20  # Signal has this many times the median's power, which bounds the noise.
 _CENTRE = 4  # In cycles. A gradient delay moves the peak of k-space no further.
 _UNEVEN = 100  # In power. No change of contrast sets a few shots so far above most.
@@ -33,6 +36,7 @@ _SHUFFLES, _LEAST_SHUFFLED = 3, 6
 _EVIDENCE = 0.6  # In log-likelihood per sample. Chance gives up to 0.4, and real scans 1.2 to 4.
 _CERTAIN = 2.5  # Spokes in a wrong order gain under 1.5, so other orders need no trying.
 _EXPLAINED = 0.03  # The share of their power that real scans leave unexplained, beyond noise.
+_NAMED = 0.04  # The same for another order, whose gradient delays are not fitted.
 _DRIFT = 10  # A part of the object may change this much more than the whole, which k = 0 shows.
 
 
@@ -77,12 +81,12 @@ def disagreement(samples: NDArray[Any], sampling: NonCartesian, frame: int) -> s
     # Spokes agree alike in both senses of rotation, and then the first is named.
     kind, other = max(others.items(), key=lambda each: round(each[1].likelihood, 2))
     better = min(other.likelihood - given.likelihood, other.gain - max(given.gain, 0))
-    if better > _EVIDENCE and other.left < max(_EXPLAINED, given.left / 2):
+    if better > _EVIDENCE and other.left < _NAMED:
         return f"the shots agree far better at the angles of {kind}"
     # A round object looks the same to all shots, so a close fit needs no gain.
     fits = chain([given], map(_Centre.fit, _excused(centre, samples, points)))
     agree = len(few) < _LEAST_SHUFFLED or any(f.gain > _EVIDENCE or f.left < allowed for f in fits)
-    return None if agree else "where its shots overlap, they agree no better than if shuffled"
+    return None if agree else UNRELATED
 
 
 def _misplaced_peak(samples: NDArray[Any], sampling: NonCartesian) -> str | None:

@@ -6,7 +6,7 @@ coil. As in RING (Rosenzweig and others, 2019), that fixes S, and here ψ too. A
 fitted at once, on spokes that are interpolated exactly.
 """
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -32,6 +32,11 @@ class GradientErrors(NamedTuple):
     delays: NDArray[np.float32]
     phase: NDArray[np.float32]
 
+    @classmethod
+    def of(cls, entries: NDArray[Any]) -> "GradientErrors":
+        """From S's yy, xx and xy, and then ψ."""
+        return cls(_symmetric(entries).astype(np.float32), entries[3:].astype(np.float32))
+
     def corrected(self, samples: Array, points: Points) -> tuple[Array, Points]:
         """The samples ``(coil, shot, sample)`` of spokes, and where they were truly measured."""
         if (steps := spoke_steps(points)) is None:
@@ -45,18 +50,27 @@ class GradientErrors(NamedTuple):
         return f"x {x:.2f}, y {y:.2f}, xy {both:.2f} samples{phase}"
 
 
-def gradient_errors(samples: NDArray[Any], sampling: NonCartesian) -> GradientErrors | None:
-    """None if the shots are no whole spokes, are too few, or show no error."""
+def gradient_errors(
+    samples: NDArray[Any], sampling: NonCartesian
+) -> Iterator[GradientErrors | None]:
+    """The best fit, and then others to try if the shots disagree with it. None is no error.
+
+    A changing contrast can pass for delays, so the second is None. Crossings cannot tell unequal
+    delays on a symmetric object, so the last are those that the spokes' peaks show. Shots that are
+    no spokes, or are too few, give only None.
+    """
     used = np.flatnonzero(sampling.mask.any(1))
     used = used[evenly(len(used), _MOST_SPOKES)]
     points = sampling.points[used].astype(float)
     steps, middles = spoke_steps(points), norm(points, axis=2).argmin(1)
-    if steps is None or middles.min() < _REACH or middles.max() >= points.shape[1] - _REACH:
-        return None
+    if steps is None:
+        yield None
+        return
     directions = steps / norm(steps, axis=1, keepdims=True)
     pairs = first, second = np.triu(abs(directions @ directions.T) < 0.8).nonzero()
     if len(first) < 6:
-        return None
+        yield None
+        return
     origins, values = points[range(len(used)), middles], _interpolated(samples[:, used], middles)
     inverses = np.linalg.inv(np.stack([steps[first], -steps[second]], 2))
     slopes = np.diff(values, axis=1)
@@ -79,18 +93,22 @@ def gradient_errors(samples: NDArray[Any], sampling: NonCartesian) -> GradientEr
     def preferred(known: NDArray[Any], other: NDArray[Any]) -> NDArray[Any]:
         return other if disagreement(other) < _LEAST_GAIN * disagreement(known) else known
 
-    equal = min(np.outer(_STARTS, [1, 1, 0, 0, 0]), key=disagreement)
-    delayed = _gauss_newton(differences, equal, 3)
     # Unequal delays are too far from equal ones for the fit, but show in where each spoke peaks.
     peaks, (y, x) = total_power(values, 2).argmax(1) / _FINENESS - _REACH, directions.T
     peaked = np.linalg.lstsq(np.stack([y * y, x * x, 2 * y * x, y, x], 1), -peaks, 1e-9)[0]
     peaked[3:] = 0
-    if abs(peaked - delayed).max() > _BASIN:
-        delayed = preferred(delayed, _gauss_newton(differences, peaked, 3))
-    best = preferred(preferred(np.zeros(5), delayed), _gauss_newton(differences, delayed, 5))
-    if abs(best).max() < _LEAST_ERROR:
-        return None
-    return GradientErrors(_symmetric(best).astype(np.float32), best[3:].astype(np.float32))
+    # Near its end, a spoke is interpolated too poorly for a fit that nothing else confirms.
+    if _REACH <= middles.min() <= middles.max() < points.shape[1] - _REACH:
+        equal = min(np.outer(_STARTS, [1, 1, 0, 0, 0]), key=disagreement)
+        delayed = _gauss_newton(differences, equal, 3)
+        if abs(peaked - delayed).max() > _BASIN:
+            delayed = preferred(delayed, _gauss_newton(differences, peaked, 3))
+        best = preferred(preferred(np.zeros(5), delayed), _gauss_newton(differences, delayed, 5))
+        if abs(best).max() >= _LEAST_ERROR:
+            yield GradientErrors.of(best)
+    yield None
+    yield GradientErrors.of(peaked)
+    yield GradientErrors.of(_gauss_newton(differences, peaked, 3))
 
 
 def _gauss_newton(

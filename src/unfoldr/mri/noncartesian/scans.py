@@ -17,7 +17,7 @@ from unfoldr.mri.data.header import Header
 from unfoldr.mri.data.plane import Plane, single_precision
 from unfoldr.mri.data.scan import Position, Scan, check_size, time_axis
 from unfoldr.mri.data.trajectory import NonCartesian, Points, spoke_steps
-from unfoldr.mri.noncartesian.agreement import disagreement
+from unfoldr.mri.noncartesian.agreement import UNRELATED, disagreement
 from unfoldr.mri.noncartesian.delays import GradientErrors, gradient_errors
 from unfoldr.mri.noncartesian.support import filled_share, needed_view
 from unfoldr.mri.noncartesian.units import GivenTrajectory, scale_and_matrix
@@ -113,17 +113,17 @@ def _fitted(nominal: _Placement, probes: list[list[_Frame]]) -> _Placement:
     samples, sampling = nominal.pooled(probes[0])
     if sampling.mask.sum() <= _LEAST_SAMPLES:
         return nominal
-    errors, shots = gradient_errors(samples, sampling), len(probes[0][0][1])
-    # A changing contrast can pass for delays, whose correction then does harm.
-    placement = nominal._replace(errors=errors)
-    if evidence := disagreement(*placement.pooled(probes[0]), shots):
-        if not errors or disagreement(samples, sampling, shots):
-            raise UnfoldrError(
-                f"The trajectory does not explain the samples: {evidence}.",
-                "Give this scan's own trajectory, centred on k = 0 and in the samples' order; "
-                "check an array's axes with --axes. A Cartesian scan takes no trajectory.",
-            )
-        placement = nominal
+    for errors in gradient_errors(samples, sampling):
+        placement = nominal._replace(errors=errors)
+        evidence = disagreement(*placement.pooled(probes[0]), len(probes[0][0][1]))
+        if evidence != UNRELATED:
+            break
+    if evidence:
+        raise UnfoldrError(
+            f"The trajectory does not explain the samples: {evidence}.",
+            "Give this scan's own trajectory, centred on k = 0 and in the samples' order; check an "
+            "array's axes with --axes. A Cartesian scan takes no trajectory.",
+        )
     # A readout resolves no more than one over its step, and the scanner filters out the rest.
     steps = spoke_steps(sampling.points)
     widest = math.inf if steps is None else max(1.05 / math.hypot(*steps[0]), 1)

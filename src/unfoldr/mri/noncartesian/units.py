@@ -14,11 +14,19 @@ from unfoldr.mri.data.scan import MAX_SIDE
 from unfoldr.mri.data.trajectory import NonCartesian, Points, as_points, spoke_steps
 from unfoldr.mri.noncartesian.support import filled_share, needed_view
 
+LONGEST_SHOT = 2**21
+"""Two seconds at a megahertz, by when no signal is left."""
+
+LONGEST_PERIOD = 8 * MAX_SIDE
+"""The longest shots that one row of points is folded into."""
+
 _SMALLEST_MATRIX = 16
 _VIEWS = tuple(0.4 * 1.15**step for step in range(15))
 _MARGIN = 1.2
+_DESIGNED = (0.9, 1.5)  # The view that a spiral was designed for, over the object's apparent size.
 _NYQUIST = 1.1  # The longest step, in cycles, of a readout that resolves its view.
 _FASTEST = 4.5  # The longest step, in cycles, of a spiral: real ones take up to 3.7.
+_FOURFOLD = (0.6, 1.3)  # The steps, in 1/m, of spokes that oversample 190 to 420 mm four times.
 _LARGEST_VIEW = 0.6  # In metres. So in 1/m, a view is at most this share of the one in cycles.
 
 
@@ -70,17 +78,19 @@ class GivenTrajectory:
     def folded(self) -> "GivenTrajectory":
         """One long list of points as shots, if its distances from the centre repeat."""
         *frames, shots, count, _ = self.points.shape
-        if shots > 1 or frames[1:]:
+        if shots > 1 or frames[1:] or not (length := self.period(count)):
             return self
-        radii = np.linalg.norm(self.points.reshape(-1, count, 2)[0], axis=-1)
-        lengths = np.arange(_SMALLEST_MATRIX, min(count // 2, 8 * MAX_SIDE) + 1)
+        return replace(self, points=self.points.reshape(*frames, -1, length, 2))
+
+    def period(self, count: int) -> int | None:
+        """After how many points the radii repeat, if these start one row of `count` points."""
+        radii = np.linalg.norm(self.points.reshape(-1, *self.points.shape[-2:])[0], axis=-1)
+        lengths = np.arange(_SMALLEST_MATRIX, min(len(radii) // 2, LONGEST_PERIOD) + 1)
         for length in lengths[count % lengths == 0]:
-            if np.ptp(radii.reshape(-1, length), axis=0).max() < 0.05 * np.ptp(radii):
-                return replace(self, points=self.points.reshape(*frames, -1, length, 2))
-        return self
-
-
-Trajectory = GivenTrajectory
+            shots = radii[: len(radii) // length * length].reshape(-1, length)
+            if np.ptp(shots, axis=0).max() < 0.05 * np.ptp(radii):
+                return int(length)
+        return None
 
 
 def _in_radians(array: NDArray[Any]) -> bool:
@@ -113,9 +123,20 @@ def scale_and_matrix(
     radius = float(np.linalg.norm(trajectory.points, axis=-1).max())
     edge = next((edge for edge in (0.5, 1.0, math.pi) if 0.9 * edge < reach <= 1.01 * edge), radius)
 
+    # In cycles, such steps would be 1, to within a sample over a spoke; and the object larger.
+    fourfold = (
+        reach > 2 * math.pi
+        and _FOURFOLD[0] < step < _FOURFOLD[1]
+        and abs(step - 1) > 1.5 / planes[0][1].shape[1]
+        and not (trajectory.fov or trajectory.matrix)
+        and spoke_steps(planes[0][1]) is not None
+        and max(filled_share(*plane) for plane in planes) <= 1 / 4
+    )
+
     @cache
     def fitting() -> int:
-        return max(_fitting_matrix(samples, points / (2 * edge)) for samples, points in planes)
+        side = max(_fitting_side(samples, points / (2 * edge)) for samples, points in planes)
+        return max(_SMALLEST_MATRIX, 2 * math.ceil(side / (1 + fourfold) / 2 - 0.05))
 
     # No readout skips much of k-space, and none dwells on it.
     cycles = reach > 2 * math.pi and (
@@ -124,7 +145,7 @@ def scale_and_matrix(
     if cycles and step > _NYQUIST and not (trajectory.fov or trajectory.matrix):
         # Fast spirals take such steps, and so do readouts in 1/m, whose object then seems small.
         cycles = _is_dense(*planes[0], step) or fitting() > _LARGEST_VIEW * 2 * reach
-    if cycles:
+    if cycles and not fourfold:
         shape = (matrix, matrix) if matrix else trajectory.matrix or _reached(trajectory.points)
         return 1.0, shape, "cycles per field of view"
     side, why = matrix or fitting(), "" if matrix else ", whose size --matrix can change"
@@ -154,16 +175,21 @@ def _step(points: Points) -> float:
     return float(np.quantile(steps, 0.9)) if len(steps) else 1.0
 
 
-def _fitting_matrix(samples: NDArray[Any], points: Points) -> int:
-    """For `points` within ±0.5. Spokes resolve their own view, or half of it if they oversample."""
+def _fitting_side(samples: NDArray[Any], points: Points) -> float:
+    """For `points` within ±0.5. Spokes resolve their own view, or half of it if they oversample.
+
+    Other shots get a view a little larger than the object, or the one that a spiral's turns resolve
+    if that is about the same.
+    """
     if (steps := spoke_steps(points * 1000)) is not None:
-        side = (
-            1000
-            / float(np.linalg.norm(steps[0]))
-            / (1 if filled_share(samples, points) > 0.5 else 2)
-        )
-    else:
-        side = math.sqrt(4 * points[..., 0].size / math.pi)
-        guess = NonCartesian.of(points * side, (math.ceil(side), math.ceil(side)), samples.any(0))
-        side *= _MARGIN * max(needed_view(samples, guess, _VIEWS))
-    return max(_SMALLEST_MATRIX, 2 * math.ceil(side / 2 - 0.05))
+        return 1000 / math.hypot(*steps[0]) / (1 if filled_share(samples, points) > 0.5 else 2)
+    side = math.sqrt(4 * points[..., 0].size / math.pi)
+    guess = NonCartesian.of(points * side, (math.ceil(side), math.ceil(side)), samples.any(0))
+    side *= max(needed_view(samples, guess, _VIEWS))
+    k = points[0] @ [1j, 1]
+    inner = k[(abs(k) > 0.01) & (abs(k) < 0.06)]  # Further out, its turns may be undersampled.
+    if len(inner) > 2 and (width := np.ptp(abs(inner))):
+        resolved = len(points) * np.ptp(np.unwrap(np.angle(inner))) / (2 * math.pi * width)
+        if _DESIGNED[0] < resolved / side < _DESIGNED[1]:
+            return float(round(resolved))
+    return side * _MARGIN
