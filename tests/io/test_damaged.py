@@ -77,7 +77,7 @@ def test_any_cut_is_refused_unless_nothing_of_the_image_is_lost(original, share,
 
 
 @pytest.mark.parametrize("error", [KeyError, MemoryError])
-@pytest.mark.parametrize("function", ["data.kspace.KSpace.of", "data.scan.Scan.__post_init__"])
+@pytest.mark.parametrize("function", ["data.plane._checked", "data.scan.Scan.__post_init__"])
 def test_a_failure_of_ours_is_not_called_damage(original, monkeypatch, function, error):
     path, content, _ = original
     path.write_bytes(content)
