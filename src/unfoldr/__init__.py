@@ -25,6 +25,7 @@ _HOMES = {
     "denoise": "pipeline.inverse",
     "evaluate": "pipeline.evaluate",
     "evaluate_sequences": "pipeline.video.evaluate",
+    "fit": "pipeline.fit",
     "info": "pipeline.info",
     "inspect_geometry": "pipeline.geometry",
     "load_model": "models.loading",

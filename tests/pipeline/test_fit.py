@@ -1,110 +1,166 @@
-"""Maps and reference scans must explain the samples."""
+"""What ``fit`` reads and writes, and what it refuses."""
 
-from functools import cache
+import json
+import re
+import subprocess
+import sys
 
+import nibabel
 import numpy as np
 import pytest
-import torch
 
-from benchmarks.raw_files import lines_of, write_mrd
-from benchmarks.reference_scans import other_contrast
-from tests.shots import scanned
-from tests.simulated import sampled
-from unfoldr import UnfoldrError, reconstruct
-from unfoldr.core.fourier import fft, ifft, resize
-from unfoldr.mri.data.masks import MaskSpec
-from unfoldr.mri.noncartesian.retrospective import designed
-from unfoldr.mri.simulation.coils import coil_maps
-from unfoldr.mri.simulation.phantom import head_phantom
+import unfoldr
+from benchmarks.fit_cases import Body, noisy
+from benchmarks.raw_files import lines_of, transform, write_mrd
+from tests.io.test_bids import sidecar
 
-SHAPE = 48, 48
+TIMES = [1.2, 2.2, 3.2, 4.2]
+BODY = Body.random(32, 3, 200)
+IMAGES = noisy(BODY.echoes(TIMES), 1e-3)
+COILS = np.array([0.6, 0.8j])[:, None, None]
+GIVEN = "--times", "1.2,2.2,3.2,4.2", "--tesla", 3
 
 
-def noise(*shape, seed=0):
-    return torch.randn(*shape, dtype=torch.cfloat, generator=torch.manual_seed(seed))
-
-
-@cache
-def slices(coils=8):
-    """K-space of an empty slice and of two heads under one array, and its true sensitivities."""
-    rng = np.random.default_rng(2)
-    maps = coil_maps(coils, SHAPE, (0.8, 0.8), rng)
-    heads = [torch.zeros(SHAPE), *(resize(head_phantom(size, rng), SHAPE) for size in (30, 48))]
-    return fft(maps * torch.stack(heads)[:, None]) + 0.004 * noise(3, *maps.shape), maps
-
-
-def check(full, accel=3, acs=0, **given):
-    mask = sampled(full.flatten(0, -3), accel=accel, acs=acs).mask
-    reconstruct(full * mask, method=lambda kspace: ifft(kspace.samples), **given)
-
-
-def centre(samples):
-    return resize(samples, (20, 48))
-
-
-@pytest.mark.parametrize(("coils", "accel", "acs"), [(4, 2, 0), (8, 3, 0), (8, 3, 12), (32, 4, 0)])
-def test_only_sensitivities_in_the_scans_orientation_pass(coils, accel, acs):
-    (*_, full), maps = slices(coils)
-    other = 1e4 * (other_contrast(full) + 0.02 * noise(*full.shape, seed=1))
-    check(full, accel, acs, maps=maps)
-    check(full, accel, acs, reference=resize(other, (14, 14)))
-    for given in ({"maps": maps.flip(1)}, {"reference": centre(full).flip(1)}):
-        with pytest.raises(UnfoldrError, match="better mirrored along y"):
-            check(full, accel, acs, **given)
-    with pytest.raises(UnfoldrError, match="do not fit"):
-        check(full, accel, acs, reference=ifft(full))
-
-
-def test_a_reference_of_a_far_harder_contrast_passes(data):
-    full = torch.from_numpy(np.load(data / "scans" / "heart10.npy"))
-    harder = fft(ifft(full) * ifft(full).norm(dim=0))
-    check(full, reference=resize(harder, (24, 24)))
-
-
-def test_all_slices_are_judged():
-    full, maps = slices()
-    check(full, reference=centre(full))
-    with pytest.raises(UnfoldrError, match="better in reverse order along slice"):
-        check(full[[1, 1, 2]], reference=centre(full[[2, 1, 1]]))
-    with pytest.raises(UnfoldrError, match="miss up to"):
-        check(full[[1, 2, 1]], maps=torch.stack([maps.roll(3, 0), maps, maps]))
-
-
-def test_noise_a_spike_and_a_dead_channel_are_no_fault_of_the_reference():
-    full = slices()[0][2]
-    spiked, dead = full.clone(), full.clone()
-    spiked[:, 9, 40], dead[3] = full.abs().max(), 0
-    for samples in (noise(*full.shape), full + 0.2 * noise(*full.shape), spiked, dead):
-        check(samples, reference=centre(full))
-
-
-def test_maps_are_judged_on_a_trajectory():
-    (*_, full), maps = slices()
-    trajectory = designed(MaskSpec("golden", 3), SHAPE)
-    samples = scanned(full, trajectory).samples
-    options = {"trajectory": trajectory, "matrix": 48, "method": "zero-filled", "complex": True}
-    reconstruct(samples, maps=maps, **options)
-    with pytest.raises(UnfoldrError, match="do not fit"):
-        reconstruct(samples, maps=maps.flip(1), **options)
-
-
-def test_a_reference_may_have_another_resolution_but_no_other_field_of_view(tmp_path):
-    full = slices()[0][2].numpy()
-    scan = write_mrd(tmp_path / "scan.h5", lines_of(full, range(0, 48, 2)), (48, 48, 1))
-
-    def reference(*fov):
-        lines = lines_of(full[:, 12:36, 8:40])
-        return write_mrd(tmp_path / f"{fov[1]}.h5", lines, (32, 24, 1), fov=fov)
-
-    reconstruct(scan, method="grappa", reference=reference(96, 96, 5))
-    with pytest.raises(UnfoldrError, match="view is 96×110 mm, and the scan's 96×96"):
-        reconstruct(scan, method="grappa", reference=reference(96, 110, 5))
-
-
-def test_a_real_liver_fits_its_reference_and_not_the_mirror_image(data):
-    samples, block = (
-        np.load(data / "failing" / f"liver_4x{end}.npy") for end in ("", "_reference")
+def scanned(path, images, counter, **settings):
+    lines = [
+        line
+        for at, image in enumerate(images)
+        for line in lines_of(transform(COILS * image), **{counter: at})
+    ]
+    times = "".join(f"<{name}>{v}</{name}>" for name, values in settings.items() for v in values)
+    system = "<acquisitionSystemInformation><systemFieldStrength_T>3</systemFieldStrength_T>"
+    extra = (
+        f"{system}</acquisitionSystemInformation><sequenceParameters>{times}</sequenceParameters>"
     )
-    reconstruct(samples, method="zero-filled", reference=block)
-    with pytest.raises(UnfoldrError, match="mirrored along y"):
-        reconstruct(samples, method="zero-filled", reference=block[:, ::-1])
+    return write_mrd(path, lines, (32, 32, 1), extra=extra)
+
+
+def loaded(path):
+    return nibabel.load(path).get_fdata()[..., 0].T
+
+
+def is_fraction(found):
+    return np.allclose(found[BODY.density > 0], 100 * BODY.fraction[BODY.density > 0], atol=0.7)
+
+
+@pytest.fixture(autouse=True)
+def here(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    np.save("echoes.npy", IMAGES)
+
+
+def test_an_array_gives_arrays_and_a_page_without_torch(tmp_path):
+    command = [sys.executable, "-X", "importtime", "-m", "unfoldr", "fit", "fat-water"]
+    done = subprocess.run(
+        [*command, "echoes.npy", "-o", "maps", *map(str, GIVEN)], capture_output=True, text=True
+    )
+    assert done.returncode == 0 and not re.search(r"\| +torch$", done.stderr, re.MULTILINE)
+    names = ["PDFFmap", "R2starmap", "fat", "fieldmap", "water"]
+    files = {f"{name}{end}.npy" for name in names for end in ("", "_stderr")} | {"report.html"}
+    assert {file.name for file in (tmp_path / "maps").iterdir()} == files
+    assert is_fraction(found := np.load("maps/PDFFmap.npy")) and found.dtype == np.float32
+    page = (tmp_path / "maps/report.html").read_text()
+    assert page.count("Colour bar") == 10 and "Colour bar from 0 to 100" in page
+    assert "R2* (1/s)" in page and "Field, standard error (Hz)" in page
+
+
+def test_a_scanners_file_tells_its_times_and_field(run, tmp_path):
+    run("fit", "fat-water", scanned(tmp_path / "a.h5", IMAGES, "contrast", TE=TIMES), "-o", "maps")
+    assert is_fraction(loaded("maps/PDFFmap.nii.gz"))
+    assert nibabel.load("maps/fieldmap.nii.gz").header.get_zooms() == (2, 2, 2)
+    assert sidecar(tmp_path / "maps/R2starmap_stderr.json")["Units"] == "1/s"
+
+
+@pytest.mark.parametrize(
+    ("name", "form", "given"),
+    [
+        ("a.nii", "complex", "a.nii"),
+        ("a.nii.gz", "mag_phase", "a_part-mag.nii.gz"),
+        ("sub-1_MEGRE.nii.gz", "mag_phase", "sub-1_MEGRE.nii.gz"),
+        ("sub-1_MEGRE.nii.gz", "mag_phase", "sub-1_echo-2_part-phase_MEGRE.nii.gz"),
+        ("sub-1_MEGRE.nii.gz", "complex", "."),
+    ],
+)
+def test_every_nifti_that_recon_writes_is_read(run, tmp_path, name, form, given):
+    scan = scanned(tmp_path / "a.h5", IMAGES, "contrast", TE=TIMES)
+    unfoldr.reconstruct(scan, name, method="zero-filled", **{form: True})
+    for _ in range(2):  # Its own maps are no input, and are replaced.
+        run("fit", "fat-water", given, "-o", ".")
+    assert is_fraction(loaded("PDFFmap.nii.gz"))
+
+
+@pytest.mark.parametrize("counter", ["contrast", "set"])
+def test_inversions_are_found_on_either_counter(tmp_path, counter):
+    times = np.array([50, 300, 900, 2500])
+    images = BODY.density * (1 - 2 * np.exp(-times / 700))[:, None, None]
+    scan = scanned(tmp_path / "a.h5", images, counter, TE=[5], TI=times)
+    unfoldr.reconstruct(scan, "sub-1_IRT1.nii", method="zero-filled")
+    for source in (scan, "sub-1_IRT1.nii"):
+        assert np.nanmedian(unfoldr.fit("t1", source)["T1map"]) == pytest.approx(0.7, rel=1e-3)
+
+
+def test_dcm2niixs_files_keep_their_place_and_lose_their_text(run, tmp_path):
+    affine, times = np.diag([-2.0, 2, 5, 1]) + np.eye(4, k=3) * 30, 1.2 + 0.9 * np.arange(11)
+    for number, (time, image) in enumerate(zip(times, BODY.echoes(times), strict=True), 1):
+        phase = (np.angle(image) / np.pi * 4096).astype(np.int16)
+        for end, values in (("", abs(image)), ("_ph", phase)):
+            volume = nibabel.Nifti1Image(values.T[..., None], affine)
+            volume.header["descrip"] = b"Jane Doe"
+            volume.to_filename(f"gre_5_e{number}{end}.nii")
+            fields = {"EchoTime": time / 1000, "MagneticFieldStrength": 3, "PatientName": "Doe"}
+            (tmp_path / f"gre_5_e{number}{end}.json").write_text(json.dumps(fields))
+    run("fit", "fat-water", *tmp_path.glob("*.nii"), "-o", "maps")
+    made = nibabel.load("maps/PDFFmap.nii.gz")
+    assert is_fraction(loaded("maps/PDFFmap.nii.gz")) and np.allclose(made.affine, affine)
+    assert "Doe" not in str(made.header) + (tmp_path / "maps/PDFFmap.json").read_text()
+    (tmp_path / "gre_5_e3_ph.nii").unlink()
+    with pytest.raises(unfoldr.UnfoldrError, match=r"gre_5_e3\.nii lacks .* phase"):
+        unfoldr.fit("fat-water", tmp_path)
+
+
+def test_an_array_of_kspace_is_reconstructed_and_other_axes_are_kept(run):
+    kspace = transform(COILS * IMAGES[:, None]).astype(np.complex64)
+    np.save("kspace.npy", np.stack([kspace, 2 * kspace]).swapaxes(-1, -2))
+    axes = "--axes", "repetition,echo,coil,kx,ky"
+    run("fit", "fat-water", "kspace.npy", *axes, *GIVEN, "-o", "direct")
+    run("recon", "kspace.npy", *axes, "--complex", "-o", "images.npy")
+    run("fit", "fat-water", "images.npy", *GIVEN, "-o", "later")
+    for folder in ("direct", "later"):
+        assert all(is_fraction(each.T) for each in np.load(f"{folder}/PDFFmap.npy"))
+
+
+@pytest.mark.parametrize(
+    ("arguments", "cause"),
+    [
+        ("t2 echoes.npy", "echo times of its 4 images are missing"),
+        ("t2 echoes.npy --times 1,2,2,3", "repeated"),
+        ("t2 echoes.npy --times 1,2,3", "4 images of each slice, and --times gives 3"),
+        ("t1 echoes.npy --times 100,200", "at least 3"),
+        ("t1 echoes.npy --times 0.05,0.4,1.1,2.5", "seem to be seconds"),
+        ("t2 echoes.npy --times 1,nan,3,4", "finite"),
+        ("t2 echoes.npy --times 1,two", "not a list of numbers"),
+        ("t3 echoes.npy", "no fit 't3'"),
+        ("t2 absent.nii", "does not exist"),
+        ("t2 echoes.npy --times 1,2,3,4 --method sense", "--method is for k-space"),
+        ("fat-water echoes.npy --times 1,2,3,4", "--tesla"),
+        ("fat-water real.npy --times 1,2,3,4 --tesla 3", "no phase"),
+        ("t2 one.npy --times 1,2", "no series of images"),
+        ("t2 zeros.npy --times 1,2,3,4", "no signal"),
+        ("t1 a.h5", "inversion times of its 4 images are missing"),
+        ("t2 a.h5", "The header gives 2, 2, 3, 4 ms"),
+    ],
+)
+def test_mistakes_are_refused_and_leave_nothing(refused, tmp_path, arguments, cause):
+    for name, values in (("real", abs(IMAGES)), ("one", IMAGES[0]), ("zeros", 0 * IMAGES)):
+        np.save(name, values)
+    if "a.h5" in arguments:
+        scanned(tmp_path / "a.h5", IMAGES, "contrast", TE=[2, 2, 3, 4])
+    assert cause in refused("fit", *arguments.split(), "-o", "maps")
+    assert not (tmp_path / "maps").exists()
+
+
+def test_anothers_map_is_replaced_only_on_request(run, refused):
+    np.save("T2map.npy", np.ones(3))
+    assert "--overwrite" in refused("fit", "t2", "echoes.npy", *GIVEN, "-o", ".")
+    run("fit", "t2", "echoes.npy", *GIVEN, "-o", ".", "--overwrite")
+    assert np.load("T2map.npy").shape == (32, 32)

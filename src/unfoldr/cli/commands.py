@@ -19,7 +19,7 @@ from unfoldr.cli.options import Masks, Repeatable, command
 from unfoldr.cli.own_code import resolve_method, unresolved
 from unfoldr.errors import UnfoldrError
 from unfoldr.mri.data.masks import MaskSpec
-from unfoldr.options import learning, scans
+from unfoldr.options import fits, learning, scans
 
 
 @command(learning.DemoOptions, positional=0)
@@ -49,6 +49,12 @@ def recon(method: str | None = None, **options: Any) -> None:
     scans.ReconOptions(method=method and unresolved(method), **options)
     resolved = method and resolve_method(method)
     unfoldr.reconstruct(method=resolved, **options)
+
+
+@command(fits.FitOptions, positional=2)
+def fit(source: list[Path], method: str | None = None, **options: Any) -> None:
+    fits.FitOptions(source=source, method=method and unresolved(method), **options)
+    unfoldr.fit(source=source, method=method and resolve_method(method), **options)
 
 
 @command(scans.ServeOptions, positional=0, without=["background"])
@@ -166,7 +172,10 @@ def recover(**options: Any) -> None:
     unfoldr.recover(**options)
 
 
-COMMANDS = demo, info, recon, serve, undersample, simulate, train, eval, geometry, measure, recover
+COMMANDS = (
+    *(demo, info, recon, fit, serve, undersample),
+    *(simulate, train, eval, geometry, measure, recover),
+)
 
 
 def _folders(pairs: list[str]) -> dict[str, Path]:

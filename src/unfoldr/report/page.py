@@ -4,18 +4,20 @@ import base64
 import io
 import warnings
 from pathlib import Path
-from typing import Any, Literal
+from typing import TYPE_CHECKING, Any, Literal
 
 import numpy as np
 from jinja2 import Environment, PackageLoader, StrictUndefined
 from matplotlib import colormaps, rc_context
-from matplotlib.figure import Figure
 from numpy.typing import ArrayLike
 from PIL import Image
 
 from unfoldr import __version__
 from unfoldr.errors import UnfoldrError
 from unfoldr.io.targets import Target
+
+if TYPE_CHECKING:
+    from matplotlib.figure import Figure
 
 
 def page_target(path: str | Path) -> Target:
@@ -65,14 +67,14 @@ def rgb_uri(picture: ArrayLike) -> str:
     return _uri(buffer)
 
 
-def figure_uri(figure: Figure) -> str:
+def figure_uri(figure: "Figure") -> str:
     """A plot, for ``<img src>``."""
     buffer = io.BytesIO()
     figure.savefig(buffer, format="png", dpi=120, bbox_inches="tight")
     return _uri(buffer)
 
 
-def vector_uri(figure: Figure, kind: Literal["svg", "pdf"]) -> str:
+def vector_uri(figure: "Figure", kind: Literal["svg", "pdf"]) -> str:
     """A figure at its own size: SVG for ``<img src>``, or PDF with TrueType fonts for a link."""
     buffer = io.BytesIO()
     undated = {"Date" if kind == "svg" else "CreationDate": None}

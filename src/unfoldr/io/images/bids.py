@@ -12,8 +12,9 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from unfoldr.errors import UnfoldrError
+from unfoldr.errors import UnfoldrError, about
 from unfoldr.io.kinds import record_of
+from unfoldr.io.reading import parsing
 
 if TYPE_CHECKING:
     from unfoldr.mri.data.image import Image
@@ -61,6 +62,10 @@ def image_parts(image: Image) -> tuple[Image, Image]:
     return magnitude, phase
 
 
+def is_nifti(name: str | Path) -> bool:
+    return bool(_NIFTI.fullmatch(str(name)))
+
+
 def is_bids_name(path: Path) -> bool:
     return bool(re.fullmatch(r"sub-[^_.]+(_[a-z]+-[^_.]+)*_[^\W_]+\.nii(\.gz)?", path.name))
 
@@ -88,10 +93,9 @@ def split_images(path: Path, image: Image) -> dict[Path, Image]:
 def write_sidecar(path: Path, image: Image, step: float | None) -> None:
     """Times are in seconds. `step` is the milliseconds between volumes, if they are frames."""
     header, (software, _, version) = image.header, image.record()["software"].partition(" ")
-    fields: dict[str, Any] = {
-        "Modality": "MR",
-        "MRAcquisitionType": "3D" if "z" in image.axes else "2D",
-    }
+    fields: dict[str, Any] = {"Modality": "MR"}
+    if header.format != "nifti":  # Its slices may as well be partitions.
+        fields["MRAcquisitionType"] = "3D" if "z" in image.axes else "2D"
     for name, (one, unit, several) in _SETTINGS.items():
         axis = image.axis_of(name)
         positions = [{axis: at} for at in range(image.sizes[axis])] if axis else [{}]
@@ -103,14 +107,30 @@ def write_sidecar(path: Path, image: Image, step: float | None) -> None:
         "TriggerDelayTime": [time / 1000 for time in header.trigger_times],
         "PatientPosition": header.patient_position[:4],
         "ProtocolName": header.origin.protocol,
-        "Units": "rad" if image.provenance.get("part") == "phase" else None,
+        "Units": "rad"
+        if image.provenance.get("part") == "phase"
+        else image.provenance.get("units"),
+        "EstimationAlgorithm": image.provenance.get("fit"),
         "ReconstructionMethod": image.provenance.get("method"),
         "ReconstructionModel": image.provenance.get("model"),
         "ConversionSoftware": software,
         "ConversionSoftwareVersion": version,
     }
     fields = {key: value for key, value in fields.items() if value}
-    _write(path.with_name(_NIFTI.sub(r"\1.json", path.name)), fields | {_OURS: list(fields)})
+    _write(_sidecar(path), fields | {_OURS: list(fields)})
+
+
+def read_settings(path: Path) -> dict[str, list[float]]:
+    """What the sidecar of a NIfTI file, if it has one, says of TE and the rest, in our units."""
+    if not (sidecar := _sidecar(path)).is_file():
+        return {}
+    with about(sidecar), parsing():
+        fields = dict(json.loads(sidecar.read_bytes()))
+        return {
+            name: (unit * np.array(value, float).ravel()).round(9).tolist()
+            for name, (one, unit, several) in _SETTINGS.items()
+            if (value := fields.get(several, fields.get(one))) is not None
+        }
 
 
 def keep_users_fields(earlier: Path, sidecar: Path) -> None:
@@ -150,6 +170,10 @@ def users_fields(sidecar: Path) -> dict[str, Any]:
     fields = json.loads(sidecar.read_bytes()) if record_of(sidecar) else {}
     ours = [_OURS, *fields.get(_OURS, _OURS_UNLISTED)]
     return {key: value for key, value in fields.items() if key not in ours}
+
+
+def _sidecar(path: Path) -> Path:
+    return path.with_name(_NIFTI.sub(r"\1.json", path.name))
 
 
 def _write(sidecar: Path, fields: Mapping[str, Any]) -> None:

@@ -62,11 +62,16 @@ def _write_volume(path: Path, image: Image) -> None:
         volume.header["pixdim"][4 + list(sizes).index(axis or "")] = step / 1000
     length = "mm" if image.header.geometry.spacing else "unknown"
     volume.header.set_xyzt_units(length, "sec" if step else "unknown")
-    record = image.record()
     mark = [] if placed else ["geometry unknown"]
-    summary = "; ".join([record["software"], *mark, *list(image.provenance.values())[1:]])
+    summary = "; ".join([image.record()["software"], *mark, *list(image.provenance.values())[1:]])
     volume.header["descrip"] = summary.encode("ascii", "replace")[:79]
-    record |= {"series": ",".join(image.series[::-1])} if image.series else {}
+    series = {"series": ",".join(image.series[::-1])} if image.series else {}
+    save_volume(path, volume, image.record() | series)
+    write_sidecar(path, image, step)
+
+
+def save_volume(path: Path, volume: Nifti1Image, record: dict[str, str]) -> None:
+    """With the `record` that marks it as unfoldr's."""
     volume.header.extensions.append(Nifti1Extension("comment", json.dumps(record).encode()))
     with path.open("wb") as file:
         if path.suffix.lower() == ".gz":
@@ -74,7 +79,6 @@ def _write_volume(path: Path, image: Image) -> None:
                 volume.to_stream(packed)
         else:
             volume.to_stream(file)
-    write_sidecar(path, image, step)
 
 
 def _affine(slices: list[Slice], thickness: float) -> Vectors:

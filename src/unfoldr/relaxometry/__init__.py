@@ -1,0 +1,1 @@
+"""Parameter maps from a slice's echoes or inversions, in NumPy. Times are in milliseconds."""
