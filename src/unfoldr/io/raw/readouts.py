@@ -74,6 +74,24 @@ Encodings = tuple[Encoding, Encoding, Encoding]
 
 
 @dataclass(frozen=True)
+class EchoTrain:
+    """What a reader knows of an EPI scan, beyond each line's polarity.
+
+    Attributes:
+        kx: Where a forward line's samples lie, in the order of time, in steps of the encoded
+            matrix from k = 0. None if they lie on its grid.
+        kx_reversed: Likewise for a reversed line, if that is not ``-kx``.
+        spacing: The milliseconds from one echo to the next, or 0 if unknown.
+        reference_step: The step between the samples of a gradient-echo reference.
+    """
+
+    kx: NDArray[np.float64] | None = None
+    kx_reversed: NDArray[np.float64] | None = None
+    spacing: float = 0.0
+    reference_step: float = 1.0
+
+
+@dataclass(frozen=True)
 class Readouts:
     """A scan as a table of readouts, whose samples are read only when they are asked for.
 
@@ -89,6 +107,8 @@ class Readouts:
         chopped: The counters, of ``ky`` and ``kz``, whose odd lines are negated.
         choices: The user's trajectory and matrix.
         paired: Whether a Pulseq sequence has given the counters and the encodings.
+        epi: The echo train, if the scan is echo-planar.
+        learnt: What corrections have found of each slice. The parts of a stream share it.
     """
 
     lines: Lines
@@ -102,6 +122,8 @@ class Readouts:
     chopped: tuple[str, ...] = ()
     choices: Choices = field(default_factory=Choices)
     paired: bool = False
+    epi: EchoTrain | None = None
+    learnt: dict[Any, Any] = field(default_factory=dict)
 
     @property
     def cartesian(self) -> bool:
