@@ -272,7 +272,7 @@ def test_a_picture_and_its_uncertainty_are_two_series_of_one_study(tmp_path):
         spread = replace(
             plain, pixels=pixels * 0 + 1, provenance={**plain.provenance, "content": "uncertainty"}
         )
-        image = replace(plain, uncertainty=spread)
+        image = replace(plain, companions={"uncertainty": spread})
         for file, each in ((f"{name}.dcm", image), (f"{name}-error.dcm", image.uncertainty)):
             dicom.write_dicom(tmp_path / file, each)
             yield pydicom.dcmread(tmp_path / file)

@@ -89,9 +89,7 @@ def quiet_covariance(kspace: KSpace, margin: float = _FILTERED) -> Tensor:
     # Each half of k-space picks the pixels for the other, so that the choice biases nothing.
     images, gain = kspace.sampling.grid().fine_detail(kspace)
     lines = line_axis(kspace.mask[kspace.sampling.extent]) if kspace.sampling.on_grid else None
-    if lines is not None:  # These images begin in the middle of the view.
-        kept = (size := images[0].shape[2 - lines]) - 2 * int(margin * size)
-        images = [each.roll(kept // 2, 2 - lines).narrow(2 - lines, 0, kept) for each in images]
+    images = [without_ends(each, lines, margin) for each in images]
     quiet = []
     for chooser, image in (images, images[::-1]):
         loudness = blur(total_power(chooser), 2.0).flatten()
@@ -99,6 +97,17 @@ def quiet_covariance(kspace: KSpace, margin: float = _FILTERED) -> Tensor:
         quiet.append(image.flatten(1)[:, loudness.topk(count, largest=False).indices])
     pixels = torch.cat(quiet, 1)
     return pixels @ pixels.mH / (pixels.shape[1] * gain.clamp_min(1e-9))
+
+
+def without_ends(images: Tensor, lines: int | None, margin: float = _FILTERED) -> Tensor:
+    """Coil `images` that begin in the middle of the view, less the readout's `margin` each side.
+
+    `lines` is the `line_axis` of their mask.
+    """
+    if lines is None:
+        return images
+    kept = (size := images.shape[2 - lines]) - 2 * int(margin * size)
+    return images.roll(kept // 2, 2 - lines).narrow(2 - lines, 0, kept)
 
 
 def has_null_space(block: Tensor) -> bool:

@@ -5,7 +5,7 @@ import re
 from collections.abc import Mapping, Sequence
 from dataclasses import KW_ONLY, dataclass, fields
 from pathlib import Path
-from typing import Annotated, Any, get_args
+from typing import Annotated, Any, Literal, get_args
 
 from unfoldr.atomic import check_writable
 from unfoldr.errors import UnfoldrError
@@ -13,6 +13,7 @@ from unfoldr.io.images.bids import is_bids_name, part_names
 from unfoldr.io.outputs import check_name, dotted, output_suffix
 from unfoldr.io.targets import Target, check_targets
 from unfoldr.models.loading import ModelSource
+from unfoldr.mri.data.image import COMPANIONS
 from unfoldr.mri.data.masks import MaskSpec
 from unfoldr.options.groups import (
     Computing,
@@ -30,6 +31,11 @@ from unfoldr.options.groups import (
 )
 from unfoldr.options.methods import DEFAULT, check_takes, entry
 from unfoldr.options.record import Options, file_to_write, folder_to_write, positive, within
+
+Combination = Literal["rss", "sense"]
+
+OUTPUT_KINDS = ("image", *["image"] * len(COMPANIONS), "k-space", "maps")
+"""What each of `ReconOptions.files` holds."""
 
 
 def field_of_view(flag: str, fov: float | str | Sequence[float]) -> list[float]:
@@ -167,12 +173,23 @@ class ReconOptions(Solving, Tuning, Reading, Preparation, Finishing, Writing):
     """The image: .nii.gz, .nii, .dcm, .mrd, .png, .gif, .mp4, .npy, .mat, .cfl or .h5. For a
     folder, a folder."""
     _: KW_ONLY
+    combine: Combination | None = None
+    """How coils are combined: by root-sum-of-squares, or by their sensitivities, which adds no
+    noise floor. By default sense for echoes, inversion times and b-values, and otherwise rss."""
     complex: bool = False
     """Keep the phase, and its differences between echoes, repetitions and frames."""
     mag_phase: bool = False
     """Keep the phase, and write BIDS's pair of NIfTI files, part-mag and part-phase."""
     uncertainty: Name | bool = False
     """Also write the expected error of each pixel here.
+
+    With True, it is returned."""
+    noise_map: Name | bool = False
+    """Also write each pixel's standard deviation over repeats of the scan here.
+
+    With True, it is returned."""
+    g_factor: Name | bool = False
+    """Also write that deviation over a full scan's, and over the root of the net rate, here.
 
     With True, it is returned."""
     kspace: Name | None = None
@@ -185,13 +202,18 @@ class ReconOptions(Solving, Tuning, Reading, Preparation, Finishing, Writing):
     def __post_init__(self) -> None:
         super().__post_init__()
         Choice(bool(self.uncertainty), **self.part(Solving), **self.part(Tuning))
-        self.require(*["maps"] * (self.maps is not None and not self.keeps_phase))
+        self.require(*["maps"] * (self.maps is not None and not self.combines_by_maps))
+        if self.combine == "rss" and self.keeps_phase:
+            raise UnfoldrError(
+                "--combine rss loses the phase, which --complex and --mag-phase keep.",
+                "Leave one of them out.",
+            )
         if _is_folder(self.source) and self.output is None:
             raise UnfoldrError(
                 f"{self.source} is a folder of scans.", "Give a folder for the images too."
             )
-        kinds = ("image", self.format), ("image", None), ("k-space", None), ("maps", None)
-        for file, (kind, format) in zip(self.files, kinds, strict=True):
+        formats = self.format, *[None] * len(OUTPUT_KINDS)
+        for file, kind, format in zip(self.files, OUTPUT_KINDS, formats, strict=False):
             if file:
                 _check_output(self.source, file, kind, format, self.overwrite or self.mag_phase)
         if self.mag_phase and (image := self.files[0]):
@@ -203,14 +225,23 @@ class ReconOptions(Solving, Tuning, Reading, Preparation, Finishing, Writing):
         return self.complex or self.mag_phase
 
     @property
+    def combines_by_maps(self) -> bool:
+        return self.keeps_phase or self.combine == "sense"
+
+    @property
+    def companions(self) -> dict[str, Name | bool]:
+        """The maps that are to go with the image: the file of each, or True."""
+        return {name: wanted for name in COMPANIONS if (wanted := getattr(self, name))}
+
+    @property
     def suffix(self) -> str | None:
         """That of a folder's images, if it is not each scan's own."""
         return dotted(self.format) if self.format else ".nii.gz" if self.mag_phase else None
 
     @property
     def files(self) -> list[Path | None]:
-        """Where the image, its uncertainty, the k-space and the maps go."""
-        names = self.output, self.uncertainty, self.kspace, self.save_maps
+        """Where the image, its companions, the k-space and the maps go."""
+        names = self.output, *map(self.companions.get, COMPANIONS), self.kspace, self.save_maps
         return [Path(name) if isinstance(name, Name) else None for name in names]
 
 

@@ -20,12 +20,13 @@ from unfoldr.mri.data.image import Image
 from unfoldr.options.groups import Name, Reading, Source
 from unfoldr.options.methods import check_takes
 from unfoldr.options.record import takes
-from unfoldr.options.scans import Finishing, Preparation, ReconOptions
+from unfoldr.options.scans import OUTPUT_KINDS, Finishing, Preparation, ReconOptions
 from unfoldr.pipeline.catalogue import choose
 from unfoldr.pipeline.files import for_each_scan
 from unfoldr.pipeline.method import Method
 from unfoldr.pipeline.stages.combine import Combiner
 from unfoldr.pipeline.stages.finish import Finish
+from unfoldr.pipeline.stages.noise import NOISE_MAPS, NoiseMaps
 from unfoldr.pipeline.stages.open import is_traced, opened
 from unfoldr.pipeline.stages.prepare import prepared
 from unfoldr.pipeline.stages.repair import Repairs
@@ -36,28 +37,29 @@ from unfoldr.pipeline.turns import Stamps
 
 @takes(ReconOptions)
 def reconstruct(options: ReconOptions) -> Any:
-    """Gives, for a file, an `Image`. For an array or tensor, the image in kind, or with
-    ``uncertainty=True`` a pair of image and uncertainty. For a folder, None. Gradients flow from
-    the image to a tensor that requires them.
+    """Gives, for a file, an `Image`. For an array or tensor, the image in kind; or a tuple of
+    it and those of `uncertainty`, `noise_map` and `g_factor` that are True, in this order. For a
+    folder, None. Gradients flow from the image to a tensor that requires them.
     """
-    source, files, uncertainty = options.source, Outputs(*options.files), options.uncertainty
+    source, files, companions = options.source, Outputs(*options.files), options.companions
     home = source.device if isinstance(source, Tensor) else None
     method = choose(
-        options.method, options.model, bool(uncertainty), options.device, **options.settings
+        options.method, options.model, bool(options.uncertainty), options.device, **options.settings
     )
-    if options.maps is not None and not options.keeps_phase:
+    if options.maps is not None and not options.combines_by_maps:
         check_takes(method.name, method.takes, "maps")
     job = _Job(
         options, replace(method, device=method.device or home or pick_device()), Finish(options)
     )
-    if is_traced(source) and (any(files) or uncertainty or job.finish.filters):
+    if is_traced(source) and (any(files) or companions or job.finish.filters):
         raise UnfoldrError(
             "A tensor that needs gradients gives an image alone.",
-            "Detach it to write files, to get the uncertainty, or to normalise, unring or "
-            "interpolate.",
+            "Detach it to write files, to get the uncertainty or the noise, or to normalise, "
+            "unring or interpolate.",
         )
     if not isinstance(source, Name):
-        return _in_kind(job.run(source, *files), home, uncertainty is True)
+        returned = [name for name, wanted in companions.items() if wanted is True]
+        return _in_kind(job.run(source, *files), home, returned)
     suffixes = partial(_suffixes, suffix=options.suffix)
     if not (path := Path(source)).is_dir():
         # An output that is a folder gets a file with the scan's name.
@@ -87,7 +89,9 @@ class _Job:
     def causes(self, scan: Path) -> list[object]:
         """All that decides the outputs of a `scan`, but for its own samples."""
         values = self.options.part(Reading) | self.options.part(Finishing) | vars(self._given(scan))
-        return [self.method.record, self.options.keeps_phase, *values.values()]
+        combination = self.options.keeps_phase or self.options.combine
+        noise = [name for name in NOISE_MAPS if name in self.options.companions]
+        return [self.method.record, combination, *values.values(), *noise]
 
     def is_done(self, scan: Path, image: Path, *others: Path | None) -> bool:
         outputs = [
@@ -97,7 +101,7 @@ class _Job:
         return all(self.stamps and self.stamps.is_on(output, scan) for output in outputs)
 
     def run(self, source: Source, *names: Path | None) -> Image | Tensor:
-        """Open, prepare, repair, solve, combine, finish, write."""
+        """Open, prepare, repair, solve, combine, finish, measure the noise, write."""
         options, files, phase = self.options, Outputs(*names), self.options.keeps_phase
         stamp = (
             {"stamp": self.stamps.of(source)} if self.stamps and isinstance(source, Path) else {}
@@ -117,13 +121,15 @@ class _Job:
                 method = repairs.around(self.method.planned(scan))
                 method = self.finish.around(method)
                 record = method.record | self.finish.record | stamp
-                combiner = Combiner(scan, phase, resources)
+                noise = NoiseMaps(scan, method, self.finish, options)
+                combiner = Combiner(scan, phase, resources, combine=options.combine)
                 # If a later stage fails, this stops the workers and gives torch its threads back.
-                planes = resources.enter_context(closing(solved(scan, method)))
+                planes = resources.enter_context(closing(solved(noise.scan, method)))
                 if is_traced(source):
                     return combiner.traced(planes)
-                writer.planes(combiner.gathering(planes), record)
-                writer.image(image := self.finish.image(combiner.image(record), repairs.notes()))
+                writer.planes(combiner.gathering(planes, noise.of_full_scan), record)
+                image = self.finish.image(combiner.image(record), repairs.notes())
+                writer.image(image := noise.added(image))
         for note in closing_notes(image, writer.pictures):
             progress.note(note)
         return image
@@ -149,17 +155,18 @@ def _inputs(options: ReconOptions) -> list[object]:
     return [weights, options.trajectory, *options.inputs.values()]
 
 
-def _in_kind(made: Image | Tensor, device: torch.device | None, pair: bool) -> Any:
+def _in_kind(made: Image | Tensor, device: torch.device | None, names: list[str]) -> Any:
     """Arrays, or tensors on the `device` that the samples came from."""
     if isinstance(made, Tensor):
         return made.to(device)
-    parts: list[Any] = [each.pixels for each in (made, made.uncertainty) if each]
+    parts: list[Any] = [made.pixels, *(made.companions[name].pixels for name in names)]
     if device:
         parts = [torch.from_numpy(part).to(device) for part in parts]
-    return tuple(parts) if pair else parts[0]
+    return tuple(parts) if names else parts[0]
 
 
 def _suffixes(scan: Path, suffix: str | None) -> list[str]:
     """For each of the `Outputs`. A format that we cannot write gives NIfTI."""
     own = own_suffix(scan)
-    return [*[suffix or own or ".nii.gz"] * 2, own or ".npy", own if own == ".cfl" else ".npy"]
+    others = {"k-space": own or ".npy", "maps": own if own == ".cfl" else ".npy"}
+    return [others.get(kind, suffix or own or ".nii.gz") for kind in OUTPUT_KINDS]

@@ -18,16 +18,14 @@ from pydicom.uid import UID, ExplicitVRLittleEndian, MRImageStorage, generate_ui
 
 from unfoldr.io.images.window import white_level
 from unfoldr.mri.data.header import Header
-from unfoldr.mri.data.image import Image, Slice
+from unfoldr.mri.data.image import COMPANIONS, Image, Slice
 
 _MAKER = "unfoldr"
 _LEVELS = 32767  # Some viewers and converters take all 16-bit pixels as signed.
 _LONG_STRING = 64
 _LEAST_GREYS = 1024
 _HALF_TURN = 4096  # Siemens' unit of phase, which field-mapping tools expect.
-_DERIVED_SERIES = (
-    100_000  # The step from a scan's number to those of its phase and its uncertainty.
-)
+_DERIVED_SERIES = 100_000  # The step from a scan's number to those of its phase and its companions.
 _POSITIONS = re.compile(r"(HF|FF)(S|P|DL|DR)")
 _EMPTY = (
     *("StudyDate", "StudyTime", "StudyID", "AccessionNumber", "ReferringPhysicianName"),
@@ -55,7 +53,9 @@ def write_dicom(path: Path, image: Image) -> None:
     total, written = len(parts) * len(series) * len(slices), 0
     scan = _digest(image, image.pixels if image.source is None else image.source, {})
     content = scan + _digest(image, image.pixels, image.record())
-    for derived, (kind, part) in enumerate(parts.items(), 0 if image.source is None else 2):
+    named = image.provenance.get("content")
+    first = 0 if image.source is None else 2 + (named in COMPANIONS and COMPANIONS.index(named))
+    for derived, (kind, part) in enumerate(parts.items(), first):
         shared = _series(image, content, kind)
         shared.update(_study(image.header, scan, derived))
         shared.ImagesInAcquisition = total

@@ -31,12 +31,8 @@ def interpolated(image: Image, factor: int) -> Image:
     if geometry.spacing:
         x, y, z = geometry.spacing
         geometry = replace(geometry, spacing=(x / factor, y / factor, z))
-    return replace(
-        image,
-        pixels=image.each_image(finer),
-        header=replace(image.header, geometry=geometry),
-        uncertainty=image.uncertainty and interpolated(image.uncertainty, factor),
-    )
+    header = replace(image.header, geometry=geometry)
+    return image.changed(lambda each: replace(each, pixels=each.each_image(finer), header=header))
 
 
 def _unrung(plane: Tensor) -> Tensor:

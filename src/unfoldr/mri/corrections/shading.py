@@ -34,11 +34,7 @@ def normalised(image: Image) -> Image:
     own = [name for name in order if name in image.axes]
     field = field.reshape([1 if n in image.series else slabs.shape[order.index(n)] for n in own])
     field = field.transpose([own.index(name) for name in image.axes])
-
-    def divided(each: Image) -> Image:
-        return replace(each, pixels=each.pixels / field, uncertainty=None)
-
-    return replace(divided(image), uncertainty=image.uncertainty and divided(image.uncertainty))
+    return image.changed(lambda each: replace(each, pixels=each.pixels / field))
 
 
 def shading(volume: Tensor) -> Tensor:

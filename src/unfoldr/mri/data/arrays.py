@@ -22,7 +22,7 @@ SERIES_AXES = ("set", "repetition", "time", "echo")
 _AXES = (*SERIES_AXES, "slice", "average", "coil", *ENCODED_AXES)
 _SYNONYMS = {
     "frame": "time",
-    "contrast": "echo",
+    **dict.fromkeys(("contrast", "inversion", "ti", "bvalue", "b"), "echo"),
     "channel": "coil",
     "rep": "repetition",
     "spoke": "shot",

@@ -14,6 +14,9 @@ from unfoldr.mri.data.header import Header
 # For a sagittal, coronal and axial slice: to the right and down on a radiologist's screen, in LPS.
 _SCREENS = np.array([[[0, 1, 0], [0, 0, -1]], [[1, 0, 0], [0, 0, -1]], [[1, 0, 0], [0, 1, 0]]])
 
+COMPANIONS = ("uncertainty", "noise_map", "g_factor")
+"""The maps that may go with an image, by the names of their options."""
+
 
 @dataclass(frozen=True)
 class Slice:
@@ -59,7 +62,7 @@ class Image:
         axes: Their names. ``x`` is the readout, ``y`` the phase and ``z`` the partitions.
         header: The scan's header, with its geometry.
         provenance: The software, method and model that made the image.
-        uncertainty: The expected error of each pixel, if it was asked for.
+        companions: The maps that were asked for, with a value for each pixel, by their names.
         source: For such a map, the pixels that it is about. It puts both into one DICOM study.
     """
 
@@ -67,12 +70,35 @@ class Image:
     axes: tuple[str, ...]
     header: Header
     provenance: Mapping[str, str] = field(default_factory=dict)
-    uncertainty: "Image | None" = None
+    companions: Mapping[str, "Image"] = field(default_factory=dict)
     source: NDArray[Any] | None = field(default=None, repr=False)
 
     def __post_init__(self) -> None:
-        if self.uncertainty is not None:
-            object.__setattr__(self, "uncertainty", replace(self.uncertainty, source=self.pixels))
+        own = {
+            name: replace(each, provenance={**each.provenance, "content": name}, source=self.pixels)
+            for name, each in self.companions.items()
+        }
+        object.__setattr__(self, "companions", own)
+
+    @property
+    def uncertainty(self) -> "Image | None":
+        """The expected error of each pixel."""
+        return self.companions.get("uncertainty")
+
+    @property
+    def noise_map(self) -> "Image | None":
+        """Each pixel's standard deviation over repeats of the scan."""
+        return self.companions.get("noise_map")
+
+    @property
+    def g_factor(self) -> "Image | None":
+        """That deviation over a full scan's, and over the root of the net rate."""
+        return self.companions.get("g_factor")
+
+    def changed(self, change: Callable[["Image"], "Image"]) -> "Image":
+        """With the same `change` made to the image and to its companions."""
+        companions = {name: change(each) for name, each in self.companions.items()}
+        return replace(change(self), companions=companions)
 
     @property
     def series(self) -> tuple[str, ...]:
@@ -132,11 +158,14 @@ class Image:
         pixels = np.expand_dims(self.pixels, tuple(range(len(self.axes), len(axes))))
         return pixels.transpose([axes.index(name) for name in names])
 
-    def each_image(self, change: Callable[[NDArray[Any]], NDArray[Any]]) -> NDArray[Any]:
-        """The pixels, with `change` made to every ``(y, x)`` image."""
+    def each_image(
+        self, change: Callable[..., NDArray[Any]], *others: NDArray[Any]
+    ) -> NDArray[Any]:
+        """The pixels, with `change` made to every ``(y, x)`` image. It gets the `others`' too."""
         plane = [self.axes.index(name) for name in "yx"]
-        stack = np.moveaxis(self.pixels, plane, (-2, -1))
-        made = [change(stack[at]) for at in np.ndindex(stack.shape[:-2])]
+        stack, *more = (np.moveaxis(each, plane, (-2, -1)) for each in (self.pixels, *others))
+        places = np.ndindex(stack.shape[:-2])
+        made = [change(stack[at], *(each[at] for each in more)) for at in places]
         return np.moveaxis(np.reshape(made, stack.shape[:-2] + made[0].shape), (-2, -1), plane)
 
     def in_plane_order(self) -> NDArray[Any]:

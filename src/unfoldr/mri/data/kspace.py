@@ -3,6 +3,7 @@
 from dataclasses import dataclass, replace
 from typing import Any, Protocol, Self, cast
 
+import numpy as np
 import torch
 from numpy.typing import NDArray
 from torch import Tensor
@@ -44,7 +45,7 @@ class KSpace(Plane[Tensor]):
     def of_plane(plane: Plane[Any]) -> "KSpace":
         """A `plane` as it was read. It shares the memory of its arrays."""
         fields: dict[str, Any] = {
-            name: torch.as_tensor(value) if hasattr(value, "dtype") else value
+            name: torch.from_numpy(value) if isinstance(value, np.ndarray) else value
             for name, value in vars(plane).items()
         }
         return (KSpace if plane.sampling.on_grid else Shots)(**fields)

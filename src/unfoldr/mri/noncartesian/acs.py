@@ -1,11 +1,14 @@
 """A Cartesian ACS for a scan with a trajectory, and the error of its samples."""
 
+import numpy as np
 import torch
 from torch import Tensor
 
+from unfoldr.core.arrays import Array
 from unfoldr.core.cg import conjugate_gradients
 from unfoldr.core.filters import high_pass, power
 from unfoldr.core.fourier import at_most, fft
+from unfoldr.mri.data.trajectory import NonCartesian
 from unfoldr.mri.encoding import Sensitivities
 from unfoldr.mri.espirit import espirit
 from unfoldr.mri.maps import CoilMaps
@@ -37,6 +40,18 @@ def fitted_acs(samples: Tensor, points: Tensor, shape: tuple[int, int]) -> tuple
     noise = small.sampler.forward(white.to(images.device))
     left = small.left(small.samples, explained) / small.left(noise, small.sense(noise, maps, None))
     return at_most(fft(images), _WIDTHS[-1]), float(left.sqrt())
+
+
+def crowding(path: NonCartesian) -> float:
+    """What the square of that bound takes for a sample's variance: crowded samples average out."""
+    radius = np.linalg.norm(2 * path.used / np.minimum(_SMALL, path.shape), axis=1)
+    shares = _judged(radius) ** 2 * path.weights + 1e-12
+    return float(np.average(path.weights, weights=shares))
+
+
+def _judged(radius: Array) -> Array:
+    """The band away from the centre, where the maps' own errors rule."""
+    return high_pass(radius) * (radius < 0.9)
 
 
 class _Small:
@@ -72,10 +87,7 @@ class _Small:
         )
 
     def left(self, samples: Tensor, explained: Tensor) -> Tensor:
-        """The energy of the misfit, away from the centre, where the maps' own errors rule."""
+        """The energy of the misfit, in the band that is judged."""
         y, x = (torch.linspace(-1, 1, size, device=samples.device) for size in self.shape)
         radius, misfit = torch.hypot(y[:, None], x), samples - self.sampler.forward(explained)
-        return (
-            power(fft(self.sampler.adjoint(misfit)) * high_pass(radius) * (radius < 0.9)).sum()
-            + 1e-12
-        )
+        return power(fft(self.sampler.adjoint(misfit)) * _judged(radius)).sum() + 1e-12

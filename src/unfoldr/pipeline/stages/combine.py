@@ -2,7 +2,7 @@
 
 import math
 from collections import Counter, defaultdict
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import ExitStack
 from dataclasses import replace
 from functools import reduce
@@ -25,6 +25,7 @@ from unfoldr.mri.data.kspace import KSpace
 from unfoldr.mri.data.layout import interleaved, middle_series, need_each_other
 from unfoldr.mri.data.scan import Position, Scan
 from unfoldr.mri.data.volumes import PlaneStore
+from unfoldr.options.scans import Combination
 from unfoldr.pipeline.blocks import KSpaceStore, Solved, blocks
 from unfoldr.pipeline.stages.solve import naming
 
@@ -37,8 +38,9 @@ Place = tuple[int, ...]
 class Combiner:
     """Gathers the images of a scan's planes, in any order.
 
-    An image is the root-sum-of-squares. With `phase`, and for echoes, whose decay a noise floor
-    would bias, it is ``Σ conj(map) · image``, with maps from all the images of its slice.
+    To `combine` by ``rss`` gives the root-sum-of-squares. ``sense`` gives ``Σ conj(map) · image``,
+    with maps from all the images of its slice. That keeps the `phase`, and is the default where a
+    noise floor would bias a fit.
 
     For a scan that comes in parts, all of them get the same phase `reference`, and those of one
     slice the same dictionary `earlier`. It keeps what their images have shown of the coils.
@@ -51,32 +53,36 @@ class Combiner:
         resources: ExitStack,
         reference: Tensor | None = None,
         earlier: dict[Place, Tensor] | None = None,
+        combine: Combination | None = None,
     ) -> None:
+        self._by_maps = phase or (combine == "sense" if combine else _is_for_a_fit(scan))
         self._scan, self._phase, self._reference, self._earlier = scan, phase, reference, earlier
         self._images: PlaneStore | dict[int, Tensor] = resources.enter_context(PlaneStore())
         self._waiting: dict[Place, list[int]] = defaultdict(list)
         shape = (len(scan), *scan.picture_shape)
         self._pixels = np.zeros(shape, np.complex64 if phase else np.float32)
-        self._errors: NDArray[np.float32] | None = None
+        self._companions: dict[str, NDArray[np.float32]] = defaultdict(
+            lambda: np.zeros(shape, np.float32)
+        )
 
-    def gathering(self, planes: Iterable[Solved]) -> Iterator[Solved]:
-        """Pass the `planes` on, and keep their images."""
+    def gathering(
+        self,
+        planes: Iterable[Solved],
+        more: Callable[[Solved], Mapping[str, Tensor]] = lambda _: {},
+    ) -> Iterator[Solved]:
+        """Pass the `planes` on, and keep their images, their uncertainty and any `more` maps."""
         for plane in planes:
             for at, pixels in self._completed(plane):
                 self._pixels[at] = pixels.numpy(force=True)
-            if (error := plane.result.uncertainty) is not None:
-                if self._errors is None:
-                    self._errors = np.zeros(self._pixels.shape, np.float32)
-                self._errors[plane.at] = self._scan.cropped(error).numpy(force=True)
+            for name, values in {"uncertainty": plane.result.uncertainty, **more(plane)}.items():
+                if values is not None:
+                    self._companions[name][plane.at] = self._scan.cropped(values).numpy(force=True)
             yield plane
 
     def image(self, record: dict[str, str]) -> Image:
         """The images so far."""
-        image = _image(self._scan, self._pixels, record)
-        if self._errors is None:
-            return image
-        errors = _image(self._scan, self._errors, {**record, "content": "uncertainty"})
-        return replace(image, uncertainty=errors)
+        maps = {name: _image(self._scan, each, record) for name, each in self._companions.items()}
+        return replace(_image(self._scan, self._pixels, record), companions=maps)
 
     def traced(self, planes: Iterable[Solved]) -> Tensor:
         """The pixels of the image, as a tensor through which gradients reach the samples."""
@@ -88,7 +94,7 @@ class Combiner:
 
     def _completed(self, plane: Solved) -> Iterator[tuple[int, Tensor]]:
         """The images that were waiting for `plane`, by their flat index."""
-        if not self._phase and self._scan.axes.get("echo", 1) == 1:
+        if not self._by_maps:
             yield self._checked(plane.at, plane.result.magnitude())
             return
         images, given = plane.result.coil_images(), plane.kspace.maps
@@ -130,6 +136,16 @@ class Combiner:
                     "Scale the samples down, or if the file is damaged export it again.",
                 )
         return at, self._scan.cropped(pixels)
+
+
+def _is_for_a_fit(scan: Scan) -> bool:
+    """Whether it has echoes, inversion times or diffusion weighting.
+
+    The last two may run along any axis, which a stream's part lacks. So the header tells of them.
+    """
+    settings = scan.header.sequence
+    inversions = {time for time in settings.get("TI", ()) if time > 0}
+    return scan.axes.get("echo", 1) > 1 or len(inversions) > 1 or any(settings.get("b", ()))
 
 
 def slice_maps(scan: Scan) -> Iterator[tuple[Position, Tensor]]:

@@ -1,4 +1,4 @@
-"""Write: the image, its uncertainty, the completed k-space and the sensitivity maps."""
+"""Write: the image, its companions, the completed k-space and the sensitivity maps."""
 
 import math
 from collections import deque
@@ -16,9 +16,10 @@ from unfoldr.io.targets import Target, replacing
 from unfoldr.mri.data.export import Export, MapsExport
 from unfoldr.mri.data.framing import lies_in_corners
 from unfoldr.mri.data.given import maps_shape
-from unfoldr.mri.data.image import Image
+from unfoldr.mri.data.image import COMPANIONS, Image
 from unfoldr.mri.data.scan import Scan
 from unfoldr.mri.data.volumes import PlaneStore
+from unfoldr.options.scans import OUTPUT_KINDS
 from unfoldr.pipeline.blocks import Solved
 from unfoldr.pipeline.stages.combine import blank_image, slice_maps
 
@@ -28,11 +29,17 @@ class Outputs(NamedTuple):
 
     picture: Path | None = None
     uncertainty: Path | None = None
+    noise_map: Path | None = None
+    g_factor: Path | None = None
     kspace: Path | None = None
     maps: Path | None = None
 
+    @property
+    def companions(self) -> dict[str, Path]:
+        return {name: file for name in COMPANIONS if (file := getattr(self, name))}
+
     def targets(self) -> list[Target | None]:
-        pairs = zip(self, ("image", "image", "k-space", "maps"), strict=True)
+        pairs = zip(self, OUTPUT_KINDS, strict=True)
         return [Target(file, kind) if file else None for file, kind in pairs]
 
 
@@ -53,16 +60,14 @@ class Writer:
         self._parts = [files.picture] if files.picture else []
         if pair and files.picture:
             self._parts = list(part_names(files.picture))
-        self._writers = {
-            file: image_writer(file, blank) for file in (*self._parts, files.uncertainty) if file
-        }
+        names = [*self._parts, *files.companions.values()]
+        self._writers = {file: image_writer(file, blank) for file in names}
         self._export = kspace_writer(files.kspace) if files.kspace else None
         if files.maps:
             self._maps = writer(files.maps, "maps", math.prod(maps_shape(scan, 2)))
         count = math.prod(n for axis, n in blank.sizes.items() if axis not in ("y", "x"))
-        names = filter(None, (*self._parts, files.uncertainty))
         targets = [Target(n, "image", count * (1 + phase), split_of(n, blank)) for n in names]
-        targets += filter(None, files.targets()[2:])
+        targets += filter(None, files.targets()[-2:])
         self.pictures = [f for n in self._parts for f in split_names(n, split_of(n, blank))]
         """The image's file, or those of its magnitude and phase, and of its echoes."""
         self._stages = resources.enter_context(replacing(targets, inputs, overwrite))
@@ -78,12 +83,13 @@ class Writer:
         """Write the image, and what goes with it."""
         parts = image_parts(image) if self._parts[1:] else [image]
         files = [*zip(self._parts, parts, strict=False)]
-        for file, content in (*files, (self._files.uncertainty, image.uncertainty)):
-            if file and content:
-                self._writers[file](self._stages[file], content)
-        if file := self._files.maps:
+        files += [(file, image.companions[name]) for name, file in self._files.companions.items()]
+        for file, content in files:
+            self._writers[file](self._stages[file], content)
+        if self._files.maps:
             record = {**image.provenance, "kind": "maps"}
-            self._maps(self._stages[file], MapsExport(self._scan, slice_maps(self._scan), record))
+            maps = MapsExport(self._scan, slice_maps(self._scan), record)
+            self._maps(self._stages[self._files.maps], maps)
 
 
 def closing_notes(image: Image, files: Sequence[Path]) -> list[str]:
