@@ -13,7 +13,8 @@ from unfoldr import choose
 from unfoldr.core.metrics import psnr
 from unfoldr.errors import UnfoldrError
 from unfoldr.mri.data.kspace import KSpace, zero_filled
-from unfoldr.mri.raki import Interpolator, raki, suits
+from unfoldr.mri.raki import Interpolator, raki
+from unfoldr.options.methods import suitable
 
 
 def test_the_groups_equal_a_dilated_network_for_each_channel():
@@ -80,7 +81,7 @@ def test_the_other_axis_and_another_scale_give_the_same_picture(paper):
 )
 def test_other_sampling_is_refused(kind, accel, acs, cause):
     kspace = undersampled(full_scan(2, (96, 16)), kind, accel, acs)
-    assert not suits(kspace)
+    assert "raki" not in suitable(kspace)
     with pytest.raises(UnfoldrError, match=cause):
         raki(kspace)
 
