@@ -1,4 +1,9 @@
-"""The paper's geometry, measured on one trained MRI network and one slice."""
+"""The paper's geometry, measured on one trained MRI network and one slice.
+
+A line between two real inputs crosses far more regions than could be sampled, so the neurons that
+switch along it are counted. The maps are zoomed in until the boundaries are all but straight, and
+so can be interpolated from 3×3 points.
+"""
 
 import copy
 from dataclasses import dataclass

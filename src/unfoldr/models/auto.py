@@ -24,8 +24,9 @@ _RENAMED = {"patience": "steps_per_ratio"}
 
 class DenoiserShape(Section):
     widths: tuple[PositiveInt, ...] = Field((24, 48, 96), min_length=1, max_length=6)
+    """The denoiser's width at each level."""
     prior: str = "plain"
-    """One of `PRIORS`. The earliest files name none."""
+    """One of `PRIORS`: ``recurrent`` carries its features from round to round."""
 
     @field_validator("prior")
     @classmethod
@@ -51,8 +52,10 @@ class DenoiserShape(Section):
 
 class PatchSettings(Section):
     patch: int = Field(64, ge=16, le=512, multiple_of=4)
+    """The side of a training patch."""
     least_noise: float = Field(0.004, gt=0)
     most_noise: float = Field(0.25, gt=0)
+    """With `least_noise`, the range of noise levels, where bright tissue is 1."""
     exclude: tuple[str, ...] = ()
     """Files whose path contains one of these words are left out."""
 
@@ -76,18 +79,21 @@ class AdmmShape(DenoiserShape):
     steps: int = Field(6, ge=1, le=100)
     """The most steps of conjugate gradients in a round; twice as many in the first."""
     constants: Constants = Constants()
+    """The fixed numbers of the rounds, which `Constants` explains."""
 
 
 class PracticeSettings(Section):
     source: Literal["scans", "pictures"] = "scans"
-    """K-space, or pictures to simulate it from."""
+    """K-space, or images to simulate it from. Each folder of those is a subject, and all subjects
+    are drawn as often. Videos must be named one by one."""
     pixels: int = Field(7680, ge=1024)
     """The size of the strip of a slice that a step learns from."""
     trajectories: float = Field(0.0, ge=0, le=1)
     """The share of the default method's steps that sample along spokes or spirals."""
     axes: str | None = None
+    """As for ``--axes``."""
     exclude: tuple[str, ...] = ()
-    """Pictures whose path contains one of these words are left out."""
+    """Images whose path contains one of these words are left out."""
 
 
 class AutoSettings(PracticeSettings):
@@ -106,7 +112,7 @@ class AutoSettings(PracticeSettings):
 
 class AutoRecipe(Recipe):
     start: str | None = None
-    """A model to start from: a denoiser, or a whole default method such as the shipped ``auto``."""
+    """A denoiser or a whole default method to start from. It gives what ``[model]`` leaves out."""
     model: AdmmShape = AdmmShape()
     data: AutoSettings = AutoSettings()
 
@@ -128,7 +134,7 @@ class RivalSettings(Section):
     side: int = Field(192, ge=64, le=1024)
     """The most samples along an axis of one."""
     exclude: tuple[str, ...] = ()
-    """Pictures whose path contains one of these words are left out."""
+    """Images whose path contains one of these words are left out."""
 
 
 class MergerRecipe(Recipe):

@@ -17,8 +17,9 @@ class DynamicShape(Section):
     """Whether it uses only the past, as a stream must."""
     layers: int = Field(6, ge=2, le=64)
     steps: int = Field(7, ge=1, le=100)
-    """Steps of conjugate gradients in a layer."""
+    """Steps of conjugate gradients in a layer. Offline, inference takes twice as many."""
     width: int = Field(32, ge=4, le=1024)
+    """The guide's channels."""
 
 
 class DynamicRecipe(Recipe):

@@ -27,6 +27,7 @@ class ModelSettings(Section):
     scheme: Literal["standard", "bootstrap", "residual", "iterative"] = "iterative"
     domain: Literal["image", "kspace"] = "image"
     width: int = Field(32, ge=1)
+    """The U-Net's first width, which doubles with each stage."""
     stages: int = Field(2, ge=1, le=7)
     iterations: int = Field(4, ge=2, le=64)
     """N of the iterative scheme."""
@@ -35,13 +36,18 @@ class ModelSettings(Section):
     keep: float = Field(0.92, gt=0, le=1)
     """The share of the samples outside the calibration region that a bootstrap mask keeps."""
     attention: Literal["paper", "branches", "none"] = "paper"
-    """``paper`` is ``branches`` (equation 44) for bootstrap, and otherwise a 1×1 convolution."""
+    """``paper`` is ``branches`` (equation 44) for bootstrap, and otherwise a 1×1 convolution.
+    ``none`` is the plain sum or mean."""
     turn: Literal["none", "principal", "local"] = "local"
+    """How the coils are rotated: onto principal components, and with ``local`` also in each
+    pixel."""
     consistent: bool = True
+    """Put the measured samples back, after each iteration and at the end."""
     coils: tuple[Coils, Coils] | None = None
-    """By default the least and the greatest number in the training data."""
+    """The least and the greatest number that the model takes; by default the training data's."""
     components: Coils | None = None
-    """By default the greatest number of coils, and at most 32 if they are turned."""
+    """By default the greatest number of coils, and at most 32 if they are turned. Weaker components
+    stay as measured."""
 
     @model_validator(mode="after")
     def _fits_in_memory(self) -> Self:
@@ -54,16 +60,19 @@ class DataSettings(Section):
     """The ``[data]`` table."""
 
     mask: str | None = None
+    """With `accel` and `acs`, as for ``undersample``. Random masks are drawn anew for each step."""
     accel: float | str = 4.0
     acs: int | None = Field(24, ge=0)
     vary: bool = True
-    """Whether to train on `varied` scans too. Validation takes them as they are."""
+    """Vary the phase axis, the matrix and the field of view. Validation takes scans as they are."""
     pixels: int = Field(6144, ge=0)
-    """The size of the strip of a slice that a step learns from; 0 for the whole slice."""
+    """The size of the strip of a slice that a step learns from; 0 for the whole slice. In the image
+    domain, only line masks allow strips."""
     epochs: int | None = Field(None, ge=1)
     """Passes over the training slices. It sets the steps, unless those are given."""
     axes: str | None = None
     validation_share: float = Field(0.15, gt=0, lt=1)
+    """Of the subjects. With one subject, files are held out; with one file, slices."""
     validation_slices: int = Field(16, ge=1)
 
 

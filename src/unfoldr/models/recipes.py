@@ -54,7 +54,8 @@ def parse_recipe(fields: Mapping[str, Any], overrides: Mapping[str, Any] | None 
         place = ".".join(map(str, first["loc"]))
         problem = "there is no such field" if first["type"] == "extra_forbidden" else first["msg"]
         raise UnfoldrError(
-            f"{place or 'recipe'}: {problem}.", "Correct it; docs/training.md lists the fields."
+            f"{place or 'recipe'}: {problem}.",
+            "Correct it; the manual lists the fields under Recipes.",
         ) from error
 
 

@@ -55,10 +55,15 @@ class SequenceShape(Section):
     kind: Literal["l1l1-rnn", "sista-rnn", "lista", "rnn", "lstm", "gru"] = "l1l1-rnn"
     layers: int = Field(default=3, ge=1, le=64)
     dictionary: Literal["overcomplete-dct", "pixels-and-dct"] = "overcomplete-dct"
+    """The start of D, with 4n or 2n atoms."""
     per_layer: bool = False
+    """A step for each layer, and thresholds for each layer and unit."""
     summed: bool = False
+    """The code is a learned sum of the layers' codes."""
     whitened: bool = False
+    """``Bᵀ(BBᵀ + εI)⁻¹`` in place of ``Bᵀ/a``, for B = A D."""
     contractive: bool = False
+    """G is diagonal and below 1."""
     width: int = Field(default=256, ge=1, le=4096)
     """Cells in each layer of a stacked RNN, LSTM or GRU."""
     tuned: bool = False
@@ -71,7 +76,8 @@ class VideoSettings(Section):
     """The ``[video]`` table, for the network that recovers whole frames."""
 
     use: bool | Literal["auto"] = False
-    """``auto`` takes it for frames of several blocks, unless the matrix is the user's own."""
+    """It ignores ``[model]``. ``auto`` takes it for frames of several blocks, unless the matrix is
+    the user's own."""
     layers: int = Field(default=2, ge=0, le=64)
     atoms: int = Field(default=48, ge=12, le=64)
     """Of the dictionary. They start as the lowest cosines of 8×8 pixels."""
@@ -83,7 +89,13 @@ class VideoSettings(Section):
 
 
 class ClipSettings(Section):
-    """The ``[data]`` table."""
+    """The ``[data]`` table.
+
+    MNIST's idx file becomes Moving MNIST, of which 80% trains, 10% validates and ``eval`` scores
+    the rest. Of ten or more clips, the last tenth validates; of fewer, the end of each does. Videos
+    are learned in grey, from their first 2³¹ pixels. The loss is ``Σ_t ‖s_t − ŝ_t‖²``, and for the
+    video network ``log(MSE + 10⁻⁴)`` of each crop.
+    """
 
     frames: int = Field(default=20, ge=1, le=1000)
     prefer: Literal["digits", "clips"] = "digits"

@@ -17,8 +17,11 @@ class TrainSettings(Section):
     steps: int = Field(600, ge=1)
     seed: int = Field(0, ge=0, lt=2**63)
     batch: int = Field(1, ge=1, le=65536)
+    """Examples per step and device. For video it counts blocks, so a 64×64 crop is 16."""
     optimiser: Literal["adam", "muon"] = "adam"
+    """``muon`` takes orthogonalised steps in the hidden layers."""
     rate: float = Field(1e-3, gt=0)
+    """The peak learning rate."""
     schedule: Literal["linear", "halving", "constant"] = "linear"
     """``linear`` warms up, holds, and falls to zero over the last 60% of the steps."""
     halvings: int = Field(2, ge=0)

@@ -32,7 +32,10 @@ class Lesions:
 
 
 def add_lesions(full: KSpace, picture: Tensor, allowed: Tensor, seed: int = 0) -> Lesions:
-    """Brighten discs at random places in tissue, in all coils alike, where `allowed` is on."""
+    """Brighten discs at random places in tissue, in all coils alike, where `allowed` is on.
+
+    There are up to 12 in a slice, 5 pixels wide and 30% brighter. In a series each lasts one frame.
+    """
     tissue = picture > 0.25 * float(np.percentile(picture, 99))
     free = (box_mean((tissue & allowed).float(), SPOT_WIDTH + 2) > 0.99).numpy()
     rows, columns = np.indices(free.shape)

@@ -23,6 +23,9 @@ from unfoldr.pipeline.catalogue import spatial_network
 class Stream:
     """Reconstructs the frames of one slice as they arrive, from the past alone.
 
+    Call it with each frame ``(coil, ky, kx)``, zero where nothing was measured, for its image in
+    kind; or with a `KSpace`, for a `Reconstruction`.
+
     Args:
         model: A run of the recipe ``streaming``. By default the shipped one.
         reference: A fully sampled centre ``(coil, ky, kx)`` for the coil maps. Without one, they

@@ -90,6 +90,10 @@ class Standing:
 class Evaluation:
     """What `unfoldr.evaluate` found.
 
+    Its `rows` have ``file``, ``method``, ``mask``, the net ``acceleration``, the scores,
+    ``subject`` and ``failure``. Subjects are only numbered. `to_json` has them as ``results``, with
+    ``summary``, ``mean``, ``mask``, ``baseline``, ``failures`` and ``notes``.
+
     Attributes:
         mask: How the scans were undersampled.
         failures: By file, why it could not be scored, or which methods failed on it and why.

@@ -1,4 +1,8 @@
-"""Images as a scanner's console takes them: 16-bit integers, one partition and one part each."""
+"""Images as a scanner's console takes them: 16-bit integers, one partition and one part each.
+
+The first image that is not empty sets its series' scale, so that its peak becomes 2,048, or down to
+256 if it is little above its noise. Values clip at 32,767.
+"""
 
 import copy
 from collections.abc import Iterator, Sequence

@@ -1,4 +1,10 @@
-"""A run folder: the best model so far, the checkpoint to resume from, and the losses."""
+"""A run folder: the best model so far, the checkpoint to resume from, and the losses.
+
+Its files are ``model.safetensors``, with the lowest validation loss so far,
+``checkpoint.safetensors``, ``history.json`` and ``loss.png``. A run that an earlier release began
+goes on with the recipe that it had then, and its best model is validated again, since simulated
+scans may have changed.
+"""
 
 import json
 from collections import defaultdict

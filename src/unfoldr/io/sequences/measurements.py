@@ -3,6 +3,11 @@
 The array is ``([sequence,] time, [row, column,] m)``. Frames of one block have no rows and columns.
 Colour always has all six axes ``(sequence, time, 3, row, column, m)``, so the number of axes says
 which form an array has.
+
+The ``.npz`` holds it as ``measurements``, beside the frames' ``shape``; ``frame_rate`` and
+``pixel_aspect``, each as two integers; ``frame_times``, if the rate varies, with each frame's start
+in seconds and then the end; the ``model`` and the ``digest`` of its weights, which ``recover``
+checks; and ``format_version``. Edge blocks repeat the last row and column.
 """
 
 import math

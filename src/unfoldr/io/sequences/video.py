@@ -1,4 +1,8 @@
-"""Video files, read and written a frame at a time through PyAV."""
+"""Video files, read and written a frame at a time through PyAV.
+
+Each frame's time and the shape of its pixels are kept. A GIF has square pixels and at most 50
+frames a second, so its frames are stretched or left out to keep the shape and the pace.
+"""
 
 import itertools
 from collections.abc import Iterable, Iterator

@@ -1,4 +1,7 @@
-"""Receive channels that are dead, or far noisier than the rest."""
+"""Receive channels that are dead, or far noisier than the rest.
+
+Among three or more, a channel is noisy with over 3 times the median noise and no signal to match.
+"""
 
 import math
 from dataclasses import dataclass, replace

@@ -1,4 +1,9 @@
-"""Find the centre of an array's k-space from its samples, and move it to index ``N // 2``."""
+"""Find the centre of an array's k-space from its samples, and move it to index ``N // 2``.
+
+A peak more than 6 samples and a twentieth of the axis off centre, as in unpadded partial Fourier or
+with k = 0 in the corner, is moved. If the object then lies in the image's corners, it is moved back
+too.
+"""
 
 from collections.abc import Sequence
 from dataclasses import replace

@@ -1,4 +1,9 @@
-"""Lay a saved picture over the reference, and tell a fault of its export from a poor method."""
+"""Lay a saved picture over the reference, and tell a fault of its export from a poor method.
+
+An image fails if it is over 1.5 times as bright as the reference, or as much darker than
+zero-filling. It gets a note if its scale costs over 1 dB, or if it is 3 dB worse than zero-filling
+at any scale.
+"""
 
 from collections.abc import Callable, Iterator
 from contextlib import suppress

@@ -2,6 +2,9 @@
 
 A slice with no answer hides a tenth of its measured lines, points or shots, and the network
 predicts them from the rest.
+
+The ACS and the 24 central lines are never hidden. A single slice both trains and validates: its
+validation lines are taken out before its noise and maps are estimated.
 """
 
 import math
