@@ -30,6 +30,10 @@ class Format:
         most_values: The size of the largest array that it can hold.
         record: Gives what a file says of its maker, by which unfoldr knows its own outputs.
         companion: The suffix of a second file that belongs to each.
+        names: Where a scan is a folder, the whole names that its samples may have there, the
+            preferred one first. They, and not the content, tell the format.
+        parameters: The other files of such a folder that are read.
+        image_suffix: Takes such a folder, and gives the suffix that suits its image.
     """
 
     name: str
@@ -46,6 +50,9 @@ class Format:
     most_values: float = math.inf
     record: str = ""
     companion: str = ""
+    names: str = ""
+    parameters: str = ""
+    image_suffix: str = ""
 
     def suffix_of(self, path: Path) -> str | None:
         return next(filter(path.name.lower().endswith, self.suffixes.split()), None)
@@ -141,6 +148,15 @@ FORMATS = (
     ),
     Format("Siemens twix", ".dat .twix", read="raw.twix:read_twix"),
     Format("Philips", ".list", read="raw.philips:read_philips", one_scan=True, companion=".data"),
+    Format(
+        "Bruker",
+        "",
+        read="raw.bruker:read_bruker",
+        one_scan=True,
+        names="fid rawdata.job0",
+        parameters="acqp method",
+        image_suffix="raw.bruker:image_suffix",
+    ),
     Format("BART's header", ".hdr", b"# Dimensions", record="kinds:bart_record"),
     Format("JSON", ".json", b'{\n  "Modality"', record="kinds:json_record"),
     Format("video", ".mov .webm .mkv .avi", record="kinds:video_record"),
@@ -152,8 +168,9 @@ UNKNOWN = Format("unknown", "")
 
 
 def format_named(path: Path) -> Format:
-    """The format that a file's name ends in."""
-    return next((format for format in FORMATS if format.suffix_of(path)), UNKNOWN)
+    """The format that a file's name ends in, or that has this whole name."""
+    named = (each for each in FORMATS if each.suffix_of(path) or path.name in each.names.split())
+    return next(named, UNKNOWN)
 
 
 def suffixes_with(role: str) -> list[str]:

@@ -212,9 +212,16 @@ def _identity(file: Path) -> tuple[int, int] | None:
     return (real.stat().st_dev, real.stat().st_ino) if os.path.isfile(real) else None  # noqa: PTH113
 
 
+def samples_in(folder: Path) -> Path | None:
+    """The file of samples, if the `folder` is one scan, as Bruker's are."""
+    files = (folder / name for format in FORMATS for name in format.names.split())
+    found = filter(os.path.isfile, files)  # Unlike pathlib, it allows for a closed folder.
+    return min(found, key=lambda file: not file.stat().st_size, default=None)
+
+
 def existing(path: Path) -> Path:
     """The file that an input's name stands for. BART's users name a pair of files by its stem."""
-    for candidate in (path, Path(f"{path}.cfl")):
+    for candidate in (samples_in(path) or path, Path(f"{path}.cfl")):
         if candidate.is_file():
             return candidate
     if path.is_symlink() and not path.exists():
@@ -228,7 +235,9 @@ def existing(path: Path) -> Path:
 
 def with_partners(source: Path) -> list[Path]:
     """The files that an input's name may stand for. A pair is named by either, or by its stem."""
+    source = samples_in(source) or source
     files = [source, *Target(source, "").companions]
+    files += [source.with_name(name) for name in format_named(source).parameters.split()]
     for format in FORMATS:
         if format.read and format.companion:
             pair = [format.suffixes, format.companion]

@@ -17,7 +17,7 @@ from unfoldr.io.reading import parsing
 from unfoldr.io.scans import SCAN_SUFFIXES
 from unfoldr.io.sequences import video
 from unfoldr.io.sequences.mnist import is_mnist
-from unfoldr.io.targets import Target, replacing
+from unfoldr.io.targets import Target, replacing, samples_in
 from unfoldr.options.groups import Reading, Source, listed
 from unfoldr.options.record import takes
 from unfoldr.options.scans import EvalOptions
@@ -131,6 +131,8 @@ def _holds_sequences(source: object) -> bool:
     if not isinstance(source, str | PathLike):
         return isinstance(source, np.ndarray | Tensor) and to_numpy(source).dtype.kind in "buif"
     files = sorted(path.iterdir()) if (path := Path(source)).is_dir() else [path]
+    if any(map(samples_in, [path, *files])):
+        return False
     real = []
     for file in filter(Path.is_file, files):
         if file.suffix.lower() == ".npy":

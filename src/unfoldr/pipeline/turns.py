@@ -15,7 +15,7 @@ from pathlib import Path
 
 from unfoldr.core.launchers import has_peers
 from unfoldr.io.kinds import SOFTWARE, record_of
-from unfoldr.io.targets import earlier_outputs, with_partners
+from unfoldr.io.targets import earlier_outputs, samples_in, with_partners
 
 
 @dataclass(frozen=True)
@@ -92,7 +92,9 @@ def _locked(output: Path, wait: bool) -> Iterator[bool]:
 
 def _state(cause: object) -> object:
     """A file by its size and its times. The time of change also tells a file that was renamed."""
-    if not isinstance(cause, str | Path) or not os.path.isfile(cause):  # noqa: PTH113
+    if not isinstance(cause, str | Path):
+        return cause
+    if not (os.path.isfile(cause) or samples_in(Path(cause))):  # noqa: PTH113
         return cause
     states = (file.stat() for file in with_partners(Path(cause)) if file.is_file())
     return [(each.st_size, each.st_mtime_ns, each.st_ctime_ns) for each in states]

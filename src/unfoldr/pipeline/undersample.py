@@ -8,6 +8,7 @@ from unfoldr.errors import about
 from unfoldr.io.arrays.shots_file import write_shots
 from unfoldr.io.kinds import SOFTWARE
 from unfoldr.io.outputs import dotted, kspace_writer, own_suffix
+from unfoldr.io.scans import by_name, is_collection
 from unfoldr.io.targets import Target, replacing
 from unfoldr.mri.data.export import Export
 from unfoldr.mri.data.masks import MaskSpec
@@ -41,8 +42,8 @@ def undersample(options: UndersampleOptions) -> None:
         progress.note(f"Wrote {output}, with a net acceleration of {rate:.2f}×.")
 
     source, output = Path(options.source), Path(options.output)
-    if not source.is_dir():
-        return one(source, output)
+    if not is_collection(source):
+        return one(by_name(source), output)
     format = options.format or ("h5" if spec.has_trajectory or trajectory is not None else None)
     return for_each_scan(
         source,
