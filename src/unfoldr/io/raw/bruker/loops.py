@@ -36,7 +36,7 @@ def table(parameters: Parameters, blocks: Blocks, echo_train: int = 0) -> Lines:
 
     shape = repetitions, outer, steps // train, inner, objects, train
     repetition, experiment, group, average, turn, place = np.indices(shape, sparse=True)
-    lines = np.zeros(shape, LINE)
+    lines: Lines = np.zeros(shape, LINE)
     # A table that is longer than one repetition runs on through the next.
     step = (repetition * steps + group * train + place) % len(ky)
     lines["ky"], lines["kz"] = ky[step], kz[step]

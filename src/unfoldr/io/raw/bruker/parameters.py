@@ -27,7 +27,7 @@ class Parameters:
 
     @classmethod
     def read(cls, *files: Path) -> Self:
-        values = {}
+        values: dict[str, str] = {}
         for file in files:
             if not file.is_file():
                 raise UnfoldrError(
