@@ -23,7 +23,7 @@ SCAN_SUFFIXES = tuple(suffix for suffix in suffixes_with("read") if suffix != ".
 
 def is_collection(path: Path) -> bool:
     """Whether it is a folder of scans. One of Bruker's is a folder itself."""
-    return path.is_dir() and not samples_in(path)
+    return os.path.isdir(path) and not samples_in(path)  # noqa: PTH112  It may be closed.
 
 
 def by_name(scan: Path) -> Path:
