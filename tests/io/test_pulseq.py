@@ -264,14 +264,14 @@ def test_a_stack_of_stars_gives_its_slices(saved, star):
 
 
 @pytest.mark.parametrize("flyback", [False, True])
-def test_segmented_epi_is_refused(saved, flyback):
+def test_segmented_epi_is_sorted(saved, flyback):
     sequence = Sequence()
     for first in range(-N // 2, 0):
         sequence.shot(ky=first)
         sequence.move(-2 * HALF * N * flyback, N // 2)
         sequence.read_out(N if flyback else -N, 0)
-    with pytest.raises(UnfoldrError, match="EPI"):
-        made(saved(sequence, sampled(sequence)))
+    image = made(saved(sequence, sampled(sequence)))
+    assert error(image.pixels, magnitudes(OBJECTS)[0]) < 5e-3
 
 
 def test_an_unlabelled_navigator_is_skipped(saved):
@@ -323,11 +323,9 @@ def test_the_real_bipolar_echoes(data):
 
 
 @pytest.mark.parametrize("name", ["ramps_4ch", "ramps_4ch_unencoded", "distorted"])
-def test_real_epi_is_refused_with_its_sequence_and_without(data, name):
-    file = data / "epi" / f"pulseq_{name}.dat"
-    for trajectory in (None, file.with_suffix(".seq")):
-        with pytest.raises(UnfoldrError, match="EPI"):
-            made((file, trajectory))
+def test_real_epi_is_refused_without_its_sequence(data, name):
+    with pytest.raises(UnfoldrError, match=r"(?s)EPI.*\.seq"):
+        made((data / "epi" / f"pulseq_{name}.dat", None))
 
 
 def test_an_old_sequences_refocusing_pulses_are_told_by_their_flip_angle(data):

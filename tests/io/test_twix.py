@@ -57,11 +57,8 @@ def test_real_samples_agree_with_pymapvbvd(data, name, oversampled):
     assert error(ours, theirs) < 1e-6
 
 
-@pytest.mark.parametrize(
-    ("name", "words"), [("ve11_epi.dat", "EPI"), ("ve11_spectroscopy.twix", "spectroscopy")]
-)
-def test_real_scans_of_other_kinds_are_refused_by_name(rejected, data, name, words):
-    assert f"This is {words}" in rejected(data / "scanner-files" / name)
+def test_real_spectroscopy_is_refused_by_name(rejected, data):
+    assert "This is spectroscopy" in rejected(data / "scanner-files" / "ve11_spectroscopy.twix")
 
 
 @pytest.mark.parametrize("name", ["ve11_gre_2ch.dat", "skyra_prospective_r3.h5"])

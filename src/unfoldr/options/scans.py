@@ -116,6 +116,11 @@ class Preparation(Options):
     """Noise samples (coil, sample), to whiten the coils with.
 
     Like the last two it is an array, a file, or a folder of files named like the scans."""
+    epi: bool = False
+    """Correct the ghosts of an EPI array, whose lines all run forwards on an even grid, and were
+    read in alternating directions. Raw files say so themselves."""
+    shots: Annotated[int | None, within(1, 1024)] = None
+    """An array's measured line j is of shot j % N, and in EPI has the polarity j // N % 2."""
     fov: Annotated[float | str | Sequence[float] | None, field_of_view] = None
     """The image's size in mm, as readout x phase x slice or slab, such as 256x192x3."""
     recentre: bool = False
@@ -201,6 +206,13 @@ class ReconOptions(Solving, Tuning, Reading, Preparation, Finishing, Writing):
 
     def __post_init__(self) -> None:
         super().__post_init__()
+        if self.shots and not self.epi:
+            raise UnfoldrError("--shots counts the echo trains of EPI.", "Give --epi too.")
+        if self.epi and "average" in str(self.axes).lower():
+            raise UnfoldrError(
+                "The averages of EPI each have their own phase, and cannot be merged as they are.",
+                "Name that axis repetition, and average the images.",
+            )
         Choice(bool(self.uncertainty), **self.part(Solving), **self.part(Tuning))
         self.require(*["maps"] * (self.maps is not None and not self.combines_by_maps))
         if self.combine == "rss" and self.keeps_phase:

@@ -48,7 +48,11 @@ class Layout:
         noise = _noise_covariance(readouts.of_role(Role.NOISE), readouts.fetch, dwell)
         if noise is not None:
             readouts = readouts.noted("Its noise scan is used to whiten the coils.")
-        return cls(image, counters, replace(readouts.header, geometry=geometry), noise)
+        header = replace(readouts.header, geometry=geometry)
+        if header.epi and not np.ptp(image["kz"]):
+            times = _slice_times(image, counters["slice"])
+            header = replace(header, epi=replace(header.epi, slice_times=times))
+        return cls(image, counters, header, noise)
 
     @property
     def axes(self) -> dict[str, int]:
@@ -76,6 +80,12 @@ def _slices(image: Lines, readouts: Readouts) -> tuple[NDArray[np.int32], Geomet
     order = np.argsort(centres @ directions[0, 2] if parallel else counters, kind="stable")
     placed = Geometry(spacing, centres[order], directions[order]) if spacing else Geometry()
     return counters[order], placed
+
+
+def _slice_times(image: Lines, slices: NDArray[np.int32]) -> tuple[float, ...]:
+    """The milliseconds from the first slice's first line to each slice's, if there is a clock."""
+    starts = np.array([image["clock"][(image["slice"] == each).argmax()] for each in slices])
+    return tuple((starts - starts.min()).tolist()) if np.ptp(image["clock"]) else ()
 
 
 def _noise_covariance(lines: Lines, fetch: Fetch, dwell: float) -> Samples | None:

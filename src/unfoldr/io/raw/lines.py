@@ -68,6 +68,7 @@ class Role(IntFlag):
     PHASE_CORRECTION = 16
     REFERENCE_PHASE_CORRECTION = 32
     ENCODED = IMAGE | REFERENCE
+    POLARITY = PHASE_CORRECTION | REFERENCE_PHASE_CORRECTION
     SORTED = ENCODED | NOISE
 
 
@@ -141,3 +142,8 @@ def kept_samples(lines: Lines, fetch: Fetch) -> Iterator[NDArray[np.complex128]]
         kept = np.where(np.isfinite(samples), samples, 0).astype(np.complex128)
         kept[:, :before] = kept[:, kept.shape[1] - after :] = 0
         yield kept
+
+
+def zigzags(image: Lines) -> bool:
+    """Whether the lines of each echo run both ways, as EPI's do."""
+    return all(np.ptp(image["reversed"][at].view("u1")) for at in grouped(image, "echo").values())

@@ -79,16 +79,18 @@ class EchoTrain:
 
     Attributes:
         kx: Where a forward line's samples lie, in the order of time, in steps of the encoded
-            matrix from k = 0. None if they lie on its grid.
+            matrix from k = 0. None if they lie on its grid, and empty if the file fails to say.
         kx_reversed: Likewise for a reversed line, if that is not ``-kx``.
         spacing: The milliseconds from one echo to the next, or 0 if unknown.
         reference_step: The step between the samples of a gradient-echo reference.
+        diffusion: Whether it is diffusion-weighted, even if its lines hold no b-values.
     """
 
     kx: NDArray[np.float64] | None = None
     kx_reversed: NDArray[np.float64] | None = None
     spacing: float = 0.0
     reference_step: float = 1.0
+    diffusion: bool = False
 
 
 @dataclass(frozen=True)
@@ -108,6 +110,7 @@ class Readouts:
         choices: The user's trajectory and matrix.
         paired: Whether a Pulseq sequence has given the counters and the encodings.
         epi: The echo train, if the scan is echo-planar.
+        whole: False for a part of a stream.
         learnt: What corrections have found of each slice. The parts of a stream share it.
     """
 
@@ -123,6 +126,7 @@ class Readouts:
     choices: Choices = field(default_factory=Choices)
     paired: bool = False
     epi: EchoTrain | None = None
+    whole: bool = True
     learnt: dict[Any, Any] = field(default_factory=dict)
 
     @property

@@ -6,7 +6,7 @@ What is given is sorted by `assemble`, like a file, and so has the same samples.
 import math
 from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, contextmanager
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import lru_cache
 from typing import Any, NamedTuple
 
@@ -16,7 +16,7 @@ from numpy.typing import NDArray
 from unfoldr.errors import UnfoldrError
 from unfoldr.io.raw.assembly import assemble
 from unfoldr.io.raw.lines import NOISE_LINES, Lines, Role
-from unfoldr.io.raw.mrd.header import Node
+from unfoldr.io.raw.mrd.header import Node, trajectory_of
 from unfoldr.io.raw.mrd.lines import flag_mask, mrd_readouts, role_of
 from unfoldr.io.reading import Choices
 from unfoldr.mri.data.scan import MAX_PLANES, Scan
@@ -57,6 +57,7 @@ class Part:
         xml: The stream's header.
         readouts: Its own, and those that calibrate or complete it.
         places: Those of the image lines among them.
+        learnt: What the corrections have found in the stream's parts so far.
     """
 
     place: Place
@@ -70,6 +71,7 @@ class Part:
     xml: Node = field(repr=False)
     readouts: tuple[Readout, ...] = field(repr=False)
     places: frozenset[Place] = field(repr=False)
+    learnt: dict[Any, Any] = field(repr=False, compare=False)
 
     @contextmanager
     def open(self) -> Iterator[Scan]:
@@ -95,7 +97,7 @@ def open_frames(parts: Sequence[Part]) -> Iterator[tuple[Scan, list[Place]]]:
     with ExitStack() as resources:
         heads = _table([each[0] for each in readouts])
         claims = mrd_readouts(parts[0].xml, heads, fetch, whole=False, points=points)
-        scan = assemble(claims, resources, Choices(), only)
+        scan = assemble(replace(claims, learnt=parts[0].learnt), resources, Choices(), only)
         yield scan, sorted(at for at in places if only.items() <= at._asdict().items())
 
 
@@ -164,7 +166,7 @@ class ReadoutStream:
                 "The ISMRMRD header is damaged: it is no XML, or has no readable encoding.",
                 "Send the header that the scanner's converter wrote.",
             ) from error
-        self._curved = encoding.text("trajectory").lower() not in ("", "cartesian")
+        self._curved = bool(trajectory_of(encoding))
         # A trajectory's limits may be those of the image, and not count the shots.
         self._counted = not self._curved or self._limits[_STEPS[1]][1] + 1 != rows
         mode = encoding.text("parallelImaging/calibrationMode").lower()
@@ -178,6 +180,7 @@ class ReadoutStream:
         self._held: dict[Place, _Held] = {}
         self._calibrating: dict[int, Place] = {}  # Each slice's first place with a reference.
         self._dropped: set[Place] = set()
+        self._learnt: dict[Any, Any] = {}
         self._size = 0
         self._tidy_at = min(_KEPT_BYTES, most_bytes)
 
@@ -364,6 +367,7 @@ class ReadoutStream:
                     xml=self._xml,
                     readouts=tuple(readouts),
                     places=frozenset(at for at, source in sources.items() if source.imaging),
+                    learnt=self._learnt,
                 )
             )
         return parts

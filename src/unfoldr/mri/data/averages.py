@@ -8,6 +8,8 @@ import numpy as np
 from numpy.lib.stride_tricks import sliding_window_view
 from numpy.typing import NDArray
 
+from unfoldr.core.filters import blur
+from unfoldr.core.fourier import fft, ifft
 from unfoldr.mri.data.plane import Plane
 
 Samples = NDArray[Any]
@@ -51,6 +53,20 @@ def drift_corrections(averages: Iterable[Samples], reference: Samples | None) ->
         counts += measured
         factors.append(factor)
     return factors
+
+
+def in_phase(lines: Samples, first: Samples) -> Samples:
+    """Neighbouring `lines` ``(line, coil, kx)`` whose image has the smooth phase of the `first`'s.
+
+    In one shot of EPI, motion gives each average a phase that varies across the image.
+    """
+    if lines.shape != first.shape:
+        return lines
+    own, wanted = (ifft(each, (0, 2)) for each in (lines, first))
+    product = (own.conj() * wanted).sum(1, complex)
+    # Much less smoothing would align the noise too, and so raise its floor.
+    turn = np.exp(1j * np.angle(blur(product.real, 1.5) + 1j * blur(product.imag, 1.5)))
+    return fft(own * turn[:, None].astype(np.complex64), (0, 2))
 
 
 def _turn(wanted: Samples, found: Samples) -> complex:

@@ -42,6 +42,28 @@ class Origin:
 
 
 @dataclass(frozen=True)
+class EchoPlanar:
+    """What tools need to know of an EPI scan, to unwarp it and to time its slices.
+
+    Attributes:
+        direction: 1 if off-resonance moves the image towards higher y, and else -1.
+        spacing: The milliseconds that an echo would take without acceleration, shots or
+            oversampling, or 0 if unknown.
+        acceleration: The step between the measured lines.
+        shots: The echo trains of one image.
+        partial_fourier: The share of ky that the lines span.
+        slice_times: When each slice starts, in milliseconds after its volume, if known.
+    """
+
+    direction: int
+    spacing: float
+    acceleration: int
+    shots: int
+    partial_fourier: float
+    slice_times: tuple[float, ...] = ()
+
+
+@dataclass(frozen=True)
 class Header:
     """What a file says beyond its samples.
 
@@ -60,6 +82,8 @@ class Header:
         trigger_times: Each cardiac phase's milliseconds after the heartbeat.
         time_steps: The milliseconds between images, along ``time`` and ``repetition``.
         flips: -1 for each of the image's x, y and z that runs against its gradient's direction.
+        epi: Its echo train, if a raw file is echo-planar.
+        diffusion: The b-value in s/mm² and its direction in LPS, for each ``repetition``.
     """
 
     format: str
@@ -74,6 +98,8 @@ class Header:
     time_steps: Mapping[str, float] = field(default_factory=dict)
     origin: Origin = Origin()
     flips: tuple[int, int, int] = (1, 1, 1)
+    epi: EchoPlanar | None = None
+    diffusion: tuple[tuple[float, ...], ...] = ()
 
     @property
     def public_subject(self) -> str | None:

@@ -9,6 +9,7 @@ from unfoldr.errors import about
 from unfoldr.io.arrays.maps import read_maps
 from unfoldr.io.arrays.plain import read_array
 from unfoldr.io.scans import open_scan
+from unfoldr.mri.corrections.echo_planar import without_ghosts
 from unfoldr.mri.data.framing import recentred, with_field_of_view
 from unfoldr.mri.data.given import reference_scan, with_maps, with_noise, with_reference_scan
 from unfoldr.mri.data.layout import interleaved
@@ -35,6 +36,8 @@ def prepared(scan: Scan, given: Preparation, resources: ExitStack) -> Scan:
     if given.reference is not None:
         with about("--reference"):
             scan = with_reference_scan(scan, _reference(scan, given.reference, resources))
+    if given.epi:
+        scan = without_ghosts(scan, given.shots or 1, getattr(scan, "bands", 1) > 1)
     if given.fov is not None:
         scan = with_field_of_view(scan, field_of_view("--fov", given.fov))
     scan = recentred(scan) if given.recentre else scan

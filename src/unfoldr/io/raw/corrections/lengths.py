@@ -1,7 +1,7 @@
 """The length of a readout: as a scanner splits it, as the matrix needs it, and oversampled."""
 
 import math
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from dataclasses import replace
 from itertools import product
 from typing import Any
@@ -78,6 +78,15 @@ def check_fit(readouts: Readouts) -> Readouts:
     return readouts
 
 
+def on_matrix(lines: Lines, samples: Iterable[Samples], width: int) -> Samples:
+    """``(line, coil, width)``, with k = 0 in the middle and zeros where nothing was measured."""
+    whole = np.zeros((len(lines), lines["coils"][0], width), np.complex64)
+    places = np.transpose(spans(lines, width)).tolist()
+    for line, own, (start, stop, shift) in zip(whole, samples, places, strict=True):
+        line[:, start:stop] = own[:, start - shift : stop - shift]
+    return whole
+
+
 def remove_oversampling(readouts: Readouts) -> Readouts:
     """Crop the view of a 2-D scan's lines. The transforms are unitary: noise keeps its power.
 
@@ -97,10 +106,9 @@ def remove_oversampling(readouts: Readouts) -> Readouts:
     phase = np.exp(2j * np.pi * pixels * (new // 2 / new - old // 2 / old)).astype(np.complex64)
 
     def cropped(lines: Lines, samples: Samples) -> Samples:
-        whole = np.zeros((*samples.shape[:2], old), np.complex64)
-        for at, (start, stop, shift) in enumerate(np.transpose(spans(lines, old)).tolist()):
-            whole[at, :, start:stop] = samples[at, :, start - shift : stop - shift]
-        profiles = np.fft.ifft(whole, norm="ortho").take(pixels, -1) * phase
+        profiles = (
+            np.fft.ifft(on_matrix(lines, samples, old), norm="ortho").take(pixels, -1) * phase
+        )
         return np.asarray(np.fft.fft(profiles, norm="ortho"))
 
     which, view = having(readouts.lines, Role.ENCODED), x.pixel * x.kept

@@ -22,10 +22,11 @@ from unfoldr.io.raw.lines import (
     numbered,
     ranks,
     some_images,
+    unsupported,
 )
 from unfoldr.io.raw.pulseq.playback import Floats
 from unfoldr.io.raw.pulseq.sequence import PulseSequence
-from unfoldr.io.raw.readouts import Encoding, Readouts
+from unfoldr.io.raw.readouts import EchoTrain, Encoding, Readouts
 from unfoldr.mri.noncartesian.units import GivenTrajectory
 
 _ON_GRID = 0.05
@@ -45,7 +46,8 @@ def paired(readouts: Readouts, sequence: PulseSequence, cartesian: bool) -> Read
     If they may be `cartesian` and are, they get their places on the grid, and no trajectory.
     """
     table, fetch, planned, others = _matched(readouts, sequence.lines)
-    table["role"] = np.where(having(table, Role.ENCODED), planned["role"], table["role"])
+    followed = having(table, Role.ENCODED) | having(planned, Role.POLARITY)
+    table["role"] = np.where(followed, planned["role"], table["role"])
     table["dwell"], table["directions"], table["kz"] = planned["dwell"], 0, 0
     for counter in (*COUNTERS, "average"):
         table[counter] = numbered(planned[counter], table[counter])
@@ -63,7 +65,10 @@ def paired(readouts: Readouts, sequence: PulseSequence, cartesian: bool) -> Read
                 "Give a 2-D scan, or a stack with evenly spaced partitions.",
             )
         z, lines["kz"] = partitions
-    grid = _gridded(lines, k, width, height) if cartesian else None
+    grid, epi = _gridded(lines, k, width, height) if cartesian else None, None
+    if sequence.echo_spacing:
+        grid, epi = _echo_planar(lines, k, sequence)
+        table["reversed"], table["tuned"] = planned["reversed"], 0
     if grid:
         _check_centre(lines, fetch, (grid[1], z))
 
@@ -83,6 +88,7 @@ def paired(readouts: Readouts, sequence: PulseSequence, cartesian: bool) -> Read
         replace(readouts.header, sequence=settings),
         choices=replace(readouts.choices, trajectory=trajectory),
         paired=True,
+        epi=epi,
     )
 
 
@@ -169,6 +175,29 @@ def _gridded(lines: Lines, k: Floats, width: float, height: float) -> list[Encod
     y, lines["ky"] = phase
     lines["reversed"], lines["centre"] = backward, -starts
     return [replace(x, centre=0, limits=None), y]
+
+
+def _echo_planar(
+    lines: Lines, k: Floats, sequence: PulseSequence
+) -> tuple[list[Encoding], EchoTrain]:
+    """Likewise for an echo train, whose samples need not be evenly spaced."""
+    width, height, _ = sequence.fov or (0.0, 0.0, 0.0)
+    kx, image = k[..., 0], having(lines, Role.IMAGE)
+    step, backward = 1000 / width if width else abs(np.diff(kx)).max(), kx[:, -1] < kx[:, 0]
+    sides = [kx[image & side] / step for side in (~backward, backward) if (image & side).any()]
+    phase = _axis(k[:, k.shape[1] // 2, 1], height)
+    if not phase or max(np.ptp(side, axis=0).max() for side in sides) > 10 * _ON_GRID:
+        raise unsupported("EPI (with lines that are off one grid)")
+    y, lines["ky"] = phase
+    forth = sides[0].mean(0) * (-1 if backward[image].all() else 1)
+    size, view = 2 * int(np.ceil(abs(forth).max() - 0.25)), round(1000 / float(step), 2)
+    lines["reversed"] = backward
+    lines["centre"] = np.where(backward[:, None], abs(kx[:, ::-1]), abs(kx)).argmin(1)
+    wider = max(int(1 / abs(np.diff(forth)).max() + _ON_GRID), 1)  # The readout's oversampling.
+    back = wider * sides[-1].mean(0) if backward[image].any() else None
+    reference_step = wider * abs(np.diff(kx[image.argmin()])).max() / step
+    train = EchoTrain(wider * forth, back, sequence.echo_spacing, reference_step)
+    return [Encoding(wider * size, size, wider * view, view), y], train
 
 
 def _axis(k: Floats, view: float) -> tuple[Encoding, NDArray[np.intp]] | None:

@@ -7,6 +7,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from unfoldr.errors import UnfoldrError
+from unfoldr.io.raw.corrections.ramps import missing_ramps
 from unfoldr.io.raw.corrections.screening import check_labelled
 from unfoldr.io.raw.lines import (
     PROBED_IMAGES,
@@ -19,7 +20,6 @@ from unfoldr.io.raw.lines import (
     image_lines,
     kept_samples,
     some_images,
-    unsupported,
 )
 from unfoldr.io.raw.readouts import Encoding, Readouts
 
@@ -58,7 +58,8 @@ def reconcile(readouts: Readouts) -> Readouts:
         readout, rows = (x, replace(y, centre=rows.centre)) if agree else (None, rows)
     if not readouts.trusted or not readout or not rows:
         # A sequence that leaves the protocol behind is also free to swap and invert the gradients.
-        _refuse_echo_trains(image)
+        if not readouts.epi:
+            _refuse_echo_trains(image)
         lines["directions"], header = 0, replace(header, sequence={})
     elif readouts.last_line:
         _check_finished(image, readouts.last_line)
@@ -299,7 +300,7 @@ def _refuse_echo_trains(image: Lines) -> None:
         if len(own) > 8 and np.ptp(own["clock"])
     ]
     if intervals and max(intervals) < _EPI_MS:
-        raise unsupported("EPI (echo-planar)")
+        raise missing_ramps("and polarities are missing")
 
 
 def _check_finished(image: Lines, last: int) -> None:

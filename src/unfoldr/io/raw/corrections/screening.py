@@ -38,7 +38,9 @@ _OBLONG = 2.8
 def screen(readouts: Readouts) -> Readouts:
     """Leave a role only to the lines that can be used, and make their counters tell the truth."""
     lines, fetch = readouts.lines.copy(), readouts.fetch
-    notes = list(_skip_unusable(lines))
+    notes = list(
+        _skip_unusable(lines, Role.SORTED | Role.POLARITY if readouts.epi else Role.SORTED)
+    )
     if readouts.cartesian and not readouts.paired:
         notes += _split_sets(lines)
         notes += _skip_navigators(lines, fetch, readouts.trusted)
@@ -48,9 +50,9 @@ def screen(readouts: Readouts) -> Readouts:
     return replace(readouts, lines=lines).noted(*notes)
 
 
-def _skip_unusable(lines: Lines) -> Iterator[str]:
+def _skip_unusable(lines: Lines, used: Role) -> Iterator[str]:
     image_lines(lines)
-    if skipped := (~having(lines, Role.SORTED)).sum():
+    if skipped := (~having(lines, used)).sum():
         yield (
             f"{skipped} navigator, feedback or other lines that are not part of the image were "
             "skipped."

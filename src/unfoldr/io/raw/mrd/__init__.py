@@ -22,7 +22,7 @@ _BLOCK = 128
 # The fields that are read of a readout's header.
 _HEAD = """flags acquisition_time_stamp physiology_time_stamp number_of_samples available_channels
 active_channels discard_pre discard_post center_sample encoding_space_ref sample_time_us position
-read_dir phase_dir slice_dir"""
+read_dir phase_dir slice_dir user_int"""
 _COUNTERS = """kspace_encode_step_1 kspace_encode_step_2 average slice contrast phase repetition set
 user"""
 

@@ -118,12 +118,20 @@ def chopped_axes(header: Node) -> list[str]:
     return [f"k{axis}" for axis in "yz" if header.parameter(f"chop{axis}") == 0]
 
 
+def trajectory_of(encoding: Node) -> str:
+    """Its name, unless its lines are those of a grid, as EPI's are too."""
+    name = encoding.text("trajectory").lower()
+    planar = encoding.text("trajectoryDescription/identifier").lower() == "conventionalepi"
+    return "" if planar or name in ("cartesian", "epi") else name
+
+
 def sequence_settings(header: Node) -> dict[str, tuple[float, ...]]:
     paths = {
         "TR": "sequenceParameters/TR",
         "TE": "sequenceParameters/TE",
         "TI": "sequenceParameters/TI",
         "flip": "sequenceParameters/flipAngle_deg",
+        "b": "sequenceParameters/diffusion/bvalue",
         "field": "acquisitionSystemInformation/systemFieldStrength_T",
     }
     return {name: values for name, path in paths.items() if (values := header.numbers(path))}

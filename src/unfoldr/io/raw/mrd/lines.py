@@ -20,6 +20,7 @@ from unfoldr.io.raw.lines import (
     image_lines,
     unsupported,
 )
+from unfoldr.io.raw.mrd.epi import echo_train, is_epi
 from unfoldr.io.raw.mrd.header import (
     Node,
     chopped_axes,
@@ -27,6 +28,7 @@ from unfoldr.io.raw.mrd.header import (
     origin_of,
     patient_of,
     sequence_settings,
+    trajectory_of,
 )
 from unfoldr.io.raw.readouts import Encoding, Encodings, Readouts
 from unfoldr.io.raw.siemens import TICK_MS, flips
@@ -63,11 +65,13 @@ def mrd_readouts(
     if space >= len(xml.all("encoding")):
         raise damaged_header(f"it has no encoding {space}, to which the lines refer")
     encoding = xml.all("encoding")[space]
-    _keep_space(lines, heads["encoding_space_ref"], xml.all("encoding"), space)
-    _check_supported(xml, encoding, lines, heads)
+    planar = is_epi(xml, encoding, lines)
+    _keep_space(lines, heads["encoding_space_ref"], xml.all("encoding"), space, planar)
+    _check_supported(xml, encoding)
     _assign_calibration(lines, encoding.text("parallelImaging/calibrationMode").lower())
     image = image_lines(lines)
     x, y, z = _encodings(encoding)
+    epi = echo_train(xml, encoding, lines, heads) if planar else None
     notes = list(_shortfalls(encoding, image)) if whole else []
 
     vendor = xml.text("acquisitionSystemInformation/systemVendor").lower()
@@ -95,9 +99,11 @@ def mrd_readouts(
     )
     ended = _flagged(heads[image["address"][-1] :], *_LAST_IN_SOMETHING).any()
     last = 0 if ended or not y.limits else min(y.limits[1], y.centre + (y.encoded - 1) // 2)
-    curved = ascii(encoding.text("trajectory").lower().removeprefix("cartesian")[:20]).strip("'")
+    curved = "" if epi else ascii(trajectory_of(encoding)[:20]).strip("'")
     chopped = tuple(chopped_axes(xml))
-    return Readouts(lines, fetch, (x, y, z), header, True, last, curved, points, chopped)
+    return Readouts(
+        lines, fetch, (x, y, z), header, True, last, curved, points, chopped, epi=epi, whole=whole
+    )
 
 
 def role_of(flags: int) -> Role:
@@ -143,9 +149,14 @@ def _lines(heads: NDArray[Any]) -> Lines:
     return lines
 
 
-def _keep_space(lines: Lines, spaces: NDArray[Any], encodings: list[Node], chosen: int) -> None:
-    """Skip the lines of other encoding spaces, except calibration with the same field of view."""
-    views = [encoding.xyz("encodedSpace/fieldOfView_mm")[:2] for encoding in encodings]
+def _keep_space(
+    lines: Lines, spaces: NDArray[Any], encodings: list[Node], chosen: int, epi: bool
+) -> None:
+    """Skip the lines of other encoding spaces, except calibration with the same field of view.
+
+    EPI's readouts are resampled, and so its reference may have another along them.
+    """
+    views = [encoding.xyz("encodedSpace/fieldOfView_mm")[epi:2] for encoding in encodings]
     alike = [space for space, view in enumerate(views) if np.allclose(view, views[chosen], 0.01)]
     calibration = np.isin(spaces, alike) & having(lines, Role.REFERENCE)
     other = (spaces != chosen) & ~having(lines, Role.NOISE)
@@ -166,19 +177,7 @@ def _assign_calibration(lines: Lines, mode: str) -> None:
                 lines["role"][indices[between]] = Role.ENCODED
 
 
-def _check_supported(xml: Node, encoding: Node, lines: Lines, heads: NDArray[Any]) -> None:
-    trajectory = encoding.text("trajectory").lower() or "cartesian"
-    image = image_lines(lines)
-    echo_train = _flagged(heads, _PHASE_CORRECTION).any() and any(
-        np.ptp(image["reversed"][indices].view("u1")) for indices in grouped(image, "echo").values()
-    )
-    declared = (
-        trajectory,
-        encoding.text("trajectoryDescription/identifier").lower().removeprefix("conventional"),
-        xml.text("sequenceParameters/sequence_type").lower(),
-    )
-    if echo_train or "epi" in declared:
-        raise unsupported("EPI (echo-planar)")
+def _check_supported(xml: Node, encoding: Node) -> None:
     bands = [
         *encoding.numbers("parallelImaging/multiband/multiband_factor"),
         xml.parameter("multibandfactor") or 1,

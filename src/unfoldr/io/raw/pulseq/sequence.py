@@ -8,7 +8,17 @@ import numpy as np
 from numpy.typing import NDArray
 
 from unfoldr.errors import UnfoldrError
-from unfoldr.io.raw.lines import COUNTERS, LINE, Lines, Role, grouped, having, numbered, unsupported
+from unfoldr.io.raw.lines import (
+    COUNTERS,
+    LINE,
+    Lines,
+    Role,
+    grouped,
+    having,
+    numbered,
+    ranks,
+    unsupported,
+)
 from unfoldr.io.raw.pulseq.playback import Floats, Playback, played
 from unfoldr.io.reading import damaged, parsing
 from unfoldr.mri.data.scan import MAX_PLANE_SAMPLES
@@ -31,6 +41,7 @@ class PulseSequence(GivenTrajectory):
         paths: A number that is equal for shots that visit the same points in the same order.
         echo_times: The milliseconds from each shot's excitation until it is nearest to k = 0.
         settings: TR in milliseconds and the flip angle, if the sequence keeps to one.
+        echo_spacing: The milliseconds between the lines of an echo train, or 0 if it is no EPI.
     """
 
     lines: Lines
@@ -38,13 +49,15 @@ class PulseSequence(GivenTrajectory):
     paths: NDArray[np.intp]
     echo_times: Floats
     settings: dict[str, tuple[float, ...]]
+    echo_spacing: float
 
     @property
     def single(self) -> bool:
-        """Whether its shots are all of one 2-D image."""
+        """Whether its shots are all of one 2-D image, and need no correction."""
         lines = self.lines[having(self.lines, Role.ENCODED)]
         repeated = np.unique(self.paths, return_counts=True)[1].min() > 1
-        return not (repeated or self.stacked or len(grouped(lines, *COUNTERS)) > 1)
+        several = repeated or self.stacked or len(grouped(lines, *COUNTERS)) > 1
+        return not (several or self.echo_spacing)
 
     @property
     def stacked(self) -> bool:
@@ -86,11 +99,21 @@ def read_sequence(path: Path) -> PulseSequence:
     spin = interval - np.searchsorted(pulses["time"], excitations["time"], "right")
     own["echo"] = playback.label("ECO")[used]
     kept = ~_navigators(k, paths, shot)
+    trains = numbered(interval, own["echo"])
+    if epi := _is_epi(k[kept], paths[kept], trains[kept]):
+        turn = _along_readout(k)
+        k, axes = k @ turn.T, turn @ axes
+        rows = _clusters(k[:, k.shape[1] // 2, 1], _SAME * reach)
+        kept = ~_unblipped(k, rows, shot)
     own["role"][~kept] = Role.NAVIGATOR
     lines[used] = own
     own, k, paths, echo_times = own[kept], k[kept], paths[kept], echo_times[kept]
-    _refuse_unusable(k, paths, numbered(interval[kept], own["echo"]))
-    if not np.ptp(own["echo"]):
+    spacing = 0.0
+    if epi:
+        spacing = float(np.median(np.diff(adcs["start"])[np.diff(trains) == 0]))
+        _mark_polarity(lines, playback, axes[0])
+        own["echo"] = own["echo"] if np.ptp(own["echo"]) else _revisits(shot[kept], rows[kept])
+    elif not np.ptp(own["echo"]):
         own["echo"] = _echoes(k, paths, spin[kept], echo_times, 1.5 * adcs["dwell"].max())
     own["address"] = np.arange(len(own))
     lines[used[kept]], excitations = own, excitations[kept]
@@ -107,6 +130,7 @@ def read_sequence(path: Path) -> PulseSequence:
         k=k,
         paths=paths,
         echo_times=1000 * echo_times,
+        echo_spacing=round(1000 * spacing, 6),
         settings={
             name: (round(float(values[0]), 4),)
             for name, values in settings.items()
@@ -202,8 +226,8 @@ def _navigators(k: Floats, paths: NDArray[np.intp], shot: NDArray[np.intp]) -> N
     return np.asarray(((kinds == 1) & usual)[places] & central & (kinds.max() > 2))
 
 
-def _refuse_unusable(k: Floats, paths: NDArray[np.intp], train: NDArray[np.intp]) -> None:
-    """EPI takes several parallel lines of one image in one `train`, or in one long readout."""
+def _is_epi(k: Floats, paths: NDArray[np.intp], train: NDArray[np.intp]) -> bool:
+    """EPI takes several parallel lines of one image in one `train`. Refuses what has no image."""
     near = _SAME * abs(k).max()
     sweeps, moves = k[:, -1, :2] - k[:, 0, :2], np.diff(k[:, k.shape[1] // 2, :2], axis=0)
     lengths = np.linalg.norm(sweeps, axis=1)
@@ -218,10 +242,51 @@ def _refuse_unusable(k: Floats, paths: NDArray[np.intp], train: NDArray[np.intp]
     steps = np.diff(k[0, :, :2], axis=0).T
     turns = sorted(np.count_nonzero(np.diff(np.sign(s[abs(s) > near]))) for s in steps)
     zigzag = turns[0] == 0 and turns[1] > 4
-    if zigzag or (following & (unencoded | (aside > near) & (not radial))).any():
-        raise unsupported("EPI (echo-planar)")
+    if zigzag:
+        raise unsupported("EPI (a whole echo train in one readout)")
+    if unencoded and following.any():
+        raise UnfoldrError(
+            "This is EPI with no phase encoding, which only calibrates another scan.",
+            "Give that scan. Its ghosts are corrected without this one.",
+        )
     if unencoded:
         raise unsupported("spectroscopy or other phase-less (one line of k-space)")
+    return bool((following & (aside > near) & (not radial)).any())
+
+
+def _along_readout(k: Floats) -> Floats:
+    """The turn in the plane after which the lines run along x."""
+    x, y, _ = k[0, k.shape[1] // 2] - k[0, k.shape[1] // 2 - 1]
+    x, y = np.array([x, y]) / np.hypot(x, y) * np.sign(max(x, y, key=abs))
+    sign = 1 if abs(x) >= abs(y) else -1
+    return np.array([[x, y, 0], [-sign * y, sign * x, 0], [0, 0, 1]])
+
+
+def _unblipped(k: Floats, rows: NDArray[np.intp], shot: NDArray[np.intp]) -> NDArray[np.bool_]:
+    """EPI's navigators: two or more readouts through k = 0, before the shot's first blip."""
+    first = np.searchsorted(shot, shot)
+    blips = np.cumsum(np.diff(rows, prepend=rows[0]) != 0)
+    leading = (blips == blips[first]) & (abs(k[:, k.shape[1] // 2, 1]) < 10 * _SAME * abs(k).max())
+    return np.asarray(leading & (np.bincount(shot, leading)[shot] > 1))
+
+
+def _mark_polarity(lines: Lines, playback: Playback, readout: Floats) -> None:
+    """Navigators that are read like the image's lines tell the phase between its polarities."""
+    adcs, length = playback.adcs, lines["samples"][having(lines, Role.IMAGE)][0]
+    slopes = playback.gradient(adcs["start"] + adcs["dwell"] * adcs["samples"] / 2) @ readout
+    alike = having(lines, Role.NAVIGATOR) & (lines["samples"] == length) & (abs(slopes) > 1)
+    lines["role"][alike], lines["reversed"] = Role.PHASE_CORRECTION, slopes < 0
+    # A navigator is of the slice whose lines follow it.
+    encoded = np.flatnonzero(having(lines, Role.ENCODED))
+    following = np.searchsorted(encoded, np.flatnonzero(alike)).clip(max=len(encoded) - 1)
+    lines["slice"][alike] = lines["slice"][encoded[following]]
+
+
+def _revisits(shot: NDArray[np.intp], rows: NDArray[np.intp]) -> NDArray[np.intp]:
+    """How often each line's shot has been at its ky before: its echo, in EPI."""
+    table = np.zeros(len(shot), LINE)
+    table["set"], table["ky"] = shot, rows
+    return ranks(table, "set", "ky")
 
 
 def _echoes(

@@ -78,6 +78,17 @@ class TwixMeasurement:
             }
             return {**parsed, "MeasYaps": twixprot.parse_ascconv(settings)}
 
+    def number(self, name: str) -> float:
+        """The first value of a parameter in any section, or 0. Parsing them all would be slow."""
+        value = r"(\d{1,9}(?:\.\d*)?)"
+        listed = rf'{name}">\s*\{{\s*(?:<\w+>\s*\S+\s+){{0,4}}{value}'
+        for section in self._sections.values():
+            if found := re.search(listed, section) or re.search(
+                rf"{name}(?:\[0\])?\s*=\s*{value}", section
+            ):
+                return float(found[1])
+        return 0.0
+
     @cached_property
     def _block(self) -> tuple[np.dtype[Any], struct.Struct, int, int]:
         """Its header; its length, flags and sizes; the bytes before all channels, and each."""

@@ -8,18 +8,19 @@ from typing import Any, BinaryIO
 import numpy as np
 from numpy.typing import NDArray
 
+from unfoldr.io.raw.corrections.ramps import lobe
 from unfoldr.io.raw.lines import (
     LINE,
     Lines,
     Role,
     commonest,
-    grouped,
     having,
     image_lines,
     unsupported,
+    zigzags,
 )
-from unfoldr.io.raw.readouts import Encoding, Encodings, Readouts
-from unfoldr.io.raw.siemens import TICK_MS, flips
+from unfoldr.io.raw.readouts import EchoTrain, Encoding, Encodings, Readouts
+from unfoldr.io.raw.siemens import TICK_MS, diffusion_of, flips
 from unfoldr.io.raw.twix.blocks import TwixMeasurement, flag_bits, measurements, quat
 from unfoldr.io.reading import damaged, pick_variable
 from unfoldr.mri.data.header import Header, Origin
@@ -42,6 +43,7 @@ _USER_COUNTERS = "Ida", "Idb", "Idc", "Idd", "Ide"
 _TRAJECTORIES = {1: "", 2: "radial", 4: "spiral", 8: "BLADE"}
 _ADJUSTMENT_DWELLS = {"AdjCoilSens": 5.0, "AdjQuietCoilSens": 4.0}
 _SEXES = {"1": "F", "2": "M", "3": "O"}  # Read as text, which an anonymiser may have put there.
+_RAMPS = {2: "trapezoid", 4: "sine"}
 _EMBEDDED = 2
 _NO_INVERSION = 4
 
@@ -72,10 +74,13 @@ def twix_readouts(file: BinaryIO, modern: bool, choice: str | None) -> Readouts:
     ends = "LASTSCANINSLICE", "LASTSCANINMEAS", "PHASCOR", *_NAVIGATORS, *_DUMMIES
     ended = _flagged(heads[-1:], *ends).any()
     last = 0 if ended else _setting(protocol, "Config.NoOfFourierLines", 1) - 1
+    if epi := _echo_train(measurement, protocol, image, x):
+        lines["tuned"] = heads["ReadOutOffcentre"]
+        lines["diffusion"] = diffusion_of(heads["IceProgramPara"]) if measurement.modern else 0
     if not having(lines, Role.NOISE).any():
         lines = np.concatenate([lines, *(_earlier_noise(earlier) for earlier in found[:chosen])])
     header = replace(_header(protocol), notes=tuple(notes), flips=flips(bool(image["kz"].any())))
-    return Readouts(lines, measurement.fetch, (x, y, z), header, trusted, last, curved)
+    return Readouts(lines, measurement.fetch, (x, y, z), header, trusted, last, curved, epi=epi)
 
 
 def _setting(protocol: Protocol, path: str, default: Any) -> Any:
@@ -158,12 +163,33 @@ def _check_supported(protocol: Protocol, heads: NDArray[Any], image: Lines) -> N
     long = commonest(image["samples"]) > 4 * base
     if _setting(protocol, "MeasYaps.sSpecPara.lVectorSize", 0) and long:
         raise unsupported("spectroscopy")
-    zigzag = all(np.ptp(image["reversed"][at].view("u1")) for at in grouped(image, "echo").values())
-    if _setting(protocol, "Dicom.tScanningSequence", "") == "EP" or zigzag:
-        raise unsupported("EPI (echo-planar)")
     bands = _setting(protocol, "MeasYaps.sSliceAcceleration.lMultiBandFactor", 1)
     if bands > 1 or _flagged(heads, "SLICE_ACCEL_REFSCAN").any():
         raise unsupported("multiband (simultaneous multi-slice)")
+
+
+def _echo_train(
+    measurement: TwixMeasurement, protocol: Protocol, image: Lines, x: Encoding
+) -> EchoTrain | None:
+    if "EP" not in _setting(protocol, "Dicom.tScanningSequence", "") and not zigzags(image):
+        return None
+    if "resolve" in _setting(protocol, "MeasYaps.tSequenceFileName", "").lower():
+        raise unsupported("readout-segmented EPI")
+    mode, up, flat, down, delay = (
+        measurement.number(f"alRegrid{name}")
+        for name in ("Mode", "RampupTime", "FlattopTime", "RampdownTime", "DelaySamplesTime")
+    )
+    duration = measurement.number("aflRegridADCDuration") * bool(up and mode in _RAMPS)
+    kx = lobe(
+        (up, flat, down, delay, duration),
+        commonest(image["samples"]),
+        x.encoded,
+        _RAMPS.get(int(mode)) == "sine",
+    )
+    even = mode == 1 and not _is_pulseq(protocol)
+    spacing = measurement.number("lEchoSpacing") or up + flat + down
+    weighted = _setting(protocol, "MeasYaps.sDiffusion.ulMode", 1) > 1
+    return EchoTrain(None if even else kx, spacing=spacing / 1000, diffusion=weighted)
 
 
 def _encodings(protocol: Protocol, image: Lines) -> Encodings:
@@ -214,12 +240,14 @@ def _header(protocol: Protocol) -> Header:
         return tuple(value / 1000 for value in _setting(protocol, name, [])[:count])
 
     inversions = _setting(protocol, "MeasYaps.lInvContrasts", 1)
+    weightings = _setting(protocol, "MeasYaps.sDiffusion.lDiffWeightings", 0)
     inverted = _setting(protocol, "MeasYaps.sPrepPulses.ucInversion", 0) != _NO_INVERSION
     sequence = {
         "TI": milliseconds("MeasYaps.alTI", inverted * inversions),
         "TR": milliseconds("MeasYaps.alTR", 1),
         "TE": milliseconds("MeasYaps.alTE", _setting(protocol, "MeasYaps.lContrasts", 1)),
         "flip": (_setting(protocol, "MeasYaps.adFlipAngleDegree.0", 0.0),),
+        "b": tuple(_setting(protocol, "MeasYaps.sDiffusion.alBValue", [])[:weightings]),
         "field": (_setting(protocol, "Dicom.flMagneticFieldStrength", 0.0),),
     }
     study, frame, number, prepared = (
