@@ -18,7 +18,7 @@ from unfoldr.core.arrays import like
 from unfoldr.core.devices import for_linalg
 from unfoldr.core.filters import divided, peak_of
 from unfoldr.mri.data.kspace import KSpace
-from unfoldr.mri.data.sampling import line_axis
+from unfoldr.mri.data.sampling import Sampling, line_axis
 from unfoldr.mri.data.scan import Position, Scan
 from unfoldr.mri.data.trajectory import NonCartesian, evenly
 from unfoldr.mri.noise import without_ends
@@ -27,8 +27,8 @@ from unfoldr.mri.noncartesian.acs import crowding, fitted_acs
 Band = tuple[float, float]
 
 _OUTER, _INNER, _RAMP = (0.6, math.inf), (0.25, 0.75), 0.2  # Shares of the reach of k-space.
-_PER_COIL, _LEAST = 8, 64  # The independent samples of a cell.
-_MOST_CELLS = 96
+_PER_COIL, _LEAST = 4, 32  # The independent samples of a cell.
+_MOST_CELLS = 128
 _ROUNDS = 10
 _HINT = 0.2  # The inner band's say in where the signal is. It alone does not select by chance.
 _STEEPEST = 0.4  # A signal that falls less than this from band to band cannot be extrapolated.
@@ -102,15 +102,18 @@ def noise_covariance(kspace: KSpace) -> Tensor:
         stride = _power(quiet.mean(0), -0.5, 0.1, 1)
         white = _power(torch.eye(count).to(white) + stride @ excess @ stride, -0.5, 0.4, 2) @ white
     root = torch.linalg.pinv(white)
-    return root @ root.mH if kspace.sampling.on_grid else _bounded(root @ root.mH, kspace)
+    in_lines = (
+        kspace.sampling.on_grid and line_axis(kspace.mask[kspace.sampling.extent]) is not None
+    )
+    return root @ root.mH if in_lines else _bounded(root @ root.mH, kspace)
 
 
 def _bounded(covariance: Tensor, kspace: KSpace) -> Tensor:
-    """With its strongest directions cut down to the noise power that SENSE leaves of a trajectory.
+    """With its strongest directions cut down to the noise power that SENSE leaves of the samples.
 
-    That matters where the shots are not oversampled, and so have signal throughout.
+    That matters where signal reaches every cell: under scattered masks, or with no oversampling.
     """
-    path, (values, vectors) = cast(NonCartesian, kspace.sampling), torch.linalg.eigh(covariance)
+    path, (values, vectors) = _path(kspace.sampling), torch.linalg.eigh(covariance)
     if not (scale := float(values.mean().sqrt())):
         return covariance
     samples = divided(kspace.samples[:, kspace.mask], scale)
@@ -167,14 +170,14 @@ def _detail(kspace: KSpace, band: Band) -> tuple[Tensor, float]:
     """
     sampling, mask = kspace.sampling, kspace.sampling.mask
     if sampling.on_grid:
-        points = np.moveaxis(np.indices(mask.shape), 0, -1) - np.array(mask.shape) // 2
         part: Any = sampling.extent
         dims, taper, lines = [-2, -1], np.ones(1), line_axis(mask[part])
     else:
         # Soft ends keep a shot's signal out of the band that its oversampling leaves to the noise.
         along = np.linspace(0, 1, mask.shape[1] + 2)[1:-1]
         taper = np.sin(np.pi / 2 * (8 * np.minimum(along, 1 - along)).clip(0, 1)) ** 2
-        points, part, dims, lines = cast(NonCartesian, sampling).points, (mask.any(1),), [-1], 0
+        part, dims, lines = (mask.any(1),), [-1], 0
+    points = _path(sampling).points
     radius = np.linalg.norm(points / abs(points[mask]).max(0).clip(1), axis=-1)
     rise, fall = ((each / _RAMP).clip(0, 1) for each in (radius - band[0], band[1] - radius))
     window, mask = ((rise * fall * taper + 1e-9) * mask)[part], mask[part]
@@ -182,6 +185,14 @@ def _detail(kspace: KSpace, band: Band) -> tuple[Tensor, float]:
     detail = torch.fft.ifftn(kspace.samples[:, *part] * gains, dim=dims, norm="ortho")
     squares = window[mask] ** 2
     return without_ends(detail, lines), float(squares.mean() ** 2 / (squares**2).mean())
+
+
+def _path(sampling: Sampling) -> NonCartesian:
+    """The samples of a mask, too, as points."""
+    if not sampling.on_grid:
+        return cast(NonCartesian, sampling)
+    points = np.moveaxis(np.indices(sampling.shape), 0, -1) - np.array(sampling.shape) // 2
+    return NonCartesian(sampling.mask, points.astype(np.float32), sampling.shape)
 
 
 def _trace(matrices: Tensor) -> Tensor:
