@@ -11,6 +11,7 @@ from unfoldr.atomic import check_writable
 from unfoldr.errors import UnfoldrError
 from unfoldr.io.images.bids import is_bids_name, part_names
 from unfoldr.io.outputs import check_name, dotted, output_suffix
+from unfoldr.io.scans import is_collection
 from unfoldr.io.targets import Target, check_targets
 from unfoldr.models.loading import ModelSource
 from unfoldr.mri.data.image import COMPANIONS
@@ -73,16 +74,20 @@ def _is_folder(name: object) -> bool:
     return isinstance(name, Name) and os.path.isdir(name)  # noqa: PTH112
 
 
+def _many(source: object) -> bool:
+    return isinstance(source, Name) and is_collection(Path(source))
+
+
 def _check_output(
     source: object, output: Path, kind: str, format: str | None, overwrite: bool
 ) -> None:
     """Refuse a file's name, or for many scans a folder's, that cannot take this `kind`."""
-    if _is_folder(source) and output_suffix(output) and not _is_folder(output):
+    if _many(source) and output_suffix(output) and not _is_folder(output):
         raise UnfoldrError(
             f"{source} is a folder of scans, and {output} names one file.",
             "Give a folder to write into, and choose the files' format with --format.",
         )
-    into_folder = _is_folder(source) or _is_folder(output)
+    into_folder = _many(source) or _is_folder(output)
     check_writable(output if into_folder else output.parent)
     if not into_folder and format and dotted(format) != output_suffix(output):
         raise UnfoldrError(
@@ -101,7 +106,7 @@ class InfoOptions(Reading):
     """Say what a scan's file holds, and which methods suit it."""
 
     path: Annotated[Name, to_read]
-    """Siemens twix, Philips, ISMRMRD, fastMRI, MATLAB, BART, NumPy or HDF5."""
+    """Siemens, GE, Philips, Bruker, ISMRMRD, fastMRI, MATLAB, BART, NumPy or HDF5; or a folder."""
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -220,7 +225,7 @@ class ReconOptions(Solving, Tuning, Reading, Preparation, Finishing, Writing):
                 "--combine rss loses the phase, which --complex and --mag-phase keep.",
                 "Leave one of them out.",
             )
-        if _is_folder(self.source) and self.output is None:
+        if _many(self.source) and self.output is None:
             raise UnfoldrError(
                 f"{self.source} is a folder of scans.", "Give a folder for the images too."
             )
@@ -229,7 +234,7 @@ class ReconOptions(Solving, Tuning, Reading, Preparation, Finishing, Writing):
             if file:
                 _check_output(self.source, file, kind, format, self.overwrite or self.mag_phase)
         if self.mag_phase and (image := self.files[0]):
-            into_folder = _is_folder(self.source) or _is_folder(image)
+            into_folder = _many(self.source) or _is_folder(image)
             part_names(image / f"scan{self.suffix}" if into_folder else image)
 
     @property

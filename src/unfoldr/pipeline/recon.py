@@ -14,7 +14,7 @@ from unfoldr.core.devices import pick_device
 from unfoldr.errors import UnfoldrError, about
 from unfoldr.io.images.bids import part_names
 from unfoldr.io.outputs import own_suffix
-from unfoldr.io.scans import scan_files
+from unfoldr.io.scans import by_name, image_suffix, is_collection, scan_files
 from unfoldr.models.loading import Model
 from unfoldr.mri.data.image import Image
 from unfoldr.options.groups import Name, Reading, Source
@@ -61,10 +61,10 @@ def reconstruct(options: ReconOptions) -> Any:
         returned = [name for name, wanted in companions.items() if wanted is True]
         return _in_kind(job.run(source, *files), home, returned)
     suffixes = partial(_suffixes, suffix=options.suffix)
-    if not (path := Path(source)).is_dir():
+    if not is_collection(path := Path(source)):
         # An output that is a folder gets a file with the scan's name.
         placed = (
-            file / f"{path.stem}{suffixes(path)[at]}" if file and file.is_dir() else file
+            file / f"{by_name(path).stem}{suffixes(path)[at]}" if file and file.is_dir() else file
             for at, file in enumerate(files)
         )
         return job.run(path, *placed)
@@ -138,8 +138,9 @@ class _Job:
         """An input that is a folder stands for the file in it that is named like the `scan`."""
         given = self.options.part(Preparation)
         for name, folder in self.options.inputs.items():
-            if isinstance(scan, Path) and isinstance(folder, Name) and Path(folder).is_dir():
-                found = [file for file in scan_files(Path(folder)) if file.stem == scan.stem]
+            if isinstance(scan, Path) and isinstance(folder, Name) and is_collection(Path(folder)):
+                stem = by_name(scan).stem
+                found = [file for file in scan_files(Path(folder)) if file.stem == stem]
                 if len(found) != 1:
                     raise UnfoldrError(
                         f"{folder} has {len(found)} files named like {scan.name}.",
@@ -169,4 +170,4 @@ def _suffixes(scan: Path, suffix: str | None) -> list[str]:
     """For each of the `Outputs`. A format that we cannot write gives NIfTI."""
     own = own_suffix(scan)
     others = {"k-space": own or ".npy", "maps": own if own == ".cfl" else ".npy"}
-    return [others.get(kind, suffix or own or ".nii.gz") for kind in OUTPUT_KINDS]
+    return [others.get(kind, suffix or own or image_suffix(scan)) for kind in OUTPUT_KINDS]
