@@ -105,11 +105,3 @@ def test_a_kspace_with_its_coils_last_needs_axes(recon, rejected, tmp_path, shap
     if not extra:
         found = recon(source, "--axes", "slice," * (len(shape) - 3) + "kx,ky,coil")
         assert error(found.reshape(-1, 54, 42)[0], combined(kspace)) < 1e-5
-
-
-@pytest.mark.parametrize(
-    ("name", "cause"),
-    [("calgary", "float32"), ("skm_tea", "--axes"), ("fastmri_breast", "float32")],
-)
-def test_other_public_layouts_are_not_read_as_fastmri(rejected, data, name, cause):
-    assert cause in rejected(data / "failing" / f"{name}.h5")

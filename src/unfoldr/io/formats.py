@@ -96,6 +96,7 @@ FORMATS = (
         ".mat",
         b"MATLAB",
         read="arrays.matlab:read_matlab",
+        no_scan="arrays.matlab:matlab_is_no_scan",
         variables="arrays.matlab:matlab_variables",
         image="arrays.matlab:write_matlab_image",
         kspace="arrays.matlab:write_matlab",
@@ -103,6 +104,8 @@ FORMATS = (
         most_values=2**28 - 2**10,  # Version 5 holds a variable of under 2 GiB.
         record="kinds:matlab_record",
     ),
+    Format("GE", "", _HDF5, read="raw.ge.archive:read_archive", one_scan=True),
+    Format("HDF5", "", _HDF5, read="arrays.public:read_public"),
     Format("HDF5", "", _HDF5, read="arrays.shots_file:read_shots"),
     Format(
         "fastMRI",
@@ -134,6 +137,7 @@ FORMATS = (
         variables="arrays.npz:npz_members",
         record="kinds:measurements_record",
     ),
+    Format("GE", ".7", read="raw.ge.pfile:read_pfile", one_scan=True),
     Format(
         "BART",
         ".cfl",

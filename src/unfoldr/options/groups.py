@@ -15,6 +15,7 @@ from unfoldr.io.targets import existing
 from unfoldr.models.loading import ModelSource, model_file
 from unfoldr.mri.data.arrays import listed_axes
 from unfoldr.mri.data.masks import SPOKES
+from unfoldr.mri.data.parts import without_parts
 from unfoldr.options.methods import DEFAULT, METHODS, check_takes, entry
 from unfoldr.options.record import Options, within
 
@@ -72,7 +73,8 @@ class Reading(Options):
     """How a scan is read, where its file leaves that open."""
 
     axes: str | Sequence[str] | None = None
-    """The names of an array's axes, such as kx,ky,coil or echo,coil,ky,kx."""
+    """The names of an array's axes, such as kx,ky,coil or echo,coil,ky,kx. Real and imaginary
+    parts are complex, or coil+complex where they alternate along the coils."""
     variable: str | None = None
     """Which MATLAB array, ISMRMRD group or twix measurement, if there are several."""
     trajectory: Annotated[Source | None, _trajectory] = None
@@ -91,9 +93,9 @@ class Reading(Options):
             # Only the files tell whether the samples lie on the grid, so either kind passes.
             likely, other = _ENCODED if self.trajectory is None else reversed(_ENCODED)
             try:
-                listed_axes(self.axes, other)
+                listed_axes(without_parts(self.axes), other)
             except UnfoldrError:
-                listed_axes(self.axes, likely)
+                listed_axes(without_parts(self.axes), likely)
 
 
 @dataclass(frozen=True, kw_only=True)

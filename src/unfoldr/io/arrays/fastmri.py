@@ -26,6 +26,7 @@ from unfoldr.mri.data.cartesian import Cartesian
 from unfoldr.mri.data.examination import examined
 from unfoldr.mri.data.geometry import Geometry
 from unfoldr.mri.data.header import Header, Origin
+from unfoldr.mri.data.parts import names_parts
 from unfoldr.mri.data.plane import Plane
 from unfoldr.mri.data.sampling import Box
 from unfoldr.mri.data.scan import Position, Scan, check_size
@@ -38,7 +39,7 @@ def read_fastmri(path: Path, choices: Choices, resources: ExitStack) -> Scan | N
     file = open_hdf5(path, resources)
     if not isinstance(dataset := file.get("kspace"), h5py.Dataset):
         return None
-    if choices.trajectory is not None or "trajectory" in file:
+    if choices.trajectory is not None or "trajectory" in file or names_parts(choices.axes):
         return None
     with parsing():
         ours, compound = "software" in file.attrs, dataset.dtype.names

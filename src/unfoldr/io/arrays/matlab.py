@@ -6,6 +6,7 @@ Ours are version 5, indexed as our ``.npy`` are. The text variable ``unfoldr`` n
 import errno
 import json
 import os
+import re
 from collections.abc import Mapping, Sequence
 from contextlib import ExitStack
 from dataclasses import replace
@@ -29,6 +30,7 @@ from unfoldr.mri.data.image import Image
 from unfoldr.mri.data.scan import Scan
 
 _VERSION_7_3 = b"\x00\x02IM", b"\x02\x00MI"
+_CMRXRECON = re.compile(r"kspace_(single_)?(?:full|sub\d+)|kus")
 
 
 def read_matlab(path: Path, choices: Choices, resources: ExitStack) -> Scan:
@@ -38,15 +40,35 @@ def read_matlab(path: Path, choices: Choices, resources: ExitStack) -> Scan:
                 f"The file holds unfoldr's {ours['kind']}, and no k-space.", "Give a scan's file."
             )
         choices = replace(choices, axes=choices.axes or ours["axes"])
-    return variable_scan(
-        matlab_variables(path, resources), "matlab", _usual_axes, choices, resources
-    )
+    arrays = matlab_variables(path, resources)
+
+    def usual(array: Stored) -> str:
+        """CMRxRecon's go by their names. MATLAB leaves out the last axes if their size is 1."""
+        name = next(name for name, each in arrays.items() if each is array)
+        if not (found := _CMRXRECON.fullmatch(name)) or len(array.shape) < 4 - bool(found[1]):
+            return _usual_axes(array)
+        names = "kx", "ky", *["coil"] * (not found[1]), "slice", "time"
+        return ",".join(names[: len(array.shape)])
+
+    return variable_scan(arrays, "matlab", usual, choices, resources)
+
+
+def matlab_is_no_scan(path: Path) -> bool:
+    """Whether it holds only masks, as some files beside CMRxRecon's scans do."""
+    with ExitStack() as resources:
+        names = list(open_hdf5(path, resources)) if _is_hdf5(path) else []
+    return bool(names) and all(str(name).startswith("mask") for name in names)
 
 
 def matlab_variables(path: Path, resources: ExitStack) -> Mapping[str, Stored]:
+    if _is_hdf5(path):
+        return hdf5_variables(open_hdf5(path, resources), True)
+    return _version_5(path, resources)
+
+
+def _is_hdf5(path: Path) -> bool:
     with path.open("rb") as file:
-        hdf5 = file.read(128)[124:] in _VERSION_7_3
-    return hdf5_variables(open_hdf5(path, resources), True) if hdf5 else _version_5(path, resources)
+        return file.read(128)[124:] in _VERSION_7_3
 
 
 def write_matlab_image(path: Path, image: Image) -> None:

@@ -17,12 +17,15 @@ from unfoldr.mri.data.examination import examined
 from unfoldr.mri.data.export import Export
 from unfoldr.mri.data.header import Header
 from unfoldr.mri.data.image import Image
+from unfoldr.mri.data.parts import joined_parts
 from unfoldr.mri.data.scan import Scan
 
 
 def read_npy(path: Path, choices: Choices, resources: ExitStack) -> Scan:
-    check_complex(array := Mapped.of_npy(path))
-    check_length(path, array.end)
+    array, axes = joined_parts(stored := Mapped.of_npy(path), choices.axes)
+    check_complex(array)
+    check_length(path, stored.end)
+    choices = replace(choices, axes=axes)
     if not choices.axes and (ours := record_of(path)):
         choices = replace(choices, axes=ours["axes"])
     if choices.trajectory is not None:

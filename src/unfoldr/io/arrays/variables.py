@@ -17,6 +17,7 @@ from unfoldr.io.reading import Choices, parsing, pick_variable
 from unfoldr.mri.data.arrays import Stored, array_scan, axis_names, usual_axes
 from unfoldr.mri.data.examination import examined
 from unfoldr.mri.data.header import Header
+from unfoldr.mri.data.parts import joined_parts, names_parts
 from unfoldr.mri.data.scan import Scan
 from unfoldr.mri.noncartesian.units import GivenTrajectory
 
@@ -61,12 +62,12 @@ def hdf5_variables(file: h5py.File, matlab: bool) -> dict[str, Hdf5Array]:
     }
 
 
-def complex_matrices(arrays: Mapping[str, Stored]) -> list[str]:
-    """The names of the arrays that could be k-space."""
+def complex_matrices(arrays: Mapping[str, Stored], kinds: str = "c") -> list[str]:
+    """The names of the arrays that could be k-space, if its type is of one of these `kinds`."""
     return [
         name
         for name, array in arrays.items()
-        if array.dtype.kind == "c" and sum(size > 1 for size in array.shape) > 1
+        if array.dtype.kind in kinds and sum(size > 1 for size in array.shape) > 1
     ]
 
 
@@ -90,6 +91,12 @@ def variable_scan(
     resources: ExitStack,
 ) -> Scan:
     """The scan in the one complex array, or the chosen one. `usual` guesses its axes."""
+    choice = choices.variable and choices.variable.strip("/").replace("/", ".")
+    if names_parts(choices.axes):
+        real = complex_matrices(arrays, "fi") or list(arrays)
+        choice = pick_variable(real, choice or ("kspace" if "kspace" in real else None), "arrays")
+        joined, axes = joined_parts(arrays[choice], choices.axes)
+        arrays, choices = {**arrays, choice: joined}, replace(choices, axes=axes)
     if (own := trajectory_among(arrays)) and own != choices.variable:
         if choices.trajectory is None:
             found = GivenTrajectory.of(arrays[own][(slice(None),) * len(arrays[own].shape)])
@@ -98,9 +105,9 @@ def variable_scan(
     if not (matrices := complex_matrices(arrays)):
         raise UnfoldrError(
             f"None of the file's arrays is complex k-space: it has {list(arrays)[:12]}.",
-            "Save k-space as one complex array, in a variable or a field of a struct.",
+            "Save k-space as one complex array, or name the axis of its two parts, as in --axes "
+            "coil,ky,kx,complex.",
         )
-    choice = choices.variable and choices.variable.strip("/").replace("/", ".")
     array = arrays[pick_variable(matrices, choice, "complex arrays")]
     if isinstance(array, Hdf5Array):
         check_stored(array.dataset)

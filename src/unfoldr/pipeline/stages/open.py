@@ -19,6 +19,7 @@ from unfoldr.io.trajectories import read_trajectory
 from unfoldr.mri.data.arrays import array_scan, axis_names, usual_axes
 from unfoldr.mri.data.examination import examined
 from unfoldr.mri.data.header import Header
+from unfoldr.mri.data.parts import joined_parts, names_parts
 from unfoldr.mri.data.plane import Plane
 from unfoldr.mri.data.scan import Scan
 from unfoldr.mri.noncartesian.scans import in_frames
@@ -36,7 +37,9 @@ def opened(source: Source, reading: Reading, resources: ExitStack) -> Scan:
 
 
 def _in_memory(source: NDArray[Any] | Tensor, reading: Reading, resources: ExitStack) -> Scan:
-    axes, array, header = reading.axes, to_numpy(source), Header("npy")
+    if isinstance(source, Tensor) and is_traced(source) and names_parts(reading.axes):
+        raise UnfoldrError("Gradients do not flow through two parts.", "Give a complex tensor.")
+    (array, axes), header = joined_parts(to_numpy(source), reading.axes), Header("npy")
     traced = source if isinstance(source, Tensor) and is_traced(source) else None
     if reading.trajectory is not None:
         choices = Choices(axes, None, read_trajectory(reading.trajectory), reading.matrix)

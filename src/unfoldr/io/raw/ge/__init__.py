@@ -1,0 +1,1 @@
+"""GE's raw data: P-files and ScanArchives, which share one header."""
