@@ -13,6 +13,7 @@ from unfoldr.core.operators import Matrix, Product, largest_eigenvalue
 from unfoldr.core.wavelets import Wavelet, WaveletDictionary
 from unfoldr.mri.auto.any_operator import _Normalised
 from unfoldr.mri.encoding import Stacked
+from unfoldr.mri.multiband import Overlap
 from unfoldr.mri.noncartesian.density import Weighted
 from unfoldr.sequence.blocks import BlockSensing
 from unfoldr.sequence.shared import SharedMatrix
@@ -54,6 +55,7 @@ OPERATORS = {
     "trajectory": (Nufft(POINTS, (5, 6)), image(2, 3, 5, 6)),
     "plan": (NufftPlan(POINTS.numpy(), (5, 6)), image(3, 5, 6)),
     "stacked": (Stacked(PARTS), image(2, 3, 5, 6)),
+    "bands": (Overlap(PARTS[0], image(3, int(MASK.sum()))), image(2, 3, 5, 6)),
     "one set": (Sensitivities(image(3, 5, 6)), image(4, 5, 6)),
     "two sets": (Sensitivities(image(2, 3, 5, 6)), image(4, 2, 5, 6)),
     "shared maps": (Sensitivities(image(2, 3, 1, 5, 6)), image(2, 4, 5, 6)),

@@ -72,7 +72,7 @@ class LinearSeries:
         """Go on to `frame`."""
         gain, image = self._change
         left = frame.samples - self._estimate(self._change)
-        more = _gain(self._mean * frame.mask, left)
+        more = best_gain(self._mean * frame.mask, left)
         left = (left - more * self._mean) * frame.mask
         problem = self.calibration.problem([replace(frame, samples=left)])
         normal, seen = Normal(samplers(problem), problem.maps.vectors), back_projected(problem)
@@ -131,7 +131,7 @@ def change_and_signal(frames: Sequence[KSpace]) -> tuple[float, float]:
     mean, scatter = mean / peak * repeated, torch.zeros_like(average.counts)
     for frame in frames:
         own, samples = mean * frame.mask, frame.samples / peak
-        scatter += total_power(samples - _gain(own, samples) * own)
+        scatter += total_power(samples - best_gain(own, samples) * own)
     y, x = (torch.linspace(-1, 1, size, device=mean.device) for size in repeated.shape)
     order = torch.hypot(y[:, None], x)[repeated].argsort()
     variances = (scatter / (average.counts - 1))[repeated][order]
@@ -147,7 +147,7 @@ def _smoothed(values: Tensor) -> Tensor:
     return (down @ values @ across).lerp(values, _SHARP)
 
 
-def _gain(pattern: Tensor, samples: Tensor) -> Tensor:
+def best_gain(pattern: Tensor, samples: Tensor) -> Tensor:
     """The multiple of `pattern` that is nearest to `samples`. Unit scale keeps squares in range."""
     unit = (pattern / (peak_of(pattern) or 1.0)).flatten()
     return torch.vdot(unit, samples.flatten()) / (torch.vdot(unit, pattern.flatten()).real + 1e-37)

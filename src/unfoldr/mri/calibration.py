@@ -10,7 +10,7 @@ from torch import Tensor
 
 from unfoldr.arguments import checked
 from unfoldr.core.filters import power
-from unfoldr.core.fourier import at_most, fft
+from unfoldr.core.fourier import at_most, fft, resize
 from unfoldr.core.operators import checked_adjoint
 from unfoldr.mri.combination import in_phase, phase_reference
 from unfoldr.mri.conditioning import Whitened, mix, whiten
@@ -19,10 +19,10 @@ from unfoldr.mri.data.sampling import Mask
 from unfoldr.mri.espirit import USUAL_SIDE, eigenmaps
 from unfoldr.mri.grappa import grappa_with_error
 from unfoldr.mri.grid import Grid
-from unfoldr.mri.maps import CoilMaps
+from unfoldr.mri.maps import GUESS_WIDTH, CoilMaps
+from unfoldr.mri.multiband import solved_together
 from unfoldr.mri.problem import Problem, ProblemSolver, brightness, least_squares
 
-_GUESS_WIDTH = 32
 _ALIASED = 0.04  # Of the energy.
 _ROUGH_STEPS = 15
 _HELD = 0.1
@@ -132,6 +132,9 @@ def calibrate(
 
 def solved_by(solver: ProblemSolver, kspace: KSpace) -> Reconstruction:
     """Calibrate, solve, and return to the scanner's coils."""
+    if kspace.bands:
+        group, result, _ = solved_together(solver, kspace)
+        return group.restored(result)
     calibration = calibrate(kspace)
     return calibration.restored(calibration.solved(calibration.scan, solver))
 
@@ -144,6 +147,8 @@ def sensitivity_maps(kspace: KSpace, reference: Tensor | None = None) -> Tensor:
     Each has unit norm where it may hold signal, and is zero elsewhere. They are in phase with
     a `phase_reference`, by default the plane's own, so they leave the object's phase in the image.
     """
+    if kspace.bands:  # Its samples show the other bands too.
+        kspace = KSpace.of(resize(cast(Tensor, kspace.reference), kspace.shape))
     calibration = calibrate(kspace)
     maps, white = calibration.maps, calibration.white
     held = maps.weights > _HELD
@@ -155,4 +160,4 @@ def sensitivity_maps(kspace: KSpace, reference: Tensor | None = None) -> Tensor:
 
 
 def _phased(maps: CoilMaps, images: Tensor) -> CoilMaps:
-    return maps.phased_like(at_most(fft(images), _GUESS_WIDTH))
+    return maps.phased_like(at_most(fft(images), GUESS_WIDTH))

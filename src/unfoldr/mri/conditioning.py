@@ -1,6 +1,7 @@
 """Noise whitening and coil compression, which every calibrated method needs first."""
 
 from dataclasses import dataclass, replace
+from functools import partial
 
 import torch
 from torch import Tensor
@@ -83,11 +84,7 @@ def whiten(kspace: KSpace, ghosted: bool = False) -> Whitened:
     unit = torch.eye(len(forward), dtype=forward.dtype, device=forward.device)
     white = replace(_mixed(kspace, forward), noise=unit)
     if white.reference is not None and has_null_space(white.reference):
-        # A separate reference scan has a gain and a noise level of its own.
-        reference = white.reference / white.reference.abs().max().clamp_min(1e-30)
-        white = replace(
-            white, reference=reference / null_space_power(for_linalg(reference.detach())) ** 0.5
-        )
+        white = white.with_references(_at_unit_noise)
     return Whitened(white, kspace, forward, backward, float(variances.sum()))
 
 
@@ -96,8 +93,15 @@ def mix(matrix: Tensor, samples: Tensor) -> Tensor:
     return (matrix.to(samples) @ samples.flatten(1)).unflatten(1, samples.shape[1:])
 
 
+def _at_unit_noise(reference: Tensor) -> Tensor:
+    """A separate scan has a gain and a noise level of its own. Its bands share them."""
+    reference = reference / reference.abs().max().clamp_min(1e-30)
+    planes = reference.detach().reshape(len(reference), -1, *reference.shape[-2:]).unbind(1)
+    return reference / null_space_power(for_linalg(max(planes, key=torch.norm))) ** 0.5
+
+
 def _mixed(kspace: KSpace, matrix: Tensor) -> KSpace:
-    reference = None if kspace.reference is None else mix(matrix, kspace.reference)
+    kspace = kspace.with_references(partial(mix, matrix))
     maps = None if kspace.maps is None else torch.stack([mix(matrix, each) for each in kspace.maps])
     samples = mix(matrix, kspace.samples)
-    return replace(kspace, samples=samples, reference=reference, noise=None, maps=maps)
+    return replace(kspace, samples=samples, noise=None, maps=maps)

@@ -34,7 +34,9 @@ def espirit(
 
 @torch.no_grad()
 def eigenmaps(block: Tensor, shape: tuple[int, int], noise: float, side: int) -> CoilMaps:
-    """Those of `espirit`, with any phase in each pixel."""
+    """Those of `espirit`, with any phase in each pixel. Each plane of a joint axis has its own."""
+    if block.ndim > 3:
+        return CoilMaps.stacked([eigenmaps(each, shape, noise, side) for each in block.unbind(1)])
     if len(block) == 1:
         vectors, values = block.new_ones(1, 1, *shape), block.real.new_ones(1, *shape)
     else:

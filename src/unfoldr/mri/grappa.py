@@ -27,6 +27,7 @@ from unfoldr.mri.conditioning import whiten
 from unfoldr.mri.data.kspace import KSpace, Reconstruction
 from unfoldr.mri.data.plane import SMALLEST_ACS
 from unfoldr.mri.data.sampling import line_axis
+from unfoldr.mri.slice_grappa import Group
 
 _MOST_PATTERNS = 2000  # Irregular masks get a smaller kernel, as each pattern costs a fit.
 _FARTHEST = 3  # A longer kernel overfits, and carries the bright centre into faint lines.
@@ -48,7 +49,10 @@ class _State(NamedTuple):
 
 
 def grappa(kspace: KSpace) -> Reconstruction:
-    """Fill the gaps of `kspace`."""
+    """Fill the gaps of `kspace`. On a multiband scan, this is split slice-GRAPPA."""
+    if kspace.bands:
+        group = Group.of(kspace)
+        return group.restored(group.separated())
     white = whiten(kspace)
     return white.restore(grappa_with_error(white.kspace)[0])
 

@@ -1,6 +1,7 @@
 """Sensitivity maps, in the form that the solvers take."""
 
 import math
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 
@@ -13,6 +14,9 @@ from unfoldr.mri.acs import WIDEST_ACS, hann, low_resolution
 
 FOLDED = 0.005
 """A second set that holds this share of the energy shows fold-over, and is solved for in full."""
+
+GUESS_WIDTH = 32
+"""So many central samples of a first image give the maps their phase."""
 
 _FIRST_RAMP, _SECOND_RAMP = (0.3, 0.8), (0.5, 0.95)
 _LEAST_WEIGHT = 0.05
@@ -58,6 +62,21 @@ class CoilMaps:
         shares = values.flatten(1).sum(1) / values.sum().clamp_min(1)
         return cls(vectors, values, shares, torch.zeros_like(values[0]))
 
+    @classmethod
+    def stacked(cls, planes: Sequence["CoilMaps"]) -> "CoilMaps":
+        """Those of `planes` along a joint axis. A set is needed if any of them needs it."""
+        vectors, values, shares, misses = zip(
+            *((p.vectors, p.values, p.shares, p.misses.expand(p.shape)) for p in planes),
+            strict=True,
+        )
+        most = torch.stack(shares).amax(0)
+        return cls(torch.stack(vectors, 2), torch.stack(values, 1), most, torch.stack(misses))
+
+    def planes(self) -> list["CoilMaps"]:
+        """The inverse of `stacked`."""
+        parts = zip(self.vectors.unbind(2), self.values.unbind(1), self.misses, strict=True)
+        return [CoilMaps(vectors, values, self.shares, misses) for vectors, values, misses in parts]
+
     @cached_property
     def needed(self) -> int:
         """The number of sets up to the last that shows fold-over."""
@@ -72,6 +91,9 @@ class CoilMaps:
 
         `noise` is the standard deviation of its white noise.
         """
+        if block.ndim > 3:
+            pairs = zip(self.planes(), block.unbind(1), strict=True)
+            return self.stacked([maps.phased_like(each, noise) for maps, each in pairs])
         smooth = low_resolution(at_most(block, WIDEST_ACS), self.shape)
         images = (self.vectors.conj() * smooth).sum(1)
         shares = power(images).flatten(1).sum(1)

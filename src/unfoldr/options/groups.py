@@ -86,6 +86,9 @@ class Reading(Options):
     """The image's side, on a trajectory. By default its reach decides."""
     frame_shots: Annotated[int | None, within(1)] = None
     """Cut a scan on a trajectory into frames of this many shots."""
+    multiband: Annotated[int | None, within(1, 16)] = None
+    """How many slices were excited together, in an array of (group, coil, ky, kx). Give the
+    single-band scans of all slices as the reference."""
 
     def __post_init__(self) -> None:
         super().__post_init__()

@@ -12,7 +12,7 @@ STREAMING = "streaming"
 
 _ACS = frozenset({"calibration"})
 _MAPS = _ACS | {"maps"}
-_ANY_SAMPLING = _MAPS | {"trajectory"}
+_ANY_SAMPLING = _MAPS | {"trajectory", "bands"}
 _TUNABLE = _ANY_SAMPLING | {"regularisation", "iterations"}
 
 
@@ -40,8 +40,9 @@ class Entry:
         function: Where it is, as ``module:name`` in this package. With None, it is the shipped
             model of its name.
         suits: Whether it can fill the gaps of a Cartesian slice, by the sampling and the coils.
-        takes: What it uses beyond the samples: the scan's ``calibration``, ``maps`` and
-            ``trajectory``, and the options ``regularisation``, ``iterations`` and ``uncertainty``.
+        takes: What it uses beyond the samples: the scan's ``calibration``, ``maps``,
+            ``trajectory`` and ``bands``, and the options ``regularisation``, ``iterations`` and
+            ``uncertainty``.
         given: What the function is called with: each ``slice``, or a whole ``series``. With
             ``frames`` it makes a state, which gets the frames of a series in turn.
         keywords: The function's further arguments.
@@ -56,8 +57,8 @@ class Entry:
 
 METHODS = {
     DEFAULT: Entry(None, _has_acs, _ANY_SAMPLING | {"uncertainty"}),
-    "zero-filled": Entry("mri.data.kspace:zero_filled", _any, frozenset({"trajectory"})),
-    "grappa": Entry("mri.grappa:grappa", _parallel, _ACS),
+    "zero-filled": Entry("mri.data.kspace:zero_filled", _any, frozenset({"trajectory", "bands"})),
+    "grappa": Entry("mri.grappa:grappa", _parallel, _ACS | {"bands"}),
     "raki": Entry("mri.raki:raki", _evenly_spaced, _ACS, keywords={"paper": True}),
     "residual-raki": Entry("mri.raki:raki", _evenly_spaced, _ACS),
     "sense": Entry("mri.sense:sense", _parallel, _TUNABLE),
@@ -84,6 +85,7 @@ def check_takes(name: str, takes: frozenset[str], what: str) -> None:
     if what not in takes:
         cause, more = {
             "uncertainty": ("gives no uncertainty map", ", or a model fine-tuned from it"),
+            "bands": ("cannot separate the bands of a multiband scan", ""),
             "maps": (
                 "takes no sensitivity maps",
                 "; or add --complex to combine the coils by them",

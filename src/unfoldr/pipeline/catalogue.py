@@ -32,6 +32,8 @@ from unfoldr.pipeline.method import (
     users_method,
 )
 
+_SERIES_TAKES = frozenset({"calibration", "maps", "trajectory"})
+
 
 @checked
 def choose(
@@ -96,7 +98,7 @@ def _trained(source: ModelSource, uncertainty: bool) -> Method:
 def scheme_method(model: Model, uncertainty: bool) -> Method:
     """That of one of the MRI paper's networks, which calibrate as GRAPPA does."""
     fill = cast(Network, model.network).reconstructor()
-    return Method(model.name, one_by_one(fill), takes=METHODS["grappa"].takes)
+    return Method(model.name, one_by_one(fill), takes=METHODS["raki"].takes)
 
 
 def admm_method(model: Model, uncertainty: bool) -> Method:
@@ -118,7 +120,7 @@ def series_method(model: Model, uncertainty: bool) -> Method:
         start = partial(Recurrence, network, spatial_network())
         return recurrent(model.name, start, takes=METHODS[STREAMING].takes)
     offline = together(OfflineMethod(network, spatial_method(), uncertainty), uncertainty)
-    return Method(model.name, offline, "time", uncertainty=uncertainty)
+    return Method(model.name, offline, "time", uncertainty=uncertainty, takes=_SERIES_TAKES)
 
 
 def spatial_network() -> UnrolledAdmm:

@@ -9,13 +9,14 @@ from typing import Any
 import numpy as np
 
 from unfoldr.core.fourier import at_most
-from unfoldr.errors import about
+from unfoldr.errors import UnfoldrError, about, explained
+from unfoldr.io.scans import find_scans, is_collection
 from unfoldr.mri.data.arrays import SERIES_AXES
 from unfoldr.mri.data.layout import middle_series, need_each_other, union
 from unfoldr.mri.data.plane import SMALLEST_ACS, USUAL_ACS, Plane
 from unfoldr.mri.data.sampling import box_shape
 from unfoldr.mri.data.scan import ENCODED_AXES
-from unfoldr.options.methods import suitable
+from unfoldr.options.methods import suitable, taking
 from unfoldr.options.record import takes
 from unfoldr.options.scans import InfoOptions
 from unfoldr.pipeline.stages.open import opened
@@ -47,6 +48,7 @@ class Info:
         methods: The methods that suit the scan.
         notes: What else to know about how the file is read.
         shots: On a trajectory, the number of shots in an image, and of samples in a shot.
+        bands: How many slices were excited together.
     """
 
     format: str
@@ -68,6 +70,7 @@ class Info:
     methods: tuple[str, ...]
     notes: tuple[str, ...]
     shots: tuple[int, int] | None = None
+    bands: int = 1
 
     def __str__(self) -> str:
         counts = {"coil": self.coils, "slice": self.slices, **self.series}
@@ -77,6 +80,7 @@ class Info:
             sampling = "fully sampled"
         if self.acquired != self.matrix:
             sampling += f" over {_size(self.acquired)}; the rest is padding or partial Fourier"
+        sampling += f", with {self.bands} slices at a time (multiband)" * (self.bands > 1)
         source = "separate reference scan" if self.separate_calibration else "fully sampled centre"
         if self.interleaved:
             sampling += ", with other samples in each frame"
@@ -105,12 +109,37 @@ class Info:
         return "\n".join([*table, *self.notes])
 
 
+@dataclass(frozen=True)
+class FolderInfo:
+    """What the scans of a folder hold, by name, and why any of them cannot be read."""
+
+    scans: dict[str, Info]
+    refused: dict[str, str]
+
+    def __str__(self) -> str:
+        return "\n\n".join(f"{name}:\n{it}" for name, it in (self.scans | self.refused).items())
+
+
 @takes(InfoOptions)
-def info(options: InfoOptions) -> Info:
-    """Its sampling is that of the most undersampled of a few planes."""
+def info(options: InfoOptions) -> Info | FolderInfo:
+    """A scan's sampling is that of the most undersampled of a few planes."""
+    if not is_collection(path := Path(options.path)):
+        return _described(path, options)
+    found = FolderInfo({}, {})
+    for scan in find_scans(path):
+        try:
+            found.scans[scan.name] = _described(scan, options)
+        except (UnfoldrError, OSError) as error:
+            found.refused[scan.name] = str(explained(error))
+    if not found.scans:
+        raise UnfoldrError(f"No scan of {path} can be read.", "Name one alone to see the cause.")
+    return found
+
+
+def _described(path: Path, options: InfoOptions) -> Info:
     with ExitStack() as resources:
-        scan = opened(Path(options.path), options, resources)
-        with about(options.path):
+        scan = opened(path, options, resources)
+        with about(path):
             planes = map(scan.plane, scan.spread(1 if scan.decoupled else _PLANES_EXAMINED))
             plane = max(planes, key=lambda each: (bool(each.mask.any()), each.acceleration))
             rate, separate = plane.acceleration, plane.reference is not None
@@ -142,9 +171,10 @@ def info(options: InfoOptions) -> Info:
         geometry=header.geometry.summary,
         sequence={name: v for name, v in header.sequence.items() if np.isfinite(v).all()},
         simulated=header.simulated,
-        methods=tuple(suitable(plane, bool(scan.time_axis))),
+        methods=tuple(taking("bands") if scan.bands > 1 else suitable(plane, bool(scan.time_axis))),
         notes=header.notes,
         shots=scan.shots,
+        bands=scan.bands,
     )
 
 

@@ -12,6 +12,7 @@ from unfoldr.arguments import checked
 from unfoldr.core.lazy import Lazy
 from unfoldr.core.memory import keep_freed_memory
 from unfoldr.dynamic.linear import LinearSeries, average_plus_change
+from unfoldr.dynamic.multiband import SteadyBands
 from unfoldr.dynamic.series import (
     CYCLE,
     SeriesReconstructor,
@@ -24,8 +25,10 @@ from unfoldr.io.kinds import SOFTWARE
 from unfoldr.mri.data.kspace import KSpace, Reconstruction, Reconstructor, zero_filled
 from unfoldr.mri.data.layout import middle_series, need_each_other
 from unfoldr.mri.data.scan import Scan
+from unfoldr.mri.slice_grappa import Separated, after
+from unfoldr.options.methods import check_takes
 from unfoldr.pipeline.blocks import series_of
-from unfoldr.pipeline.plan import Joining, joining
+from unfoldr.pipeline.plan import Joining, is_steady, joining
 
 Causal = Callable[[Sequence[KSpace]], Reconstructor]
 """Makes the state of a series, which is then called with each frame in turn. It is given the frames
@@ -43,7 +46,8 @@ class Method:
         settings: The options that the user tuned it with, in words.
         partial_fourier: Whether it recovers the unmeasured side of a partial Fourier scan.
         uncertainty: Whether its results have an uncertainty map.
-        takes: What it uses of a scan beyond the samples: ``calibration``, ``maps``, ``trajectory``.
+        takes: What it uses of a scan beyond the samples: ``calibration``, ``maps``, ``trajectory``
+            and ``bands``.
         device: Where it computes. With None, that is where the samples are.
         thread_safe: Whether several blocks may be solved at once.
         causal: Takes a series frame by frame, if the method needs only the past.
@@ -56,7 +60,7 @@ class Method:
     joins: str | None = None
     model: str | None = None
     uncertainty: bool = False
-    takes: frozenset[str] = frozenset({"calibration", "maps", "trajectory"})
+    takes: frozenset[str] = frozenset({"calibration", "maps", "trajectory", "bands"})
     device: torch.device | None = None
     thread_safe: bool = True
     causal: Causal | None = None
@@ -82,7 +86,14 @@ class Method:
 
     def planned(self, scan: Scan, live: bool = False) -> "Method":
         """The method for a `scan`. If it is `live`, that has only the frames so far."""
-        return self.suited_to(middle_series(scan), series_of(scan), live)
+        if scan.bands == 1:
+            return self.suited_to(middle_series(scan), series_of(scan), live)
+        check_takes(self.name, self.takes, "bands")
+        return self._for_bands(scan) if scan.time_axis else self
+
+    def _for_bands(self, scan: Scan) -> "Method":
+        """The method for a multiband series."""
+        return replace(self, joins="time", causal=lambda _: _calibrated_once(self.alone))
 
     def suited_to(
         self,
@@ -171,6 +182,18 @@ class DefaultMethod(Method):
                 )
         return super().suited_to(frames)
 
+    def _for_bands(self, scan: Scan) -> Method:
+        if self.uncertainty or not is_steady(middle_series(scan)):
+            return super()._for_bands(scan)
+
+        def solve(block: Sequence[KSpace]) -> Iterable[Reconstruction]:
+            if not (frames := block[:: scan.bands])[0].samples.any():
+                return self.solve(block)
+            return one_by_one(SteadyBands(frames, self.alone))(block)
+
+        causal = partial(SteadyBands, fill=self.alone)
+        return replace(self, solve=solve, joins="time", causal=causal, joining=Joining.AVERAGE)
+
 
 def recurrent(name: str, start: Callable[[], Reconstructor], **fields: Any) -> Method:
     """The method that hands a series frame by frame to a state, which `start` makes."""
@@ -194,7 +217,31 @@ def one_by_one(fill: Reconstructor, uncertainty: bool = False) -> SeriesReconstr
         with torch.set_grad_enabled(kspace.samples.requires_grad):
             return fill(kspace)
 
-    return partial(map, solve)
+    return partial(_by_groups, solve)
+
+
+def _by_groups(solve: Reconstructor, block: Sequence[KSpace]) -> Iterator[Reconstruction]:
+    """One solve gives all the bands of a multiband group, which follow each other in a block."""
+    solve, others = _calibrated_once(solve), list[Reconstruction]()
+    for plane in block:
+        if (later_band := plane.bands and plane.bands.own) and others:
+            yield others.pop(0)
+            continue
+        yield (result := solve(plane))
+        others = list(result.bands[1:]) if isinstance(result, Separated) and not later_band else []
+
+
+def _calibrated_once(solve: Reconstructor) -> Reconstructor:
+    """The state of a multiband series, whose frames share a calibration."""
+    group = None
+
+    def following(frame: KSpace) -> Reconstruction:
+        nonlocal group
+        result = solve(after(group, frame) if group else frame)
+        group = result.group if isinstance(result, Separated) else group
+        return result
+
+    return following
 
 
 def together(follow: SeriesReconstructor, uncertainty: bool = False) -> SeriesReconstructor:

@@ -14,6 +14,7 @@ from unfoldr.mri.data.cartesian import DENSE, STRAY, Cartesian
 from unfoldr.mri.data.kspace import KSpace
 from unfoldr.mri.data.layout import (
     has_acs,
+    interleaved,
     lacks_acs,
     need_each_other,
     union,
@@ -53,7 +54,7 @@ class Turn(Enum):
 
 def joint_axes(scan: Scan, method: "Method") -> list[str | None]:
     """The axes of `scan` that make one block for `method`. Real-time scans count repetitions."""
-    return [scan.time_axis if method.joins == "time" else method.joins]
+    return [scan.time_axis if method.joins == "time" else method.joins, "band"]
 
 
 def joining(frames: Sequence[KSpace], series: Iterable[Sequence[KSpace]]) -> Joining:
@@ -73,6 +74,16 @@ def joining(frames: Sequence[KSpace], series: Iterable[Sequence[KSpace]]) -> Joi
     dense = density > max(DENSE, 1.1 / cycle[0].coils)
     calibrated = has_acs(TimeAverage.of(cycle).latest, OWN_ACS)
     return Joining.CALIBRATION if dense and calibrated else Joining.NEIGHBOURS
+
+
+def is_steady(frames: Sequence[KSpace]) -> bool:
+    """Whether multiband `frames` keep their mask, and change as little as in fMRI.
+
+    Those of a diffusion scan do not: each has its own contrast and phase.
+    """
+    some = list(frames[:: max(1, len(frames) // CYCLE)])
+    change, signal = change_and_signal(some)
+    return not interleaved(frames) and change < _STILL * signal
 
 
 def awaits_reference(method: "Method", frames: Sequence[KSpace]) -> bool:
@@ -127,6 +138,9 @@ class StreamPlan:
             self._live = bool(method.causal) and streams and not lone
         elif not frame.has_gaps or "calibration" not in method.takes:
             return Turn.ALONE
+        elif scan.bands > 1:
+            self._live = self._count > 1
+            return Turn.LIVE if self._live else Turn.LATER if follows else Turn.ALONE
         elif scan.shots:
             unknown = self._count == 1 and follows
             pooled = "trajectory" in method.takes and (self._joined or unknown)

@@ -4,6 +4,7 @@ from dataclasses import replace
 
 from unfoldr.errors import UnfoldrError
 from unfoldr.mri.data.masks import MaskSpec
+from unfoldr.mri.data.multiband import check_single_band
 from unfoldr.mri.data.scan import Scan
 from unfoldr.mri.noncartesian.retrospective import resampled_by
 
@@ -20,6 +21,7 @@ def check_frames(scan: Scan, mask: MaskSpec) -> None:
 
 def retrospective(scan: Scan, spec: MaskSpec, name: str) -> Scan:
     """What a faster scan would have measured of the file `name`."""
+    check_single_band(scan)
     check_frames(scan, spec)
     faster = scan.mapped(
         lambda plane, at: resampled_by(spec, plane, name, at.get(scan.time_axis or "", 0))

@@ -11,6 +11,7 @@ from unfoldr.core.fourier import fft, ifft
 from unfoldr.errors import UnfoldrError
 from unfoldr.mri.auto.admm import UnrolledAdmm
 from unfoldr.mri.auto.merger import Estimates, Merger
+from unfoldr.mri.auto.multiband import separated
 from unfoldr.mri.auto.uncertainty import error_map, rescanned
 from unfoldr.mri.calibration import Calibration, calibrate
 from unfoldr.mri.conditioning import mix
@@ -32,6 +33,8 @@ class Auto:
     uncertainty: bool = False
 
     def __call__(self, kspace: KSpace) -> Reconstruction:
+        if kspace.bands:
+            return separated(self.network.to(kspace.samples.device), kspace, self.uncertainty)
         if self.uncertainty and kspace.effects:
             raise UnfoldrError(
                 "The uncertainty map moves the samples, and the scan's effects are tied to them.",

@@ -18,9 +18,17 @@ AnyPlane = TypeVar("AnyPlane", bound=Plane[Any])
 
 
 def groups(scan: Scan, axes: Collection[str | None]) -> list[list[int]]:
-    """The flat indices of each block along these `axes`, of which the scan may lack some."""
-    joint = [at for at, name in enumerate(scan.axes) if name in axes]
-    indices = np.arange(len(scan)).reshape(tuple(scan.axes.values()))
+    """The flat indices of each block along these `axes`, of which the scan may lack some.
+
+    ``band`` runs over the slices that were excited together, and is the fastest.
+    """
+    sizes: dict[str, int] = {}
+    for name, size in scan.axes.items():
+        sizes |= {"band": scan.bands, name: size // scan.bands} if name == "slice" else {name: size}
+    joint = [
+        list(sizes).index(name) for name in (*scan.axes, "band") if name in sizes and name in axes
+    ]
+    indices = np.arange(len(scan)).reshape(tuple(sizes.values()))
     indices = np.moveaxis(indices, joint, range(-len(joint), 0))
     return indices.reshape(
         -1, np.prod(indices.shape[indices.ndim - len(joint) :], dtype=int)

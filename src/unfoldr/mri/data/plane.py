@@ -9,6 +9,7 @@ import numpy as np
 from unfoldr.core.arrays import Array, as_numpy, like, namespace, real_pairs
 from unfoldr.core.fourier import central, resize
 from unfoldr.errors import UnfoldrError
+from unfoldr.mri.data.bands import Bands
 from unfoldr.mri.data.cartesian import Cartesian
 from unfoldr.mri.data.sampling import Box, Mask, Sampling, box_shape
 from unfoldr.mri.data.trajectory import NonCartesian
@@ -38,6 +39,7 @@ class Plane(Generic[Array]):
         maps: Sensitivity maps ``(set, coil, y, x)`` of the user's own, at any scale.
         effects: Further physics, innermost first. Each makes an `Effect` of the operator that it is
             given, whose samples are ``samples[:, mask]``.
+        bands: In a multiband scan, the slices whose sum the samples are.
     """
 
     samples: Array
@@ -46,6 +48,7 @@ class Plane(Generic[Array]):
     noise: Array | None = None
     maps: Array | None = None
     effects: tuple[Callable[[Any], Any], ...] = field(default=(), kw_only=True)
+    bands: Bands | None = field(default=None, kw_only=True)
 
     @classmethod
     def cartesian(cls, samples: Array, mask: Any = None) -> Self:
@@ -93,7 +96,7 @@ class Plane(Generic[Array]):
     @property
     def has_gaps(self) -> bool:
         """Whether a method has anything to do. Under an effect, even a full scan needs one."""
-        return self.sampling.has_gaps or bool(self.effects)
+        return self.sampling.has_gaps or bool(self.effects or self.bands)
 
     @property
     def acceleration(self) -> float:
@@ -133,6 +136,14 @@ class Plane(Generic[Array]):
             self, samples=self.samples * like(sampling.mask, self.samples), sampling=sampling
         )
 
+    def with_references(self, change: Callable[[Array], Array]) -> Self:
+        """With `change` made to its reference scan, and to those ``(coil, band, ky, kx)``."""
+        if self.bands:
+            references = change(like(self.bands.references, self.samples))
+            bands = replace(self.bands, references=as_numpy(references))
+            return replace(self, reference=references[:, 0], bands=bands)
+        return self if self.reference is None else replace(self, reference=change(self.reference))
+
     def cropped(self, shape: tuple[int, int]) -> Self:
         """The same view on a smaller matrix, which the user's maps would not fit."""
         samples, sampling = self.sampling.cropped(self.samples, shape)
@@ -157,9 +168,14 @@ class Plane(Generic[Array]):
 
     def completed(self, estimate: Array) -> Array:
         """The measured samples on the grid, and `estimate` in the gaps. Padding stays empty."""
-        if self.effects:
+        if self.bands and estimate.ndim > self.samples.ndim:
+            covered = like(self.sampling.covered, estimate)
+            left = (self.samples - self.bands.summed(estimate)) * self.mask
+            return (estimate + self.bands.shared(left)) * covered
+        if self.effects or self.bands:
+            physics = "overlapping bands" if self.bands else "effects"
             raise UnfoldrError(
-                "The scan has effects, which this method cannot undo.",
+                f"The scan has {physics}, which this method cannot undo.",
                 "Use auto, sense or l1-wavelet, on one plane at a time.",
             )
         return self.sampling.completed(self.samples, estimate)

@@ -48,6 +48,7 @@ class Scan:
         shots: Along a trajectory, the number of shots in a plane, and of samples in a shot.
         decoupled: The leading axes that were encoded, and have been transformed to the image. Each
             has the share of its k-space, from 0 to 1, at which its samples start and stop.
+        bands: How many of its slices were excited together.
     """
 
     header: Header
@@ -60,6 +61,7 @@ class Scan:
     recentred: bool = False
     shots: tuple[int, int] | None = None
     decoupled: Mapping[str, tuple[float, float]] = field(default_factory=dict)
+    bands: int = 1
 
     def __post_init__(self) -> None:
         check_size(self.coils, self.shape, math.prod(self.axes.values()))

@@ -6,6 +6,7 @@ from dataclasses import dataclass, field, replace
 from unfoldr.errors import UnfoldrError
 from unfoldr.mri.data.image import Image
 from unfoldr.mri.data.masks import MaskSpec
+from unfoldr.mri.data.multiband import check_single_band
 from unfoldr.mri.data.scan import Scan
 from unfoldr.pipeline.bench.entries import SavedPictures
 from unfoldr.pipeline.bench.masks import Undersampling
@@ -46,6 +47,7 @@ class Bench:
 
     def score(self, scan: Scan, name: str, subject: int, exhibit: bool) -> Findings:
         """A method that fails gets the scores of a black picture, and the others go on."""
+        check_single_band(scan)
         found = Findings()
         for mask, trial in self._trials(scan, name).items():
             shown = Exhibit(name, mask, scan.header.simulated) if exhibit else None

@@ -11,7 +11,8 @@ from numpy.typing import NDArray
 
 from unfoldr.arguments import Tensor
 from unfoldr.core.arrays import as_numpy, namespace
-from unfoldr.errors import UnfoldrError
+from unfoldr.errors import UnfoldrError, about
+from unfoldr.io.arrays.mapped import Mapped
 from unfoldr.io.arrays.shots import array_shots
 from unfoldr.io.reading import Choices, check_choices
 from unfoldr.io.scans import open_scan
@@ -19,6 +20,7 @@ from unfoldr.io.trajectories import read_trajectory
 from unfoldr.mri.data.arrays import array_scan, axis_names, usual_axes
 from unfoldr.mri.data.examination import examined
 from unfoldr.mri.data.header import Header
+from unfoldr.mri.data.multiband import as_multiband
 from unfoldr.mri.data.parts import joined_parts, names_parts
 from unfoldr.mri.data.plane import Plane
 from unfoldr.mri.data.scan import Scan
@@ -28,12 +30,23 @@ from unfoldr.options.groups import Reading, Source
 
 def opened(source: Source, reading: Reading, resources: ExitStack) -> Scan:
     """The scan in `source`. The planes of a tensor that needs gradients stay attached to it."""
+    if (reading.multiband or 1) > 1 and not reading.axes and reading.trajectory is None:
+        reading = replace(reading, axes=_axes_of_groups(source))
     if isinstance(source, str | Path):
         options: dict[str, Any] = {"trajectory": reading.trajectory, "matrix": reading.matrix}
         scan = resources.enter_context(open_scan(source, reading.axes, reading.variable, **options))
     else:
         scan = _in_memory(source, reading, resources)
+    scan = as_multiband(scan, reading.multiband or 1)
     return scan if reading.frame_shots is None else in_frames(scan, reading.frame_shots)
+
+
+def _axes_of_groups(source: Source) -> tuple[str, ...] | None:
+    """``--multiband`` states an array's axes. To a guess, bands look like coils that disagree."""
+    if not isinstance(source, str | Path):
+        return usual_axes(to_numpy(source))
+    with about(source):
+        return usual_axes(Mapped.of_npy(Path(source))) if Path(source).suffix == ".npy" else None
 
 
 def _in_memory(source: NDArray[Any] | Tensor, reading: Reading, resources: ExitStack) -> Scan:

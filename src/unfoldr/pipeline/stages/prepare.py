@@ -5,7 +5,7 @@ from dataclasses import replace
 from pathlib import Path
 
 from unfoldr.core.lazy import Lazy
-from unfoldr.errors import about
+from unfoldr.errors import UnfoldrError, about
 from unfoldr.io.arrays.maps import read_maps
 from unfoldr.io.arrays.plain import read_array
 from unfoldr.io.scans import open_scan
@@ -13,6 +13,7 @@ from unfoldr.mri.corrections.echo_planar import without_ghosts
 from unfoldr.mri.data.framing import recentred, with_field_of_view
 from unfoldr.mri.data.given import reference_scan, with_maps, with_noise, with_reference_scan
 from unfoldr.mri.data.layout import interleaved
+from unfoldr.mri.data.multiband import with_caipi
 from unfoldr.mri.data.scan import Scan
 from unfoldr.mri.fit import check_fit
 from unfoldr.options.groups import Source
@@ -37,10 +38,12 @@ def prepared(scan: Scan, given: Preparation, resources: ExitStack) -> Scan:
         with about("--reference"):
             scan = with_reference_scan(scan, _reference(scan, given.reference, resources))
     if given.epi:
-        scan = without_ghosts(scan, given.shots or 1, getattr(scan, "bands", 1) > 1)
+        scan = without_ghosts(scan, given.shots or 1, scan.bands > 1)
     if given.fov is not None:
         scan = with_field_of_view(scan, field_of_view("--fov", given.fov))
     scan = recentred(scan) if given.recentre else scan
+    if scan.bands > 1:
+        scan = _multiband(scan, given)
     if given.maps is not None:
         with about("--maps"):
             maps = given.maps
@@ -50,7 +53,7 @@ def prepared(scan: Scan, given: Preparation, resources: ExitStack) -> Scan:
                 if isinstance(maps, str | Path)
                 else to_numpy(maps),
             )
-    if given.maps is not None or given.reference is not None:
+    if scan.bands == 1 and (given.maps is not None or given.reference is not None):
         with about("--reference" if given.maps is None else "--maps"):
             check_fit(scan)
     notes = scan.header.notes
@@ -61,6 +64,17 @@ def prepared(scan: Scan, given: Preparation, resources: ExitStack) -> Scan:
         )
     patient = scan.header.patient if given.keep_patient else {}
     return replace(scan, header=replace(scan.header, patient=patient, notes=notes))
+
+
+def _multiband(scan: Scan, given: Preparation) -> Scan:
+    """A raw file's bands are found already, unless the user has changed its references."""
+    if given.maps is not None:
+        raise UnfoldrError(
+            "The bands of a multiband scan are found from their references, and take no --maps.",
+            "Leave it out, and give the single-band scans with --reference.",
+        )
+    changed = given.reference is not None or given.recentre
+    return with_caipi(scan) if changed or not scan.plane(0).bands else scan
 
 
 def _reference(scan: Scan, source: Source, resources: ExitStack) -> Scan:

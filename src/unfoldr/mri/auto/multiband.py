@@ -1,0 +1,51 @@
+"""The default method on a multiband scan: the network on all bands, merged with slice-GRAPPA."""
+
+from dataclasses import replace
+from typing import cast
+
+import torch
+
+from unfoldr.core.filters import blur, total_power
+from unfoldr.mri.auto.uncertainty import error_map
+from unfoldr.mri.conditioning import mix
+from unfoldr.mri.data.bands import Bands
+from unfoldr.mri.data.kspace import KSpace, Reconstruction
+from unfoldr.mri.multiband import solved_together
+from unfoldr.mri.problem import ProblemSolver
+from unfoldr.mri.slice_grappa import Separated
+
+_AVOIDABLE = 0.4  # The share of slice-GRAPPA's expected error that the network does not make too.
+
+
+def separated(network: ProblemSolver, kspace: KSpace, uncertainty: bool = False) -> Separated:
+    """Where the two differ by more than slice-GRAPPA is expected to err, the network has erred."""
+    group, own, linear = solved_together(network, kspace)
+    change, extent = torch.zeros_like(own.kspace), kspace.sampling.extent
+    change[..., *extent] = (linear.kspace - own.kspace)[..., *extent]  # It does not extrapolate.
+    disagreement = blur(total_power(change.detach()), 2.0) + 1e-9
+    share = (1 - _AVOIDABLE * blur(group.kernels.error, 2.0) / disagreement).clamp_min(0)
+    floor = ((own.floor**2 + linear.floor**2) / 2) ** 0.5
+    result = group.restored(Reconstruction(own.kspace + share * change, floor))
+    if not uncertainty:
+        return result
+    again = separated(network, _rescanned(kspace, result))
+    deviation = group.white.deviation / len(result.bands) ** 0.5
+    missing = 1 - (1 - kspace.sampling.missing_share) / len(result.bands)
+    bands = [
+        replace(first, uncertainty=error_map(first, second, deviation, missing))
+        for first, second in zip(result.bands, again.bands, strict=True)
+    ]
+    return Separated.of(bands, group)
+
+
+@torch.no_grad()
+def _rescanned(kspace: KSpace, result: Separated) -> KSpace:
+    """With fresh noise, on other lines, and with the bands added in other phases."""
+    bands, white = cast(Bands, kspace.bands), result.group.white
+    turns = torch.arange(len(bands)) * (len(bands) // 2) / len(bands)
+    phases = bands.phases * torch.exp(2j * torch.pi * turns)[:, None].numpy()
+    bands, generator = Bands(bands.references, phases), torch.Generator().manual_seed(0)
+    noise = torch.randn(white.kspace.samples.shape, dtype=torch.complex64, generator=generator)
+    samples = bands.summed(torch.stack([each.kspace for each in result.bands], 1))
+    samples = samples + mix(white.backward, noise.to(samples.device))
+    return replace(kspace.scanned(samples, kspace.sampling.moved()), bands=bands)
