@@ -55,12 +55,13 @@ def test_the_field_does_not_wrap_between_slices():
     assert np.allclose(np.nanmedian(field - body.field, (1, 2)), offsets, atol=1)
 
 
-@pytest.mark.parametrize("kind", ["complex", "magnitude", "real", "scrambled"])
+@pytest.mark.parametrize("kind", ["complex", "magnitude", "real", "scrambled", "coils"])
 def test_t2_has_no_bias_from_a_noise_floor(kind):
     times, disc = 10.0 * np.arange(1, 17), np.hypot(COLUMNS - 0.5, COLUMNS.T - 0.5) < 0.4
     images = noisy(decays(times, 40) * disc * (1 if kind == "real" else PHASE), 0.05)
     turns = np.exp(2j * np.pi * np.random.default_rng(0).random((16, 1, 1)))
     kinds = {"magnitude": abs(images), "real": images.real, "scrambled": images * turns}
+    kinds["coils"] = np.linalg.norm(noisy(np.stack([decays(times, 40) * disc] * 8), 0.08), axis=0)
     found = unfoldr.fit("t2", kinds.get(kind, images), times=times)["T2map"]
     assert np.median(found[disc]) == pytest.approx(0.04, rel=0.02)
     assert np.isnan(found[~disc]).mean() > 0.99
@@ -74,6 +75,13 @@ def test_r2star_and_its_field(times):
     assert np.median(maps["R2starmap"] / rate) == pytest.approx(1, abs=0.01)
     assert np.allclose(maps["T2starmap"], 1 / maps["R2starmap"])
     assert abs(maps["fieldmap"] - field).mean() < 1
+
+
+@pytest.mark.parametrize("bipolar", [0.1, -0.3, 1])
+def test_a_bipolar_phase_is_not_traded_for_an_alias_of_the_field(bipolar):
+    water = BODY._replace(fraction=0 * BODY.fraction, field=BODY.field / 10)
+    maps = unfoldr.fit("t2star", noisy(water.echoes([4, 9, 15], 3, bipolar), 0.01), times="4,9,15")
+    assert abs(maps["fieldmap"] - water.field)[INSIDE].mean() < 2
 
 
 @pytest.mark.parametrize("times", [[100, 800, 3000], [50, 400, 1100, 2500, 4000]])

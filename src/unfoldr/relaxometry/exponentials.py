@@ -90,15 +90,16 @@ def _exponential(times: Values, offset: bool, parameters: Values) -> tuple[Value
 
 
 def _floored(model: Model, pixels: Pixels) -> Model:
-    """The mean magnitude of a `model` in noise. It is Rice's to within 0.5% of σ."""
+    """The mean magnitude of a `model` in noise. For one coil it is Rice's, within 1% of σ."""
 
     def magnitude(parameters: Values) -> tuple[Values, Values]:
         signal, derivatives = model(parameters)
         faint = 1 / (1 + signal**2 / (5.2 * pixels.noise))
-        mean = np.sqrt(signal**2 + pixels.noise * (1 + (np.pi / 2 - 1) * faint**2))
+        mean = np.sqrt(signal**2 + pixels.floor + pixels.noise * ((np.pi / 2 - 1) * faint**2 - 1))
         return mean, derivatives * (signal / mean * (1 - (np.pi - 2) / 5.2 * faint**3))
 
-    return magnitude
+    # In two images the noise cannot be told from the tissues' differences.
+    return magnitude if len(pixels.data) > 2 else model
 
 
 def _bounds(times: Values, offset: bool) -> list[tuple[float, float]]:

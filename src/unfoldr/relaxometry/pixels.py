@@ -10,7 +10,7 @@ from unfoldr.relaxometry.least_squares import Values
 _PATCH = 8
 _POOL = 5  # The side of the neighbourhood whose residuals give a pixel's variance.
 _FAINTEST = 0.01  # Of the scan's bright signal. Below it lie ringing and what is left of aliasing.
-_MOST_COILS = 64  # A root-sum-of-squares background has a power of 2 · coils · σ².
+_MOST_COILS = 32  # Of a root-sum-of-squares, whose background has a power of 2 · coils · σ².
 
 
 class Estimate(NamedTuple):
@@ -28,11 +28,13 @@ class Pixels:
         data: ``(time, pixel)``.
         mask: ``(y, x)``: where they lie.
         noise: The noise's variance in a real or imaginary part.
+        floor: The mean power of a pixel with no signal.
     """
 
     data: Values
     mask: Values
     noise: float
+    floor: float
 
     @classmethod
     def of(cls, images: Values) -> "Pixels":
@@ -40,9 +42,9 @@ class Pixels:
         images = np.where(np.isfinite(images).all(0), images, 0)
         power = abs(images) ** 2
         phased = np.iscomplexobj(images)
-        floor = _noise_power(np.sqrt(power), 1 if phased or images.min() < 0 else _MOST_COILS)
+        noise, floor = _noise(np.sqrt(power), 1 if phased or images.min() < 0 else _MOST_COILS)
         mask = _above(power, floor) & (power.max(0) > _FAINTEST**2)
-        return cls(np.ascontiguousarray(images[:, mask]), mask, max(floor / 2, 1e-12))
+        return cls(np.ascontiguousarray(images[:, mask]), mask, noise + 1e-12, floor + 2e-12)
 
     @property
     def signed(self) -> bool:
@@ -89,8 +91,8 @@ def _above(power: Values, floor: float) -> Values:
     return np.asarray(scores > np.where(amid, 1.5, 5))
 
 
-def _noise_power(magnitudes: Values, coils: int) -> float:
-    """The mean power of the background, from patches that are weak and alike at all times.
+def _noise(magnitudes: Values, coils: int) -> tuple[float, float]:
+    """σ² and the background's power, from patches that are weak and alike at all times.
 
     Where there are none, a patch's smallest principal component tells the noise.
     """
@@ -103,12 +105,15 @@ def _noise_power(magnitudes: Values, coils: int) -> float:
     patches = patches[(patches.max(1) > 0).mean(1) > 0.9]  # Scanners blank what they did not see.
     first, size = patches[:, :4], height * width
     if not len(patches) or size < _PATCH**2 / 2:
-        return 0.0
+        return 0.0, 0.0
     # Marchenko and Pastur's law says by how much the smallest falls short.
     shortfall = (1 - np.sqrt((first.shape[1] - 1) / size)) ** 2
     variance = np.linalg.eigvalsh(first @ first.mT / size)[:, 0].clip(0) / shortfall
     power = (patches**2).mean((1, 2))
-    empty = (patches.mean(2).var(1) < variance / _PATCH) & (power < (2 * coils + 8) * variance)
-    if empty.mean() > 0.02:
-        return float(np.quantile(power[empty], 0.4))
-    return 2 * float(np.quantile(variance, 0.4))
+    # The background's magnitudes have a variance of about σ² / 2, whatever the number of coils.
+    empty = (patches.mean(2).var(1) < variance / _PATCH) & (power < (4 * coils + 6) * variance)
+    if empty.mean() < 0.02:
+        noise = float(np.quantile(variance, 0.4))
+        return noise, 2 * noise
+    floor = float(np.quantile(power[empty], 0.4))
+    return floor / (2 * max(1, round(np.median(power[empty] / variance[empty]) / 4.2))), floor

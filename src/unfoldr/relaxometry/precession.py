@@ -41,9 +41,13 @@ class Trial(NamedTuple):
     roughness: float
     ramp: Values = np.zeros(3)
 
+    @property
+    def misfit(self) -> float:
+        """A smooth field is as rough on any grid, while the residual grows with its nodes."""
+        return self.residual + self.roughness * _TRIAL_NODES / _NODES
+
     def beats(self, plainer: "Trial") -> bool:
-        gain = plainer.residual + plainer.roughness - self.residual - self.roughness
-        return bool(gain > _CLEARLY * self.residual + 1e-6)
+        return bool(plainer.misfit - self.misfit > _CLEARLY * self.residual + 1e-6)
 
 
 @dataclass(frozen=True)
@@ -88,15 +92,11 @@ class Precession:
     def trial(self, pixels: Pixels, bipolar: bool) -> Trial:
         """The misfit on a coarse grid; and the ramp, if the train may be `bipolar` and is."""
         nodes = Nodes.of(pixels, _TRIAL_NODES)
-        plain = self._judged(nodes, np.zeros(3))[0]
+        plain, solution = self._judged(nodes, np.zeros(3))
         if not bipolar or len(self.times) < 3 or len(nodes.weights) < 16:
             return plain
-        found, solution = self._judged(nodes, self._ramp(nodes))
-        for _ in range(3):
-            ramp = found.ramp + self._ramp_step(nodes, found.ramp, solution)
-            data = _unramped(nodes.data, nodes.places, ramp)
-            solution = self._solved(data, solution.parameters)
-            found = Trial(float(nodes.weights @ solution.residual), found.roughness, ramp)
+        starts = (plain, solution), self._judged(nodes, self._ramp(nodes))
+        found = min((self._refined(nodes, *each) for each in starts), key=lambda each: each.misfit)
         return found if found.beats(plain) else plain
 
     def polished(self, data: Values, field: Values, steps: int = 30) -> Solution:
@@ -172,9 +172,9 @@ class Precession:
         fields = (minima.parameters[-2] + aliases[:, None]).reshape(-1, data.shape[1])
         costs = np.tile(minima.residual + negative / 2, len(aliases)).reshape(fields.shape)
         jumps = [self._swap, period - self._swap, period] if self.shift else [period]
-        choice, misfit = smoothest(
-            nodes, fields / self._swap, costs, [j / self._swap for j in jumps]
-        )
+        # Where aliasing makes a swap a small step, a steep field must not be taken for one.
+        unit = max(self._swap, self.shift)
+        choice, misfit = smoothest(nodes, fields / unit, costs, [jump / unit for jump in jumps])
         every = np.arange(len(choice))
         chosen = minima.at(choice % len(starts) * len(choice) + every)
         moved = fields[choice, every] - chosen.parameters[-2]
@@ -186,19 +186,33 @@ class Precession:
         residual = float(nodes.weights @ solution.residual)
         return Trial(residual, misfit - residual, ramp), solution
 
+    def _refined(self, nodes: Nodes, trial: Trial, solution: Solution) -> Trial:
+        ramp = trial.ramp
+        for _ in range(3):
+            ramp = ramp + self._ramp_step(nodes, ramp, solution)
+            solution = self._solved(
+                _unramped(nodes.data, nodes.places, ramp), solution.parameters, 5
+            )
+        return Trial(float(nodes.weights @ solution.residual), trial.roughness, ramp)
+
     def _ramp(self, nodes: Nodes) -> Values:
         """The ramp along y or x that suits most nodes, whatever their field."""
         # With even spacing, half a turn is the same as a field of half the period.
         turn, count = (np.pi, 8) if self._even else (2 * np.pi, 16)
         phases, odd = np.arange(count) * turn / count, np.arange(len(self.times))[:, None] % 2
         data = np.hstack([nodes.data * phasor(-phase * odd) for phase in phases])
-        costs = self._table(data, self._grid(self._period * (0.5 if self._even else 1))).min(0)
+        table = self._table(data, self._grid(self._period * (0.5 if self._even else 1)))
+        # The grid's coarseness would drown what three echoes tell, so a parabola finds the minimum.
+        around = (table.argmin(0) + np.array([[-1], [0], [1]])) % len(table)
+        before, least, after = np.take_along_axis(table, around, 0)
+        costs = least - (after - before) ** 2 / (8 * (before + after - 2 * least) + 1e-9)
         # Each node's cost is a short Fourier series in the phase, which a ramp only shifts.
         series = np.fft.rfft(costs.reshape(count, -1), axis=0)[1:4] * nodes.weights
         orders = np.arange(1, 4) * 2 * np.pi / turn
         slopes = 2 * np.pi * np.linspace(-_LONGEST_DELAY, _LONGEST_DELAY, 32 * _LONGEST_DELAY + 1)
         turns = phasor(orders[:, None, None, None] * slopes[:, None] * nodes.places[:, None])
-        offsets = np.linspace(-turn / 2, turn / 2, 8 * count, endpoint=False)
+        # A greater phase at the centre is more likely an alias of the field.
+        offsets = np.linspace(-np.pi / 2, np.pi / 2, 64, endpoint=False)
         sums = np.einsum("hasn,hn->ash", turns, series) @ phasor(orders[:, None] * offsets)
         axis, slope, offset = np.unravel_index(sums.real.argmin(), sums.shape)
         return np.array([offsets[offset], *slopes[slope] * np.eye(2)[axis]])
