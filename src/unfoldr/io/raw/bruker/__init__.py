@@ -7,13 +7,15 @@ from pathlib import Path
 from unfoldr.errors import UnfoldrError
 from unfoldr.io.raw.assembly import assemble
 from unfoldr.io.raw.bruker import geometry
-from unfoldr.io.raw.bruker.header import header
+from unfoldr.io.raw.bruker.epi import epi_readouts
+from unfoldr.io.raw.bruker.header import read_header
 from unfoldr.io.raw.bruker.loops import table
 from unfoldr.io.raw.bruker.parameters import Parameters
 from unfoldr.io.raw.bruker.samples import Blocks
 from unfoldr.io.raw.lines import Lines, Samples
 from unfoldr.io.raw.readouts import Readouts
 from unfoldr.io.reading import Choices
+from unfoldr.mri.data.header import Header
 from unfoldr.mri.data.scan import Scan
 
 
@@ -24,16 +26,22 @@ def read_bruker(path: Path, choices: Choices, resources: ExitStack) -> Scan:
     if choices.trajectory is not None:
         raise UnfoldrError("A Cartesian Bruker scan takes no trajectory.", "Leave it out.")
     blocks = Blocks.of(resources.enter_context(path.open("rb")), parameters, path.name != "fid")
+    read = epi_readouts if "PVM_EpiNEchoes" in parameters else _plain_readouts
+    readouts = read(parameters, blocks, read_header(parameters, folder))
+    scan = assemble(readouts, resources, Choices())
+    return geometry.upright(scan, parameters, readouts.encodings)
+
+
+def _plain_readouts(parameters: Parameters, blocks: Blocks, header: Header) -> Readouts:
     lines = table(parameters, blocks)
-    lines["centre"] = geometry.echo_centre(parameters, blocks.samples)
+    lines["centre"] = centre = geometry.echo_centre(parameters, blocks.samples)
 
     def fetch(lines: Lines) -> Iterator[Samples]:
         return map(blocks.read, lines["address"].tolist())
 
-    axes = geometry.encodings(parameters, lines)
-    geometry.place(parameters, lines, axes, False)
-    readouts = Readouts(lines, fetch, axes, header(parameters, folder))
-    return geometry.upright(assemble(readouts, resources, Choices()), parameters, axes)
+    axes = geometry.encodings(parameters, lines, (-centre, blocks.samples - 1 - centre))
+    geometry.place(parameters, lines, axes, read_offset=False)
+    return Readouts(lines, fetch, axes, header)
 
 
 def image_suffix(folder: Path) -> str:
@@ -50,7 +58,6 @@ def _check_supported(parameters: Parameters) -> None:
         "radial": "NPro" in parameters or program.startswith(("ute", "zte")),
         "self-gated": parameters.text("SelfGating") == "Yes" or program.startswith("igflash"),
         "multiband": parameters.number("PVM_MbEncNBands", 1) > 1,
-        "EPI (echo-planar)": "PVM_EpiNEchoes" in parameters,
     }
     if kind := next((kind for kind, found in kinds.items() if found), None):
         raise UnfoldrError(

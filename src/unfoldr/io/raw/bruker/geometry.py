@@ -24,8 +24,11 @@ def echo_centre(parameters: Parameters, samples: int) -> int:
     return int(np.clip(stated, max(samples - (grid + 1) // 2, 1), max(grid // 2, 1)))
 
 
-def encodings(parameters: Parameters, lines: Lines) -> Encodings:
-    """What is left out for interpolation is padding. Partial Fourier shows in the limits."""
+def encodings(parameters: Parameters, lines: Lines, reach: tuple[int, int]) -> Encodings:
+    """For readouts that `reach` from one kx to another.
+
+    What is left out for interpolation is padding. Partial Fourier shows in the limits.
+    """
     count = parameters.count("ACQ_dim")
     sizes, views, oversampling = (
         parameters.each(name, count, default)
@@ -35,7 +38,7 @@ def encodings(parameters: Parameters, lines: Lines) -> Encodings:
         raise damaged(f"its matrix of {'×'.join(f'{n:g}' for n in sizes * oversampling)} is absurd")
     if not 1e-3 < views.min() <= (views * oversampling).max() < 1e5:
         raise damaged("its field of view is absurd")
-    kx = np.array([0, lines["samples"][0] - 1]) - lines["centre"][0]
+    kx = np.array(reach)
     axes = []
     for k, size, view, factor in zip(
         (kx, lines["ky"], lines["kz"]), sizes, views, oversampling, strict=False
@@ -52,7 +55,7 @@ def encodings(parameters: Parameters, lines: Lines) -> Encodings:
 
 
 def place(parameters: Parameters, lines: Lines, axes: Encodings, read_offset: bool) -> None:
-    """Give the `lines` their positions, directions and offsets.
+    """Give the `lines` their positions, directions, offsets and diffusion weightings.
 
     Args:
         parameters: The scan's.
@@ -72,6 +75,7 @@ def place(parameters: Parameters, lines: Lines, axes: Encodings, read_offset: bo
     offsets = (centres * FLIPS * [read_offset, True, three_d] + middle) / views
     directions = _directions(parameters, count)
     positions = ((centres + middle * FLIPS)[:, None] @ directions)[:, 0]
+    _weigh(parameters, lines, directions)
     turned = _turned_alone(parameters, axes)
     directions[turned] = directions[turned][:, [1, 0, 2]]
     for field, values in ("offset", offsets), ("position", positions), ("directions", directions):
@@ -103,6 +107,18 @@ def _directions(parameters: Parameters, count: int) -> NDArray[np.float64]:
     if len(values) != 9 and len(values) < 9 * (order.max() + 1):
         return np.zeros((count, 3, 3))
     return np.asarray(np.resize(values, (order.max() + 1, 3, 3))[order] * _TO_LPS)
+
+
+def _weigh(parameters: Parameters, lines: Lines, directions: NDArray[np.float64]) -> None:
+    """The weightings run along the sets, or in EPI along the repetitions."""
+    if "PVM_DwEffBval" not in parameters or parameters.text("PVM_DwDirectScale") == "Yes":
+        return  # Directly scaled gradients are not given along the slice's axes.
+    values = parameters.numbers("PVM_DwEffBval")
+    vectors = parameters.each("PVM_DwGradVec", 3 * len(values), 0).reshape(-1, 3)
+    units = vectors / np.linalg.norm(vectors, axis=1, keepdims=True).clip(1e-9)
+    at = lines["set" if lines["set"].any() else "repetition"] % len(values)
+    lines["diffusion"][:, 0] = values[at]
+    lines["diffusion"][:, 1:] = (units[at, None] @ directions[lines["slice"]])[:, 0]
 
 
 def _packages(parameters: Parameters) -> NDArray[np.intp]:

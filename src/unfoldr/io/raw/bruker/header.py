@@ -20,7 +20,7 @@ _SETTINGS = {
 }
 
 
-def header(parameters: Parameters, folder: Path) -> Header:
+def read_header(parameters: Parameters, folder: Path) -> Header:
     sequence = {
         ours: tuple(parameters.numbers(name, 0).tolist()) for ours, name in _SETTINGS.items()
     }

@@ -10,8 +10,12 @@ from unfoldr.io.raw.bruker.samples import Blocks
 from unfoldr.io.raw.lines import LINE, MAX_LINES, Lines, Role
 from unfoldr.io.reading import damaged
 
+_PLAINLY_MORE = 0.1  # A correlation that noise and decay do not add.
 
-def table(parameters: Parameters, blocks: Blocks, echo_train: int = 0) -> Lines:
+
+def table(
+    parameters: Parameters, blocks: Blocks, echo_train: int = 0, twice: bool = False
+) -> Lines:
     """The lines in the order of the file, with their counters. An address is that of a block.
 
     From fast to slow, the loops are: a train of lines, the objects (slices, echo images, movie
@@ -21,9 +25,12 @@ def table(parameters: Parameters, blocks: Blocks, echo_train: int = 0) -> Lines:
         parameters: The scan's.
         blocks: Its samples, whose size is checked before the table is made.
         echo_train: In EPI, the number of lines that share a block.
+        twice: Whether it reads each line in both directions.
     """
     ky, kz = _steps(parameters)
     steps = min(parameters.count("PVM_EncGenTotalSteps", len(ky)), len(ky))
+    if twice:
+        ky, kz, steps = ky.repeat(2), kz.repeat(2), 2 * steps
     train, shared = echo_train or _train(parameters, steps), echo_train or 1
     if steps % train:
         raise damaged(f"its {steps} lines are no whole number of trains of {train}")
@@ -43,14 +50,40 @@ def table(parameters: Parameters, blocks: Blocks, echo_train: int = 0) -> Lines:
     lines["repetition"], lines["average"] = repetition, experiment * inner + average
     for counter, values in _objects(parameters, objects).items():
         lines[counter] = values[turn]
+    period = parameters.number("PVM_RepetitionTime", 0)
+    lines["clock"] = repetition * parameters.number("PVM_ScanTime", 0) / repetitions
+    lines["clock"] += group * period + turn * (period - parameters.number("PackDel", 0)) / objects
+    lines["trigger"] = lines["time"] * period
     lines = lines.reshape(-1)
     lines["address"] = np.arange(len(lines)) // shared
     lines["role"], lines["coils"], lines["samples"] = Role.IMAGE, len(blocks.gains), blocks.samples
-    lines["clock"] = lines["repetition"] * parameters.number("PVM_ScanTime", 0) / repetitions
-    lines["trigger"] = lines["time"] * parameters.number("PVM_RepetitionTime", 0)
+    if not echo_train and train > 1 and lines["echo"].any():
+        _untangle_echoes(lines, blocks, train)
     if parameters.text("EchoAcqMode") == "allEchoes":
         lines["reversed"] = lines["echo"] % 2
     return lines
+
+
+def _untangle_echoes(lines: Lines, blocks: Blocks, train: int) -> None:
+    """Bruker's sequences finish a train for each echo image; others take each line's echoes first.
+
+    Nothing in the header tells which. In the right order, a line is most like its next echo.
+    """
+    echoes = int(lines["echo"].max()) + 1
+    runs = lines.reshape(-1, echoes * train)
+    if (runs["echo"] != np.arange(echoes).repeat(train)).any():
+        return
+    central = runs[np.hypot(runs["ky"], runs["kz"]).min(1).argmin()]
+    samples = np.array([blocks.read(at).ravel() for at in central["address"].tolist()], complex)
+    units = samples / np.linalg.norm(samples, axis=1, keepdims=True).clip(1e-30)
+    trains_first = np.arange(echoes * train)
+    echoes_first = trains_first.reshape(train, echoes).T.ravel()
+    usual, other = (
+        abs((units[at[train:]].conj() * units[at[:-train]]).sum(1)).mean()
+        for at in (trains_first, echoes_first)
+    )
+    if other > usual + _PLAINLY_MORE:
+        runs["address"] = runs["address"][:, echoes_first]
 
 
 def _steps(parameters: Parameters) -> tuple[NDArray[np.int32], NDArray[np.int32]]:
