@@ -167,7 +167,6 @@ class Made:
                 "PVM_EpiMatrix": [len(kx), len(steps)],
                 "PVM_EpiTrajAdjYesNo": "Yes",
                 "PVM_EpiTrajAdjkx": kx - kx[0],
-                "PVM_EpiReadCenter": round(-kx[0]),
             }
         (folder / "acqp").write_text(jcamp(acqp))
         (folder / "method").write_text(jcamp(method | self.more))

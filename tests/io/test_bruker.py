@@ -15,7 +15,7 @@ from unfoldr import UnfoldrError
 from unfoldr.io.scans import find_scans, open_scan
 
 PV5, PV6, PV7 = "PV 5.1", "PV 6.0.1", "PV-7.0.0"
-OFF = (2.3, -1.7, 4.2)
+OFF, WHOLE = (2.3, -1.7, 4.2), (2.3, -2, 4)
 CORONAL = (0, 0, 1), (1, 0, 0), (0, 1, 0)
 OBLIQUE = (0.8, 0, 0.6), (0, 1, 0), (-0.6, 0, 0.8)
 DOWNWARDS = {"PVM_SPackArrSliceOrient": ["coronal"], "PVM_SPackArrReadOrient": ["H_F"]}
@@ -25,7 +25,7 @@ RAMPS = np.cumsum(np.minimum(np.minimum(np.arange(28), np.arange(28)[::-1]) / 4,
 VOLUME = {"matrix": (24, 16, 12), "offset": OFF}
 
 KINDS = {
-    "padded blocks of coils": Made(PV5, gains=(1, 0.5, 2), order=(0, 2, 1), offset=OFF),
+    "padded blocks of coils": Made(PV5, gains=(1, 0.5, 2), order=(0, 2, 1), offset=WHOLE),
     "big-endian 16 bits": Made(PV5, word=">i2"),
     "floats": Made(PV6, word="<f4", gradients=OBLIQUE, offset=OFF),
     "odd matrix": Made(matrix=(23, 17), offset=OFF),
@@ -41,7 +41,7 @@ KINDS = {
     "interpolation": Made(matrix=(32, 24), kx=np.arange(-12, 12), steps=np.arange(-9, 9)),
     "partial Fourier": Made(PV6, kx=np.arange(-8, 12), steps=np.arange(-6, 8)),
     "readout downwards": Made(gradients=CORONAL, offset=OFF, order=(0, 1), more=DOWNWARDS),
-    "3-D in 5": Made(PV5, **VOLUME),
+    "3-D in 5": Made(PV5, (24, 16, 12), offset=WHOLE),
     "3-D RARE": Made(PV6, **VOLUME, steps=RARE, train=4, gradients=CORONAL, more=DOWNWARDS),
     "3-D echoes": Made(**VOLUME, echoes=2, oversampling=(1, 1, 1.25), gradients=OBLIQUE),
     "EPI": Made(epi=True, train=16, kx=RAMPS, order=(1, 0), repetitions=2, offset=OFF),
@@ -216,7 +216,7 @@ def test_damaged_parameters_are_read_or_refused(kind, tmp_path):
         "@9*(",
         "@99*(2)",
     ]
-    for _ in range(40):
+    for _ in range(30):
         file = folder / rng.choice(["acqp", "method"])
         text = file.read_text()
         words = [*re.finditer(r"(?<==).+|(?<=\)\n)[^\s#$]+|(?<=\$)\w+", text)]

@@ -19,7 +19,7 @@ from unfoldr.mri.data.scan import check_size
 
 
 def epi_readouts(parameters: Parameters, blocks: Blocks, header: Header) -> Readouts:
-    """A line for each echo, without the phases that the scanner measured when it was adjusted."""
+    """A line for each echo, without the eddy currents' phase that the scanner has measured."""
     echoes, twice = parameters.count("PVM_EpiNEchoes"), parameters.text("PVM_EpiCombine") == "Yes"
     measured = parameters.text("PVM_EpiTrajAdjYesNo") == "Yes"
     measured &= parameters.text("PVM_EpiTrajAdjMeasured") != "No"
@@ -35,20 +35,14 @@ def epi_readouts(parameters: Parameters, blocks: Blocks, header: Header) -> Read
     # Both polarities follow one curve in time, from opposite ends of the same whole steps.
     k = parameters.numbers("PVM_EpiTrajAdjkx") if measured else _nominal(parameters, width)
     last = int(k.max())
-    centre = parameters.number("PVM_EpiReadCenter", 0)
-    if not (measured and 0 < centre < last) or parameters.version < (360,):  # 5 counts samples.
-        centre = (last + 1) // 2
-    axes = geometry.encodings(parameters, lines, (-int(centre), last - int(centre)))
+    centre = (last + 1) // 2
+    if measured and parameters.number("PVM_EpiReadAsym", 0) and parameters.version >= (360,):
+        centre = min(parameters.count("PVM_EpiReadCenter"), last)
+    axes = geometry.encodings(parameters, lines, (-centre, last - centre))
     geometry.place(parameters, lines, axes, _leaves_read_offset(parameters))
 
-    objects, coils = parameters.count("NI"), len(blocks.gains)
     eddy = parameters.each("PVM_EpiTrajAdjb0", width, 0) if measured else np.zeros(width)
-    ghost = parameters.numbers("PVM_EpiPhaseCorrection", 0)
-    if twice or len(ghost) != 2 * coils * objects:
-        ghost = np.zeros(2 * coils * objects)
-    constants, slopes = ghost.reshape(coils, objects, 2).T
-    delay = np.median(slopes) * axes[0].grid / (2 * np.pi)
-    kx = np.array([k, last - k - delay]) - centre
+    kx = np.array([k, last - k]) - centre
     # The view moves along x here, since resampling the ramps will crop it.
     moved = 2 * np.pi * lines["offset"][0, 0] * kx
     phases = np.exp(1j * (moved + np.array([-eddy, eddy - eddy[-1]])))[np.arange(echoes) % 2]
@@ -56,9 +50,8 @@ def epi_readouts(parameters: Parameters, blocks: Blocks, header: Header) -> Read
 
     @lru_cache(maxsize=1)
     def shot(block: int) -> Samples:
-        train = blocks.read(block)[:, -echoes * width :].reshape(coils, echoes, width) * phases
-        train[:, 1::2] *= np.exp(1j * constants[block % objects])[:, None, None]
-        return np.asarray(train, np.complex64)
+        train = blocks.read(block)[:, -echoes * width :].reshape(-1, echoes, width)
+        return np.asarray(train * phases, np.complex64)
 
     def fetch(lines: Lines) -> Iterator[Samples]:
         return (shot(at // echoes)[:, at % echoes] for at in lines["address"].tolist())

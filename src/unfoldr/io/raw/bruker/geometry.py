@@ -47,7 +47,6 @@ def encodings(parameters: Parameters, lines: Lines, reach: tuple[int, int]) -> E
         if last - first > 2 * grid:
             raise damaged(f"its lines span {last - first + 1:,} steps of a matrix of {grid}")
         encoded = max(-2 * first, 2 * last + 1)
-        encoded += encoded % 2 and encoded != grid
         limits = None if k is kx else (first, last)
         axes.append(Encoding(encoded, int(size), view * grid / int(size), view, limits=limits))
     thickness = parameters.number("PVM_SliceThick", 0)
@@ -73,6 +72,9 @@ def place(parameters: Parameters, lines: Lines, axes: Encodings, read_offset: bo
     middle = (shown // 2 - (shown - [0, 0, between]) / 2) * pixel
     views = [axis.encoded_fov or 1 for axis in axes]
     offsets = (centres * FLIPS * [read_offset, True, three_d] + middle) / views
+    if parameters.version < (6,):  # It moves its images by whole voxels, and ours overlay them.
+        grids = [axis.grid for axis in axes]
+        offsets = np.rint(offsets * grids) / grids
     directions = _directions(parameters, count)
     positions = ((centres + middle * FLIPS)[:, None] @ directions)[:, 0]
     _weigh(parameters, lines, directions)

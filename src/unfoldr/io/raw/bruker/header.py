@@ -17,6 +17,7 @@ _SETTINGS = {
     "TE": "ACQ_echo_time",
     "TI": "ACQ_inversion_time",
     "flip": "ACQ_flip_angle",
+    "b": "PVM_DwEffBval",
 }
 
 
