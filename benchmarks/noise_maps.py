@@ -96,7 +96,7 @@ CASES: dict[str, Callable[[], Case]] = {
     "auto 3×, denoise, interpolate": partial(sampled, lines(3), denoise=True, interpolate=2),
     "callable": partial(sampled, method=smoothed),
     "radial": partial(along, spokes("golden", 34, 2 * SIDE, SIDE), matrix=SIDE),
-    "spiral, sense": partial(along, spiral(6, SIDE, 2), matrix=SIDE, method="sense"),
+    "spiral, sense": partial(along, spiral(12, SIDE, 1.5), matrix=SIDE, method="sense"),
     "echoes 2×": echoes,
     "cine 4×": heart,
     "still series 4×": partial(heart, True),
@@ -130,7 +130,7 @@ def against_repeats(case: Case, repeats: int) -> list[str]:
 
 
 def against_formula(rate: int, noise: float, **options: Any) -> list[str]:
-    """Pruessmann's g for every `rate`-th line of 96, with the true maps of 12 coils."""
+    """Pruessmann's g for every `rate`-th line, with true maps of 12 coils and a noise scan."""
     rng, side = np.random.default_rng(4), 96
     maps, picture = coil_maps(12, (side, side), (0.8, 0.7), rng), head_phantom(side, rng)
     maps, picture = (maps / maps.norm(dim=0)).numpy(), picture.numpy()
@@ -139,6 +139,7 @@ def against_formula(rate: int, noise: float, **options: Any) -> list[str]:
     folded = maps.reshape(12, rate, -1, side).transpose(2, 3, 0, 1)
     inverse = np.linalg.inv(folded.conj().mT @ folded).diagonal(0, -2, -1).real
     formula = np.sqrt(inverse).transpose(2, 0, 1).reshape(side, side)
+    options["noise"] = rng.normal(size=(12, 4000, 2)) @ [1, 1j] * noise / 2**0.5
     found = reconstruct(samples, method="sense", maps=maps, g_factor=True, **options)[1]
     ratios = (found / formula)[picture > 0.1]
     figures = np.median(formula[picture > 0.1]), np.median(abs(ratios - 1)), np.median(ratios)

@@ -145,7 +145,8 @@ def _is_for_a_fit(scan: Scan) -> bool:
     """
     settings = scan.header.sequence
     inversions = {time for time in settings.get("TI", ()) if time > 0}
-    return scan.axes.get("echo", 1) > 1 or len(inversions) > 1 or any(settings.get("b", ()))
+    diffusion = any(settings.get("b", ())) or bool(scan.header.diffusion)
+    return scan.axes.get("echo", 1) > 1 or len(inversions) > 1 or diffusion
 
 
 def slice_maps(scan: Scan) -> Iterator[tuple[Position, Tensor]]:
