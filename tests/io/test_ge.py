@@ -198,10 +198,11 @@ def test_a_train_of_unencoded_views_is_left_out(tmp_path, write, fields):
     assert_gives(write(tmp_path / "a", measured, **fields), rss(transform(views.conj())))
 
 
-def test_a_partial_echo_and_oversampled_phase_keep_the_view(tmp_path):
+@pytest.mark.parametrize("flags", [0x900, 0x100])
+def test_a_partial_echo_and_oversampled_phase_keep_the_view(tmp_path, flags):
     views = transform(coil_images(1, rows=64))
     views[..., :10] = 0
-    path = pfile(tmp_path / "a", views[..., 10:], flags=0x900, matrix=32)
+    path = pfile(tmp_path / "a", views[..., 10:], flags=flags, matrix=32)
     assert_gives(path, rss(transform(views.conj()))[16:48])
 
 
@@ -227,6 +228,14 @@ def test_asset_views_are_spread_over_the_whole_view(tmp_path):
     path = pfile(tmp_path / "a", views[..., ::2, :], asset=0.5)
     views[..., 1::2, :] = 0
     assert_gives(path, rss(transform(views.conj())))
+
+
+def test_a_header_with_only_its_sizes_is_enough(tmp_path):
+    path = pfile(tmp_path / "a", transform(images := coil_images()), 20.007)
+    raw = bytearray(path.read_bytes())
+    raw[34:44], raw[1472:149788] = bytes(10), bytes(149788 - 1472)
+    path.write_bytes(raw)
+    assert_gives(path, rss(images))
 
 
 def test_feet_first_turns_left_and_right(tmp_path):

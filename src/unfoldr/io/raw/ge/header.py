@@ -20,7 +20,7 @@ from unfoldr.mri.data.scan import check_size
 MOST_BYTES = 2**20
 """No revision's header is nearly this long."""
 
-_NEWEST = 31
+_LEAST_BYTES, _NEWEST = 2048, 31
 # A field's type, and its offsets before revision 26 and from then on.
 _RECORD = {
     "acquisition_flags": ("H", 48, 124),
@@ -74,11 +74,14 @@ _ENTRIES = {1: "HF", 2: "FF"}
 
 
 def revision_of(start: bytes) -> float | None:
-    """The revision, if a file that starts so has GE's mark. Before 9 they were big-endian."""
-    if not {start[34:44], start[110:120]} & {b"GE_MED_NMR", b"INVALIDNMR"}:
-        return None
-    little, big = (round(struct.unpack_from(f"{order}f", start)[0], 3) for order in "<>")
-    return float(big if 1 <= big < 14 and not 1 <= little < 100 else little)
+    """The revision, if a file that starts so is GE's. Before 9 they were big-endian."""
+    start = start[:_LEAST_BYTES].ljust(_LEAST_BYTES, b"\0")
+    little, big = (float(round(struct.unpack_from(f"{order}f", start)[0], 3)) for order in "<>")
+    if {start[34:44], start[110:120]} & {b"GE_MED_NMR", b"INVALIDNMR"}:
+        return big if 1 <= big < 14 and not 1 <= little < 100 else little
+    # An anonymiser may have wiped that mark.
+    (size,) = struct.unpack_from("<i", start, _RECORD["data_at"][2 if little >= 26 else 1])
+    return little if 14 <= little < _NEWEST + 1 and _LEAST_BYTES <= size <= MOST_BYTES else None
 
 
 class RawHeader:
@@ -96,8 +99,11 @@ class RawHeader:
             )
         revision, modern = self.revision, self.revision >= 26
         self._fields = {name: self._at(kind, at[modern]) for name, (kind, *at) in _RECORD.items()}
-        if not 0 < self["data_at"] <= MOST_BYTES:
+        if len(raw) < max(_LEAST_BYTES, min(self["data_at"], MOST_BYTES)):
+            raise cut_off(f"its header ends after {len(raw):,} bytes")
+        if not _LEAST_BYTES <= self["data_at"] <= MOST_BYTES:
             raise damaged(f"it claims a header of {self['data_at']:,} bytes")
+        self.raw = raw[: self["data_at"]]
         if revision < 20:
             image, name, field, number = 143924 + 48 * (revision >= 16), 141546, 140980, 142194
             tr, flip, sequence = image + 648, image + 1000 + 4 * (revision < 15), image + 1208
@@ -138,11 +144,10 @@ class RawHeader:
         return self._fields[name]
 
     def _at(self, kind: str, offset: int) -> Any:
-        if offset < 0 or offset > MOST_BYTES:
-            raise damaged(f"its header points to byte {offset:,}")
-        if offset + struct.calcsize(kind) > len(self.raw):
-            raise cut_off(f"its header ends after {len(self.raw):,} bytes")
-        first, *more = struct.unpack_from(f"<{kind}", self.raw, offset)
+        """A field that lies outside the header is zero, as one that is not set."""
+        size = struct.calcsize(kind := f"<{kind}")
+        field = self.raw[offset : offset + size] if offset >= 0 else b""
+        first, *more = struct.unpack(kind, field.ljust(size, b"\0"))
         if isinstance(first, bytes):
             return first.partition(b"\0")[0].decode("latin-1")
         return (first, *more) if more else first

@@ -49,7 +49,7 @@ def ge_scan(
     strongest = centres[np.linalg.norm(across, axis=1).argmax()]
     probe = lines[np.all([lines[name] == strongest[name] for name in ("repetition", "slice")], 0)]
     views = _count_views(header, probe[probe["echo"] == strongest["echo"]], fetch)
-    x, y = _readout(header, lines), _phase(header, views)
+    x, y = _readout(header, lines, across), _phase(header, views)
     lines = _unflipped(header, lines[lines["ky"] < views], probe[probe["ky"] < views], fetch, y)
     if extra := (probe["ky"] >= views).sum():
         notes.append(f"{extra} views that follow those of each image were skipped.")
@@ -117,13 +117,17 @@ def _count_views(header: RawHeader, probe: Lines, fetch: Fetch) -> int:
     return int(rows)
 
 
-def _readout(header: RawHeader, lines: Lines) -> Encoding:
-    """A partial echo lacks its early samples."""
+def _readout(header: RawHeader, lines: Lines, across: NDArray[Any]) -> Encoding:
+    """A partial echo lacks its early samples. Not every sequence sets the flag for it."""
     flags, width = header["collection_flags"], header["samples"]
     oversampling = 2 if flags & _NO_FREQUENCY_WRAP else 1
     whole = oversampling * round(header.length("matrix"))
-    if flags & _HALF_ECHO and width < whole < 2 * width:
-        lines["centre"], width = width - whole // 2, whole
+    echo = int(np.linalg.norm(across.reshape(-1, width), axis=0).argmax())
+    if flags & _HALF_ECHO and not width <= whole < 2 * width:
+        whole = 2 * max(echo, width - echo)
+    early = width - whole // 2
+    if width < whole < 2 * width and (flags & _HALF_ECHO or echo < (early + width // 2) / 2):
+        lines["centre"], width = early, whole
     fov = header.length("fov")
     return Encoding(width, width // oversampling, fov * oversampling, fov)
 
