@@ -52,7 +52,8 @@ def listed_axes(axes: str | Sequence[str], encoded: tuple[str, str] = ("ky", "kx
             f"--axes {','.join(words)} is not a list of axes.",
             "Give --trajectory too."
             if "shot" in names and "shot" not in encoded
-            else f"Name each axis once, with {' and '.join(encoded)}, from: {', '.join(known)}.",
+            else f"Name each axis once, with {' and '.join(encoded)}, from: {', '.join(known)}, "
+            "complex.",
         )
     return names
 
@@ -99,7 +100,8 @@ def check_complex(array: Stored) -> None:
     if array.dtype.kind != "c":
         raise UnfoldrError(
             f"The array holds {array.dtype.name} values, and k-space is complex.",
-            "Give k-space rather than an image, with real and imaginary parts in one number.",
+            "Give k-space rather than an image. If an axis holds real and imaginary parts, name "
+            "it, as in --axes coil,ky,kx,complex.",
         )
 
 
