@@ -147,7 +147,7 @@ def test_pulseq_lines_give_the_matrix_and_its_centre(saved, first):
     [
         (lines_of(KSPACE), {"sKSpace__ucTrajectory": 2}, "non-Cartesian (radial)"),
         (lines_of(KSPACE), {"sSliceAcceleration__lMultiBandFactor": 2}, "multiband"),
-        (lines_of(KSPACE, None, ["SLICE_ACCEL_REFSCAN"]), {}, "multiband"),
+        (lines_of(KSPACE, None, ["SLICE_ACCEL_REFSCAN"]), {}, "no image lines"),
         ([Line(KSPACE[:, 16], ky) for ky in range(32)], PULSEQ, "non-Cartesian"),
         ([Line(KSPACE[:, ky], ky, (), {"TimeStamp": ky // 4}) for ky in range(32)], PULSEQ, "EPI"),
         ([Line(KSPACE[:, ky]) for ky in range(32)], PULSEQ, "unlabelled Pulseq"),

@@ -101,7 +101,7 @@ def test_what_cannot_be_separated_is_refused(options, cause):
 
 
 def test_the_real_radial_scan_gives_its_two_slices(data):
-    options = {"trajectory": "radial360", "matrix": 48, "method": "zero-filled"}
+    options = {"trajectory": "radial360", "matrix": 192, "method": "zero-filled"}
     both = unfoldr.reconstruct(data / "multiband/radial_two_bands.cfl", multiband=2, **options)
     for at, name in enumerate(["multiband/radial_top_band", "trajectories/radial_delays_16ch"]):
         alone = unfoldr.reconstruct(data / f"{name}.cfl", **options).pixels.ravel()

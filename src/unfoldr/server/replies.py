@@ -72,10 +72,13 @@ def _stamp(reply: Any, part: Part, image: Image, position: Mapping[str, int]) ->
             setattr(reply, name, counter := int(counters[position.get(axis, 0)]))
             own = heads[heads["idx"][name] == counter]
             heads = own if len(own) else heads
+    bands, place = image.header.slice_counters, tuple(reply.position)
     for name in _FROM_READOUT:
         value = heads[name][len(heads) // 2].tolist()
         setattr(reply, name, tuple(value) if isinstance(value, list) else value)
-    if "slice" in image.axes:  # A stack of stars or spirals gives its partitions as slices.
+    if bands:  # The readouts have one counter and one position for all of them.
+        reply.slice, reply.position = bands[position["slice"]], place
+    elif "slice" in image.axes:  # A stack of stars or spirals gives its partitions as slices.
         depth = image.pixels.shape[image.axes.index("slice")]
         partition(reply, position["slice"], depth, image.thickness)
     if part.again:

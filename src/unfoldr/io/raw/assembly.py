@@ -4,6 +4,7 @@ from collections.abc import Mapping
 from contextlib import ExitStack
 from dataclasses import replace
 
+from unfoldr.io.raw.bands import multiband_scan
 from unfoldr.io.raw.corrections import CORRECTIONS
 from unfoldr.io.raw.layout import Layout
 from unfoldr.io.raw.readouts import Readouts
@@ -30,6 +31,8 @@ def assemble(
     readouts = replace(readouts, choices=choices)
     for correction in CORRECTIONS:
         readouts = correction(readouts)
+    if readouts.bands > 1:
+        return multiband_scan(readouts, only or {}, resources)
     layout = Layout.of(readouts, only or {})
     if readouts.cartesian:
         return cartesian_scan(readouts, layout, resources)

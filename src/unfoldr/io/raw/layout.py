@@ -39,7 +39,7 @@ class Layout:
         for counter, value in only.items():
             image = image[image[counter] == value]
         counters = {counter: np.unique(image[counter]) for counter in COUNTERS}
-        counters["slice"], geometry = _slices(image, readouts)
+        counters["slice"], geometry = slices_of(image, readouts)
         count = math.prod(map(len, counters.values()))
         if empty := count - len(grouped(image, *COUNTERS)):
             note = f"{empty} of the {count} images have no lines, and are left empty."
@@ -62,7 +62,7 @@ class Layout:
         return tuple(int(self.counters[name][position.get(name, 0)]) for name in COUNTERS)
 
 
-def _slices(image: Lines, readouts: Readouts) -> tuple[NDArray[np.int32], Geometry]:
+def slices_of(image: Lines, readouts: Readouts) -> tuple[NDArray[np.int32], Geometry]:
     """The slice counters in anatomical order, and the geometry of those slices."""
     counters, first = np.unique(image["slice"], return_index=True)
     encodings, flips = readouts.encodings, np.array(readouts.header.flips)[:, None]

@@ -112,6 +112,7 @@ class Readouts:
         epi: The echo train, if the scan is echo-planar.
         whole: False for a part of a stream.
         learnt: What corrections have found of each slice. The parts of a stream share it.
+        bands: How many slices each image line holds. The references hold one.
     """
 
     lines: Lines
@@ -128,6 +129,7 @@ class Readouts:
     epi: EchoTrain | None = None
     whole: bool = True
     learnt: dict[Any, Any] = field(default_factory=dict)
+    bands: int = 1
 
     @property
     def cartesian(self) -> bool:

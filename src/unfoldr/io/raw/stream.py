@@ -17,7 +17,7 @@ from unfoldr.errors import UnfoldrError
 from unfoldr.io.raw.assembly import assemble
 from unfoldr.io.raw.lines import NOISE_LINES, Lines, Role
 from unfoldr.io.raw.mrd.header import Node, trajectory_of
-from unfoldr.io.raw.mrd.lines import flag_mask, mrd_readouts, role_of
+from unfoldr.io.raw.mrd.lines import declared_bands, flag_mask, mrd_readouts, role_of
 from unfoldr.io.reading import Choices
 from unfoldr.mri.data.scan import MAX_PLANES, Scan
 
@@ -156,6 +156,7 @@ class ReadoutStream:
             if not encoding.all("encodingLimits/contrast"):
                 echoes = len(self._xml.numbers("sequenceParameters/TE"))
                 self._limits["contrast"][1] = max(echoes - 1, 0)
+            self._multiband = declared_bands(self._xml, encoding) > 1
             rows = encoding.integer("reconSpace/matrixSize/y")
             self._last_frame = {
                 name: encoding.integer(f"encodingLimits/{name}/maximum")
@@ -176,7 +177,7 @@ class ReadoutStream:
         self._latest: dict[tuple[int, int], int] = {}  # The highest frame of each series so far.
         self._gated: set[tuple[int, int]] = set()
         self._most_bytes = most_bytes
-        self._noise = _Held()
+        self._noise, self._single_band = _Held(), _Held()  # All parts get these.
         self._held: dict[Place, _Held] = {}
         self._calibrating: dict[int, Place] = {}  # Each slice's first place with a reference.
         self._dropped: set[Place] = set()
@@ -213,6 +214,10 @@ class ReadoutStream:
             if len(self._noise.readouts) < NOISE_LINES:
                 self._grow(self._noise.add(readout))
             return []
+        calibrates = role in (Role.REFERENCE, Role.REFERENCE_PHASE_CORRECTION)
+        if self._multiband and (calibrates or counters["user"][0] == 1):
+            self._grow(self._single_band.add(readout))
+            return []
         place = Place(*(int(counters[name]) for name in ("repetition", "phase", "slice")))
         imaging = Role.IMAGE in role or (Role.REFERENCE in role and self._embedded)
         if imaging and place in self._dropped:
@@ -246,7 +251,10 @@ class ReadoutStream:
         for limits, counter in zip(self._limits.values(), own[:-1], strict=False):
             limits[1] = max(limits[1], counter)
             last &= counter == limits[1]
-        if head["encoding_space_ref"] or (self._separate and place.slice not in self._calibrating):
+        uncalibrated = self._separate and place.slice not in self._calibrating
+        if head["encoding_space_ref"] or (
+            not self._single_band.size if self._multiband else uncalibrated
+        ):
             return []
 
         # Once lines have come after all, neither the flags nor the limits tell the end.
@@ -291,7 +299,8 @@ class ReadoutStream:
     def _forget_before(self, place: Place) -> None:
         """Forget the older frames of its slice, unless only a later reference could unfold them."""
         own = self._held[place].counters
-        has_acs = place.slice in self._calibrating or any((*c[:-1], c[-1] + 1) in own for c in own)
+        calibrated = self._multiband or place.slice in self._calibrating
+        has_acs = calibrated or any((*c[:-1], c[-1] + 1) in own for c in own)
         frames = [at for at, held in self._held.items() if at.slice == place.slice and held.given]
         for at in frames[:-_KEPT_FRAMES]:
             if has_acs or self._held[at].counters != own:
@@ -353,7 +362,8 @@ class ReadoutStream:
             again, held.due, held.given = held.given, False, True
             others = {*self._neighbours(place), self._calibrating.get(place.slice, place)} - {place}
             sources = {at: self._held[at] for at in (*sorted(others), place)}
-            readouts = [each for at in (self._noise, *sources.values()) for each in at.readouts]
+            shared = self._noise, self._single_band
+            readouts = [each for at in (*shared, *sources.values()) for each in at.readouts]
             parts.append(
                 Part(
                     place=place,

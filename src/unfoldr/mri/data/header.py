@@ -53,6 +53,7 @@ class EchoPlanar:
         shots: The echo trains of one image.
         partial_fourier: The share of ky that the lines span.
         slice_times: When each slice starts, in milliseconds after its volume, if known.
+        bands: How many slices are excited together.
     """
 
     direction: int
@@ -61,6 +62,7 @@ class EchoPlanar:
     shots: int
     partial_fourier: float
     slice_times: tuple[float, ...] = ()
+    bands: int = 1
 
 
 @dataclass(frozen=True)
@@ -84,6 +86,7 @@ class Header:
         flips: -1 for each of the image's x, y and z that runs against its gradient's direction.
         epi: Its echo train, if a raw file is echo-planar.
         diffusion: The b-value in s/mm² and its direction in LPS, for each ``repetition``.
+        slice_counters: In a raw multiband file, the counter of each slice's single-band reference.
     """
 
     format: str
@@ -100,6 +103,7 @@ class Header:
     flips: tuple[int, int, int] = (1, 1, 1)
     epi: EchoPlanar | None = None
     diffusion: tuple[tuple[float, ...], ...] = ()
+    slice_counters: tuple[int, ...] = ()
 
     @property
     def public_subject(self) -> str | None:

@@ -120,7 +120,7 @@ def remove_ghosts(readouts: Readouts) -> Readouts:
         elif np.array_equal(*(lines["ky"][lines["turned"] == side] for side in (False, True))):
             navigator = navigator_phase(read(at), lines["turned"])  # Each line is read both ways.
         shots *= shots.max() < _MOST_SHOTS
-        folded = bool(keys[number][0]) and getattr(readouts, "bands", 1) > 1
+        folded = bool(keys[number][0]) and readouts.bands > 1
         return Train(read(at), lines["ky"] - y.centre, lines["turned"], shots, navigator, folded)
 
     @lru_cache(maxsize=4)

@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from unfoldr.io.raw.bands import mark_single_band, shown_bands
 from unfoldr.io.raw.lines import (
     COUNTERS,
     LINE,
@@ -18,7 +19,6 @@ from unfoldr.io.raw.lines import (
     grouped,
     having,
     image_lines,
-    unsupported,
 )
 from unfoldr.io.raw.mrd.epi import echo_train, is_epi
 from unfoldr.io.raw.mrd.header import (
@@ -67,12 +67,12 @@ def mrd_readouts(
     encoding = xml.all("encoding")[space]
     planar = is_epi(xml, encoding, lines)
     _keep_space(lines, heads["encoding_space_ref"], xml.all("encoding"), space, planar)
-    _check_supported(xml, encoding)
-    _assign_calibration(lines, encoding.text("parallelImaging/calibrationMode").lower())
+    if (bands := _bands(lines, declared_bands(xml, encoding))) == 1:
+        _assign_calibration(lines, encoding.text("parallelImaging/calibrationMode").lower())
     image = image_lines(lines)
     x, y, z = _encodings(encoding)
     epi = echo_train(xml, encoding, lines, heads) if planar else None
-    notes = list(_shortfalls(encoding, image)) if whole else []
+    notes = list(_shortfalls(encoding, image if bands == 1 else lines)) if whole else []
 
     vendor = xml.text("acquisitionSystemInformation/systemVendor").lower()
     if "siemens" not in vendor and (slab := _slab(z, vendor)) != z:
@@ -102,7 +102,18 @@ def mrd_readouts(
     curved = "" if epi else ascii(trajectory_of(encoding)[:20]).strip("'")
     chopped = tuple(chopped_axes(xml))
     return Readouts(
-        lines, fetch, (x, y, z), header, True, last, curved, points, chopped, epi=epi, whole=whole
+        lines,
+        fetch,
+        (x, y, z),
+        header,
+        True,
+        last,
+        curved,
+        points,
+        chopped,
+        epi=epi,
+        whole=whole,
+        bands=bands,
     )
 
 
@@ -177,13 +188,18 @@ def _assign_calibration(lines: Lines, mode: str) -> None:
                 lines["role"][indices[between]] = Role.ENCODED
 
 
-def _check_supported(xml: Node, encoding: Node) -> None:
-    bands = [
-        *encoding.numbers("parallelImaging/multiband/multiband_factor"),
-        xml.parameter("multibandfactor") or 1,
-    ]
-    if max(bands) > 1:
-        raise unsupported("multiband (simultaneous multi-slice)")
+def declared_bands(xml: Node, encoding: Node) -> int:
+    """Siemens' converter does not fill the standard's field, so some add a parameter."""
+    stated = encoding.numbers("parallelImaging/multiband/multiband_factor")
+    return int(np.nan_to_num(max(1, *stated, xml.parameter("multibandfactor") or 1)).clip(1, 2**16))
+
+
+def _bands(lines: Lines, declared: int) -> int:
+    """Single-band lines are calibration, or have a 1 in their first user counter."""
+    marked = lines["user"][:, 0] == 1
+    if max(declared, shown_bands(lines, marked & having(lines, Role.ENCODED))) == 1:
+        return 1
+    return mark_single_band(lines, marked, declared)
 
 
 def _shortfalls(encoding: Node, image: Lines) -> Iterator[str]:

@@ -8,6 +8,7 @@ from typing import Any, BinaryIO
 import numpy as np
 from numpy.typing import NDArray
 
+from unfoldr.io.raw.bands import mark_single_band
 from unfoldr.io.raw.corrections.ramps import lobe
 from unfoldr.io.raw.lines import (
     LINE,
@@ -57,8 +58,9 @@ def twix_readouts(file: BinaryIO, modern: bool, choice: str | None) -> Readouts:
     protocol = measurement.protocol()
     heads, addresses = measurement.blocks()
     lines = _lines(heads, addresses, protocol)
+    bands = _bands(protocol, heads, lines)
     image = image_lines(lines)
-    _check_supported(protocol, heads, image)
+    _check_supported(protocol, image)
     x, y, z = _encodings(protocol, image)
     curved = _TRAJECTORIES.get(_setting(protocol, "MeasYaps.sKSpace.ucTrajectory", 1), "other")
     described = x.has_fov and y.has_fov and x.encoded > 0 and bool(curved or y.centre)
@@ -80,7 +82,9 @@ def twix_readouts(file: BinaryIO, modern: bool, choice: str | None) -> Readouts:
     if not having(lines, Role.NOISE).any():
         lines = np.concatenate([lines, *(_earlier_noise(earlier) for earlier in found[:chosen])])
     header = replace(_header(protocol), notes=tuple(notes), flips=flips(bool(image["kz"].any())))
-    return Readouts(lines, measurement.fetch, (x, y, z), header, trusted, last, curved, epi=epi)
+    return Readouts(
+        lines, measurement.fetch, (x, y, z), header, trusted, last, curved, epi=epi, bands=bands
+    )
 
 
 def _setting(protocol: Protocol, path: str, default: Any) -> Any:
@@ -112,7 +116,10 @@ def _lines(heads: NDArray[Any], addresses: NDArray[np.int64], protocol: Protocol
     lines["address"] = addresses
     both, noise = _flagged(heads, "PATREFANDIMASCAN"), _flagged(heads, "NOISEADJSCAN")
     embedded = both.any() or _setting(protocol, "MeasYaps.sPat.ucRefScanMode", 0) == _EMBEDDED
-    reference, phase = both | _flagged(heads, "PATREFSCAN"), _flagged(heads, "PHASCOR")
+    reference, phase = (
+        both | _flagged(heads, "PATREFSCAN"),
+        _flagged(heads, "PHASCOR", "SLICE_ACCEL_PHASCOR"),
+    )
     roles = {
         Role.NOISE: noise,
         Role(0): _flagged(heads, *_DUMMIES),
@@ -158,14 +165,18 @@ def _is_pulseq(protocol: Protocol) -> bool:
     return "pulseq" in sequence or sequence.endswith("\\external") or file.endswith(".seq")
 
 
-def _check_supported(protocol: Protocol, heads: NDArray[Any], image: Lines) -> None:
+def _bands(protocol: Protocol, heads: NDArray[Any], lines: Lines) -> int:
+    """Research sequences keep the factor elsewhere, and then the slices of the references tell."""
+    declared = _setting(protocol, "MeasYaps.sSliceAcceleration.lMultiBandFactor", 1)
+    marked = _flagged(heads, "SLICE_ACCEL_REFSCAN", "SLICE_ACCEL_PHASCOR")
+    return mark_single_band(lines, marked & ~_flagged(heads, "PATREFSCAN"), declared)
+
+
+def _check_supported(protocol: Protocol, image: Lines) -> None:
     base = _setting(protocol, "MeasYaps.sKSpace.lBaseResolution", 0)
     long = commonest(image["samples"]) > 4 * base
     if _setting(protocol, "MeasYaps.sSpecPara.lVectorSize", 0) and long:
         raise unsupported("spectroscopy")
-    bands = _setting(protocol, "MeasYaps.sSliceAcceleration.lMultiBandFactor", 1)
-    if bands > 1 or _flagged(heads, "SLICE_ACCEL_REFSCAN").any():
-        raise unsupported("multiband (simultaneous multi-slice)")
 
 
 def _echo_train(
