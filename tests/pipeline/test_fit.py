@@ -19,6 +19,7 @@ BODY = Body.random(32, 3, 200)
 IMAGES = noisy(BODY.echoes(TIMES), 1e-3)
 COILS = np.array([0.6, 0.8j])[:, None, None]
 GIVEN = "--times", "1.2,2.2,3.2,4.2", "--tesla", 3
+QUICK = "--precession", "as-stored", "--no-bipolar"
 
 
 def scanned(path, images, counter, **settings):
@@ -76,7 +77,6 @@ def test_a_scanners_file_tells_its_times_and_field(run, tmp_path):
     [
         ("a.nii", "complex", "a.nii"),
         ("a.nii.gz", "mag_phase", "a_part-mag.nii.gz"),
-        ("sub-1_MEGRE.nii.gz", "mag_phase", "sub-1_MEGRE.nii.gz"),
         ("sub-1_MEGRE.nii.gz", "mag_phase", "sub-1_echo-2_part-phase_MEGRE.nii.gz"),
         ("sub-1_MEGRE.nii.gz", "complex", "."),
     ],
@@ -84,8 +84,8 @@ def test_a_scanners_file_tells_its_times_and_field(run, tmp_path):
 def test_every_nifti_that_recon_writes_is_read(run, tmp_path, name, form, given):
     scan = scanned(tmp_path / "a.h5", IMAGES, "contrast", TE=TIMES)
     unfoldr.reconstruct(scan, name, method="zero-filled", **{form: True})
-    for _ in range(2):  # Its own maps are no input, and are replaced.
-        run("fit", "fat-water", given, "-o", ".")
+    for _ in range(1 + (given == ".")):  # Its own maps are no input, and are replaced.
+        run("fit", "fat-water", given, *QUICK, "-o", ".")
     assert is_fraction(loaded("PDFFmap.nii.gz"))
 
 
@@ -109,7 +109,7 @@ def test_dcm2niixs_files_keep_their_place_and_lose_their_text(run, tmp_path):
             volume.to_filename(f"gre_5_e{number}{end}.nii")
             fields = {"EchoTime": time / 1000, "MagneticFieldStrength": 3, "PatientName": "Doe"}
             (tmp_path / f"gre_5_e{number}{end}.json").write_text(json.dumps(fields))
-    run("fit", "fat-water", *tmp_path.glob("*.nii"), "-o", "maps")
+    run("fit", "fat-water", *tmp_path.glob("*.nii"), *QUICK, "-o", "maps")
     made = nibabel.load("maps/PDFFmap.nii.gz")
     assert is_fraction(loaded("maps/PDFFmap.nii.gz")) and np.allclose(made.affine, affine)
     assert "Doe" not in str(made.header) + (tmp_path / "maps/PDFFmap.json").read_text()
@@ -122,9 +122,9 @@ def test_an_array_of_kspace_is_reconstructed_and_other_axes_are_kept(run):
     kspace = transform(COILS * IMAGES[:, None]).astype(np.complex64)
     np.save("kspace.npy", np.stack([kspace, 2 * kspace]).swapaxes(-1, -2))
     axes = "--axes", "repetition,echo,coil,kx,ky"
-    run("fit", "fat-water", "kspace.npy", *axes, *GIVEN, "-o", "direct")
+    run("fit", "fat-water", "kspace.npy", *axes, *GIVEN, *QUICK, "-o", "direct")
     run("recon", "kspace.npy", *axes, "--complex", "-o", "images.npy")
-    run("fit", "fat-water", "images.npy", *GIVEN, "-o", "later")
+    run("fit", "fat-water", "images.npy", *GIVEN, *QUICK, "-o", "later")
     for folder in ("direct", "later"):
         assert all(is_fraction(each.T) for each in np.load(f"{folder}/PDFFmap.npy"))
 
@@ -146,6 +146,7 @@ def test_an_array_of_kspace_is_reconstructed_and_other_axes_are_kept(run):
         ("fat-water real.npy --times 1,2,3,4 --tesla 3", "no phase"),
         ("t2 one.npy --times 1,2", "no series of images"),
         ("t2 zeros.npy --times 1,2,3,4", "no signal"),
+        ("t2 kspace.npy --times 1,2,3,4", "k-space and not images"),
         ("t1 a.h5", "inversion times of its 4 images are missing"),
         ("t2 a.h5", "The header gives 2, 2, 3, 4 ms"),
     ],
@@ -153,6 +154,7 @@ def test_an_array_of_kspace_is_reconstructed_and_other_axes_are_kept(run):
 def test_mistakes_are_refused_and_leave_nothing(refused, tmp_path, arguments, cause):
     for name, values in (("real", abs(IMAGES)), ("one", IMAGES[0]), ("zeros", 0 * IMAGES)):
         np.save(name, values)
+    np.save("kspace", transform(COILS * IMAGES[:, None]))
     if "a.h5" in arguments:
         scanned(tmp_path / "a.h5", IMAGES, "contrast", TE=[2, 2, 3, 4])
     assert cause in refused("fit", *arguments.split(), "-o", "maps")

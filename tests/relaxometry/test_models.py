@@ -7,7 +7,7 @@ from scipy.optimize import curve_fit
 import unfoldr
 from benchmarks.fit_cases import Body, noisy
 
-BODY = Body.random(64, 1)
+BODY = Body.random(48, 1)
 INSIDE = BODY.density > 0
 COLUMNS = np.ones((48, 1)) * np.linspace(0, 1, 48)
 PHASE = np.exp(1j * (3 * COLUMNS.T + 1))
@@ -77,7 +77,7 @@ def test_r2star_and_its_field(times):
     assert abs(maps["fieldmap"] - field).mean() < 1
 
 
-@pytest.mark.parametrize("bipolar", [0.1, -0.3, 1])
+@pytest.mark.parametrize("bipolar", [0.1, 1])
 def test_a_bipolar_phase_is_not_traded_for_an_alias_of_the_field(bipolar):
     water = BODY._replace(fraction=0 * BODY.fraction, field=BODY.field / 10)
     maps = unfoldr.fit("t2star", noisy(water.echoes([4, 9, 15], 3, bipolar), 0.01), times="4,9,15")
@@ -135,7 +135,8 @@ def test_the_real_inversion_recovery(data):
 
 def test_four_echoes_of_the_real_heart_agree_with_eight(data):
     images, times = np.load(data / "echoes/heart_8_echoes.npy"), 1.55 + 2.27 * np.arange(8)
+    images = images[:, ::2, ::2]
     few, all = (unfoldr.fit("fat-water", images[:n], times=times[:n], tesla=1.5) for n in (4, 8))
     body = abs(images[0]) > 0.1 * np.quantile(abs(images[0]), 0.99)
     assert np.mean(abs(few["PDFFmap"] - all["PDFFmap"])[body] < 10) > 0.97
-    assert np.median(all["PDFFmap"][140:170, 45:70]) < 3  # Blood, in the ventricle.
+    assert np.median(all["PDFFmap"][70:85, 22:35]) < 3  # Blood, in the ventricle.

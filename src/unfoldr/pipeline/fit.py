@@ -168,7 +168,7 @@ def _timing(series: Series, options: FitOptions) -> tuple[str, list[float]]:
     axis = series.axis_of(needs.setting, len(times))
     if axis is None or series.sizes[axis] < needs.least:
         raise UnfoldrError(
-            f"It has {series.sizes[axis] if axis else 1} of each slice's images, which is too few: "
+            f"It has too few images of each slice: {series.sizes[axis] if axis else 1}, where "
             f"{options.model} needs at least {needs.least} times.",
             f"Give images at {needs.least} or more {needs.words}.",
         )

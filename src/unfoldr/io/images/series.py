@@ -54,6 +54,11 @@ class Series:
                 f"It holds {array.dtype} of shape {array.shape}, which is no series of images.",
                 "Give (echo, [slice,] y, x). For k-space, add --axes, such as echo,coil,ky,kx.",
             )
+        if not axes and _is_kspace(array):
+            raise UnfoldrError(
+                "Its signal lies in one peak at the centre, so it is k-space and not images.",
+                "Name its axes with --axes, such as echo,coil,ky,kx.",
+            )
         return cls(array, tuple(axes) or ("echo", *["slice"] * (len(array.shape) - 3), "y", "x"))
 
     @property
@@ -84,6 +89,20 @@ class Series:
 
     def _blank(self) -> NDArray[np.float32]:
         return np.broadcast_to(np.float32(0), self.pixels.shape)
+
+
+def _is_kspace(array: Stored) -> bool:
+    """Whether the middle plane of the first echo is complex, and peaks sharply at its centre."""
+    *others, rows, columns = array.shape
+    if array.dtype.kind != "c" or min(rows, columns) < 32:
+        return False
+    plane = array[(0, *(n // 2 for n in others[1:]), slice(None), slice(None))].astype(complex)
+    plane = np.where(np.isfinite(plane), plane, 0)
+    power = abs(plane) ** 2
+    centre = power[rows // 2 - 4 : rows // 2 + 5, columns // 2 - 4 : columns // 2 + 5]
+    # A small object at the centre is sparser than its transform too, but is flat on top.
+    sparser = abs(plane).sum() < abs(np.fft.fft2(plane, norm="ortho")).sum()
+    return bool(sparser and power.max() == centre.max() > 4 * centre.mean())
 
 
 def npy_series(path: Path) -> Series | None:
