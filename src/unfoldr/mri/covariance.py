@@ -95,7 +95,7 @@ def noise_covariance(kspace: KSpace) -> Tensor:
         values, vectors = torch.linalg.eigh(high.lerp(low, _HINT))
         quiet = (vectors * (values < edge)[:, None]) @ vectors.mH
         # Signal that is too faint to be seen falls from band to band as all the signal does.
-        fall = (_trace(high).mean() - count) / (_trace(low).mean() - count).clamp_min(0.1)
+        fall = (_trace(high).mean() - count) / _trace(low).mean()
         fall = fall.clamp(0, _STEEPEST)
         excess = (quiet @ ((high - fall * low) / (1 - fall)) @ quiet - quiet).mean(0)
         # A direction that few cells show takes a longer step.
@@ -128,7 +128,8 @@ def _quiet_level(kspace: KSpace, covariance: Tensor) -> float:
     """A quick figure that is in proportion to the noise power, for noise like `covariance`."""
     white = _whitening(covariance)
     values = torch.linalg.eigvalsh(white @ _cells(kspace, _OUTER).covariances @ white.mH)
-    return float(values.quantile(0.25).clamp_min(0)) if len(white) else 0.0
+    # The median is least moved by errors in `covariance`, but with few coils it holds signal.
+    return float(values.quantile(0.5 - 0.25 / len(white)).clamp_min(0)) if len(white) else 0.0
 
 
 def _whitening(covariance: Tensor) -> Tensor:
