@@ -18,10 +18,11 @@ _TO_LPS = np.array([-1, -1, 1])
 
 
 def echo_centre(parameters: Parameters, samples: int) -> int:
-    """The sample at kx = 0. An early echo with no room for its long side counts as centred."""
+    """The sample at kx = 0. An echo with no room for its long side counts as nearer the middle."""
     stated = round(samples * parameters.number("PVM_EchoPosition", 50) / 100 - 1e-3)
     grid = round(parameters.number("PVM_Matrix") * parameters.number("PVM_AntiAlias", 1))
-    return int(np.clip(stated, max(samples - (grid + 1) // 2, 1), max(grid // 2, 1)))
+    grid = max(grid, samples)
+    return max(min(max(stated, samples - (grid + 1) // 2), grid // 2), 1)
 
 
 def encodings(parameters: Parameters, lines: Lines, reach: tuple[int, int]) -> Encodings:

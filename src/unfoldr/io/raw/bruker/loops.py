@@ -120,8 +120,8 @@ def _objects(parameters: Parameters, count: int) -> dict[str, NDArray[np.intp]]:
     Whatever else there is, such as diffusion weightings, makes sets.
     """
     order = parameters.each("ACQ_obj_order", count).astype(np.intp)
-    slices, inner = parameters.count("NSLICES"), parameters.count("ACQ_n_echo_images", 1)
-    frames = parameters.count("PVM_NMovieFrames", 1)
+    slices, frames = parameters.count("NSLICES"), parameters.count("PVM_NMovieFrames", 1)
+    inner = math.gcd(count // slices, parameters.count("ACQ_n_echo_images", 1))
     if inner == 1:  # Not every method fills that in.
         inner = math.gcd(count // slices, max(frames, parameters.count("PVM_NEchoImages", 1)))
     if count % (slices * inner) or not np.array_equal(np.sort(order), np.arange(count)):
