@@ -80,7 +80,7 @@ def revision_of(start: bytes) -> float | None:
     if {start[34:44], start[110:120]} & {b"GE_MED_NMR", b"INVALIDNMR"}:
         return big if 1 <= big < 14 and not 1 <= little < 100 else little
     # An anonymiser may have wiped that mark.
-    (size,) = struct.unpack_from("<i", start, _RECORD["data_at"][2 if little >= 26 else 1])
+    (size,) = struct.unpack_from("<i", start, _RECORD["data_at"][1:][little >= 26])
     return little if 14 <= little < _NEWEST + 1 and _LEAST_BYTES <= size <= MOST_BYTES else None
 
 
