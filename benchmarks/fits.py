@@ -47,10 +47,10 @@ def _series(model: str, body: Body, times: Values) -> tuple[Values, str, Values]
 
 
 def _worst_bias(found: Values, wanted: Values, body: Body, relative: bool) -> float:
-    """Of the median in any tissue that has 300 pixels, in percent or in points."""
+    """Of the median in any tissue that has a 250th of the pixels, in percent or in points."""
     errors = 100 * (found / (wanted + 1e-12) - 1) if relative else found - wanted
     tissues = [(body.fraction == f) & (body.density > 0) for f in np.unique(body.fraction)]
-    return max(abs(np.nanmedian(errors[each])) for each in tissues if each.sum() >= 300)
+    return max(abs(np.nanmedian(errors[each])) for each in tissues if each.mean() >= 0.004)
 
 
 def relaxation() -> Rows:

@@ -100,9 +100,9 @@ def _is_kspace(array: Stored) -> bool:
     plane = np.where(np.isfinite(plane), plane, 0)
     power = abs(plane) ** 2
     centre = power[rows // 2 - 4 : rows // 2 + 5, columns // 2 - 4 : columns // 2 + 5]
-    # A small object at the centre is sparser than its transform too, but is flat on top.
-    sparser = abs(plane).sum() < abs(np.fft.fft2(plane, norm="ortho")).sum()
-    return bool(sparser and power.max() == centre.max() > 4 * centre.mean())
+    # A small object at the centre peaks higher than its transform too, but is flat on top.
+    higher = abs(plane).max() > abs(np.fft.fft2(plane, norm="ortho")).max()
+    return bool(higher and power.max() == centre.max() > 4 * centre.mean())
 
 
 def npy_series(path: Path) -> Series | None:
