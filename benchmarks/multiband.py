@@ -1,6 +1,7 @@
 """Multiband on real slices that are summed in simulation, against pygrappa's split slice-GRAPPA.
 
     python -m benchmarks.multiband [WORD...]
+    python -m benchmarks.multiband series
 
 Each word picks the cases whose names hold it. Only the GE scan has several real slices from the
 same coils. The others get their further slices from mirrored copies, or from another scan.
@@ -11,10 +12,13 @@ import functools
 import io
 import itertools
 import sys
+import time
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
+from scipy.optimize import minimize
+from scipy.stats import ttest_ind
 
 import unfoldr
 from benchmarks.common import DATA, print_with_mean
@@ -90,8 +94,6 @@ def _load(name: str, *shape: int) -> Array:
 
 def _without_ghost(kspace: Array) -> Array:
     """By the linear phase between odd and even lines that leaves the sparsest image."""
-    from scipy.optimize import minimize
-
     lines = ifft(kspace, [-1])
     signs, x = (-1) ** np.arange(kspace.shape[1])[:, None], np.linspace(-1, 1, kspace.shape[2])
 
@@ -179,6 +181,34 @@ def ours(scan: Array, references: Array, method: str) -> Array:
     )
 
 
+def series(frames: int = 24) -> None:
+    """fMRI with fresh noise: what a 2% activation keeps and leaks, and the time of a plane."""
+    rows = {}
+    for name, bands, rate in (("ball32", 3, 2), ("small16", 4, 1), ("ge8", 2, 2)):
+        truth, _, references = acquired(slices(name, bands), rate, bands, True)
+        image, rng = magnitude(truth), np.random.default_rng(1)
+        y, x = np.indices(image.shape[1:]) - np.reshape(image.shape[1:], (2, 1, 1)) // 2
+        spot = np.zeros(image.shape, bool)
+        spot[0] = np.hypot(y + 8, x - 4) <= 2
+        states = truth, fft(ifft(truth) * (1 + 0.02 * spot[:, None]))
+        rest, active = (summed(state, rate, bands) for state in states)
+        noise = rng.normal(size=(frames, *rest.shape, 2)).view(complex)[..., 0] * (rest != 0)
+        scans = rest + noise * (NOISE * np.quantile(image, 0.99) / 2**0.5)
+        scans = np.concatenate([scans, scans[:2] + (active - rest)]).astype(np.complex64)
+        options = {"multiband": bands, "reference": references, "axes": "time,coil,ky,kx"}
+        for method in ("grappa", "auto"):
+            start = time.process_time()
+            made = unfoldr.reconstruct(scans, method=method, **options)
+            seconds = (time.process_time() - start) / len(scans) / bands
+            change = (made[frames:] - made[:2]).mean(0) / (0.02 * image[spot].mean())
+            leak = max(abs(change[1:, np.roll(spot[0], by, 0)].mean(1)).max() for by in y[:, 0])
+            tissue = made[:frames, image > 0.2 * image.max()]
+            false = (ttest_ind(tissue[::2], tissue[1::2]).pvalue < 0.05).mean()
+            kept = change[spot].mean()
+            rows[f"{name}, {bands} bands, {rate}×, {method}"] = [kept, leak, false, seconds]
+    print_with_mean(["", "Kept", "Leaked", "p < 0.05", "Seconds a plane"], rows, ".3f")
+
+
 def main(words: list[str]) -> None:
     rows = {}
     for name, bands, rate, apart in CASES:
@@ -191,4 +221,4 @@ def main(words: list[str]) -> None:
 
 
 if __name__ == "__main__":
-    main(sys.argv[1:])
+    series() if sys.argv[1:] == ["series"] else main(sys.argv[1:])

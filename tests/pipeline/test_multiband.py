@@ -4,7 +4,7 @@ import pytest
 import unfoldr
 from tests.bands import SIDE, centre, error, magnitude, slices, summed
 from tests.simulated import centred_ifft
-from unfoldr.core.fourier import fft
+from unfoldr.core.fourier import fft, ifft
 from unfoldr.errors import UnfoldrError
 from unfoldr.mri import slice_grappa
 
@@ -107,3 +107,11 @@ def test_the_real_radial_scan_gives_its_two_slices(data):
         alone = unfoldr.reconstruct(data / f"{name}.cfl", **options).pixels.ravel()
         same, other = (np.corrcoef(both.pixels[n].ravel(), alone)[0, 1] for n in (at, 1 - at))
         assert same > 0.99 > other
+
+
+def test_each_band_of_an_epi_scan_loses_its_own_ghost():
+    truth, x = slices()[:2], np.linspace(-1, 1, SIDE)
+    phases = np.stack([0.3 + 0.5 * x, 0.6 + 0.9 * x])[:, None, None]
+    ghosted = np.where(np.arange(SIDE)[:, None] % 2, fft(ifft(truth) * np.exp(1j * phases)), truth)
+    made = separated(summed(ghosted, 2, 3), truth, 2, epi=True, method="grappa")
+    assert error(made, truth) < 0.015

@@ -24,6 +24,7 @@ from unfoldr.core.devices import for_linalg
 from unfoldr.core.filters import blur, power
 from unfoldr.core.fourier import resize
 from unfoldr.errors import UnfoldrError
+from unfoldr.mri.band_ghosts import BandGhosts
 from unfoldr.mri.conditioning import Whitened, mix, whiten
 from unfoldr.mri.data.bands import Bands
 from unfoldr.mri.data.kspace import KSpace, Reconstruction
@@ -49,17 +50,21 @@ class Group:
 
     white: Whitened
     kernels: "SliceGrappa"
+    ghosts: BandGhosts | None
     maps: CoilMaps | None = None
 
     @classmethod
     def of(cls, kspace: KSpace) -> "Group":
         earlier: Group | None = cast(Bands, kspace.bands).earlier
         if earlier is None or not _alike_planes(earlier.white.original, kspace):
-            white = whiten(kspace)
-            return cls(white, SliceGrappa(white.kspace))
-        white = earlier.white
-        scan = replace(white.kspace, samples=mix(white.forward, kspace.samples))
-        original = replace(white.original, samples=kspace.samples)
+            kernels = SliceGrappa((white := whiten(kspace)).kspace)
+            epi = cast(Bands, kspace.bands).polarity is not None
+            earlier = cls(white, kernels, BandGhosts(white.kspace, kernels) if epi else None)
+        white, samples = earlier.white, kspace.samples
+        if earlier.ghosts:
+            samples = samples - mix(white.backward, earlier.ghosts(mix(white.forward, samples)))
+        scan = replace(white.kspace, samples=mix(white.forward, samples))
+        original = replace(white.original, samples=samples)
         return replace(earlier, white=replace(white, kspace=scan, original=original))
 
     def separated(self) -> Reconstruction:

@@ -119,9 +119,17 @@ def _decoded(scan: Scan, count: int, read: Callable[[Position, int], Plane[Any]]
     return replace(scan, read=decoded, header=_noted(scan, note))
 
 
-def with_caipi(scan: Scan) -> Scan:
-    """A multiband `scan` whose planes have their single-band references, ready to be solved."""
+def with_caipi(scan: Scan, shots: int = 0) -> Scan:
+    """A multiband `scan` whose planes have their single-band references, ready to be solved.
+
+    If it is EPI, it has this many `shots`.
+    """
     count, groups = scan.bands, scan.axes["slice"] // scan.bands
+    if scan.coils < count:
+        raise UnfoldrError(
+            f"The scan has {count} bands, and too few coils to tell them apart: {scan.coils}.",
+            "Give the samples of each coil, before they are combined.",
+        )
     others = [name for name in scan.axes if name not in ("slice", scan.time_axis)]
 
     @lru_cache(2)
@@ -130,7 +138,9 @@ def with_caipi(scan: Scan) -> Scan:
         planes = [scan.read(at | {"slice": group + band * groups}) for band in range(count)]
         return planes[0], _references(planes)
 
-    probed = {(2 * n + 1) * groups // (2 * _GROUPS_MATCHED) for n in range(_GROUPS_MATCHED)}
+    start = dict.fromkeys(scan.axes, 0)
+    spread = {(2 * n + 1) * groups // (2 * _GROUPS_MATCHED) for n in range(_GROUPS_MATCHED)}
+    probed = [at for at in spread if scan.read(start | {"slice": at}).mask.any()] or spread
     caipi = _best_match([_Match(*first_frame(at, *[0] * len(others))) for at in probed], count)
 
     @cache
@@ -141,10 +151,14 @@ def with_caipi(scan: Scan) -> Scan:
     def turned(position: Position) -> Plane[Any]:
         band, group = divmod(position["slice"], groups)
         plane = scan.read({**position, "slice": group})
+        if not plane.mask.any():
+            return plane
         references = first_frame(group, *(position[name] for name in others))[1]
-        phases = caipi.phases(count, _whole_lines(plane)) * constants(group)[:, None]
+        order = (mask := _whole_lines(plane)).any(1).cumsum() - 1
+        polarity = (1 - order // shots % 2 * 2).astype(np.float32) if shots else None
+        phases = caipi.phases(count, mask) * constants(group)[:, None]
         back, own_first = phases[band].conj(), np.roll(np.arange(count), -band)
-        bands = Bands(references[:, own_first], phases[own_first] * back, band)
+        bands = Bands(references[:, own_first], phases[own_first] * back, band, polarity)
         samples = plane.samples * like(back[:, None], plane.samples)
         reference = like(bands.references[:, 0], samples)
         return replace(plane, samples=samples, reference=reference, bands=bands)
@@ -209,7 +223,7 @@ class _Match:
         samples, block = (divided(each, peak_of(each) or 1.0) for each in (samples, block))
         # The edges of the objects tell the shift, and would be lost beside the peak of k-space.
         energy = total_power(samples)
-        weights = mask * (energy + np.median(energy[mask]) * mask.any() + 1e-20) ** -0.25
+        weights = mask * (energy + np.median(energy[mask]) + 1e-20) ** -0.25
         shifted = sliding_window_view(block, (side, side), (2, 3)) * weights[..., None, None]
         sources = shifted.transpose(2, 0, 3, 1, 4, 5).reshape(
             shape[0], -1, self._count * self._taps

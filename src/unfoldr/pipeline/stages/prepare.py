@@ -74,7 +74,8 @@ def _multiband(scan: Scan, given: Preparation) -> Scan:
             "Leave it out, and give the single-band scans with --reference.",
         )
     changed = given.reference is not None or given.recentre
-    return with_caipi(scan) if changed or not scan.plane(0).bands else scan
+    shots = scan.header.epi.shots if scan.header.epi else given.epi * (given.shots or 1)
+    return with_caipi(scan, shots) if changed or not scan.plane(0).bands else scan
 
 
 def _reference(scan: Scan, source: Source, resources: ExitStack) -> Scan:
