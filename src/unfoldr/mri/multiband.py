@@ -61,13 +61,14 @@ def solved_together(
     group = Group.of(kspace)
     scan, linear = group.white.kspace, group.separated()
     bands, grid = cast(Bands, scan.bands), scan.sampling.grid()
-    if group.maps is None:
+    if (maps := group.maps) is None:
         references = grid.oriented(like(bands.references, scan.samples))
-        group = replace(group, maps=eigenmaps(references, grid.shape, 1.0, USUAL_SIDE))
+        maps = eigenmaps(references, grid.shape, 1.0, USUAL_SIDE)
+        group = replace(group, maps=maps)
     scale, root = brightness(guess := grid.images(linear.kspace)), math.sqrt(len(bands))
     guess = guess / scale
     with torch.no_grad():
-        maps = group.maps.phased_like(at_most(fft(guess), GUESS_WIDTH)).tightened()
+        maps = maps.phased_like(at_most(fft(guess), GUESS_WIDTH)).tightened()
     fourier, samples, missing = grid.encode(scan)
     phases = grid.cut(like(bands.phases, samples)[..., None].expand(-1, *scan.shape))
     sampler = Overlap(fourier, phases[:, fourier.coverage].unflatten(1, fourier.sample_shape))
