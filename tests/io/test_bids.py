@@ -41,8 +41,9 @@ def conforms(value, rule):
         return any(conforms(value, each) for each in rule["anyOf"])
     if rule["type"] == "array":
         return isinstance(value, list) and all(conforms(each, rule["items"]) for each in value)
-    if rule["type"] == "number":
-        return isinstance(value, float) and 0 < value <= rule.get("maximum", np.inf)
+    if rule["type"] in ("number", "integer"):
+        least = value >= rule["minimum"] if "minimum" in rule else value > 0
+        return type(value) in (float, int) and least and value <= rule.get("maximum", np.inf)
     return isinstance(value, str) and value in rule.get("enum", [value])
 
 

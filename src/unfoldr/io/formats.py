@@ -162,6 +162,7 @@ FORMATS = (
         image_suffix="raw.bruker:image_suffix",
     ),
     Format("BART's header", ".hdr", b"# Dimensions", record="kinds:bart_record"),
+    Format("FSL", ".bval .bvec", record="kinds:gradients_record"),
     Format("JSON", ".json", b'{\n  "Modality"', record="kinds:json_record"),
     Format("video", ".mov .webm .mkv .avi", record="kinds:video_record"),
     Format("HTML", ".html .htm", record="kinds:page_record"),

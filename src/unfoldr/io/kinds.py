@@ -9,6 +9,7 @@ import re
 import struct
 import warnings
 import zipfile
+import zlib
 from collections.abc import Mapping
 from contextlib import ExitStack, suppress
 from pathlib import Path
@@ -204,6 +205,13 @@ def table_record(path: Path) -> Record:
     with path.open(newline="", encoding="utf-8") as file:
         (software,) = {row["software"] for row in csv.DictReader(file)}
     return {"software": software, "kind": "table"}
+
+
+def gradients_record(path: Path) -> Record:
+    """FSL's tables have no room for one. The record of their NIfTI file has their checksums."""
+    checksum = str(zlib.crc32(path.read_bytes()))
+    records = (record_of(path.with_suffix(suffix), whole=False) for suffix in (".nii.gz", ".nii"))
+    return next((record for record in records if record.get(path.suffix) == checksum), {})
 
 
 def json_record(path: Path) -> Record:

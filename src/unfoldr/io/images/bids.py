@@ -90,7 +90,7 @@ def split_images(path: Path, image: Image) -> dict[Path, Image]:
     return dict(zip(split_names(path, split), images, strict=True))
 
 
-def write_sidecar(path: Path, image: Image, step: float | None) -> None:
+def write_sidecar(path: Path, image: Image, step: float | None, **more: Any) -> None:
     """Times are in seconds. `step` is the milliseconds between volumes, if they are frames."""
     header, (software, _, version) = image.header, image.record()["software"].partition(" ")
     fields: dict[str, Any] = {"Modality": "MR"}
@@ -103,6 +103,7 @@ def write_sidecar(path: Path, image: Image, step: float | None) -> None:
         if all(values):
             fields |= {several: values} if axis else {one: values[0]}
     fields |= {
+        **more,
         "RepetitionTime": step / 1000 if step else fields.get("RepetitionTimeExcitation"),
         "TriggerDelayTime": [time / 1000 for time in header.trigger_times],
         "PatientPosition": header.patient_position[:4],

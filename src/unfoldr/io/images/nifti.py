@@ -2,6 +2,8 @@
 
 import gzip
 import json
+import re
+import zlib
 from pathlib import Path
 
 import numpy as np
@@ -10,6 +12,7 @@ from nibabel.nifti1 import Nifti1Extension, Nifti1Image
 
 from unfoldr.errors import UnfoldrError
 from unfoldr.io.images.bids import split_images, write_sidecar
+from unfoldr.io.images.echo_planar import epi_fields, gradient_tables
 from unfoldr.mri.data.geometry import Vectors
 from unfoldr.mri.data.image import Image, Slice
 from unfoldr.mri.data.scan import time_axis
@@ -65,9 +68,12 @@ def _write_volume(path: Path, image: Image) -> None:
     mark = [] if placed else ["geometry unknown"]
     summary = "; ".join([image.record()["software"], *mark, *list(image.provenance.values())[1:]])
     volume.header["descrip"] = summary.encode("ascii", "replace")[:79]
-    series = {"series": ",".join(image.series[::-1])} if image.series else {}
-    save_volume(path, volume, image.record() | series)
-    write_sidecar(path, image, step)
+    record = image.record() | ({"series": ",".join(image.series[::-1])} if image.series else {})
+    for suffix, text in gradient_tables(image, volume).items():
+        path.with_name(re.sub(r"(?i)\.nii(\.gz)?$", suffix, path.name)).write_bytes(text.encode())
+        record |= {suffix: str(zlib.crc32(text.encode()))}  # By this the file is known as ours.
+    save_volume(path, volume, record)
+    write_sidecar(path, image, step, **epi_fields(path, image, volume))
 
 
 def save_volume(path: Path, volume: Nifti1Image, record: dict[str, str]) -> None:

@@ -25,7 +25,7 @@ _POWERS = (0, 0), (1, 0), (2, 0), (3, 0), (0, 1), (1, 1), (0, 2), (2, 1)
 """Of x and y, in the terms of the phase between the polarities."""
 _LINEAR, _ALONG_X = 2, 4
 _PATCH = 4
-_COILS = 8
+_COILS = 12
 _MOST_LINES = 128
 _FEWEST_LINES = 8
 _FLOOR = 1e-5  # Of the mean power: a ghost below 0.3% is not pursued.
@@ -44,6 +44,7 @@ class Train:
         backward: Whether it was read from +kx to -kx.
         shots: Its shot, counted from 0.
         navigator: What `navigator_phase` gives, if there are navigators.
+        turns: Each shot's phase as its navigators have it, if they do.
         folded: Whether several slices lie on each other.
     """
 
@@ -52,6 +53,7 @@ class Train:
     backward: NDArray[np.bool_]
     shots: NDArray[Any]
     navigator: Complex | None = None
+    turns: tuple[float, ...] = ()
     folded: bool = False
 
     @cached_property
@@ -189,13 +191,20 @@ def find_ghost(
         phases[len(_POWERS) :] = known.shots.T.ravel() if len(known.shots) == count else 0
     elif train.navigator is not None:
         phases[:_LINEAR] = _line(train.navigator)
+    if train.turns:
+        phases[len(_POWERS) :][:count] = train.turns
     if patches := _Patches.of(train):
         alternates = not known and 0 < patches.train.backward.mean() < 1
         found = patches.searched(phases, alternates)
         if not doubtful or patches.prefers(found, phases):
-            phases = patches.refined(
-                patches.placed(found, phases, reference, alternates), alternates
-            )
+            seen = patches.seen(*reference) if reference else None
+            phases = patches.placed(found, phases, seen, alternates)
+            if seen is not None and patches.stride > 1:
+                # A folded image has few patches and many vectors in each. The reference knows them.
+                patches = replace(patches, prior=seen)
+                shots = int(phases[len(_POWERS) :].any())
+                phases = patches.descended(phases, _LINEAR * alternates, shots)
+            phases = patches.refined(phases, alternates)
     return Ghost(phases[: len(_POWERS)], phases[len(_POWERS) :].reshape(2, count).T)
 
 
@@ -210,12 +219,14 @@ class _Patches:
         stride: Their spacing.
         count: The number of shots.
         mix: What made the virtual coils.
+        prior: The coils' covariance in each patch of a reference, which explains its own vectors.
     """
 
     train: Train
     stride: int
     count: int
     mix: Complex
+    prior: Any = 0.0
 
     @classmethod
     def of(cls, train: Train) -> Self | None:
@@ -272,7 +283,8 @@ class _Patches:
     def floor(self) -> Floats:
         """εI: the noise, as the emptiest patches of the weakest virtual coil show it."""
         powers = np.square(abs(self.parts[..., -1, :])).sum((0, 1, -1))
-        return (np.quantile(powers, 0.05) / 10 + _FLOOR) * np.eye(len(self.mix))
+        noise = np.quantile(powers, 0.05) / 10 + _FLOOR
+        return np.asarray(noise * np.eye(len(self.mix)) + self.prior)
 
     def turned(self, phases: Floats) -> Complex:
         """The `parts` without these phases."""
@@ -374,7 +386,7 @@ class _Patches:
         self,
         phases: Floats,
         claimed: Floats,
-        reference: Reference | None,
+        seen: NDArray[Any] | None,
         alternates: bool,
     ) -> Floats:
         """Of the phases that only move the image along y, those that put it in its place."""
@@ -391,7 +403,6 @@ class _Patches:
                 copies.append(copy := phases.copy())
                 copy[0] += np.angle(np.exp(1j * between))
                 copy[len(_POWERS) :][:count] += constants
-        seen = None if reference is None else self._seen(*reference)
         weights = np.square(abs(self.parts)).sum((0, 1, 3))
         y = _in_patches(_positions(self.height)[:, None] + np.zeros(train.samples.shape[-1]))
         middle, edge = np.cos(y * np.pi / 2) ** 8, np.sin(y * np.pi / 2) ** 8
@@ -399,14 +410,15 @@ class _Patches:
         def fit(phases: Floats) -> float:
             image = self.turned(phases).sum((0, 1), complex)
             if seen is not None:
-                return float(np.vdot(seen, _compressed(image @ image.conj().mT)).real)
-            off = (phases - claimed)[:_LINEAR]
+                return float(np.vdot(_compressed(seen), _compressed(image @ image.conj().mT)).real)
+            off = phases - claimed
+            # Shots agree with the claim closely, or else may have any phase.
+            near = np.exp(3 * (np.cos(off[len(_POWERS) :][:count]).mean() - 1))
             if train.navigator is None:
-                shots = np.cos(phases[len(_POWERS) :][:count]).mean()
-                near = 0.2 * (np.cos(off[0]) + shots)
+                near = 0.3 * near + 0.2 * np.cos(off[0])
             else:
-                turns = np.cos(np.tensordot(off, self.terms[:_LINEAR], 1))
-                near = 2 * np.average(turns, weights=weights)
+                turns = np.cos(np.tensordot(off[:_LINEAR], self.terms[:_LINEAR], 1))
+                near = 2 * (near + np.average(turns, weights=weights))
             sizes = np.linalg.norm(image, axis=1)
             inner, outer = (sizes * middle).sum(), (sizes * edge).sum()
             whole = self.stride == 1 and not train.folded
@@ -414,7 +426,7 @@ class _Patches:
 
         return max(copies or [phases], key=fit)
 
-    def _seen(self, samples: Complex, rows: NDArray[Any]) -> NDArray[Any] | None:
+    def seen(self, samples: Complex, rows: NDArray[Any]) -> NDArray[Any] | None:
         """The coils' covariance in each patch of the reference, folded as the image is."""
         near = abs(rows) < self.stride * (self.height // 2)
         if near.sum() < 2 or not 0 < (peak := abs(samples).max()) < np.inf:
@@ -423,7 +435,8 @@ class _Patches:
         profiles = np.fft.ifft(self.mix @ (samples[near] / peak)) * _taper(rows)[:, None, None]
         combs = (rows % self.stride == offset for offset in range(self.stride))
         images = np.concatenate([self.image(profiles[at], rows[at]) for at in combs], -1)
-        return _compressed(images.astype(complex) @ images.conj().mT)
+        images = images.astype(complex) * len(images) ** 0.5 / (np.linalg.norm(images) or 1)
+        return np.asarray(images @ images.conj().mT)
 
     def refined(self, phases: Floats, alternates: bool) -> Floats:
         """With further terms, as far as they are worth it."""

@@ -113,15 +113,21 @@ def remove_ghosts(readouts: Readouts) -> Readouts:
 
     def train(number: int) -> Train:
         lines = table[at := images[number]]
-        shots, navigator = shots_of(lines["ky"]), None
-        if blocks := navigators.get(int(lines["slice"][0])):
-            block = blocks[max(np.searchsorted([each[0] for each in blocks], at[0]) - 1, 0)]
-            navigator = navigator_phase(read(block), table["turned"][block])
-        elif np.array_equal(*(lines["ky"][lines["turned"] == side] for side in (False, True))):
-            navigator = navigator_phase(read(at), lines["turned"])  # Each line is read both ways.
+        samples, backward, shots = read(at), lines["turned"], shots_of(lines["ky"])
         shots *= shots.max() < _MOST_SHOTS
+        navigator, turns = None, ()
+        if blocks := navigators.get(int(lines["slice"][0])):
+            starts = at[np.unique(shots, return_index=True)[1]]
+            before = (np.searchsorted([each[0] for each in blocks], starts) - 1).clip(0)
+            own = [read(blocks[each]) for each in before]
+            navigator = navigator_phase(own[0], table["turned"][blocks[before[0]]])
+            if len(set(before)) > 1:
+                products = np.nan_to_num([np.vdot(own[0][0], each[0]) for each in own])
+                turns = tuple(np.angle(products))
+        elif np.array_equal(lines["ky"][backward], lines["ky"][~backward]):
+            navigator = navigator_phase(samples, backward)  # Each line is read both ways.
         folded = bool(keys[number][0]) and readouts.bands > 1
-        return Train(read(at), lines["ky"] - y.centre, lines["turned"], shots, navigator, folded)
+        return Train(samples, lines["ky"] - y.centre, backward, shots, navigator, turns, folded)
 
     @lru_cache(maxsize=4)
     def corrected(number: int) -> Samples:
