@@ -90,7 +90,9 @@ def multiband_scan(readouts: Readouts, only: Mapping[str, int], resources: ExitS
         slice_counters=tuple(counters[places].tolist()),
         epi=epi and replace(epi, bands=count, slice_times=epi.slice_times * count),
     )
-    return with_caipi(replace(scan, header=header).changed(referenced), epi.shots if epi else 0)
+    found = readouts.learnt.setdefault(("bands", header.slice_counters), {})
+    scan = replace(scan, header=header).changed(referenced)
+    return with_caipi(scan, epi.shots if epi else 0, found)
 
 
 def _groups(

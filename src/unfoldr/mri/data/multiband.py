@@ -6,7 +6,7 @@ group, turned so that its own band lies in place.
 
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
-from functools import cache, lru_cache
+from functools import lru_cache
 from itertools import product
 from typing import Any, NamedTuple
 
@@ -119,10 +119,13 @@ def _decoded(scan: Scan, count: int, read: Callable[[Position, int], Plane[Any]]
     return replace(scan, read=decoded, header=_noted(scan, note))
 
 
-def with_caipi(scan: Scan, shots: int = 0) -> Scan:
+def with_caipi(scan: Scan, shots: int, found: dict[str | int, Any]) -> Scan:
     """A multiband `scan` whose planes have their single-band references, ready to be solved.
 
-    If it is EPI, it has this many `shots`.
+    Args:
+        scan: Its planes have the samples of their groups.
+        shots: Those of EPI, and else 0.
+        found: Keeps the shift and each group's constants, for the later frames of a stream.
     """
     count, groups = scan.bands, scan.axes["slice"] // scan.bands
     if scan.coils < count:
@@ -138,15 +141,21 @@ def with_caipi(scan: Scan, shots: int = 0) -> Scan:
         planes = [scan.read(at | {"slice": group + band * groups}) for band in range(count)]
         return planes[0], _references(planes)
 
-    start = dict.fromkeys(scan.axes, 0)
-    spread = {(2 * n + 1) * groups // (2 * _GROUPS_MATCHED) for n in range(_GROUPS_MATCHED)}
-    probed = [at for at in spread if scan.read(start | {"slice": at}).mask.any()] or spread
-    caipi = _best_match([_Match(*first_frame(at, *[0] * len(others))) for at in probed], count)
+    def match(group: int) -> _Match:
+        return _Match(*first_frame(group, *[0] * len(others)))
 
-    @cache
-    def constants(group: int) -> NDArray[np.complex64]:
+    if "shift" not in found:
+        start = dict.fromkeys(scan.axes, 0)
+        spread = {(2 * n + 1) * groups // (2 * _GROUPS_MATCHED) for n in range(_GROUPS_MATCHED)}
+        probed = [at for at in spread if scan.read(start | {"slice": at}).mask.any()] or spread
+        found["shift"] = _best_match(list(map(match, probed)), count)
+    caipi: Caipi = found["shift"]
+
+    def constants(group: int) -> Any:
         """Echoes and frames share them, so that their phase differences survive."""
-        return _Match(*first_frame(group, *[0] * len(others))).constants(caipi)
+        if group not in found:
+            found[group] = match(group).constants(caipi)
+        return found[group]
 
     def turned(position: Position) -> Plane[Any]:
         band, group = divmod(position["slice"], groups)

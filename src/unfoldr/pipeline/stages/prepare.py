@@ -75,7 +75,7 @@ def _multiband(scan: Scan, given: Preparation) -> Scan:
         )
     changed = given.reference is not None or given.recentre
     shots = scan.header.epi.shots if scan.header.epi else given.epi * (given.shots or 1)
-    return with_caipi(scan, shots) if changed or not scan.plane(0).bands else scan
+    return with_caipi(scan, shots, {}) if changed or not scan.plane(0).bands else scan
 
 
 def _reference(scan: Scan, source: Source, resources: ExitStack) -> Scan:
