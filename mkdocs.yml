@@ -33,6 +33,7 @@ nav:
   - index.md
   - Getting started: [tutorial.md, sequences.md, conventions.md, troubleshooting.md]
   - Reconstruction: [guide.md, default-method.md, time-series.md, trajectories.md, server.md]
+  - Quantitative imaging: [noise.md, fitting.md]
   - Files: [formats.md, vendors.md, outputs.md]
   - Your own methods: [comparing.md, toolbox.md, training.md]
   - results.md
