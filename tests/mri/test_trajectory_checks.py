@@ -190,3 +190,11 @@ def test_endless_shots_are_refused_unread():
     samples = np.broadcast_to(np.complex64(1), (2, 2**24))
     with pytest.raises(UnfoldrError, match="2 shots of 16777216 samples"):
         reconstruct(samples, trajectory="golden")
+
+
+def test_a_noisy_spiral_is_not_refused_for_its_own_order_rotated(data):
+    full = resize(torch.from_numpy(np.load(data / "scans" / "head8.npy")), (64, 64))
+    samples = along(path := torch.as_tensor(spiral(6, 64, 2)), full)
+    noise = torch.randn(samples.shape, dtype=samples.dtype, generator=torch.manual_seed(0))
+    samples = samples + 0.03 * picture_of(full).max().item() * noise
+    assert reconstruct(samples, trajectory=path, matrix=64, **PLAIN).shape == (64, 64)

@@ -77,7 +77,11 @@ def disagreement(samples: NDArray[Any], sampling: NonCartesian, frame: int) -> s
     ends = np.arctan2(*points[:, radii.mean(0).argmax()].T)
     orders = {kind: angles(kind, frame, len(sampling.mask))[used[few]] for kind in SPOKES}
     orders["radial360, reversed"] = -orders["radial360"]  # A spiral is not its own mirror image.
-    others = {kind: centre.turned(wanted - ends).fit() for kind, wanted in orders.items()}
+    # An order that only rotates the whole trajectory is the given one.
+    turns = {kind: wanted - ends for kind, wanted in orders.items()}
+    others = {
+        kind: centre.turned(by).fit() for kind, by in turns.items() if np.exp(1j * by).var() > 1e-4
+    }
     # Spokes agree alike in both senses of rotation, and then the first is named.
     kind, other = max(others.items(), key=lambda each: round(each[1].likelihood, 2))
     better = min(other.likelihood - given.likelihood, other.gain - max(given.gain, 0))
