@@ -19,7 +19,7 @@ from unfoldr.mri.data.bands import Bands
 from unfoldr.mri.data.kspace import KSpace, Reconstruction
 
 _FITS, _PASSES = 3, 2
-_EXPECTED = 0.3  # Radians. What the samples hardly show is held to about this.
+_EXPECTED = 0.1  # Radians. What the samples hardly show is held to about this.
 
 
 class BandGhosts:
