@@ -11,7 +11,7 @@ from benchmarks.raw_files import error
 from tests.shots import FULL, REFERENCE, spiral, spokes
 from tests.simulated import picture_of
 from unfoldr import UnfoldrError, reconstruct
-from unfoldr.core.fourier import fft, ifft
+from unfoldr.core.fourier import fft, ifft, resize
 from unfoldr.mri.noncartesian.retrospective import sampled_along
 
 PLAIN = {"method": "zero-filled"}
