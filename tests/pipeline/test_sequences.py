@@ -162,7 +162,8 @@ def test_bad_measurements_are_refused(refused, folder, measured, key, change, ca
 
 @pytest.mark.parametrize(("command", "name"), [("measure", "clip.npy"), ("recover", "x.npz")])
 def test_files_are_guarded(refused, folder, measured, command, name):
-    assert "also an input" in refused(command, name, "-o", name)
+    (link := folder / f"link.np{'z' if command == 'measure' else 'y'}").symlink_to(name)
+    assert "also an input" in refused(command, name, "-o", link.name)
     assert ".np" in refused(command, name, "-o", "out.txt")
     (folder / name).write_bytes((folder / name).read_bytes()[:-500])
     assert "cut off" in refused(command, name, "-o", "out.npz")

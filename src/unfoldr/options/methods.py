@@ -29,7 +29,10 @@ def _parallel(plane: Plane[Any]) -> bool:
 
 
 def _evenly_spaced(plane: Plane[Any]) -> bool:
-    return _parallel(plane) and plane.sampling.lattice is not None
+    """Whether its lines are, with an ACS that spans three of them, as RAKI's kernels need."""
+    if not _parallel(plane) or not (lattice := plane.sampling.lattice):
+        return False
+    return plane.calibration_shape[plane.sampling.skipped_axis or 0] >= 3 * lattice[0]
 
 
 @dataclass(frozen=True)
