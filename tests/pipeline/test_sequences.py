@@ -166,7 +166,7 @@ def test_files_are_guarded(refused, folder, measured, command, name):
     assert "also an input" in refused(command, name, "-o", link.name)
     assert ".np" in refused(command, name, "-o", "out.txt")
     (folder / name).write_bytes((folder / name).read_bytes()[:-500])
-    assert "cut off" in refused(command, name, "-o", "out.npz")
+    assert "cut off" in refused(command, name, "-o", f"out{link.suffix}")
 
 
 def test_video_gains_3_db_on_carphone_without_seams(data):
