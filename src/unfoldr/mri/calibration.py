@@ -13,12 +13,13 @@ from unfoldr.core.filters import power
 from unfoldr.core.fourier import at_most, fft, resize
 from unfoldr.core.operators import checked_adjoint
 from unfoldr.mri.combination import in_phase, phase_reference
-from unfoldr.mri.conditioning import Whitened, mix, whiten
+from unfoldr.mri.conditioning import Whitened, first_whitened, mix, whiten
 from unfoldr.mri.data.kspace import KSpace, Reconstruction
+from unfoldr.mri.data.run import run_of
 from unfoldr.mri.data.sampling import Mask
 from unfoldr.mri.espirit import USUAL_SIDE, eigenmaps
 from unfoldr.mri.grappa import grappa_with_error
-from unfoldr.mri.grid import Grid
+from unfoldr.mri.grid import Acs, Grid
 from unfoldr.mri.maps import GUESS_WIDTH, CoilMaps
 from unfoldr.mri.multiband import solved_together
 from unfoldr.mri.problem import Problem, ProblemSolver, brightness, least_squares
@@ -105,7 +106,7 @@ def calibrate(
     with torch.no_grad():
         acs = grid.acs(scan, widest or sys.maxsize)
         if scan.maps is None:
-            maps = eigenmaps(cast(Tensor, acs.block), grid.shape, acs.noise, side)
+            maps = _eigenmaps(scan, grid, acs, side)
         else:
             maps = CoilMaps.spanning(grid.maps_in(scan.maps))
         if (shown := acs.block if acs.centre is None else acs.centre) is not None:
@@ -157,6 +158,14 @@ def sensitivity_maps(kspace: KSpace, reference: Tensor | None = None) -> Tensor:
     sets = (mix(white.backward / white.deviation, each) for each in vectors)
     reference = phase_reference([kspace.samples]) if reference is None else reference
     return torch.stack([in_phase(each, reference) for each in sets])
+
+
+def _eigenmaps(scan: KSpace, grid: Grid, acs: Acs, side: int) -> CoilMaps:
+    """Those of a run are its first frame's. Each frame gives them its own phase."""
+    if run := run_of(scan):
+        first = first_whitened(run, scan)
+        return run.once("maps", lambda: _eigenmaps(first, grid, grid.acs(first, sys.maxsize), side))
+    return eigenmaps(cast(Tensor, acs.block), grid.shape, acs.noise, side)
 
 
 def _phased(maps: CoilMaps, images: Tensor) -> CoilMaps:

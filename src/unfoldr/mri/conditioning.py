@@ -10,6 +10,7 @@ from unfoldr.core.devices import for_linalg
 from unfoldr.core.filters import power
 from unfoldr.mri.acs import noise_edge
 from unfoldr.mri.data.kspace import KSpace, Reconstruction
+from unfoldr.mri.data.run import Run, run_of
 from unfoldr.mri.noise import at_scans_level, estimate_noise, has_null_space, null_space_power
 
 FEW_COILS = 16
@@ -55,7 +56,12 @@ class Whitened:
 
 
 def whiten(kspace: KSpace, ghosted: bool = False) -> Whitened:
-    """Whiten by the noise scan if there is one, and otherwise by `estimate_noise`."""
+    """Whiten by the noise scan if there is one, and otherwise by `estimate_noise`; once a run."""
+    if (run := run_of(kspace)) and not ghosted:
+        first = _of_run(run, kspace)
+        samples = mix(first.forward, kspace.samples)
+        own = replace(first.kspace, samples=samples, sampling=kspace.sampling, run=run)
+        return replace(first, kspace=own, original=kspace)
     with torch.no_grad():
         flat = for_linalg(kspace.samples[:, kspace.mask]).to(torch.complex128)
         scale = float(power(flat).mean().sqrt())
@@ -86,6 +92,15 @@ def whiten(kspace: KSpace, ghosted: bool = False) -> Whitened:
     if white.reference is not None and has_null_space(white.reference):
         white = white.with_references(_at_unit_noise)
     return Whitened(white, kspace, forward, backward, float(variances.sum()))
+
+
+def first_whitened(run: Run, frame: KSpace) -> KSpace:
+    """The first frame of the `run` of a `frame`, in their virtual coils."""
+    return _of_run(run, frame).kspace
+
+
+def _of_run(run: Run, frame: KSpace) -> Whitened:
+    return run.once("whitening", lambda: whiten(run.first.to(frame.samples.device)))
 
 
 def mix(matrix: Tensor, samples: Tensor) -> Tensor:

@@ -10,6 +10,7 @@ centre is not.
 """
 
 from collections.abc import Callable, Iterator
+from dataclasses import replace
 from functools import cache, partial
 from typing import NamedTuple
 
@@ -23,9 +24,10 @@ from unfoldr.core.devices import for_linalg
 from unfoldr.core.filters import blur, power
 from unfoldr.core.fourier import at_most
 from unfoldr.mri.acs import patches
-from unfoldr.mri.conditioning import whiten
+from unfoldr.mri.conditioning import first_whitened, whiten
 from unfoldr.mri.data.kspace import KSpace, Reconstruction
 from unfoldr.mri.data.plane import SMALLEST_ACS
+from unfoldr.mri.data.run import run_of
 from unfoldr.mri.data.sampling import line_axis
 from unfoldr.mri.slice_grappa import Group
 
@@ -34,6 +36,7 @@ _FARTHEST = 3  # A longer kernel overfits, and carries the bright centre into fa
 _LEAST_FIT = 7  # Samples, for a kernel that reaches two.
 _BATCH_ENTRIES = 2**22
 _DAMPING = 0.6  # Less than all of σ²/p, since the calibration data brings noise of its own.
+_LESS_DAMPED = 1  # Levels, in a steady run. Damping would shrink a small activation.
 _SECOND_HAND = -1  # The least ridge level for sources that were filled in, and so are not exact.
 
 Pair = tuple[int, int]
@@ -46,6 +49,34 @@ class _State(NamedTuple):
     known: Tensor
     passed: Tensor
     error: Tensor
+
+
+class _Batch(NamedTuple):
+    """Kernels, and the samples `at` that they fill from `sources` of the padded, flat k-space.
+
+    Samples go through their kernel in tiles, which makes one batched product of it all. Each
+    kernel has some `tiles`, and each sample one of their `slots`.
+    """
+
+    weights: Tensor
+    tiles: Tensor
+    sources: Tensor
+    slots: Tensor
+    at: tuple[Tensor, Tensor]
+
+    def fill(self, samples: Tensor, flat: Tensor) -> None:
+        sources = flat.index_select(0, self.sources.flatten()).view(*self.sources.shape[:2], -1)
+        values = sources @ self.weights.repeat_interleave(self.tiles, 0)
+        samples[:, *self.at] = values.flatten(0, 1).index_select(0, self.slots).T
+
+
+class _Fitted(NamedTuple):
+    """A plane's result, and for a steady run what makes that of its other frames."""
+
+    result: Reconstruction
+    error: Tensor
+    reach: Pair
+    passes: list[tuple[Tensor, list[_Batch]]]
 
 
 def grappa(kspace: KSpace) -> Reconstruction:
@@ -62,22 +93,47 @@ def grappa_with_error(kspace: KSpace) -> tuple[Reconstruction, Tensor]:
 
     It also gives the squared error ``(ky, kx)`` that the fit leads one to expect, over all coils.
     """
-    block = at_most(kspace.calibration(SMALLEST_ACS), 96)
-    extent, gram = kspace.sampling.extent, cache(partial(_gram, block))
+    if not (run := run_of(kspace)):
+        return _fitted(kspace, _grams(kspace))[:2]
+    first = first_whitened(run, kspace)
+    grams = run.once("patches", lambda: _grams(first))
+    if not run.steady:
+        return _fitted(kspace, grams)[:2]
+    fitted = run.once("kernels", lambda: _fitted(first, grams, steady=True))
+    inside = (filled := kspace.samples.clone())[:, *first.sampling.extent]
+    for known, batches in fitted.passes:
+        flat = _padded(inside, known, fitted.reach).flatten(1).T.contiguous()
+        for batch in batches:
+            batch.fill(inside, flat)
+    return replace(fitted.result, kspace=filled), fitted.error
+
+
+def _grams(kspace: KSpace) -> Callable[[Pair], Tensor]:
+    return cache(partial(_gram, _block(kspace)))
+
+
+def _block(kspace: KSpace) -> Tensor:
+    return at_most(kspace.calibration(SMALLEST_ACS), 96)
+
+
+def _fitted(kspace: KSpace, gram: Callable[[Pair], Tensor], steady: bool = False) -> _Fitted:
+    extent, passes = kspace.sampling.extent, []
     filled = kspace.samples.clone()
     passed, error = filled.real.new_zeros(2, *kspace.shape)
     state = _State(filled[:, *extent], kspace.mask[extent].clone(), passed[extent], error[extent])
     # The fit sees a step outwards from k = 0 only as far as the ACS lies on both sides of it.
-    both_sides = kspace.centre(_LEAST_FIT) if kspace.reference is None else block
+    both_sides = kspace.centre(_LEAST_FIT) if kspace.reference is None else _block(kspace)
     reach, ridges = _reach(state.known, both_sides), _ridges(state.samples, state.known)
+    ridges = ridges - _LESS_DAMPED * steady
     # Gaps wider than the kernel close from their sides, over several passes.
     while not state.known.all():
-        _fill(state, reach, ridges, gram)
+        known = state.known.clone()
+        passes.append((known, [batch for batch in _fill(state, reach, ridges, gram) if steady]))
         ridges = ridges.clamp_min(_SECOND_HAND)
     silence = (kspace.coils - passed[extent][~kspace.mask[extent]]).sum().clamp_min(
         0
     ) / passed.numel()
-    return Reconstruction(filled, float(silence.sqrt())), error
+    return _Fitted(Reconstruction(filled, float(silence.sqrt())), error, reach, passes)
 
 
 def _reach(known: Tensor, block: Tensor) -> Pair:
@@ -124,7 +180,9 @@ def _patterns(known: Tensor, reach: Pair) -> tuple[NDArray[np.bool_], NDArray[np
     return around[first], which
 
 
-def _fill(state: _State, reach: Pair, ridges: Tensor, gram: Callable[[Pair], Tensor]) -> None:
+def _fill(
+    state: _State, reach: Pair, ridges: Tensor, gram: Callable[[Pair], Tensor]
+) -> Iterator[_Batch]:
     """Fill, in place, each sample that has a known neighbour."""
     samples, known, passed, error = state
     padded = _padded(samples, known, reach)
@@ -133,18 +191,18 @@ def _fill(state: _State, reach: Pair, ridges: Tensor, gram: Callable[[Pair], Ten
     places = (rows + reach[0]) * stride + columns + reach[1]
     for box, (offsets, levels, members, kernel) in _kernels(known, reach, ridges, len(samples)):
         weights, misfits = _weights(gram(box), box[1], offsets, 4.0**levels)
-        # Samples go through their kernel in tiles, which makes one batched product of it all.
         counts = kernel.bincount()
         tile = max(1, len(members) // (4 * len(counts)))
         tiles = -(-counts // tile)
         slack = tiles * tile - counts
         slots = torch.arange(len(members), device=known.device) + (slack.cumsum(0) - slack)[kernel]
-        sources = flat.new_zeros(int(tiles.sum()) * tile, weights.shape[1])
+        sources = places.new_zeros(int(tiles.sum()) * tile, offsets.shape[1])
         steps = offsets[..., 0] * stride + offsets[..., 1]
-        sources[slots] = flat[places[members, None] + steps[kernel]].flatten(1)
-        values = sources.unflatten(0, (-1, tile)) @ weights.repeat_interleave(tiles, 0)
+        sources[slots] = places[members, None] + steps[kernel]
         at = (rows[members], columns[members])
-        samples[:, *at], known[at] = values.flatten(0, 1)[slots].T, True
+        yield (batch := _Batch(weights, tiles, sources.unflatten(0, (-1, tile)), slots, at))
+        batch.fill(samples, flat)
+        known[at] = True
         passed[at] = power(weights.detach()).sum((1, 2))[kernel]
         error[at] = (misfits.detach() * _DAMPING / 4.0**levels)[kernel]
 

@@ -21,12 +21,14 @@ from unfoldr.mri.data.scan import Scan
 from unfoldr.pipeline.blocks import series_of
 from unfoldr.pipeline.method import Method
 from unfoldr.pipeline.plan import WINDOW, Joining, StreamPlan, Turn, awaits_reference
+from unfoldr.pipeline.runs import Runs
 from unfoldr.pipeline.stages.combine import Combiner, scans_phase_reference
 from unfoldr.pipeline.stages.finish import Finish
 from unfoldr.pipeline.stages.prepare import Preparation, prepared
 from unfoldr.pipeline.stages.repair import Repairs
 from unfoldr.pipeline.stages.solve import solved
 
+_PLANES_PER_RUN = 3
 _PLANES_PER_STATE = 12  # The state of a causal method takes less room than so many planes.
 
 
@@ -86,11 +88,14 @@ class Imager:
         self._references: dict[int, Tensor] = {}  # By the number of coils, like the next.
         self._channels: dict[int, ChannelFaults] = {}
         self._seen: dict[int, dict[tuple[int, ...], Tensor]] = {}  # The coils of each slice.
+        self._runs: dict[int, Runs] = {}  # And its calibrations.
 
     @property
     def size(self) -> int:
         """The bytes that are kept for frames still to come."""
         seen = sum(each.nbytes for planes in self._seen.values() for each in planes.values())
+        firsts = (run.first for runs in self._runs.values() for run in runs.values())
+        seen += _PLANES_PER_RUN * sum(first.samples.nbytes for first in firsts)
         return seen + sum(series.size for series in self._series.values())
 
     def take(self, part: Part) -> Iterator[Step]:
@@ -109,6 +114,7 @@ class Imager:
                 del self._series[part.series]
                 if part.place.time == 0:
                     self._seen.pop(part.place.slice, None)
+                    self._runs.pop(part.place.slice, None)
 
     def close(self) -> Iterator[Step]:
         """The work for the series that are still waiting."""
@@ -197,10 +203,12 @@ class Imager:
             scan, method = repairs.scan, repairs.around(method)
             if self._phase and scan.coils not in self._references:  # The first part stands in.
                 self._references[scan.coils] = scans_phase_reference(scan)
-            seen = self._seen.setdefault(next(filter(None, parts)).place.slice, {})
+            place = next(filter(None, parts)).place.slice
+            seen, runs = self._seen.setdefault(place, {}), self._runs.setdefault(place, {})
             reference = self._references.get(scan.coils)
             combiner = Combiner(scan, self._phase, resources, reference, seen)
-            for _ in combiner.gathering(resources.enter_context(closing(solved(scan, method)))):
+            planes = resources.enter_context(closing(solved(scan, method, runs)))
+            for _ in combiner.gathering(planes):
                 self._check()
             return Finished(Finish().image(combiner.image(method.record), repairs.notes()), parts)
 

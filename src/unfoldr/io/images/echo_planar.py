@@ -32,7 +32,7 @@ def epi_fields(path: Path, image: Image, volume: Nifti1Image) -> dict[str, Any]:
     axis = int(abs(along).argmax())
     return fields | {
         "ScanningSequence": "EP",
-        "PhaseEncodingDirection": "ijk"[axis] + "-" * bool(along[axis] < 0),
+        "PhaseEncodingDirection": epi.direction and "ijk"[axis] + "-" * bool(along[axis] < 0),
         "EffectiveEchoSpacing": round(epi.spacing / 1000, 12),
         "TotalReadoutTime": round(epi.spacing * (volume.shape[axis] - 1) / 1000, 12),
         "SliceTiming": [time / 1000 for time in times] * (len(times) == volume.shape[2]),

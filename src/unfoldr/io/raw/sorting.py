@@ -3,6 +3,7 @@
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack
 from dataclasses import replace
+from functools import lru_cache
 from typing import Any
 
 import numpy as np
@@ -11,7 +12,7 @@ from numpy.typing import NDArray
 from unfoldr.core.fourier import central, ifft, resize
 from unfoldr.errors import UnfoldrError
 from unfoldr.io.raw.layout import Layout
-from unfoldr.io.raw.lines import COUNTERS, Key, Lines, Role, Samples, grouped, having
+from unfoldr.io.raw.lines import COUNTERS, LINE, Key, Lines, Role, Samples, grouped, having
 from unfoldr.io.raw.readouts import Encoding, Readouts
 from unfoldr.mri.data.cartesian import Cartesian
 from unfoldr.mri.data.plane import Plane
@@ -33,7 +34,12 @@ def cartesian_scan(readouts: Readouts, layout: Layout, resources: ExitStack) -> 
         lines = image[images.get(key := layout.key(position), [])]
         sheet = placed(readouts, lines, y.index(lines["ky"]), y.encoded)
         plane = _on_grid(*sheet, (y, x), layout.noise)
-        return replace(plane, reference=reference_block(readouts, reference_of(key)))
+        return replace(plane, reference=block_of(reference_of(key).tobytes()))
+
+    @lru_cache(maxsize=4)
+    def block_of(lines: bytes) -> Samples | None:
+        """The frames of a run share theirs."""
+        return reference_block(readouts, np.frombuffer(lines, LINE))
 
     def of_volume(position: Position) -> Plane[Any]:
         lines = image[images.get(key := layout.key(position), [])]

@@ -14,13 +14,15 @@ from unfoldr.mri.auto.merger import Estimates, Merger
 from unfoldr.mri.auto.multiband import separated
 from unfoldr.mri.auto.uncertainty import error_map, rescanned
 from unfoldr.mri.calibration import Calibration, calibrate
-from unfoldr.mri.conditioning import mix
+from unfoldr.mri.conditioning import mix, whiten
 from unfoldr.mri.data.cartesian import DENSE, Cartesian
 from unfoldr.mri.data.kspace import KSpace, Reconstruction
 from unfoldr.mri.data.plane import SMALLEST_ACS
+from unfoldr.mri.data.run import Run, run_of
 from unfoldr.mri.grappa import grappa_with_error
 
 _QUIET = 0.006  # With more noise than this, the network's prior wins.
+_COILS_PER_RATE = 6
 _GROSS = 16.0  # Twice GRAPPA's true error, squared, over what its fit predicts.
 
 
@@ -40,6 +42,9 @@ class Auto:
                 "The uncertainty map moves the samples, and the scan's effects are tied to them.",
                 "Use unfoldr.solve with uncertainty=True.",
             )
+        run = run_of(kspace)
+        if run and run.mean is not None and not self.uncertainty and _unfolds_well(kspace):
+            return self._steady(run, kspace)
         calibration = calibrate(kspace)
         white, scan = calibration.white, calibration.scan
         filled = self._fill(calibration, scan)
@@ -54,6 +59,25 @@ class Auto:
             result, uncertainty=error_map(first, second, deviation, kspace.sampling.missing_share)
         )
 
+    def _steady(self, run: Run, kspace: KSpace) -> Reconstruction:
+        """GRAPPA, less its error on the run's mean, which the network shows.
+
+        That is linear in the frame. A learned prior would shrink a faint activation.
+        """
+        white, mean = whiten(kspace), replace(kspace, samples=run.mean.to(kspace.samples))
+
+        def find_error() -> Tensor:
+            calibration = calibrate(mean)
+            scan = calibration.scan
+            return self._fill(calibration, scan).kspace - grappa_with_error(scan)[0].kspace
+
+        # The whitened mean has no extreme scale, and its strongest coil tells a gain.
+        seen = run.once("mean", lambda: whiten(mean).kspace.samples[0].flatten())
+        gain = torch.vdot(seen, white.kspace.samples[0].flatten()) / torch.vdot(seen, seen)
+        linear = grappa_with_error(white.kspace)[0]
+        better = linear.kspace + gain * run.once("error", find_error)
+        return white.restore(replace(linear, kspace=better))
+
     def _fill(self, calibration: Calibration, scan: KSpace) -> Reconstruction:
         device = scan.samples.device
         result = calibration.solved(scan, self.network.to(device))
@@ -67,6 +91,13 @@ class Auto:
                 result, kspace=_without_gross_errors(result.kspace, *_by_grappa(scan, result))
             )
         return result
+
+
+def _unfolds_well(scan: KSpace) -> bool:
+    """Whether the coils alone fill its gaps, with little more noise than the network leaves."""
+    rate = 1 / max(Cartesian.of(scan.mask).outer_density, 1e-3)
+    unfolds = rate <= min(scan.coils / 2, max(1 / DENSE, scan.coils / _COILS_PER_RATE))
+    return min(scan.calibration_shape) >= SMALLEST_ACS and (unfolds or scan.acceleration == 1)
 
 
 def grappa_applies(scan: KSpace) -> bool:

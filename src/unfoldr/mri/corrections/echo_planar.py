@@ -10,6 +10,7 @@ from numpy.typing import NDArray
 from unfoldr.core.fourier import resize
 from unfoldr.errors import UnfoldrError
 from unfoldr.mri.corrections.ghosts import Run, Train, find_ghost
+from unfoldr.mri.data.header import EchoPlanar
 from unfoldr.mri.data.plane import Plane
 from unfoldr.mri.data.scan import Position, Scan
 
@@ -51,10 +52,10 @@ def without_ghosts(scan: Scan, shots: int, folded: bool = False) -> Scan:
         frames = np.ndindex(*(scan.axes[name] for name in series))
         planes = (scan.read(dict(place) | dict(zip(series, at, strict=True))) for at in frames)
         first = next(plane for plane in planes if plane.mask.any())
-        if first.reference is None or folded:
+        if first.reference is None:
             return Run(train(first)), None
         lines, rows = _reference_lines(first.reference)
-        guide = resize(lines, first.shape[1:]), rows
+        guide = None if folded else (resize(lines, first.shape[1:]), rows)
         return Run(train(first), guide), np.ascontiguousarray(lines.swapaxes(0, 1))
 
     def corrected(plane: Plane[Any], position: Position) -> Plane[Any]:
@@ -70,7 +71,7 @@ def without_ghosts(scan: Scan, shots: int, folded: bool = False) -> Scan:
         )
 
     note = "This is EPI. Its ghosts are corrected by its samples."
-    header = replace(scan.header, notes=(*scan.header.notes, note))
+    header = replace(scan.header, epi=EchoPlanar(shots=shots), notes=(*scan.header.notes, note))
     return replace(scan.changed(corrected), header=header)
 
 

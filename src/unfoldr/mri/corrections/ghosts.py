@@ -9,6 +9,7 @@ No such measure tells the object from its copy half a view away. The reference s
 navigators, or else the object's place in the view.
 """
 
+from collections.abc import Callable
 from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any, Self
@@ -30,6 +31,7 @@ _MOST_LINES = 128
 _FEWEST_LINES = 8
 _FLOOR = 1e-5  # Of the mean power: a ghost below 0.3% is not pursued.
 _WORTH = 1.0  # What a further term must gain in all patches together. Chance gives a tenth of it.
+_MOST_STEPS, _FINEST = 40, 2e-4  # In radians.
 _CLEAR = 16.0  # A drift's χ², which noise passes once in 3000 frames.
 _ALIKE = 0.9  # The coherence of two frames that show one image with one phase.
 
@@ -303,8 +305,6 @@ class _Patches:
 
     def descended(self, start: Floats, terms: int, shots: int = 0) -> Floats:
         """The nearest minimum over the first `terms` of the polarity, and of the later `shots`."""
-        from scipy.optimize import minimize
-
         later = (np.arange(self.count) > 0) & (np.arange(_LINEAR) < shots)[:, None]
         free = np.append(np.arange(len(_POWERS)) < terms, later)
         # A phase along y darkens the image, as `_unmixed` says, which must not count as a gain.
@@ -325,9 +325,7 @@ class _Patches:
 
         if not free.any():
             return start
-        options = {"gtol": 1e-3, "xrtol": 1e-4, "maxiter": 40}
-        found = minimize(cost, start[free], jac=True, method="BFGS", options=options)
-        (phases := start.copy())[free] = found.x
+        (phases := start.copy())[free] = _minimum(cost, start[free])
         return phases
 
     def searched(self, start: Floats, alternates: bool) -> Floats:
@@ -446,6 +444,25 @@ class _Patches:
             if self.prefers(richer := self.descended(phases, terms, shots), phases):
                 phases = richer
         return phases
+
+
+def _minimum(cost: Callable[[Floats], tuple[float, Floats]], at: Floats) -> Floats:
+    """By BFGS with halved steps, for a `cost` with its gradient. SciPy's is slow to import."""
+    (value, gradient), eye = cost(at), np.eye(len(at))
+    inverse = eye * 0.1 / max(float(np.linalg.norm(gradient)), 0.1)
+    for _ in range(_MOST_STEPS):
+        step = -inverse @ gradient
+        step /= max(1.0, 2 * abs(step).max())
+        while (tried := cost(at + step))[0] > value + 1e-4 * gradient @ step:
+            if abs(step := step / 2).max() < _FINEST:
+                return at
+        change, at, (value, gradient) = tried[1] - gradient, at + step, tried
+        if abs(step).max() < _FINEST:
+            break
+        if (curvature := change @ step) > 0:
+            left = eye - np.outer(step, change) / curvature
+            inverse = left @ inverse @ left.T + np.outer(step, step) / curvature
+    return at
 
 
 def _positions(size: int) -> Floats:

@@ -43,12 +43,12 @@ class Origin:
 
 @dataclass(frozen=True)
 class EchoPlanar:
-    """What tools need to know of an EPI scan, to unwarp it and to time its slices.
+    """What tools need to know of an EPI scan, to unwarp it and to time its slices. 0 is unknown.
 
     Attributes:
         direction: 1 if off-resonance moves the image towards higher y, and else -1.
         spacing: The milliseconds that an echo would take without acceleration, shots or
-            oversampling, or 0 if unknown.
+            oversampling.
         acceleration: The step between the measured lines.
         shots: The echo trains of one image.
         partial_fourier: The share of ky that the lines span.
@@ -56,11 +56,11 @@ class EchoPlanar:
         bands: How many slices are excited together.
     """
 
-    direction: int
-    spacing: float
-    acceleration: int
-    shots: int
-    partial_fourier: float
+    direction: int = 0
+    spacing: float = 0.0
+    acceleration: int = 0
+    shots: int = 1
+    partial_fourier: float = 0.0
     slice_times: tuple[float, ...] = ()
     bands: int = 1
 
@@ -84,7 +84,7 @@ class Header:
         trigger_times: Each cardiac phase's milliseconds after the heartbeat.
         time_steps: The milliseconds between images, along ``time`` and ``repetition``.
         flips: -1 for each of the image's x, y and z that runs against its gradient's direction.
-        epi: Its echo train, if a raw file is echo-planar.
+        epi: Its echo train, if it is echo-planar.
         diffusion: The b-value in s/mm² and its direction in LPS, for each ``repetition``.
         slice_counters: In a raw multiband file, the counter of each slice's single-band reference.
     """

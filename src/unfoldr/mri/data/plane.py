@@ -11,6 +11,7 @@ from unfoldr.core.fourier import central, resize
 from unfoldr.errors import UnfoldrError
 from unfoldr.mri.data.bands import Bands
 from unfoldr.mri.data.cartesian import Cartesian
+from unfoldr.mri.data.run import Run
 from unfoldr.mri.data.sampling import Box, Mask, Sampling, box_shape
 from unfoldr.mri.data.trajectory import NonCartesian
 
@@ -40,6 +41,7 @@ class Plane(Generic[Array]):
         effects: Further physics, innermost first. Each makes an `Effect` of the operator that it is
             given, whose samples are ``samples[:, mask]``.
         bands: In a multiband scan, the slices whose sum the samples are.
+        run: The frames that share its calibration.
     """
 
     samples: Array
@@ -49,6 +51,7 @@ class Plane(Generic[Array]):
     maps: Array | None = None
     effects: tuple[Callable[[Any], Any], ...] = field(default=(), kw_only=True)
     bands: Bands | None = field(default=None, kw_only=True)
+    run: Run | None = field(default=None, kw_only=True)
 
     @classmethod
     def cartesian(cls, samples: Array, mask: Any = None) -> Self:

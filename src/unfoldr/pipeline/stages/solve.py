@@ -17,13 +17,19 @@ from unfoldr.pipeline.blocks import Block, Solved, blocks
 from unfoldr.pipeline.catalogue import choose
 from unfoldr.pipeline.method import Method
 from unfoldr.pipeline.plan import joint_axes
+from unfoldr.pipeline.runs import Runs, in_runs, may_have_runs
 from unfoldr.pipeline.stages.readout import asymmetric_echo, with_whole_echoes
 
 _SAMPLES_PER_THREAD = 2**21  # Larger planes share threads, so that memory stays under 1 GB a core.
 
 
-def solved(scan: Scan, method: Method) -> Generator[Solved, None, None]:
-    """Every plane, in the order in which they are made. Single planes run side by side."""
+def solved(
+    scan: Scan, method: Method, earlier: Runs | None = None
+) -> Generator[Solved, None, None]:
+    """Every plane, in the order in which they are made. Single planes run side by side.
+
+    The parts of a stream give the `earlier` runs of their slice, whose calibration they keep.
+    """
 
     def solve(block: Block) -> Iterator[Solved]:
         results = None
@@ -40,7 +46,9 @@ def solved(scan: Scan, method: Method) -> Generator[Solved, None, None]:
     workers = min(len(scan), torch.get_num_threads() * _SAMPLES_PER_THREAD // load)
     if method.joins or not method.thread_safe or (method.device and method.device.type != "cpu"):
         workers = 1
-    with closing(side_by_side(work, blocks(scan, joint_axes(scan, method)), workers)) as made:
+    runs = not method.joins and "calibration" in method.takes and may_have_runs(scan, earlier)
+    jobs = in_runs(scan, earlier) if runs else blocks(scan, joint_axes(scan, method))
+    with closing(side_by_side(work, jobs, workers)) as made:
         planes = progress.track(chain.from_iterable(made), "Reconstructing", len(scan))
         if method.partial_fourier and (measured := asymmetric_echo(scan)) is not None:
             fill = replace(choose(uncertainty=method.uncertainty), device=method.device)

@@ -118,6 +118,8 @@ def resample_ramps(readouts: Readouts) -> Readouts:
     lines["role"][~which & having(lines, Role.ENCODED | Role.POLARITY)] = 0
     lines["samples"][which], lines["centre"][which] = width, width // 2
     lines["discard"][which] = np.array(spans)[kinds[which]]
+    # A column that only one polarity reaches would pass for undersampling.
+    lines["discard"][image] = lines["discard"][image].max(0)
     # Noise goes as 1 / dwell, so this keeps a noise scan true to the new samples.
     gains = np.array([np.square(abs(matrix)).sum() / width for matrix in matrices])
     lines["dwell"][which] /= gains[kinds[which]]
