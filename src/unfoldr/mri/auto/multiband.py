@@ -14,7 +14,10 @@ from unfoldr.mri.multiband import solved_together
 from unfoldr.mri.problem import ProblemSolver
 from unfoldr.mri.slice_grappa import Separated
 
-_AVOIDABLE = 0.4  # The share of slice-GRAPPA's expected error that the network does not make too.
+# The network can avoid slice-GRAPPA's expected error in so many coils. The rest is lost noise.
+_AVOIDABLE = 3
+# Each method's weight in the floor's power. Overlapping bands make both read the noise too high.
+_FLOORS = 0.25, 0.6
 
 
 def separated(network: ProblemSolver, kspace: KSpace, uncertainty: bool = False) -> Separated:
@@ -23,8 +26,9 @@ def separated(network: ProblemSolver, kspace: KSpace, uncertainty: bool = False)
     change, extent = torch.zeros_like(own.kspace), kspace.sampling.extent
     change[..., *extent] = (linear.kspace - own.kspace)[..., *extent]  # It does not extrapolate.
     disagreement = blur(total_power(change.detach()), 2.0) + 1e-9
-    share = (1 - _AVOIDABLE * blur(group.kernels.error, 2.0) / disagreement).clamp_min(0)
-    floor = ((own.floor**2 + linear.floor**2) / 2) ** 0.5
+    avoidable = blur(group.kernels.error, 2.0) * min(_AVOIDABLE / len(change), 0.5)
+    share = (1 - avoidable / disagreement).clamp_min(0)
+    floor = (_FLOORS[0] * own.floor**2 + _FLOORS[1] * linear.floor**2) ** 0.5
     result = group.restored(Reconstruction(own.kspace + share * change, floor))
     if not uncertainty:
         return result
