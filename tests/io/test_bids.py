@@ -42,8 +42,10 @@ def conforms(value, rule):
     if rule["type"] == "array":
         return isinstance(value, list) and all(conforms(each, rule["items"]) for each in value)
     if rule["type"] in ("number", "integer"):
+        if type(value) not in (float, int):
+            return False
         least = value >= rule["minimum"] if "minimum" in rule else value > 0
-        return type(value) in (float, int) and least and value <= rule.get("maximum", np.inf)
+        return least and value <= rule.get("maximum", np.inf)
     return isinstance(value, str) and value in rule.get("enum", [value])
 
 
@@ -142,7 +144,7 @@ def test_a_folder_of_echoes_resumes_and_keeps_the_users_fields(tmp_path):
         return any(before.get(file) != file.stat().st_ino for file in out.iterdir())
 
     redone(1)
-    add(out / "sub-1_task-a_bold.json", TaskName="a")
+    add(out / "sub-1_task-a_bold.json", TaskName="Tapping")
     assert redone(3)
     assert not redone()
     (out / "sub-1_task-a_echo-2_bold.nii.gz").unlink()
@@ -150,7 +152,11 @@ def test_a_folder_of_echoes_resumes_and_keeps_the_users_fields(tmp_path):
     assert len(list(out.iterdir())) == 6
     fields = sidecar(out / "sub-1_task-a_echo-2_bold.json")
     header = nibabel.load(out / "sub-1_task-a_echo-2_bold.nii.gz").header
-    assert (fields["TaskName"], fields["EchoTime"], fields["RepetitionTime"]) == ("a", 0.008, 1)
+    assert (fields["TaskName"], fields["EchoTime"], fields["RepetitionTime"]) == (
+        "Tapping",
+        0.008,
+        1,
+    )
     assert (header["dim"][0], header["dim"][4], header["pixdim"][4]) == (4, 2, 1)
     assert redone(2)
     assert [file.name for file in out.glob("*echo-3*")] == ["sub-1_task-a_echo-3_bold.json"]

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import json
 import re
+import zlib
 from collections.abc import Mapping
 from dataclasses import replace
 from itertools import product
@@ -118,7 +119,7 @@ def write_sidecar(path: Path, image: Image, step: float | None, **more: Any) -> 
         "ConversionSoftwareVersion": version,
     }
     fields = {key: value for key, value in fields.items() if value}
-    _write(_sidecar(path), fields | {_OURS: list(fields)})
+    _write(_sidecar(path), fields | {_OURS: [_signed(*each) for each in fields.items()]})
 
 
 def read_settings(path: Path) -> dict[str, list[float]]:
@@ -138,7 +139,7 @@ def keep_users_fields(earlier: Path, sidecar: Path) -> None:
     """Add to a new `sidecar` what the user has added to an `earlier` one of ours."""
     if theirs := users_fields(earlier):
         fields = json.loads(sidecar.read_bytes())
-        ours = [key for key in fields[_OURS] if key not in theirs]
+        ours = [each for each in fields[_OURS] if each.partition(" ")[0] not in theirs]
         _write(sidecar, fields | theirs | {_OURS: ours})
 
 
@@ -170,7 +171,13 @@ def users_fields(sidecar: Path) -> dict[str, Any]:
     """Another program's sidecar has none: it describes another image, and may name a patient."""
     fields = json.loads(sidecar.read_bytes()) if record_of(sidecar) else {}
     ours = [_OURS, *fields.get(_OURS, _OURS_UNLISTED)]
-    return {key: value for key, value in fields.items() if key not in ours}
+    return {k: v for k, v in fields.items() if k not in ours and _signed(k, v) not in ours}
+
+
+def _signed(key: str, value: Any) -> str:
+    """A field's name and a checksum of its value, so that one the user has edited is theirs."""
+    same = json.loads(json.dumps(value), parse_int=float)  # Editors write 15.0 as 15.
+    return f"{key} {zlib.crc32(repr(same).encode()):08x}"
 
 
 def _sidecar(path: Path) -> Path:
