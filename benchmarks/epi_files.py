@@ -56,7 +56,7 @@ def train(
 ) -> list[Line]:
     """One shot with its ramps sampled, after three navigators.
 
-    `shift` is how many views off centre the receiver is tuned, with Siemens' sign.
+    `shift` is how many views along the image's x the receiver is tuned.
     """
     height, width = images.shape[-2:]
     k, x = ramp_positions(width, sine), (np.arange(width) - width // 2) / width

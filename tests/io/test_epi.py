@@ -13,6 +13,7 @@ from benchmarks.raw_files import coil_images, combined, error, lines_of, transfo
 from tests.io.test_bids import sidecar
 from tests.io.test_pulseq import HALF, OBJECTS, N, Sequence, made, magnitudes, sampled, saved
 from unfoldr import UnfoldrError, open_scan, reconstruct
+from unfoldr.io.raw.corrections import ramps
 from unfoldr.io.raw.stream import ReadoutStream
 
 __all__ = ["saved"]
@@ -39,9 +40,17 @@ def test_a_real_ghost_is_no_stronger_than_under_the_best_linear_phase(data, name
 @pytest.mark.parametrize(("suffix", "sine"), [(".dat", False), (".dat", True), (".h5", False)])
 def test_ramps_ghosts_and_the_receivers_tuning_are_undone(tmp_path, suffix, sine):
     twix = suffix == ".dat"
-    off = {"ReadOutOffcentre": 16} if twix else {"position": (16, 0, 0), **AXIAL}
+    off = {"ReadOutOffcentre": -16} if twix else {"position": (16, 0, 0), **AXIAL}
     lines = train(IMAGES, lambda y, x: 2.5 - 3 * x, range(32), twix, sine=sine, shift=0.25, **off)
     assert error(pixels(write_epi(tmp_path / f"a{suffix}", lines, (32, 32), sine)), TRUTH) < 0.005
+
+
+def test_the_real_receivers_tuning_has_the_sign_that_sharpens(data, monkeypatch):
+    matrix, sharpness = ramps._matrix, []
+    for sign in (1, 0):
+        monkeypatch.setattr(ramps, "_matrix", lambda *a, s=sign: matrix(*a[:2], s * a[2]))
+        sharpness.append((np.diff(pixels(data / REAL[0])) ** 4).sum())
+    assert sharpness[0] > sharpness[1]
 
 
 def test_navigators_place_an_object_that_lies_across_the_edge(tmp_path):

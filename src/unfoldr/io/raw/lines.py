@@ -32,7 +32,7 @@ LINE = np.dtype(
         (
             "tuned",
             "f4",
-        ),  # The millimetres off centre along x that the receiver's frequency follows.
+        ),  # The millimetres off centre along -x that the receiver's frequency follows.
         ("diffusion", "f4", 4),  # The b-value in s/mm², and its direction in the patient's LPS.
         ("position", "f4", 3),
         ("directions", "f4", (3, 3)),  # Of the gradients: readout, phase and slice.

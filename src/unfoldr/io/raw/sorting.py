@@ -28,7 +28,7 @@ def cartesian_scan(readouts: Readouts, layout: Layout, resources: ExitStack) -> 
     """Its planes are ``(ky, kx)``, or in 3-D ``(ky, kz)``, along the transformed readout."""
     image, (x, y, z) = layout.image, readouts.encodings
     images, reference_of = grouped(image, *COUNTERS), references(readouts)
-    volumes, along = (Transposer(resources), Transposer(resources)), image_axis("kx")
+    volumes, along = list[Transposer](), image_axis("kx")
 
     def of_slice(position: Position) -> Plane[Any]:
         lines = image[images.get(key := layout.key(position), [])]
@@ -68,6 +68,7 @@ def cartesian_scan(readouts: Readouts, layout: Layout, resources: ExitStack) -> 
     axes, decoupled = layout.axes, {}
     read, second, order = of_slice, x, (*axes, "coil", "ky", "kx")
     if np.ptp(image["kz"]):
+        volumes += [Transposer(resources), Transposer(resources)]
         start, stop, _ = spans(image, x.encoded)
         echo = _regridded(slice(int(start.min()), int(stop.max())), x)
         read, second, order = of_volume, z, (*axes, "coil", "kz", "ky", "kx")

@@ -248,7 +248,7 @@ class _Patches:
             return None
         mix = _virtual_coils(train.samples[order])
         samples = mix @ (train.samples[order] / peak) * _taper(rows)[:, None, None]
-        chosen = {"backward": train.backward[order], "shots": train.shots[order]}
+        chosen: dict[str, Any] = {"backward": train.backward[order], "shots": train.shots[order]}
         stride, count = int(np.gcd.reduce(np.diff(rows))), int(train.shots.max()) + 1
         return cls(replace(train, samples=samples, rows=rows, **chosen), stride, count, mix)
 
@@ -319,7 +319,7 @@ class _Patches:
             weighted = np.linalg.solve(gram, image).conj().astype(np.complex64)
             slopes = 2 * (weighted * parts).imag.sum(-2) / len(image)
             between = np.tensordot(self.terms, (slopes[1] - slopes[0]).sum(0) / 2, 2)
-            shots = np.tensordot(self.terms[:_LINEAR], slopes.sum(0), [(1, 2), (1, 2)])
+            shots = np.tensordot(self.terms[:_LINEAR], slopes.sum(0), ((1, 2), (1, 2)))
             gradient = np.append(between, shots) + 2 * stiffness * phases
             return np.linalg.slogdet(gram)[1].mean() + stiffness @ phases**2, gradient[free]
 
@@ -363,7 +363,7 @@ class _Patches:
             lines.append(_line(steps[turns > 0].sum(0) * steps[turns < 0].sum(0).conj()) / 2)
         return lines
 
-    def _steps(self, profiles: Complex) -> NDArray[Any]:
+    def _steps(self, profiles: NDArray[Any]) -> NDArray[Any]:
         """Each line times the conjugate of the one before, so that the centre does not prevail."""
         steps = (profiles[1:] * profiles[:-1].conj()).sum(1, complex)
         return np.asarray(steps / (abs(steps).sum(1, keepdims=True) + 1e-300) ** 0.75)
@@ -497,7 +497,8 @@ def _taper(rows: NDArray[Any]) -> NDArray[np.float32]:
 
 def _virtual_coils(samples: Complex) -> Complex:
     """``(virtual coil, coil)``: the strongest combinations, in falling order."""
-    rows = np.nan_to_num(samples.swapaxes(0, 1).reshape(samples.shape[1], -1).astype(complex))
+    rows = samples.swapaxes(0, 1).reshape(samples.shape[1], -1).astype(complex)
+    rows[~np.isfinite(rows)] = 0  # The plane is refused for them later.
     vectors = np.linalg.eigh(rows @ rows.conj().T)[1]
     return np.asarray(vectors[:, ::-1][:, :_COILS].conj().T, np.complex64)
 

@@ -84,7 +84,7 @@ def resample_ramps(readouts: Readouts) -> Readouts:
     width = round(x.encoded / view)
 
     # The kinds of line, each with its matrix.
-    kinds, matrices, spans = np.zeros(len(table), int), [], []
+    kinds, matrices, spans = np.zeros(len(table), int), list[Samples](), []
     marked = table[which]
     marked["role"], marked["tuned"] = gradient_echo[which], np.nan_to_num(marked["tuned"]).round(1)
     for at in grouped(marked, "role", "reversed", "turned", "samples", "centre", "tuned").values():
@@ -134,8 +134,8 @@ def _matrix(places: tuple[float, ...], width: int, shift: float) -> Samples:
     """``(sample, width)``: from samples at these `places` in k to whole steps about k = 0.
 
     The profile is fitted over as wide a view as the samples resolve, so that what lies outside
-    the image does not fold into it. A receiver that is tuned to a `shift`, in views, turns the
-    phase evenly in time, where it should turn with k.
+    the image does not fold into it. A receiver that is tuned to a `shift`, in views along -x,
+    turns the phase evenly in time, where it should turn with k.
     """
     k = np.array(places)
     steps = np.diff(k)
@@ -146,5 +146,5 @@ def _matrix(places: tuple[float, ...], width: int, shift: float) -> Samples:
     kept = values > _WEAKEST / max(abs(fastest), 1) ** 0.5
     inverse = (left[:, kept].conj() / values[kept]) @ right[kept].conj()
     lag = k - fastest * np.arange(len(k))
-    tuning = np.exp(2j * np.pi * shift * (lag - lag[abs(k).argmin()]))
+    tuning = np.exp(-2j * np.pi * shift * (lag - lag[abs(k).argmin()]))
     return np.asarray(tuning[:, None] * fft(resize(inverse, [width]), [-1]), np.complex64)

@@ -76,6 +76,11 @@ def describe_train(readouts: Readouts) -> Readouts:
         shots=shots,
         partial_fourier=min(1.0, int(np.ptp(rows) + 2 * stride - 1) / y.encoded),
     )
+    if shots > 1 and (train.diffusion or header.diffusion):
+        note = (
+            "Only a constant and a slope along x are taken from the phase of each diffusion shot."
+        )
+        header = readouts.noted(note).header
     # The clock's ticks are coarser than the protocol's TR.
     stated = [shots * each for each in header.sequence.get("TR", ())]
     steps = {
@@ -136,8 +141,9 @@ def remove_ghosts(readouts: Readouts) -> Readouts:
             return own.samples  # A gradient-echo reference.
         guide = references.get(key[1]) if key[0] and not own.folded else None
         if (run := readouts.learnt.get(name := ("ghost", *key, guide is None))) is None:
-            rows = None if guide is None else table["ky"][images[guide]] - y.centre
-            reference = None if guide is None else (corrected(guide), rows)
+            reference = None
+            if guide is not None:
+                reference = corrected(guide), table["ky"][images[guide]] - y.centre
             first = own if number == firsts[key] else train(firsts[key])
             run = Run(first, reference)
             run = readouts.learnt.setdefault(name, run) if first.samples.any() else run

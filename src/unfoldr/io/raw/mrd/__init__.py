@@ -24,7 +24,7 @@ _HEAD = """flags acquisition_time_stamp physiology_time_stamp number_of_samples 
 active_channels discard_pre discard_post center_sample encoding_space_ref sample_time_us position
 read_dir phase_dir slice_dir user_int"""
 _COUNTERS = """kspace_encode_step_1 kspace_encode_step_2 average slice contrast phase repetition set
-user"""
+segment user"""
 
 
 def read_mrd(path: Path, choices: Choices, resources: ExitStack) -> Scan | None:

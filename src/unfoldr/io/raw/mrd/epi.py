@@ -13,6 +13,7 @@ from unfoldr.io.raw.siemens import diffusion_of
 
 _TIMES = "rampUpTime", "flatTopTime", "rampDownTime", "acqDelayTime"
 _MATRIX, _VIEW = "encodedSpace/matrixSize", "encodedSpace/fieldOfView_mm"
+_COUNTERS = "repetition", "set", "phase", "average", "contrast", "segment"
 _WEIGHTING = "bvalue", *(f"gradientDirection/{axis}" for axis in ("rl", "ap", "fh"))
 
 
@@ -39,7 +40,9 @@ def echo_train(xml: Node, encoding: Node, lines: Lines, heads: NDArray[Any]) -> 
         delay = max(up + flat + down - _duration(stated, lines), 0) / 2
     samples, steps = commonest(image_lines(lines)["samples"]), encoding.matrix(_MATRIX)[0]
     kx = lobe((up, flat, down, delay, _duration(stated, lines)), samples, steps)
-    lines["tuned"] = (heads["position"] * heads["read_dir"]).sum(1)
+    # Only Siemens' images run against the readout's direction.
+    siemens = "siemens" in xml.text("acquisitionSystemInformation/systemVendor").lower()
+    lines["tuned"] = (heads["position"] * heads["read_dir"]).sum(1) * (1 if siemens else -1)
 
     spaces, step = heads["encoding_space_ref"][having(lines, Role.REFERENCE)], 1.0
     if len(spaces) and (theirs := xml.all("encoding")[spaces[0]].xyz(_VIEW)[0]) > 0:
@@ -62,7 +65,7 @@ def _weigh(xml: Node, lines: Lines, heads: NDArray[Any]) -> bool:
         lines["diffusion"] = diffusion_of(heads["user_int"] % 2**16)
         return bool(xml.all("sequenceParameters/diffusionDimension"))
     counters = {f"user_{at}": values for at, values in enumerate(heads["idx"]["user"].T)}
-    counters |= {each: heads["idx"][each] for each in heads["idx"].dtype.names if each != "user"}
+    counters |= {each: heads["idx"][each] for each in _COUNTERS}
     image = having(lines, Role.IMAGE)
     if name not in counters or counters[name][image].max() >= len(listed):
         raise damaged_header(f"its {len(listed)} b-values do not cover the counter {name[:20]!a}")
