@@ -10,7 +10,7 @@ from torch import Tensor
 
 from benchmarks.common import DATA
 from unfoldr.core.fourier import fft
-from unfoldr.io.pictures import read_pictures
+from unfoldr.io.pictures import read_images
 from unfoldr.io.scans import open_scan
 from unfoldr.mri.data.kspace import KSpace, zero_filled
 from unfoldr.mri.data.masks import MaskSpec
@@ -94,7 +94,7 @@ def _scanned(picture: Tensor, noise: float) -> Tensor:
 
 
 def _prostate(plane: str, noise: float) -> Tensor:
-    volume = read_pictures(DATA / "more-anatomy" / "prostate0218" / f"t2_{plane}.nii.gz")
+    volume = read_images(DATA / "more-anatomy" / "prostate0218" / f"t2_{plane}.nii.gz")
     return _scanned(torch.from_numpy(volume[len(volume) // 2]), noise)
 
 

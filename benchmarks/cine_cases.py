@@ -14,7 +14,7 @@ from torch import Tensor
 
 from benchmarks.common import DATA
 from unfoldr.core.fourier import fft, ifft
-from unfoldr.io.pictures import read_pictures
+from unfoldr.io.pictures import read_images
 from unfoldr.io.sequences.video import read_frames
 from unfoldr.mri.data.kspace import KSpace, root_sum_of_squares
 
@@ -23,12 +23,12 @@ _FRAMES = 24
 
 
 def _cine(number: int, frames: slice = slice(None)) -> NDArray[np.float32]:
-    return read_pictures(DATA / "cine" / f"series{number:02d}.npz")[frames]
+    return read_images(DATA / "cine" / f"series{number:02d}.npz")[frames]
 
 
 def _nodding_brain() -> NDArray[np.float32]:
     """A slice that turns by up to 2° and moves by up to 2 pixels."""
-    volume = read_pictures(DATA / "anatomy" / "patient19" / "study2_T1W.nii.gz")
+    volume = read_images(DATA / "anatomy" / "patient19" / "study2_T1W.nii.gz")
     picture = ndimage.zoom(volume[len(volume) // 2], 192 / max(volume.shape[1:]))
     angles = np.linspace(0, 2 * np.pi, _FRAMES)
     turned = (ndimage.rotate(picture, 2 * np.sin(a), reshape=False) for a in angles)

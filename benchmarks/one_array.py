@@ -11,7 +11,7 @@ from torch.nn import functional
 from unfoldr.atomic import staged_folder
 from unfoldr.core.fourier import fft, ifft, resize
 from unfoldr.io.arrays.fastmri_output import write_training_file
-from unfoldr.io.pictures import find_pictures, read_pictures
+from unfoldr.io.pictures import find_images, read_images
 from unfoldr.mri.simulation.coils import coil_maps, coil_noise
 
 
@@ -39,7 +39,7 @@ class OneArray:
             maps = coil_maps(self.coils, shape, (0.8, 0.9), rng)
             mixing = self.noise * torch.eye(self.coils, dtype=torch.complex64)
             with staged_folder(folder) as stage:
-                for number, file in enumerate(find_pictures(subjects)):
+                for number, file in enumerate(find_images(subjects)):
                     planes = [fft(maps * image) for image in self._images(file, rng)]
                     if self.noise:
                         planes = [plane + coil_noise(mixing, shape, rng) for plane in planes]
@@ -48,7 +48,7 @@ class OneArray:
 
     def _images(self, file: Path, rng: np.random.Generator) -> Tensor:
         """The slices, cropped in k-space from twice the matrix."""
-        volume = torch.from_numpy(read_pictures(file))
+        volume = torch.from_numpy(read_images(file))
         chosen = (len(volume) * np.linspace(0.25, 0.75, self.slices)).astype(int)
         square = resize(volume, (max(volume.shape[1:]),) * 2)[:, None]
         fine = functional.interpolate(square, 2 * self.size, mode="bilinear", antialias=True)

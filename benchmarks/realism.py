@@ -12,7 +12,7 @@ from matplotlib.figure import Figure
 from benchmarks.cases import SCANS, Case
 from benchmarks.common import DATA
 from unfoldr.core.fourier import ifft
-from unfoldr.io.pictures import read_pictures
+from unfoldr.io.pictures import read_images
 from unfoldr.mri.data.kspace import root_sum_of_squares
 from unfoldr.mri.simulation.simulator import Simulator, matrix_for
 
@@ -27,7 +27,7 @@ _ROWS = ("Picture", "One coil", "Its phase", "Its share", "Its k-space", "Coil s
 def main() -> None:
     rng, scans = np.random.default_rng(0), {}
     for name, (source, coils, size) in zip(SCANS, _SOURCES, strict=True):
-        pictures = read_pictures(DATA / source)
+        pictures = read_images(DATA / source)
         picture = pictures[len(pictures) // 2]
         picture = torch.from_numpy(picture / np.percentile(picture, 99.5))
         scans[name] = Case(name, "line4").full.samples

@@ -16,7 +16,7 @@ from torch.nn import functional
 from benchmarks.common import DATA, UNFOLDR, measured
 from unfoldr.core.fourier import fft, ifft
 from unfoldr.core.metrics import psnr
-from unfoldr.io.pictures import read_pictures
+from unfoldr.io.pictures import read_images
 from unfoldr.mri.data.masks import MaskSpec
 
 _SHAPE = (96, 192, 256)
@@ -24,7 +24,7 @@ _NOISE = 0.01
 
 
 def main() -> None:
-    brain = torch.from_numpy(read_pictures(DATA / "anatomy" / "patient19" / "study2_T1W.nii.gz"))
+    brain = torch.from_numpy(read_images(DATA / "anatomy" / "patient19" / "study2_T1W.nii.gz"))
     brain = functional.interpolate(brain[None, None], _SHAPE, mode="trilinear")[0, 0]
     brain, mask = brain / np.percentile(brain, 99.5), MaskSpec("grid", "2x2").make(_SHAPE[:2])
     samples, powers = [], torch.zeros(2, *_SHAPE)

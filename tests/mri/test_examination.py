@@ -13,7 +13,7 @@ from tests.simulated import head, picture_of, sampled
 from unfoldr import UnfoldrError, reconstruct
 from unfoldr.core.fourier import fft, ifft, resize
 from unfoldr.core.metrics import psnr
-from unfoldr.io.pictures import read_pictures
+from unfoldr.io.pictures import read_images
 from unfoldr.mri.data.masks import make_mask
 
 Y, X = torch.meshgrid(*[torch.arange(64.0) - 32] * 2, indexing="ij")
@@ -87,7 +87,7 @@ def test_spokes_are_refused():
 
 
 def test_slices_and_partitions_do_not_pass_for_coils(data):
-    volume = torch.from_numpy(read_pictures(data / "anatomy/patient19/study2_T1W.nii.gz")) + 0j
+    volume = torch.from_numpy(read_images(data / "anatomy/patient19/study2_T1W.nii.gz")) + 0j
     slices = resize(fft(volume[len(volume) // 2 - 10 :][:20]), (64, 64))
     with pytest.raises(UnfoldrError, match="--axes slice,ky,kx"):
         reconstruct(slices)

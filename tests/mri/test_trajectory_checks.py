@@ -152,7 +152,7 @@ def test_a_fast_spiral_in_cycles_is_not_taken_for_one_in_cycles_per_metre():
 def test_a_real_spiral_in_cycles_has_the_matrix_that_it_reaches(data):
     name = data / "trajectories/spiral_off_resonant"
     with unfoldr.open_scan(f"{name}.npy", trajectory=f"{name}_trajectory.npy") as scan:
-        assert scan.picture_shape == (192, 192)
+        assert scan.image_shape == (192, 192)
 
 
 @pytest.mark.parametrize("frames", [1, 2])

@@ -137,7 +137,7 @@ def test_missing_and_ambiguous_pictures(run, refused):
     assert "NAME=DIR" in refused(*command, "saved")
     assert "does not exist" in refused(*command, "x=saved")
     Path("saved").mkdir()
-    assert "no pictures named like" in refused(*command, "x=saved")
+    assert "no images named like" in refused(*command, "x=saved")
     np.save("saved/a.npy", PICTURE)
     np.save("saved/b.npy", PICTURE)
     np.savez("saved/b.npz", PICTURE)
@@ -145,5 +145,5 @@ def test_missing_and_ambiguous_pictures(run, refused):
     assert "Two methods" in refused(*command, "zero-filled=saved")
     failures = json.loads(run(*command, "x=saved", "--json", ok=False).out)["failures"]
     assert list(failures) == ["b.npy", "c.npy"]
-    assert "2 pictures" in failures["b.npy"]
-    assert "no pictures" in failures["c.npy"]
+    assert "2 images" in failures["b.npy"]
+    assert "no images" in failures["c.npy"]

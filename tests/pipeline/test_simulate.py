@@ -8,7 +8,7 @@ from PIL import Image
 
 import unfoldr
 from tests.simulated import picture_of
-from unfoldr.io.pictures import read_pictures
+from unfoldr.io.pictures import read_images
 from unfoldr.mri.simulation.phantom import head_phantom
 
 PICTURE = head_phantom(48, np.random.default_rng(0))[:, 4:44].numpy()
@@ -79,14 +79,14 @@ def test_the_scan_shows_the_slices_that_are_not_empty_and_repeats(tmp_path):
 
 def test_slices_are_found_along_any_axis(tmp_path):
     plain, turned = volume(tmp_path / "a.nii"), volume(tmp_path / "b.nii", (2, 0, 1))
-    np.testing.assert_array_equal(read_pictures(plain), read_pictures(turned))
+    np.testing.assert_array_equal(read_images(plain), read_images(turned))
 
 
 @pytest.mark.parametrize(("name", "mode"), [("a.PNG", "RGBA"), ("a.png", "I;16"), ("a.tif", "F")])
 def test_pictures_of_any_depth_read_alike(tmp_path, name, mode):
     grey = (PICTURE * 200).astype(np.uint8)
     Image.fromarray(grey).convert(mode).save(tmp_path / name)
-    np.testing.assert_allclose(read_pictures(tmp_path / name)[0], grey, atol=1e-3)
+    np.testing.assert_allclose(read_images(tmp_path / name)[0], grey, atol=1e-3)
 
 
 @pytest.mark.parametrize("name", ["z.nii.gz", "z.nii", "z.png", "z.npz", "z.npy"])

@@ -7,7 +7,7 @@ import torch
 import unfoldr
 from tests.simulated import gain, head, sampled
 from unfoldr.mri.simulation.phantom import head_phantom
-from unfoldr.tasks.data.pictures import load_pictures
+from unfoldr.tasks.data.pictures import load_images
 
 TINY = {"model.widths": [8, 16]}
 
@@ -23,7 +23,7 @@ def pictures(tmp_path):
 
 
 def test_excluded_files_are_not_read_and_validation_has_its_own_subject(pictures):
-    parts = load_pictures([pictures], ["patient19"])
+    parts = load_images([pictures], ["patient19"])
     sizes = [
         {folder.name: list(map(len, found)) for folder, found in part.kinds["anatomy"].items()}
         for part in parts

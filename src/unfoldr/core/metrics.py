@@ -1,4 +1,4 @@
-"""PSNR, SSIM and NMSE, as scikit-image and fastMRI define them for a stack of pictures."""
+"""PSNR, SSIM and NMSE, as scikit-image and fastMRI define them for a stack of images."""
 
 import math
 from dataclasses import dataclass
@@ -34,7 +34,7 @@ def ssim(reference: _Pictures, estimate: _Pictures, peak: float | None = None) -
     reference, estimate = _pair(reference, estimate)
     if reference.ndim < 2 or min(reference.shape[-2:]) < _WINDOW:
         raise UnfoldrError(
-            f"SSIM needs pictures of {_WINDOW}×{_WINDOW} or more.", "Score larger pictures."
+            f"SSIM needs images of {_WINDOW}×{_WINDOW} or more.", "Score larger images."
         )
     scale = _peak(reference, peak) or 1.0
     a, b = (
@@ -51,7 +51,7 @@ def ssim(reference: _Pictures, estimate: _Pictures, peak: float | None = None) -
 
 @dataclass(frozen=True)
 class Score:
-    """Sums that add up over pictures of one size, so a volume can be scored slice by slice."""
+    """Sums that add up over images of one size, so a volume can be scored slice by slice."""
 
     peak: float
     pixels: int = 0
@@ -98,7 +98,7 @@ def _pair(reference: object, estimate: object) -> tuple[Tensor, Tensor]:
     if truth.shape != guess.shape:
         raise UnfoldrError(
             f"The shapes {tuple(truth.shape)} and {tuple(guess.shape)} differ.",
-            "Score pictures of the same shape.",
+            "Score images of the same shape.",
         )
     return truth, guess
 
@@ -109,16 +109,16 @@ def _real(pictures: object) -> Tensor:
     if isinstance(pictures, Tensor) and not pictures.is_complex():
         return pictures
     raise UnfoldrError(
-        f"Pictures of {getattr(pictures, 'dtype', type(pictures).__name__)} cannot be scored.",
+        f"Images of {getattr(pictures, 'dtype', type(pictures).__name__)} cannot be scored.",
         "Give real arrays or tensors, such as magnitudes.",
     )
 
 
 def _peak(reference: Tensor, peak: float | None) -> float:
     if not reference.numel():
-        raise UnfoldrError("The pictures are empty.", "Score pictures with pixels.")
+        raise UnfoldrError("The images are empty.", "Score images with pixels.")
     if peak is None:
         return float(reference.detach().max())
     if not isinstance(peak, Real | Tensor) or not 0 <= peak < math.inf:
-        raise UnfoldrError(f"{peak!r} is no peak.", "Give the pictures' range, such as 1 or 255.")
+        raise UnfoldrError(f"{peak!r} is no peak.", "Give the images' range, such as 1 or 255.")
     return float(peak)

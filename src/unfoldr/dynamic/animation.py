@@ -1,4 +1,4 @@
-"""Narrow, varied clips from series, video and still pictures, to train the dynamic networks on."""
+"""Narrow, varied clips from series, video and still images, to train the dynamic networks on."""
 
 import math
 
@@ -12,7 +12,7 @@ from unfoldr.mri.simulation.phantom import smooth_field
 
 
 def clip(source: Tensor, count: int, pixels: int, rng: np.random.Generator) -> Tensor:
-    """`count` frames of about `pixels` each, from pictures ``(time, y, x)`` or a still ``(y, x)``.
+    """`count` frames of about `pixels` each, from images ``(time, y, x)`` or a still ``(y, x)``.
 
     They are a band along y, the phase axis, so that they keep all of its aliasing.
     """
@@ -39,7 +39,7 @@ def _excerpt(source: Tensor, count: int, rng: np.random.Generator) -> Tensor:
 
 
 def _band(frames: Tensor, pixels: int, breathes: bool, rng: np.random.Generator) -> Tensor:
-    """Zoom, and cut out a band, most often where the pictures change."""
+    """Zoom, and cut out a band, most often where the images change."""
     count, rows, columns = frames.shape
     zoom = max(rows / 320, 1.0 if rng.random() < 0.5 else rng.uniform(0.9, 1.5))
     height = max(32, round(min(rows / zoom, rng.uniform(128, 256)) / 4) * 4)

@@ -120,7 +120,7 @@ class Past:
         return self.last.cells, self.earlier, self.mean
 
     def mapped(self, change: Callable[[Tensor], Tensor]) -> "Past":
-        """With each of the three pictures changed."""
+        """With each of the three images changed."""
         last = self.last._replace(cells=change(self.last.cells))
         return Past(last, change(self.earlier), change(self.mean))
 

@@ -38,20 +38,20 @@ def network_frozen_error(network: Network, problem: NetworkInput) -> float:
     return frozen.frozen_error(exact, _frozen_map(network, problem), problem.samples)
 
 
-def pixel_pictures(network: Network, problem: NetworkInput, pixel: Pixel) -> dict[str, Tensor]:
+def pixel_images(network: Network, problem: NetworkInput, pixel: Pixel) -> dict[str, Tensor]:
     """The frozen map at one pixel: the inputs that it draws on, and where its own input goes."""
     affine = _frozen_map(network, problem)
     measured = (problem.samples != 0).any(0)
     output = ifft(affine(problem.samples))
     impulse = torch.zeros_like(output)
     impulse[:, *pixel] = output[:, *pixel]
-    pictures = {
+    images = {
         "Input": problem.samples,
         "Output": fft(output),
         "Row of the frozen map": frozen.row(affine, problem.samples, fft(impulse)) * measured,
         "Column of the frozen map": frozen.column(affine, fft(impulse) * measured),
     }
-    return {name: root_sum_of_squares(ifft(kspace)) for name, kspace in pictures.items()}
+    return {name: root_sum_of_squares(ifft(kspace)) for name, kspace in images.items()}
 
 
 @dataclass(frozen=True)
@@ -145,7 +145,7 @@ def _cut(problem: NetworkInput) -> NetworkInput:
 
 
 def _shifted(samples: Tensor, axis: int) -> Tensor:
-    """The k-space of the picture moved by one pixel, which has the same mask."""
+    """The k-space of the image moved by one pixel, which has the same mask."""
     return fft(ifft(samples).roll(1, axis))
 
 

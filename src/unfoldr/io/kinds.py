@@ -150,8 +150,8 @@ def dicom_record(path: Path) -> Record:
     pairs = (entry.partition(": ") for entry in dataset.get("ImageComments", "").split("; "))
     record = {key: value for key, _, value in pairs} | {"software": maker}
     bits = math.prod(dataset.get(name) or 1 for name in ("Rows", "Columns", "BitsAllocated"))
-    pictures = int(dataset.get("ImagesInAcquisition") or 1)
-    return record | {"pictures": pictures} | _cut_unless(8 * len(pixels) >= bits)
+    images = int(dataset.get("ImagesInAcquisition") or 1)
+    return record | {"pictures": images} | _cut_unless(8 * len(pixels) >= bits)
 
 
 def png_record(path: Path) -> Record:

@@ -1,4 +1,4 @@
-"""Magnitude pictures to simulate scans from: NIfTI volumes, image files and cine series."""
+"""Magnitude images to simulate scans from: NIfTI volumes, image files and cine series."""
 
 import math
 from collections.abc import Callable, Iterable
@@ -48,7 +48,7 @@ def _series(path: Path) -> NDArray[Any]:
         if "frames" not in archive:
             raise UnfoldrError(
                 f"It holds {', '.join(archive)}, and no array named frames.",
-                "Save the pictures with np.savez(file, frames=...).",
+                "Save the images with np.savez(file, frames=...).",
             )
         return archive["frames"]
 
@@ -61,19 +61,19 @@ _READERS: dict[str, Callable[[Path], NDArray[Any]]] = {
 }
 
 
-def picture_suffix(path: Path) -> str | None:
-    """The ending that marks `path` as a picture file, in lower case, if it has one."""
+def image_suffix(path: Path) -> str | None:
+    """The ending that marks `path` as an image file, in lower case, if it has one."""
     return next((suffix for suffix in _READERS if path.name.lower().endswith(suffix)), None)
 
 
-def find_pictures(paths: Iterable[Path]) -> list[Path]:
-    """The given files, and the picture files anywhere below the given folders, once each."""
+def find_images(paths: Iterable[Path]) -> list[Path]:
+    """The given files, and the image files anywhere below the given folders, once each."""
     found: list[Path] = []
     for path in paths:
         if not path.exists():
             raise UnfoldrError(f"{path} does not exist.", "Check the path.")
         below = (file for file in sorted(path.rglob("[!.]*")) if _is_material(file))
-        found += filter(picture_suffix, below) if path.is_dir() else [path]
+        found += filter(image_suffix, below) if path.is_dir() else [path]
     return list({file.resolve(): file for file in found}.values())
 
 
@@ -83,12 +83,12 @@ def _is_material(file: Path) -> bool:
     return file.is_file() and not curve
 
 
-def read_pictures(path: Path) -> NDArray[np.float32]:
-    """The file's pictures as magnitudes ``(picture, y, x)``."""
+def read_images(path: Path) -> NDArray[np.float32]:
+    """The file's images as magnitudes ``(picture, y, x)``."""
     with about(path):
-        suffix = picture_suffix(path)
+        suffix = image_suffix(path)
         if suffix is None:
-            raise UnfoldrError("It is not a picture file.", f"Give one of {', '.join(_READERS)}.")
+            raise UnfoldrError("It is not an image file.", f"Give one of {', '.join(_READERS)}.")
         with parsing():
             values = _READERS[suffix](path)
         _check_size(values.shape)
@@ -99,12 +99,12 @@ def read_pictures(path: Path) -> NDArray[np.float32]:
         ):
             raise UnfoldrError(
                 f"It holds {values.dtype} of shape {values.shape}.",
-                "Give grey pictures of 8×8 or more, as (y, x) or (picture, y, x).",
+                "Give grey images of 8×8 or more, as (y, x) or (image, y, x).",
             )
-        pictures = np.abs(values.astype(np.result_type(values.dtype, np.float32)))
-        if not np.isfinite(pictures).all():
+        images = np.abs(values.astype(np.result_type(values.dtype, np.float32)))
+        if not np.isfinite(images).all():
             raise UnfoldrError("It holds NaN or infinite values.", "Replace them with zeros.")
-        return np.ascontiguousarray(pictures.reshape(-1, *pictures.shape[-2:]), np.float32)
+        return np.ascontiguousarray(images.reshape(-1, *images.shape[-2:]), np.float32)
 
 
 def _check_size(shape: tuple[int, ...]) -> None:

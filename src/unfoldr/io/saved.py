@@ -1,4 +1,4 @@
-"""Pictures that any program saved, as arrays of magnitudes whose axes have no names."""
+"""Images that any program saved, as arrays of magnitudes whose axes have no names."""
 
 import math
 from collections.abc import Sequence
@@ -21,7 +21,7 @@ SAVED_SUFFIXES = (".npy", ".cfl", *_HDF5, *_NIFTI, ".mat", ".npz")
 
 
 def saved_pictures(folder: Path) -> dict[str, list[Path]]:
-    """The files of pictures in a folder, by their names without the suffix."""
+    """The files of images in a folder, by their names without the suffix."""
     found: dict[str, list[Path]] = {}
     for file in sorted(filter(Path.is_file, folder.iterdir())):
         for suffix in filter(file.name.lower().endswith, SAVED_SUFFIXES):
@@ -44,14 +44,14 @@ def read_saved(source: Path | NDArray[Any], sizes: Sequence[tuple[int, ...]]) ->
                 raise UnfoldrError(f"It holds {values.dtype}.", "Save real or complex numbers.")
             magnitudes = np.abs(values.astype(np.result_type(values, "f4"))).astype(np.float32)
             if not np.isfinite(magnitudes).all():
-                raise UnfoldrError("It holds NaN or infinite values.", "Make the picture again.")
+                raise UnfoldrError("It holds NaN or infinite values.", "Make the image again.")
     return np.asarray(magnitudes)
 
 
 def wrong_size(found: Sequence[int], wanted: Sequence[int]) -> UnfoldrError:
     has, needs = ("×".join(str(n) for n in shape if n != 1) or "1" for shape in (found, wanted))
     return UnfoldrError(
-        f"Its size is {has}, and that of the scan's picture is {needs}.",
+        f"Its size is {has}, and that of the scan's image is {needs}.",
         "Save all of a scan's slices in one file, with coils and sets of maps combined.",
     )
 
@@ -72,7 +72,7 @@ def _opened(path: Path, resources: ExitStack) -> Any:
         }
         if "reconstruction" not in arrays and len(arrays) != 1:
             raise UnfoldrError(
-                f"It has the arrays {list(arrays)}.", "Name the picture 'reconstruction'."
+                f"It has the arrays {list(arrays)}.", "Name the image 'reconstruction'."
             )
         check_stored(dataset := arrays.get("reconstruction", next(iter(arrays.values()))))
         return dataset

@@ -106,7 +106,7 @@ class AutoSettings(PracticeSettings):
     @model_validator(mode="after")
     def _describes_scans(self) -> Self:
         if self.source != "scans" and (self.trajectory or self.matrix):
-            raise ValueError("pictures take no trajectory or matrix")
+            raise ValueError("images take no trajectory or matrix")
         return self
 
 

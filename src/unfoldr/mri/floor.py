@@ -1,4 +1,4 @@
-"""The noise power across a picture, from what an estimate leaves of the measured samples.
+"""The noise power across an image, from what an estimate leaves of the measured samples.
 
 It is not even: without oversampling, a receiver's filter takes it away at the ends of the readout.
 """

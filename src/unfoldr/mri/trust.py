@@ -27,16 +27,16 @@ class Lesions:
     """Boolean ``(spot, y, x)``."""
 
     def kept(self, true_change: Tensor, seen_change: Tensor) -> list[float]:
-        """For each spot, the share of the reference's change that a method's picture shows."""
+        """For each spot, the share of the reference's change that a method's image shows."""
         return [float(seen_change[spot].sum() / true_change[spot].sum()) for spot in self.spots]
 
 
-def add_lesions(full: KSpace, picture: Tensor, allowed: Tensor, seed: int = 0) -> Lesions:
+def add_lesions(full: KSpace, image: Tensor, allowed: Tensor, seed: int = 0) -> Lesions:
     """Brighten discs at random places in tissue, in all coils alike, where `allowed` is on.
 
     There are up to 12 in a slice, 5 pixels wide and 30% brighter. In a series each lasts one frame.
     """
-    tissue = picture > 0.25 * float(np.percentile(picture, 99))
+    tissue = image > 0.25 * float(np.percentile(image, 99))
     free = (box_mean((tissue & allowed).float(), SPOT_WIDTH + 2) > 0.99).numpy()
     rows, columns = np.indices(free.shape)
     rng = np.random.default_rng(seed)

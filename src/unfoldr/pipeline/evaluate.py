@@ -54,7 +54,7 @@ def evaluate(options: EvalOptions) -> Evaluation | SequenceEvaluation:
     scans, masks = entries.named_scans(source), named_masks(options.mask)
     device = pick_device(options.device)
     inside = entries.named_methods(options.scored, trained, device, options.settings)
-    saved = entries.named_pictures(options.images or {}, list(scans), Bench({}, masks).sweep)
+    saved = entries.named_images(options.images or {}, list(scans), Bench({}, masks).sweep)
     if shared := [name for name in saved if name in inside]:
         raise UnfoldrError(f"Two methods are called {shared[0]}.", "Give the images another name.")
     options.check_baseline([*inside, *saved])
@@ -62,8 +62,8 @@ def evaluate(options: EvalOptions) -> Evaluation | SequenceEvaluation:
     pattern = None if options.subject is None else re.compile(options.subject)
     tuned = [f"{name} ran with {each.settings}." for name, each in inside.items() if each.settings]
     pages = [] if report is None else [page_target(report)]
-    pictures = [file for each in saved.values() for files in each.found.values() for file in files]
-    inputs = [*scans.values(), *weights, *pictures, *listed(options.mask), options.trajectory]
+    images = [file for each in saved.values() for files in each.found.values() for file in files]
+    inputs = [*scans.values(), *weights, *images, *listed(options.mask), options.trajectory]
     with replacing([*tables, *pages], inputs, overwrite) as stages:
         found, failures = _score_all(bench, scans, pattern, options, bool(pages))
         retrospective = any(result.mask != AS_MEASURED for result in found.results)

@@ -45,8 +45,8 @@ def inspect_geometry(options: GeometryOptions) -> dict[str, Any]:
         turned = kspace.sampling.skipped_axis == 1
         problem, _ = network.pose(kspace.transposed() if turned else kspace)
 
-        def shown(picture: Tensor) -> Tensor:
-            return source.picture(picture.mT if turned else picture)
+        def shown(image: Tensor) -> Tensor:
+            return source.picture(image.mT if turned else image)
 
         places = shown(torch.arange(problem.free.numel()).reshape(problem.free.shape))
         pixel = _checked(options.pixel, places.shape)
@@ -56,10 +56,10 @@ def inspect_geometry(options: GeometryOptions) -> dict[str, Any]:
     with replacing(targets, [scan, loaded.path], options.overwrite) as stages:
         basis, features, frames, regions, summary_file = stages.values()
         progress.note("Freezing the network")
-        pictures = survey.pixel_pictures(network, problem, place)
+        images = survey.pixel_images(network, problem, place)
         backbone = survey.Backbone.of(network, problem)
         pairs = [(shown(first), shown(second)) for first, second in backbone.basis_pairs(place)]
-        draw_basis(basis, {name: shown(value) for name, value in pictures.items()}, pairs, pixel)
+        draw_basis(basis, {name: shown(value) for name, value in images.items()}, pairs, pixel)
         chosen = backbone.chosen_share()
         draw_features(features, *backbone.distances(place), shown(chosen))
         small = {
@@ -108,7 +108,7 @@ def _checked(pixel: tuple[int, int] | None, shape: torch.Size) -> tuple[int, int
     row, column = pixel or (height // 2, width // 2)
     if not (0 <= row < height and 0 <= column < width):
         raise UnfoldrError(
-            f"The pixel {row}, {column} lies outside the {height}×{width} picture.",
+            f"The pixel {row}, {column} lies outside the {height}×{width} image.",
             "Give --pixel ROW COLUMN, counted from zero.",
         )
     return row, column

@@ -97,7 +97,7 @@ class Info:
                 for name, count in counts.items()
             ),
             "Matrix": f"{_size(self.matrix)} ({', '.join(self.axes)})"
-            + f", for a picture of {_size(self.image)}" * (self.image != self.matrix),
+            + f", for an image of {_size(self.image)}" * (self.image != self.matrix),
             "Sampling": sampling,
             "Calibration": calibration,
             "Voxel": f"{_size(self.voxel_mm)} mm" if self.voxel_mm else "",
@@ -159,8 +159,8 @@ def _described(path: Path, options: InfoOptions) -> Info:
         coils=scan.coils,
         axes=names,
         matrix=ordered(scan.shape),
-        image=ordered(scan.picture_shape),
-        slices=scan.axes.get("slice", 1) * sizes(scan.picture_shape).get("kz", 1),
+        image=ordered(scan.image_shape),
+        slices=scan.axes.get("slice", 1) * sizes(scan.image_shape).get("kz", 1),
         series={name: size for name, size in scan.axes.items() if name in SERIES_AXES},
         acceleration=round(rate, 4),
         acquired=ordered(scan.shape if scan.shots else box_shape(plane.sampling.extent)),

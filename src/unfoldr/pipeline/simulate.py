@@ -14,7 +14,7 @@ from unfoldr.io.arrays.fastmri_output import write_training_file
 from unfoldr.io.arrays.shots_file import write_shots
 from unfoldr.io.digest import content_digest
 from unfoldr.io.kinds import SOFTWARE
-from unfoldr.io.pictures import find_pictures, picture_suffix, read_pictures
+from unfoldr.io.pictures import find_images, image_suffix, read_images
 from unfoldr.io.targets import Target, replacing
 from unfoldr.mri.data.header import Header
 from unfoldr.mri.data.kspace import KSpace
@@ -29,9 +29,9 @@ from unfoldr.pipeline.retrospective import retrospective
 @takes(SimulateOptions)
 def simulate(options: SimulateOptions) -> list[Path]:
     """Gives the files that were written."""
-    files, mask = find_pictures(map(Path, listed(options.images))), options.mask
+    files, mask = find_images(map(Path, listed(options.images))), options.mask
     if not files:
-        raise UnfoldrError("There are no pictures there.", "Give NIfTI volumes or image files.")
+        raise UnfoldrError("There are no images there.", "Give NIfTI volumes or image files.")
     names = _names(files)
     targets = [
         Path(options.output, f"{name if options.keep_names else _anonymous_name(file, name)}.h5")
@@ -42,13 +42,13 @@ def simulate(options: SimulateOptions) -> list[Path]:
         [Target(path, "k-space") for path in targets], files, options.overwrite
     ) as stages:
         for file, name, subject, target in progress.track(jobs, "Simulating"):
-            timed = options.series or picture_suffix(file) == ".npz"
-            pictures = _pictures(file, options.slices, timed)
+            timed = options.series or image_suffix(file) == ".npz"
+            images = _pictures(file, options.slices, timed)
             scanner = Simulator(
-                options.coils, matrix_for(pictures.shape, options.size), options.noise
+                options.coils, matrix_for(images.shape, options.size), options.noise
             )
             rng = np.random.default_rng([options.seed, zlib.crc32(name.encode(errors="replace"))])
-            stacks = [pictures] if timed else pictures[:, None]
+            stacks = [images] if timed else images[:, None]
             scanned = (
                 signal + added for each in stacks for signal, added in scanner.parts(each, rng)
             )
@@ -106,7 +106,7 @@ def _names(files: list[Path]) -> list[str]:
         depth += 1
     names, taken = [], Counter[str]()
     for file, folder in zip(files, folders, strict=True):
-        stem = file.name[: -len(picture_suffix(file) or "") or None]
+        stem = file.name[: -len(image_suffix(file) or "") or None]
         name = base = "_".join((*folder[-depth:], stem))
         while name.lower() in taken:
             taken[base.lower()] += 1
@@ -118,12 +118,12 @@ def _names(files: list[Path]) -> list[str]:
 
 def _pictures(file: Path, count: int | None, timed: bool) -> torch.Tensor:
     """The slices that show something, each with its bright parts near 1. Frames share a scale."""
-    pictures = read_pictures(file)
-    levels = np.maximum(np.percentile(pictures, 99.5, axis=(1, 2)), pictures.max((1, 2)) / 10)
+    images = read_images(file)
+    levels = np.maximum(np.percentile(images, 99.5, axis=(1, 2)), images.max((1, 2)) / 10)
     levels = np.full_like(levels, levels.max()) if timed else levels
     kept = np.flatnonzero(levels > 0.15 * levels.max())
     if not len(kept):
-        raise UnfoldrError(f"{file} is black.", "Give pictures that show something.")
+        raise UnfoldrError(f"{file} is black.", "Give images that show something.")
     if count is not None and count < len(kept):
         kept = kept[((np.arange(count) + 0.5) * len(kept) / count).astype(int)]
-    return torch.from_numpy(pictures[kept] / levels[kept, None, None])
+    return torch.from_numpy(images[kept] / levels[kept, None, None])

@@ -29,7 +29,7 @@ class Stream:
     Args:
         model: A run of the recipe ``streaming``. By default the shipped one.
         reference: A fully sampled centre ``(coil, ky, kx)`` for the coil maps. Without one, they
-            come from the average of the frames so far, and the first few pictures are poor.
+            come from the average of the frames so far, and the first few images are poor.
     """
 
     def __init__(
@@ -46,7 +46,7 @@ class Stream:
 
     @checked
     def __call__(self, frame: NDArray[Any] | Tensor | KSpace) -> Any:
-        """The picture ``(y, x)`` of the next frame ``(coil, ky, kx)``, as an array or a tensor.
+        """The image ``(y, x)`` of the next frame ``(coil, ky, kx)``, as an array or a tensor.
 
         A `KSpace` gives a `Reconstruction`, which also has the completed samples.
         """

@@ -38,7 +38,7 @@ class Result:
     Attributes:
         acceleration: The net rate, which counts the centre.
         subject: A number that the scans of one person share.
-        failure: Why the method gave no picture. The scores are then `with_failures_counted`.
+        failure: Why the method gave no image. The scores are then `with_failures_counted`.
     """
 
     file: str
@@ -98,8 +98,8 @@ class Evaluation:
         mask: How the scans were undersampled.
         failures: By file, why it could not be scored, or which methods failed on it and why.
         baseline: What the others are compared with. With None, that is the first method.
-        notes: Doubts about saved pictures that were scored all the same.
-        fit_scale: Whether each picture was scaled to its reference.
+        notes: Doubts about saved images that were scored all the same.
+        fit_scale: Whether each image was scaled to its reference.
     """
 
     mask: str
@@ -141,7 +141,7 @@ class Evaluation:
         return [{name: getattr(result, name) for name in names} for result in self.results]
 
     def to_json(self) -> dict[str, Any]:
-        """Plain data. JSON has no infinity, so the PSNR of an exact picture is null."""
+        """Plain data. JSON has no infinity, so the PSNR of an exact image is null."""
         return {
             "mask": self.mask,
             "mean": _finite(self.means()),
@@ -179,9 +179,9 @@ class Evaluation:
                     "subject."
                 )
         if any(result.failure for result in self.results):
-            remarks.append("A failure counts as a black picture, or as the method's worst score.")
+            remarks.append("A failure counts as a black image, or as the method's worst score.")
         if self.fit_scale:
-            remarks.append("Each picture was scaled to its reference by least squares.")
+            remarks.append("Each image was scaled to its reference by least squares.")
         return list(dict.fromkeys(remarks))
 
     def table(self) -> str:
@@ -196,7 +196,7 @@ class Evaluation:
 
 
 def with_failures_counted(results: Sequence[Result]) -> list[Result]:
-    """Make sure that no failure raises a mean. Failures come with the scores of a black picture.
+    """Make sure that no failure raises a mean. Failures come with the scores of a black image.
 
     They take the method's worst at that mask where that is worse still. A method that never
     succeeded there has no scores.

@@ -53,15 +53,15 @@ def _section(exhibit: Exhibit, results: Sequence[Result]) -> dict[str, Any]:
     column = (columns.start + columns.stop) // 2
     panels = []
     shown = [] if truth is None else [("Reference", truth)]
-    for name, picture in [*shown, *exhibit.pictures.items()]:
-        error = None if truth is None or picture is truth else (picture - truth).abs()
+    for name, image in [*shown, *exhibit.pictures.items()]:
+        error = None if truth is None or image is truth else (image - truth).abs()
         panels.append(
             {
                 "name": name,
-                "caption": "fully sampled" if picture is truth else captions[name],
-                "picture": picture_uri(picture, white),
-                "zoom": picture_uri(picture[:, rows, columns], white),
-                "profile": moving and picture_uri(picture[:, rows, column].T, white),
+                "caption": "fully sampled" if image is truth else captions[name],
+                "picture": picture_uri(image, white),
+                "zoom": picture_uri(image[:, rows, columns], white),
+                "profile": moving and picture_uri(image[:, rows, column].T, white),
                 "error": error is not None
                 and picture_uri(error, white / ERROR_GAIN, ERROR_COLOURS),
             }

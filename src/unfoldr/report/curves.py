@@ -12,7 +12,7 @@ _POINTS = 200
 
 
 def draw_losses(path: Path, history: History) -> None:
-    """Write a picture of the training loss, averaged over short spans, and the validation loss."""
+    """Write an image of the training loss, averaged over short spans, and the validation loss."""
     losses = np.asarray(history.losses)
     count = min(_POINTS, len(losses))
     spans = np.array_split(np.arange(len(losses)), count) if count else []

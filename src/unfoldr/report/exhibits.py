@@ -55,7 +55,7 @@ class Exhibit:
 
     @property
     def guide(self) -> Tensor:
-        """The picture that sets the grey scale and the enlarged part for all."""
+        """The image that sets the grey scale and the enlarged part for all."""
         return list(self.pictures.values())[-1] if self.reference is None else self.reference
 
     @property
@@ -75,5 +75,5 @@ class Exhibit:
         return slice(row, row + side), slice(column, column + side)
 
 
-def _edges(picture: Tensor) -> Tensor:
-    return (picture.diff(dim=0)[:, 1:].abs() + picture.diff(dim=1)[1:].abs()).sqrt()
+def _edges(image: Tensor) -> Tensor:
+    return (image.diff(dim=0)[:, 1:].abs() + image.diff(dim=1)[1:].abs()).sqrt()

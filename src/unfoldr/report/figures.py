@@ -72,15 +72,15 @@ def rate_figure(standings: Sequence[Standing]) -> Figure | None:
 
 
 def exhibit_figure(exhibit: Exhibit, captions: Mapping[str, str]) -> Figure:
-    """A column for each method: its picture, an enlargement and the error. Of a series, one frame.
+    """A column for each method: its image, an enlargement and the error. Of a series, one frame.
 
     Every pixel is kept as it is. Colour bars are in per cent of white.
     """
     white, (rows, columns), frame = exhibit.white, exhibit.enlarged, len(exhibit.guide) // 2
     truth = None if exhibit.reference is None else exhibit.reference[frame] / white
     panels = [] if truth is None else [("Reference\n", truth)]
-    for name, picture in exhibit.pictures.items():
-        panels.append((f"{_literal(name)}\n{captions[name]}", picture[frame] / white))
+    for name, image in exhibit.pictures.items():
+        panels.append((f"{_literal(name)}\n{captions[name]}", image[frame] / white))
     aspect = exhibit.guide.shape[1] / exhibit.guide.shape[2]
     heights = [aspect, 1] if truth is None else [aspect, 1, aspect]
     side = min(1.6, (_TWO_COLUMNS - 0.7) / len(panels))
@@ -98,10 +98,10 @@ def exhibit_figure(exhibit: Exhibit, captions: Mapping[str, str]) -> Figure:
         hspace=0.03,
     )
     scales = {}
-    for column, (title, picture) in enumerate(panels):
-        views = [(picture, "gray", 1.0), (picture[rows, columns], "gray", 1.0)]
-        if truth is not None and picture is not truth:
-            views.append(((picture - truth).abs(), ERROR_COLOURS, 1 / ERROR_GAIN))
+    for column, (title, image) in enumerate(panels):
+        views = [(image, "gray", 1.0), (image[rows, columns], "gray", 1.0)]
+        if truth is not None and image is not truth:
+            views.append(((image - truth).abs(), ERROR_COLOURS, 1 / ERROR_GAIN))
         for row, (values, colours, top) in enumerate(views):
             axes = figure.add_subplot(grid[row, column])
             axes.set_axis_off()

@@ -1,4 +1,4 @@
-"""The pictures of ``unfoldr geometry``."""
+"""The images of ``unfoldr geometry``."""
 
 from collections.abc import Mapping, Sequence
 from pathlib import Path
@@ -23,21 +23,21 @@ _ZOOM = 20
 
 def draw_basis(
     path: Path,
-    pictures: Mapping[str, Tensor],
+    images: Mapping[str, Tensor],
     pairs: Sequence[tuple[Tensor, Tensor]],
     pixel: tuple[int, int],
 ) -> None:
     """The input, the output, the map's row and column; below, each ``b_i`` and ``b̃_i`` close up."""
     figure = Figure(figsize=(13, 6.4), layout="constrained")
     top, bottom = figure.subfigures(2, squeeze=False, height_ratios=(3, 2)).flat
-    for number, (axes, (title, picture)) in enumerate(
-        zip(top.subplots(1, len(pictures)), pictures.items(), strict=True)
+    for number, (axes, (title, image)) in enumerate(
+        zip(top.subplots(1, len(images)), images.items(), strict=True)
     ):
         if number < 2:
-            _show(axes, title, picture, cmap="gray")
+            _show(axes, title, image, cmap="gray")
             axes.plot(*pixel[::-1], "o", color="red", fillstyle="none")
         else:
-            _show_logarithm(axes, f"{title} (log)", picture)
+            _show_logarithm(axes, f"{title} (log)", image)
     sides = [
         (f"{name} {n}", side)
         for n, pair in enumerate(pairs, 1)
@@ -97,12 +97,12 @@ def _save(figure: Figure, path: Path) -> None:
     figure.savefig(path, metadata={key.capitalize(): value for key, value in RECORD.items()})
 
 
-def _show(axes: Axes, title: str, picture: Tensor | NDArray[np.float64], **style: Any) -> None:
-    axes.imshow(np.asarray(picture), **style)
+def _show(axes: Axes, title: str, image: Tensor | NDArray[np.float64], **style: Any) -> None:
+    axes.imshow(np.asarray(image), **style)
     axes.set(title=title, xticks=[], yticks=[])
 
 
-def _show_logarithm(axes: Axes, title: str, picture: Tensor) -> None:
-    peak = float(picture.max()) or 1.0
+def _show_logarithm(axes: Axes, title: str, image: Tensor) -> None:
+    peak = float(image.max()) or 1.0
     least = peak * 10**-_DECADES
-    _show(axes, title, picture.clamp_min(least), cmap="magma", norm=LogNorm(least, peak))
+    _show(axes, title, image.clamp_min(least), cmap="magma", norm=LogNorm(least, peak))

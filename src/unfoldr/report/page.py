@@ -1,4 +1,4 @@
-"""Self-contained HTML pages. All text is escaped, and all pictures are embedded."""
+"""Self-contained HTML pages. All text is escaped, and all images are embedded."""
 
 import base64
 import io
@@ -36,12 +36,12 @@ def write_page(path: Path, template: str, **values: Any) -> None:
     path.write_text(text, encoding="utf-8", errors="replace")
 
 
-def picture_uri(picture: ArrayLike, peak: float, colours: str | None = None) -> str:
-    """A picture from 0 to `peak`, grey or in a colour map of matplotlib's, for ``<img src>``.
+def picture_uri(image: ArrayLike, peak: float, colours: str | None = None) -> str:
+    """An image from 0 to `peak`, grey or in a colour map of matplotlib's, for ``<img src>``.
 
     Several frames ``(time, y, x)`` make an animation.
     """
-    levels = np.clip(np.asarray(picture) / (peak or 1), 0, 1)
+    levels = np.clip(np.asarray(image) / (peak or 1), 0, 1)
     first, *rest = (
         Image.fromarray(
             np.round(255 * (colormaps[colours](frame)[..., :3] if colours else frame)).astype(
@@ -58,10 +58,10 @@ def picture_uri(picture: ArrayLike, peak: float, colours: str | None = None) -> 
     return _uri(buffer, "image/webp" if rest else "image/png")
 
 
-def rgb_uri(picture: ArrayLike) -> str:
-    """A colour picture ``(y, x, 3)`` in 0..1, for ``<img src>``."""
+def rgb_uri(image: ArrayLike) -> str:
+    """A colour image ``(y, x, 3)`` in 0..1, for ``<img src>``."""
     buffer = io.BytesIO()
-    Image.fromarray(np.round(255 * np.asarray(picture).clip(0, 1)).astype(np.uint8)).save(
+    Image.fromarray(np.round(255 * np.asarray(image).clip(0, 1)).astype(np.uint8)).save(
         buffer, "png"
     )
     return _uri(buffer)

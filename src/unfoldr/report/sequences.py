@@ -108,14 +108,14 @@ def _curves(clip: ClipScores) -> str:
 
 
 def _strips(clip: ClipScores) -> list[tuple[int, list[tuple[str, str]]]]:
-    """For each shown time, the captions and pictures: original, recoveries, then their errors."""
+    """For each shown time, the captions and images: original, recoveries, then their errors."""
     strips = []
     for index, (time, original) in enumerate(zip(clip.shown, clip.originals, strict=True)):
         frames, errors = [("Original", _frame_uri(original))], []
         for outcome in clip.outcomes:
-            picture = outcome.pictures[index]
-            frames.append((outcome.name, _frame_uri(picture)))
-            error = (picture - original).abs().mean(0).numpy()
+            image = outcome.pictures[index]
+            frames.append((outcome.name, _frame_uri(image)))
+            error = (image - original).abs().mean(0).numpy()
             errors.append((f"Error of {outcome.name}", picture_uri(error, _ERROR_PEAK, "magma")))
         strips.append((time, frames + errors))
     return strips

@@ -20,7 +20,7 @@ from unfoldr.mri.auto.prior import Prior
 from unfoldr.mri.data.kspace import KSpace
 from unfoldr.mri.encoding import Fourier
 from unfoldr.tasks.data.packed import Packed
-from unfoldr.tasks.data.pictures import Pictures, load_pictures
+from unfoldr.tasks.data.pictures import Pictures, load_images
 from unfoldr.tasks.data.practice import Exercise, exercise, trajectory_exercise
 from unfoldr.tasks.data.simulated import simulated_scan
 from unfoldr.tasks.data.slices import StoredSlice, is_full, list_slices, split
@@ -33,7 +33,7 @@ _KINDS: tuple[type[Exercise | Prediction], ...] = (Exercise, Prediction)
 
 
 class Unfolding(Task):
-    """The logarithm of the error, which follows PSNR: mostly the picture's, partly the coils'."""
+    """The logarithm of the error, which follows PSNR: mostly the image's, partly the coils'."""
 
     def __init__(self, model: UnrolledAdmm) -> None:
         super().__init__()
@@ -59,7 +59,7 @@ class Unfolding(Task):
         return (picture_error(guess, clean, floor + 1e-8, floor + 1e-8) + 0.5 * unavoidable).log()
 
     def _hidden_loss(self, scan: Prediction) -> Tensor:
-        """A few lines make no picture, so this is the coils' error alone."""
+        """A few lines make no image, so this is the coils' error alone."""
         estimate, _ = self.model(scan.given.problem())
         predicted = scan.given.sampler(scan.hidden_pattern).forward(estimate)
         return (power(predicted - scan.hidden_samples).mean() + 1e-12).log()
@@ -68,9 +68,9 @@ class Unfolding(Task):
 def picture_error(
     images: Tensor, answer: Tensor, floor: Tensor, its_floor: Tensor | float
 ) -> Tensor:
-    """The mean square error of the picture, each with its noise power, and partly of the coils."""
-    picture, truth = (total_power(images) + floor).sqrt(), (total_power(answer) + its_floor).sqrt()
-    return (picture - truth).square().mean() + 0.15 * total_power(images - answer).mean()
+    """The mean square error of the image, each with its noise power, and partly of the coils."""
+    image, truth = (total_power(images) + floor).sqrt(), (total_power(answer) + its_floor).sqrt()
+    return (image - truth).square().mean() + 0.15 * total_power(images - answer).mean()
 
 
 def _packed(example: Exercise | Prediction) -> Batch:
@@ -88,7 +88,7 @@ def _unpacked(batch: Batch) -> Iterator[Exercise | Prediction]:
 
 @dataclass(frozen=True)
 class _Exercises:
-    """Pictures and fully sampled slices have answers. Undersampled ones predict their own lines."""
+    """Images and fully sampled slices have answers. Undersampled ones predict their own lines."""
 
     training: Pictures | list[StoredSlice]
     held_out: Pictures | list[StoredSlice]
@@ -145,7 +145,7 @@ def auto_job(recipe: AutoRecipe, paths: Sequence[Path]) -> Job:
     if start:
         copy_weights(start, network.denoiser if isinstance(start.network, Prior) else network)
     if recipe.data.source == "pictures":
-        data = _Exercises(*load_pictures(paths, recipe.data.exclude), recipe)
+        data = _Exercises(*load_images(paths, recipe.data.exclude), recipe)
     else:
         slices = list_slices(paths, recipe.data.axes, recipe.data.trajectory, recipe.data.matrix)
         data = _Exercises(*split(slices, 0.15), recipe)

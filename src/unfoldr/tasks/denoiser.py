@@ -16,7 +16,7 @@ from unfoldr.models.auto import DenoiserRecipe, build_denoiser
 from unfoldr.mri.auto.prior import Prior
 from unfoldr.mri.simulation.objects import object_phase, spotted, texture
 from unfoldr.mri.simulation.phantom import smooth_field
-from unfoldr.tasks.data.pictures import Pictures, load_pictures
+from unfoldr.tasks.data.pictures import Pictures, load_images
 from unfoldr.tasks.job import Job
 from unfoldr.training.task import Batch, Task
 
@@ -55,11 +55,11 @@ class _Patches:
         rng = np.random.default_rng(0)
         return (self._draw(self.held_out, rng) for _ in range(_VALIDATION_BATCHES))
 
-    def _draw(self, pictures: Pictures, rng: np.random.Generator) -> Batch:
+    def _draw(self, images: Pictures, rng: np.random.Generator) -> Batch:
         settings, count = self.recipe.data, self.recipe.train.batch
         side = settings.patch + 2 * _MARGIN
         shape = (side, side)
-        clean = torch.stack([_patch(pictures.draw(rng), side, rng) for _ in range(count)])
+        clean = torch.stack([_patch(images.draw(rng), side, rng) for _ in range(count)])
         least, most = math.log(settings.least_noise), math.log(settings.most_noise)
         levels = np.exp(rng.uniform(least, most, count))
         noise = torch.stack(
@@ -95,5 +95,5 @@ def _patch(picture: Tensor, side: int, rng: np.random.Generator) -> Tensor:
 
 
 def denoiser_job(recipe: DenoiserRecipe, paths: Sequence[Path]) -> Job:
-    pictures = load_pictures(paths, recipe.data.exclude)
-    return Job(recipe, Denoising(recipe), _Patches(*pictures, recipe))
+    images = load_images(paths, recipe.data.exclude)
+    return Job(recipe, Denoising(recipe), _Patches(*images, recipe))

@@ -16,7 +16,7 @@ from unfoldr.models.dynamic import DynamicRecipe, build_dynamic
 from unfoldr.models.loading import copy_weights, load_model, shaped_like, shipped
 from unfoldr.mri.auto.admm import UnrolledAdmm
 from unfoldr.tasks.data.packed import Packed
-from unfoldr.tasks.data.pictures import Pictures, load_pictures
+from unfoldr.tasks.data.pictures import Pictures, load_images
 from unfoldr.tasks.data.practice import noisy_strip
 from unfoldr.tasks.data.series_practice import MARGIN, series_exercise, simulated_series
 from unfoldr.tasks.data.slices import StoredSlice, list_series, split
@@ -47,8 +47,8 @@ class Following(Task):
             - Normal(samplers(problem), problem.maps.vectors)(images)
         )
         floor = problem.maps.vectors.shape[1] * problem.noise**2 + 1e-8
-        picture, truth = ((each.square().sum((1, 2)) + floor).sqrt() for each in (images, answer))
-        error = (picture - truth).square().mean() + 0.3 * (images - answer).square().mean()
+        image, truth = ((each.square().sum((1, 2)) + floor).sqrt() for each in (images, answer))
+        error = (image - truth).square().mean() + 0.3 * (images - answer).square().mean()
         return (error + 0.4 * problem.noise**2 + 1e-5).log()
 
 
@@ -94,7 +94,7 @@ def dynamic_job(recipe: DynamicRecipe, paths: Sequence[Path]) -> Job:
         copy_weights(start, network)
     spatial = cast(UnrolledAdmm, load_model(shipped("auto")).network)
     if recipe.data.source == "pictures":
-        data = _Exercises(*load_pictures(paths, recipe.data.exclude, moving=True), recipe, spatial)
+        data = _Exercises(*load_images(paths, recipe.data.exclude, moving=True), recipe, spatial)
     else:
         series = {frames[0]: frames for frames in list_series(paths, recipe.data.axes)}
         training, held_out = (

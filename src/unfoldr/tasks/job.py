@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
-from unfoldr.io.pictures import find_pictures
+from unfoldr.io.pictures import find_images
 from unfoldr.models.family import Recipe, imported
 from unfoldr.models.recipes import family_of
 from unfoldr.tasks.data.sequences import find_material
@@ -35,6 +35,6 @@ def data_files(recipe: Recipe, paths: Sequence[Path]) -> list[Path]:
         digits, clips = find_material(paths)
         return digits + clips
     if material == "pictures":
-        return [f for f in find_pictures(paths) if not any(w in str(f) for w in data["exclude"])]
+        return [f for f in find_images(paths) if not any(w in str(f) for w in data["exclude"])]
     named = [Path(name)] if (name := data.get("trajectory")) else []
     return scan_files(paths, name) + [file for file in named if file.is_file()]

@@ -18,7 +18,7 @@ from unfoldr.mri.calibration import calibrate
 from unfoldr.mri.conditioning import mix
 from unfoldr.mri.data.cartesian import DENSE, Cartesian
 from unfoldr.tasks.auto import picture_error
-from unfoldr.tasks.data.pictures import Pictures, load_pictures
+from unfoldr.tasks.data.pictures import Pictures, load_images
 from unfoldr.tasks.data.practice import under_any_mask
 from unfoldr.tasks.data.simulated import simulated_scan
 from unfoldr.tasks.job import Job
@@ -67,19 +67,19 @@ class _Contests:
         first = self.recipe.data.scans
         return (self._scan(self.held_out, first + at) for at in range(1 + first // 10))
 
-    def _scan(self, pictures: Pictures, number: int) -> Batch:
+    def _scan(self, images: Pictures, number: int) -> Batch:
         rng = np.random.default_rng([self.recipe.train.seed, number])
         while number not in self.solved:
-            if made := self._attempt(pictures, rng, number % 2 == 1):
+            if made := self._attempt(images, rng, number % 2 == 1):
                 self.solved[number] = made
         return self.solved[number]
 
     @torch.no_grad()
-    def _attempt(self, pictures: Pictures, rng: np.random.Generator, hard: bool) -> Batch | None:
+    def _attempt(self, images: Pictures, rng: np.random.Generator, hard: bool) -> Batch | None:
         """A `hard` scan is quiet and gets poor maps: real ones defeat the maps more often."""
         side = self.recipe.data.side
         quiet, widest = (0.85, int(rng.integers(6, 17))) if hard else (0.55, None)
-        full, noise = simulated_scan(pictures.draw(rng), rng, (side // 2, side), quiet)
+        full, noise = simulated_scan(images.draw(rng), rng, (side // 2, side), quiet)
         calibration = calibrate(under_any_mask(full, noise, rng), widest=widest)
         scan, grid = calibration.scan, calibration.grid
         dense = Cartesian.of(scan.mask).outer_density > DENSE
@@ -96,6 +96,6 @@ def merger_job(recipe: MergerRecipe, paths: Sequence[Path]) -> Job:
             f"{recipe.network} is no model of the default method.", "Set network to a run of auto."
         )
     data = _Contests(
-        *load_pictures(paths, recipe.data.exclude), network.requires_grad_(False), recipe
+        *load_images(paths, recipe.data.exclude), network.requires_grad_(False), recipe
     )
     return Job(recipe, Merging(build_merger(recipe)), data)

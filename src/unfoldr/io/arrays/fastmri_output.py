@@ -52,7 +52,7 @@ def write_fastmri_kspace(path: Path, export: Export) -> None:
             return
         sampling, lines = Cartesian.of(seen), np.any(seen, 1)
         file["ismrmrd_header"] = minimal_header(
-            scan.shape, scan.picture_shape, sampling.extent[0], scan.header.geometry.spacing
+            scan.shape, scan.image_shape, sampling.extent[0], scan.header.geometry.spacing
         )
         if sampling.missing.any() and np.array_equal(seen, lines[:, None] & seen.any(0)):
             file["mask"] = lines

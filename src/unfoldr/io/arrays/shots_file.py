@@ -49,7 +49,7 @@ def write_shots(path: Path, scan: Scan, record: Mapping[str, str]) -> None:
     assert scan.shots
     if path.suffix.lower() != ".h5":
         raise UnfoldrError(f"{path.name} cannot hold a trajectory too.", "End its name in .h5.")
-    timed, image = scan.time_axis or "", scan.picture_shape
+    timed, image = scan.time_axis or "", scan.image_shape
     points = np.full((scan.axes.get(timed, 1), *scan.shots, 2), np.nan, np.float32)
     gain = math.sqrt(math.prod(image) / math.prod(scan.shape))
     with new_hdf5(path) as (file, disk):

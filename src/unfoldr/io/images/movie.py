@@ -16,12 +16,12 @@ _RATE = Fraction(20)
 
 def write_movie(path: Path, image: Image) -> None:
     """The film runs along time or the repetitions. With neither, it runs through the images."""
-    pictures = list(grey_sheets(image))
-    places = np.arange(len(pictures))
+    images = list(grey_sheets(image))
+    places = np.arange(len(images))
     sizes = {name: image.pixels.shape[image.axes.index(name)] for name in image.series}
     if axis := time_axis(sizes):
         places = np.moveaxis(places.reshape(*sizes.values(), -1), list(sizes).index(axis), 0)
-    frames = (tiled([pictures[at] for at in np.ravel(now)]) for now in places)
+    frames = (tiled([images[at] for at in np.ravel(now)]) for now in places)
     # Players differ on odd sizes.
     even = (np.pad(frame, [(0, side % 2) for side in frame.shape]) for frame in frames)
     write_video(

@@ -91,7 +91,7 @@ def comment(image: Any, *notes: str) -> None:
 def check_mrd_images(image: Image) -> None:
     if max(image.pixels.shape) > _COUNTS:
         raise UnfoldrError(
-            f"ISMRMRD counts at most {_COUNTS:,} pictures along an axis.", "Write a .npy file."
+            f"ISMRMRD counts at most {_COUNTS:,} images along an axis.", "Write a .npy file."
         )
 
 

@@ -24,21 +24,21 @@ def write_png(path: Path, image: Image) -> None:
 
 def grey_sheets(image: Image) -> Iterator[Grey]:
     """All the images, upright if their place is known. The slices run fastest."""
-    pictures = list(image.in_plane_order())
+    images = list(image.in_plane_order())
     if image.header.geometry.placed:
         slices = image.slices()
         series = np.ndindex(slices[0].pixels.shape[:-2])
-        pictures = [each.pixels[index] for index in series for each in slices]
+        images = [each.pixels[index] for index in series for each in slices]
     white = white_level(image.pixels)
-    for picture in pictures:
+    for picture in images:
         yield np.rint(255 * np.minimum(abs(picture) / white, 1)).astype(np.uint8)
 
 
-def tiled(pictures: Sequence[Grey]) -> Grey:
-    height, width = np.max([picture.shape for picture in pictures], 0).tolist()
-    across = math.ceil(math.sqrt(len(pictures)))
-    sheet = np.zeros((math.ceil(len(pictures) / across) * height, across * width), np.uint8)
-    for at, picture in enumerate(pictures):
+def tiled(images: Sequence[Grey]) -> Grey:
+    height, width = np.max([image.shape for image in images], 0).tolist()
+    across = math.ceil(math.sqrt(len(images)))
+    sheet = np.zeros((math.ceil(len(images) / across) * height, across * width), np.uint8)
+    for at, image in enumerate(images):
         corner = sheet[at // across * height :, at % across * width :]
-        corner[: picture.shape[0], : picture.shape[1]] = picture
+        corner[: image.shape[0], : image.shape[1]] = image
     return sheet

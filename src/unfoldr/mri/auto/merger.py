@@ -5,7 +5,7 @@ With d the difference between their filled-in samples, the result is::
 
     own + α F⁻¹(s d) + β F⁻¹((1 − s) d)
 
-The share s varies over k-space, and α and β over the picture. Each comes from a few local powers,
+The share s varies over k-space, and α and β over the image. Each comes from a few local powers,
 read in its own domain by a small network that also sees their means over the whole scan.
 """
 

@@ -126,7 +126,7 @@ def _by_grappa(scan: KSpace, result: Reconstruction) -> tuple[Tensor, Tensor]:
 
 
 def _without_gross_errors(own: Tensor, other: Tensor, expected: Tensor) -> Tensor:
-    """At low rates GRAPPA makes no gross errors, so it wins wherever the pictures differ grossly.
+    """At low rates GRAPPA makes no gross errors, so it wins wherever the images differ grossly.
 
     That happens when a ghost in the calibration region gives two aliased places the same maps.
     """

@@ -29,7 +29,7 @@ def rescanned(kspace: KSpace, result: Reconstruction, mixing: Tensor, seed: int 
 def error_map(
     result: Reconstruction, repeat: Reconstruction, deviation: float, missing: float
 ) -> Tensor:
-    """The RMS error ``(y, x)`` to expect of the picture, for samples with noise of `deviation`."""
+    """The RMS error ``(y, x)`` to expect of the image, for samples with noise of `deviation`."""
     first, second = (Reconstruction(r.kspace / deviation).magnitude() for r in (result, repeat))
     scatter = blur((second - first).square(), 2.5)
     # No method can know the noise of the missing samples; half of it shows in a magnitude.

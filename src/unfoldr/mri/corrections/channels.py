@@ -105,10 +105,10 @@ def _standing_out(images: Tensor) -> Tensor:
     return (torch.stack(scores).amax(0) / _SURE - 1).clamp(0, 1)
 
 
-def _explained(images: Tensor, picture: Tensor) -> Tensor:
-    """Regress `images` on `picture` around each pixel, and shrink what chance could have given."""
-    width = max(2.5, max(picture.shape) / 60)
-    cross, energy = blur(images * picture.conj(), width), blur(power(picture), width) + 1e-20
+def _explained(images: Tensor, image: Tensor) -> Tensor:
+    """Regress `images` on `image` around each pixel, and shrink what chance could have given."""
+    width = max(2.5, max(image.shape) / 60)
+    cross, energy = blur(images * image.conj(), width), blur(power(image), width) + 1e-20
     explained = power(cross) / energy
     chance = (blur(power(images), width) - explained) / (_INDEPENDENT * width**2)
-    return cross / energy * (1 - chance / (explained + 1e-20)).clamp(0, 1) * picture
+    return cross / energy * (1 - chance / (explained + 1e-20)).clamp(0, 1) * image

@@ -1,4 +1,4 @@
-"""Coil shading, estimated from the picture: the smooth part of its logarithm's gradient.
+"""Coil shading, estimated from the image: the smooth part of its logarithm's gradient.
 
 Each step counts by how even its surroundings are, which leaves out edges. So the field follows
 the fall of the coils' sensitivity within each tissue, and not the contrast between tissues.

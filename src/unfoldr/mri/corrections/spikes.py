@@ -1,4 +1,4 @@
-"""Spikes: single samples that a discharge has hit, each of which stripes the whole picture.
+"""Spikes: single samples that a discharge has hit, each of which stripes the whole image.
 
 A spike has 5 times the magnitude of all around it. More than 256 in a plane count as signal.
 """

@@ -1,1 +1,1 @@
-"""What a scan is: k-space, its sampling, its pictures and their place in the patient."""
+"""What a scan is: k-space, its sampling, its images and their place in the patient."""

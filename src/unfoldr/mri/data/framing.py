@@ -18,7 +18,7 @@ def with_field_of_view(scan: Scan, lengths: Sequence[float]) -> Scan:
 
     With one number, pixels are square. For a 2-D scan the third is the slices' thickness.
     """
-    shown = scan.sizes | dict(zip(scan.plane_axes, scan.picture_shape, strict=True))
+    shown = scan.sizes | dict(zip(scan.plane_axes, scan.image_shape, strict=True))
     sizes = [shown.get(name, 1) for name in ENCODED_AXES[::-1]]
     given: list[float] = np.divide(lengths, sizes[: len(lengths)]).tolist()
     geometry = scan.header.geometry

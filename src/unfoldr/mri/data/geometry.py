@@ -1,4 +1,4 @@
-"""Where the voxels of a picture lie in the patient."""
+"""Where the voxels of an image lie in the patient."""
 
 from dataclasses import dataclass
 

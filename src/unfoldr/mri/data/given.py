@@ -125,7 +125,7 @@ def with_maps(scan: Scan, maps: NDArray[Any]) -> Scan:
     slices, _, *plane = maps_shape(scan, 1)
     leading = [size for size in maps.shape[: -len(plane)] if size != 1]
     given = maps.shape[-len(plane) :]
-    shown = (scan.coils, *scan.picture_shape)
+    shown = (scan.coils, *scan.image_shape)
     sets = leading[slices > 1 :]
     if (
         maps.dtype.kind not in "cf"

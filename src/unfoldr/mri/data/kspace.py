@@ -134,7 +134,7 @@ class Reconstruction:
         return ifft(self.kspace)
 
     def magnitude(self) -> Tensor:
-        """The float32 root-sum-of-squares picture ``(y, x)``, at the scale of the samples."""
+        """The float32 root-sum-of-squares image ``(y, x)``, at the scale of the samples."""
         return root_sum_of_squares(self.coil_images(), self.floor)
 
 

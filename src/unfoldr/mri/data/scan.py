@@ -137,7 +137,7 @@ class Scan:
         return {**sizes, "coil": self.coils, **encoded}
 
     @property
-    def picture_shape(self) -> tuple[int, int]:
+    def image_shape(self) -> tuple[int, int]:
         """The shape of what `cropped` gives."""
         return self.shape if self.crop is None else box_shape(self.crop)
 

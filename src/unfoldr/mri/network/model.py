@@ -53,7 +53,7 @@ class Basis:
 
     Attributes:
         axes: ``(network's coils, scan's coils)``. Its rows are orthonormal, or zero as padding.
-        scale: The standard deviation of the zero-filled picture.
+        scale: The standard deviation of the zero-filled image.
     """
 
     axes: Tensor
@@ -108,8 +108,8 @@ class Network(nn.Module):
         """Bring a slice that is not empty into the form that the network takes."""
         self.check_coils(kspace.coils)
         samples = kspace.samples
-        picture = root_sum_of_squares(ifft(samples.detach())).double()
-        scale = max(float(picture.std(correction=0)), 1e-3 * float(picture.max()))
+        image = root_sum_of_squares(ifft(samples.detach())).double()
+        scale = max(float(image.std(correction=0)), 1e-3 * float(image.max()))
         if self.turn == "none":
             axes = torch.eye(kspace.coils, dtype=samples.dtype, device=samples.device)
         else:

@@ -26,7 +26,7 @@ def principal_axes(samples: Tensor) -> Tensor:
 class LocalRotation:
     """In each pixel, the unitary map that takes the coils' direction ``s`` to the first axis.
 
-    The first channel becomes ``sᴴ z``: the combined picture, without its smooth phase. The others
+    The first channel becomes ``sᴴ z``: the combined image, without its smooth phase. The others
     hold what the coils there cannot have seen, which is aliasing and noise. The map is
     ``−φ̄ (I − v vᴴ)``, Householder's reflection with ``v ∝ s + φ e₁`` and ``φ`` the phase of ``s₁``.
     """

@@ -35,7 +35,7 @@ class Scheme(nn.Module):
 
     def forward(self, z: Tensor, scan: Measurement) -> Tensor:
         branches = torch.stack(self.branches(z, scan), 1)
-        # The branches carry the whole picture, which reduced precision would round too coarsely.
+        # The branches carry the whole image, which reduced precision would round too coarsely.
         with torch.autocast(z.device.type, enabled=False):
             return self.attention(branches)
 

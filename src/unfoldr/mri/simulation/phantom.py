@@ -35,18 +35,18 @@ def head_phantom(size: int, rng: np.random.Generator) -> Tensor:
     shape = (size, size)
     y, x = grid(shape)
     radius = torch.hypot(y / 0.9, x / (0.72 + 0.05 * y)) + 0.008 * smooth_field(shape, 7, rng)
-    picture = torch.zeros(shape)
+    image = torch.zeros(shape)
     for edge, value in ((1.0, 0.95), (0.95, 0.08), (0.89, 0.22), (0.87, 0.72)):
-        picture[radius < edge] = value
+        image[radius < edge] = value
     folds = smooth_field(shape, 22, rng).abs() + 5 * (0.74 - radius).clamp_min(0)
     folds = torch.minimum(folds, 14 * x.abs() + 5 * (0.35 - y.abs()).clamp_min(0))
     brain = radius < 0.87
-    picture[brain & ((folds < 0.5) | (radius > 0.84))] = 0.5
-    picture[brain & (folds < 0.1)] = 0.22
-    picture[torch.hypot((x.abs() - 0.07 - 1.2 * y**2) / 0.05, (y + 0.02) / 0.28) < 1] = 0.15
+    image[brain & ((folds < 0.5) | (radius > 0.84))] = 0.5
+    image[brain & (folds < 0.1)] = 0.22
+    image[torch.hypot((x.abs() - 0.07 - 1.2 * y**2) / 0.05, (y + 0.02) / 0.28) < 1] = 0.15
     for row, column in rng.uniform(-0.4, 0.4, (4, 2)):
-        picture[torch.hypot(y - row, x - column) < rng.uniform(0.012, 0.03)] = 0.95
-    return picture * (1 + 0.025 * smooth_field(shape, size // 4, rng))
+        image[torch.hypot(y - row, x - column) < rng.uniform(0.012, 0.03)] = 0.95
+    return image * (1 + 0.025 * smooth_field(shape, size // 4, rng))
 
 
 def random_shapes(size: int, rng: np.random.Generator) -> Tensor:
@@ -61,8 +61,8 @@ def random_shapes(size: int, rng: np.random.Generator) -> Tensor:
         return (torch.hypot if rng.random() < 0.7 else torch.maximum)(along, across) < 1
 
     body = shape(rng.uniform(-0.08, 0.08, 2), rng.uniform(0.6, 0.9), rng.uniform(0.7, 1))
-    picture = torch.full((size, size), rng.uniform(0.3, 1))
+    image = torch.full((size, size), rng.uniform(0.3, 1))
     for extent in sorted(np.exp(rng.uniform(-4.5, -0.7, rng.integers(10, 80))), reverse=True):
         aspect = 1.0 if rng.random() < 0.5 else rng.uniform(0.05, 1)
-        picture[shape(rng.uniform(-0.7, 0.7, 2), extent, aspect)] = max(0, rng.uniform(-0.3, 1))
-    return picture * body
+        image[shape(rng.uniform(-0.7, 0.7, 2), extent, aspect)] = max(0, rng.uniform(-0.3, 1))
+    return image * body

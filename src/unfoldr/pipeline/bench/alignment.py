@@ -1,4 +1,4 @@
-"""Lay a saved picture over the reference, and tell a fault of its export from a poor method.
+"""Lay a saved image over the reference, and tell a fault of its export from a poor method.
 
 An image fails if it is over 1.5 times as bright as the reference, or as much darker than
 zero-filling. It gets a note if its scale costs over 1 dB, or if it is 3 dB worse than zero-filling
@@ -42,7 +42,7 @@ class _Fit(NamedTuple):
 
 
 def layouts(scan: Scan, reference: Image) -> list[Places]:
-    """The ways in which files hold this scan's picture, up to the order of their axes.
+    """The ways in which files hold this scan's image, up to the order of their axes.
 
     It may be whole, with its oversampled margins, or just the scored part. Its series and slices
     may have axes of their own or share one, and a NIfTI's are in anatomical order.
@@ -99,10 +99,10 @@ def aligned(
         if unflipped.mismatch <= best.mismatch:
             best = unflipped
         else:
-            note("The saved picture is mirrored or rotated, and was turned back.")
+            note("The saved image is mirrored or rotated, and was turned back.")
     if any(best.shift):
         raise UnfoldrError(
-            f"The saved picture is shifted by {best.shift} pixels against the reference.",
+            f"The saved image is shifted by {best.shift} pixels against the reference.",
             "Make it by the centred transform, fftshift(ifft2(ifftshift(k))).",
         )
     return best.image
@@ -111,11 +111,11 @@ def aligned(
 def check_likeness(
     scan: Scan, image: Image, reference: Image, aliased: Image, note: Callable[[str], None]
 ) -> None:
-    """Remark on a picture that is far worse than the `aliased` one."""
+    """Remark on an image that is far worse than the `aliased` one."""
     saved, truth, plain = (scored_part(scan, each).pixels for each in (image, reference, aliased))
     if _mismatch(truth, saved) > 2 * _mismatch(truth, plain) + _ROUNDING:
         note(
-            "At any scale, the saved picture is over 3 dB worse than zero-filling. Check that it "
+            "At any scale, the saved image is over 3 dB worse than zero-filling. Check that it "
             "is of this scan and mask, with its slices in order and its coils' shading kept."
         )
 
@@ -123,28 +123,28 @@ def check_likeness(
 def check_scale(
     scan: Scan, image: Image, reference: Image, aliased: Image, note: Callable[[str], None]
 ) -> None:
-    """Refuse a picture on another scale. Few samples make a darker one, as `aliased` shows."""
+    """Refuse an image on another scale. Few samples make a darker one, as `aliased` shows."""
     saved, truth, plain = (
         scored_part(scan, each).pixels.astype(float) for each in (image, reference, aliased)
     )
     size, full, least = (float(np.linalg.norm(each)) for each in (saved, truth, plain))
     if not least / _WRONG_SCALE <= size <= full * _WRONG_SCALE:
         raise UnfoldrError(
-            f"The saved picture has another scale: {size / full:.3g} times the reference's.",
+            f"The saved image has another scale: {size / full:.3g} times the reference's.",
             "Save it on the scale of an orthonormal FFT, or add --fit-scale.",
         )
     factor = best_scale(truth, saved)
     error, fitted = (np.square(truth - each * saved).sum() for each in (1, factor))
     if max(factor, 1 / (factor or 1)) > _NOTABLE_SCALE and error > _ONE_DB * fitted:
         note(
-            f"The saved picture loses over 1 dB by its scale, {1 / factor:.3g} times the "
+            f"The saved image loses over 1 dB by its scale, {1 / factor:.3g} times the "
             "reference's. --fit-scale takes the scale out of every method's score."
         )
 
 
-def best_scale(truth: Any, picture: Any) -> float:
-    """The factor that brings `picture` closest to `truth`, by least squares."""
-    ours, theirs = (np.asarray(each).astype(float).ravel() for each in (truth, picture))
+def best_scale(truth: Any, image: Any) -> float:
+    """The factor that brings `image` closest to `truth`, by least squares."""
+    ours, theirs = (np.asarray(each).astype(float).ravel() for each in (truth, image))
     return float(ours @ theirs / energy) if (energy := theirs @ theirs) else 1.0
 
 
@@ -163,9 +163,9 @@ def _registered(scan: Scan, image: Image, reference: Image) -> _Fit:
     )
 
 
-def _mismatch(truth: Any, picture: Any) -> float:
+def _mismatch(truth: Any, image: Any) -> float:
     """The NMSE at the best scale."""
-    ours, theirs = (np.asarray(each).astype(float).ravel() for each in (truth, picture))
+    ours, theirs = (np.asarray(each).astype(float).ravel() for each in (truth, image))
     return float(np.square(ours - best_scale(ours, theirs) * theirs).sum() / (ours @ ours or 1))
 
 

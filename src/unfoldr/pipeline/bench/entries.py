@@ -40,7 +40,7 @@ class SavedPictures:
     def of(self, mask: str, scan: str) -> Entry:
         if len(found := self.found[mask, scan]) != 1:
             raise UnfoldrError(
-                f"{self.place} has {len(found) or 'no'} pictures named like {scan}.",
+                f"{self.place} has {len(found) or 'no'} images named like {scan}.",
                 f"Put one there, ending in one of {', '.join(SAVED_SUFFIXES)}.",
             )
         return found[0]
@@ -98,10 +98,10 @@ def named_methods(
     return named
 
 
-def named_pictures(
+def named_images(
     images: Mapping[str, Source], scans: Sequence[str], masks: Mapping[str, Undersampling]
 ) -> dict[str, SavedPictures]:
-    """Find every picture now, so that a wrong folder costs no work."""
+    """Find every image now, so that a wrong folder costs no work."""
     named = {}
     for name, source in images.items():
         with about(f"--images {name}"):
@@ -114,7 +114,7 @@ def named_pictures(
             }
             if len(set(map(str, places.values()))) < len(places):
                 raise UnfoldrError(
-                    "Each mask of a sweep needs pictures of its own.",
+                    "Each mask of a sweep needs images of its own.",
                     f"Put {_RATE} in the path where the rate stands, as in pictures/{_RATE}.",
                 )
             found = {
@@ -149,19 +149,19 @@ def _entry(given: object, what: str) -> Entry:
 
 
 def _pictures(place: Entry, scans: Sequence[str]) -> dict[str, list[Entry]]:
-    """A picture has its scan's whole name, or its stem if no other scan shares that."""
+    """An image has its scan's whole name, or its stem if no other scan shares that."""
     if isinstance(place, Path) and not place.exists():
-        raise UnfoldrError(f"{place} does not exist.", "Give the folder of the pictures.")
+        raise UnfoldrError(f"{place} does not exist.", "Give the folder of the images.")
     if not isinstance(place, Path) or not place.is_dir():
         if len(scans) > 1:
-            raise UnfoldrError("It is one picture for several scans.", "Give a folder of them.")
+            raise UnfoldrError("It is one image for several scans.", "Give a folder of them.")
         return {scans[0]: [place]}
     files, stems = saved_pictures(place), Counter(Path(scan).stem for scan in scans)
     by_stem = {stem: files.get(stem, []) for stem, count in stems.items() if count == 1}
     found = {scan: files.get(scan) or by_stem.get(Path(scan).stem, []) for scan in scans}
     if not any(found.values()):
         raise UnfoldrError(
-            f"{place} has no pictures named like the scans, such as {Path(scans[0]).stem}.npy.",
+            f"{place} has no images named like the scans, such as {Path(scans[0]).stem}.npy.",
             f"Name each like its scan, ending in one of {', '.join(SAVED_SUFFIXES)}.",
         )
     return {scan: [*files] for scan, files in found.items()}

@@ -46,7 +46,7 @@ class Bench:
         return self.masks or {str(MaskSpec()): MaskSpec()}
 
     def score(self, scan: Scan, name: str, subject: int, exhibit: bool) -> Findings:
-        """A method that fails gets the scores of a black picture, and the others go on."""
+        """A method that fails gets the scores of a black image, and the others go on."""
         check_single_band(scan)
         found = Findings()
         for mask, trial in self._trials(scan, name).items():
@@ -100,7 +100,7 @@ def _attempt(
             return trial.run(contestant)
         if isinstance(trial, HeldOutTrial):
             raise UnfoldrError(
-                "The scan is undersampled, so it has no reference to score saved pictures against.",
+                "The scan is undersampled, so it has no reference to score saved images against.",
                 "Give the fully sampled scan, with the options of the mask.",
             )
         return trial.judge(contestant.of(case.mask, case.file), note)

@@ -1,4 +1,4 @@
-"""The two tests that a scan can set: to give back its own picture, or samples that were hidden."""
+"""The two tests that a scan can set: to give back its own image, or samples that were hidden."""
 
 from collections.abc import Callable
 from contextlib import nullcontext
@@ -30,7 +30,7 @@ Scores = dict[str, float]
 
 
 class ReferenceTrial:
-    """A fully sampled scan is undersampled, and pictures are scored against its own."""
+    """A fully sampled scan is undersampled, and images are scored against its own."""
 
     def __init__(
         self,
@@ -60,7 +60,7 @@ class ReferenceTrial:
         return image, scores | self._scores(image)
 
     def judge(self, saved: Entry, note: Callable[[str], None]) -> tuple[Image, Scores]:
-        """Score a picture that another program made from the same samples."""
+        """Score an image that another program made from the same samples."""
         scan, reference = self._scan, self.reference
         layouts = alignment.layouts(scan, reference)
         values = read_saved(saved, [places.shape for places in layouts])
@@ -146,7 +146,7 @@ def _predicted(result: Reconstruction, plane: KSpace, hidden: Tensor) -> Tensor:
     """What a result says of the samples ``(coil, sample)`` of `plane` that were `hidden`."""
     if len(result.kspace) != plane.coils:
         raise UnfoldrError(
-            "It gives a combined picture, which predicts no held-out samples of the coils.",
+            "It gives a combined image, which predicts no held-out samples of the coils.",
             "Return coil images, or score it on a fully sampled scan.",
         )
     return plane.scanned(result.kspace, plane.undersampled(hidden).sampling).samples[:, hidden]

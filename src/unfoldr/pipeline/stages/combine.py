@@ -1,4 +1,4 @@
-"""Combine: each plane's coils become a picture, and the pictures an `Image`."""
+"""Combine: each plane's coils become an image, and the images an `Image`."""
 
 import math
 from collections import Counter, defaultdict
@@ -59,7 +59,7 @@ class Combiner:
         self._scan, self._phase, self._reference, self._earlier = scan, phase, reference, earlier
         self._images: PlaneStore | dict[int, Tensor] = resources.enter_context(PlaneStore())
         self._waiting: dict[Place, list[int]] = defaultdict(list)
-        shape = (len(scan), *scan.picture_shape)
+        shape = (len(scan), *scan.image_shape)
         self._pixels = np.zeros(shape, np.complex64 if phase else np.float32)
         self._companions: dict[str, NDArray[np.float32]] = defaultdict(
             lambda: np.zeros(shape, np.float32)
@@ -132,7 +132,7 @@ class Combiner:
         with naming(self._scan, at):
             if not pixels.isfinite().all():
                 raise UnfoldrError(
-                    "The picture overflows single precision.",
+                    "The image overflows single precision.",
                     "Scale the samples down, or if the file is damaged export it again.",
                 )
         return at, self._scan.cropped(pixels)
@@ -191,14 +191,14 @@ def scans_phase_reference(scan: Scan) -> Tensor:
 
 def blank_image(scan: Scan) -> Image:
     """The shape and geometry that the scan's image will have. It takes no memory."""
-    return _image(scan, np.broadcast_to(np.float32(0), (len(scan), *scan.picture_shape)), {})
+    return _image(scan, np.broadcast_to(np.float32(0), (len(scan), *scan.image_shape)), {})
 
 
-def _image(scan: Scan, pictures: NDArray[np.generic], record: dict[str, str]) -> Image:
+def _image(scan: Scan, images: NDArray[np.generic], record: dict[str, str]) -> Image:
     """From ``(plane, y, x)`` to the order of the scan's own axes."""
     names = list(scan.image_axes)
     axes = tuple(name.removeprefix("k") for name in scan.order if name != "coil")
-    pixels = pictures.reshape(*scan.axes.values(), *scan.picture_shape)
+    pixels = images.reshape(*scan.axes.values(), *scan.image_shape)
     pixels = pixels.reshape(pixels.shape + (1,) * (len(axes) - len(names)))  # A kz of size 1.
     names += [name for name in axes if name not in names]
     return Image(pixels.transpose([names.index(name) for name in axes]), axes, scan.header, record)

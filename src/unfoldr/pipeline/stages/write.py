@@ -102,7 +102,7 @@ def closing_notes(image: Image, files: Sequence[Path]) -> list[str]:
         )
     pixels = image.arranged(*image.series, "slice", "z", "y", "x")
     if not geometry.spacing and lies_in_corners(pixels[tuple(n // 2 for n in pixels.shape[:-2])]):
-        notes.append("The object seems to lie in the picture's corners. --recentre moves it back.")
+        notes.append("The object seems to lie in the image's corners. --recentre moves it back.")
     if files:
         model = image.provenance["model"]
         file = f"{files[0]} to {files[-1].name}" if files[2:] else " and ".join(map(str, files))

@@ -93,8 +93,8 @@ def _quick_size(size: int) -> int:
 def _reference(full: Tensor, noise: Tensor, lines: int, rng: np.random.Generator) -> Tensor:
     """A separate reference scan, with another contrast, phase and noise."""
     images = ifft(full - noise)
-    picture = images.norm(dim=0).clamp_min(1e-12)
-    contrast = (picture / picture.max()).clamp_min(0.05) ** rng.uniform(-0.4, 0.3)
+    image = images.norm(dim=0).clamp_min(1e-12)
+    contrast = (image / image.max()).clamp_min(0.05) ** rng.uniform(-0.4, 0.3)
     phase = rng.random() * smooth_field((full.shape[1], full.shape[2]), 3, rng)
     samples = fft(images * torch.polar(contrast, phase)) + noise.roll(full.shape[1] // 2, 1)
     return resize(samples, (lines, full.shape[2]))
@@ -111,7 +111,7 @@ def _partial(mask: Tensor, centre: int, rng: np.random.Generator) -> Tensor:
 def trajectory_exercise(
     full: Tensor, noise: Tensor, pixels: int, rng: np.random.Generator
 ) -> Exercise:
-    """Streaks cross the whole picture, so it is made small by its resolution, and not by a cut."""
+    """Streaks cross the whole image, so it is made small by its resolution, and not by a cut."""
     height, width = map(_quick_size, matrix_for(full.shape, round(math.sqrt(1.5 * pixels))))
     shape = height, width
     full, noise = resize(torch.stack([full, noise]), shape)

@@ -47,7 +47,7 @@ class SequenceData:
 
 @dataclass(frozen=True)
 class Digits:
-    """MNIST's pictures. The first 80% train, the next 10% validate, and the rest are for tests."""
+    """MNIST's images. The first 80% train, the next 10% validate, and the rest are for tests."""
 
     pictures: NDArray[np.uint8]
     size = (SIZE, SIZE)
@@ -95,7 +95,7 @@ def find_material(paths: Sequence[Path]) -> tuple[list[Path], list[Path]]:
     if not digits and not clips:
         raise UnfoldrError(
             f"There are no sequences in {', '.join(map(str, paths))}.",
-            "Give MNIST's idx file of pictures, video files or .npy arrays of frames.",
+            "Give MNIST's idx file of images, video files or .npy arrays of frames.",
         )
     return digits, clips
 
@@ -118,7 +118,7 @@ def read_digits(files: list[Path]) -> Digits:
     if len(sizes) > 1 or max(sets[0].shape[1:]) >= CANVAS or sum(map(len, sets)) < 10:
         raise UnfoldrError(
             f"The digits are {' and '.join(str(pictures.shape) for pictures in sets)}.",
-            f"Give 10 or more pictures of one size, below {CANVAS}×{CANVAS}.",
+            f"Give 10 or more images of one size, below {CANVAS}×{CANVAS}.",
         )
     return Digits(np.concatenate(sets))
 

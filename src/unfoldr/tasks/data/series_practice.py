@@ -30,7 +30,7 @@ _COILS = (1, 2, 4, 4, 4, 5, 6, 6, 6, 8, 8, 8, 8, 8, 8, 8, 10, 12)
 
 
 def simulated_series(frames: Tensor, rng: np.random.Generator) -> tuple[Tensor, Tensor]:
-    """The noisy k-space ``(time, coil, ky, kx)`` of a band of pictures, and its noise."""
+    """The noisy k-space ``(time, coil, ky, kx)`` of a band of images, and its noise."""
     count, height, width = frames.shape
     side, radius = max(height, width), rng.uniform(0.7, 1.3)
     maps = coil_maps(int(rng.choice(_COILS)), (side, side), (radius, radius), rng)

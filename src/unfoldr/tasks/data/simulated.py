@@ -1,4 +1,4 @@
-"""Varied, fully sampled scans of pictures, with the flaws that real ones have."""
+"""Varied, fully sampled scans of images, with the flaws that real ones have."""
 
 import math
 
@@ -17,25 +17,25 @@ _COILS = (1, 2, 4, 4, 4, 4, 4, 5, 5, 6, 6, 6, 8, 8, 8, 8, 8, 10, 12, 16)
 
 
 def simulated_scan(
-    picture: Tensor,
+    image: Tensor,
     rng: np.random.Generator,
     sides: tuple[int, int] = (176, 384),
     quiet: float = 0.2,
 ) -> tuple[Tensor, Tensor]:
-    """The noisy k-space of a picture under a random array, and its noise.
+    """The noisy k-space of an image under a random array, and its noise.
 
     `sides` is the range of its longer side, and `quiet` the chance that it is all but noiseless.
     """
     zoom = rng.uniform(0.75, 1) if rng.random() < 0.85 else rng.uniform(0.5, 0.75)
-    picture = resize(picture, [round(side * zoom) for side in picture.shape])
-    picture = picture.flip([axis for axis in (0, 1) if rng.random() < 0.5])
+    image = resize(image, [round(side * zoom) for side in image.shape])
+    image = image.flip([axis for axis in (0, 1) if rng.random() < 0.5])
     size = int(rng.integers(sides[0], sides[1] + 1))
-    picture = resampled(picture, matrix_for(picture.shape, size * 5 // 4)).abs()
-    picture = spotted(picture ** math.exp(rng.uniform(-0.4, 0.3)), rng)
+    image = resampled(image, matrix_for(image.shape, size * 5 // 4)).abs()
+    image = spotted(image ** math.exp(rng.uniform(-0.4, 0.3)), rng)
     levels = (1e-4, 3e-3) if rng.random() < quiet else (3e-3, 4e-2)
     noise = math.exp(rng.uniform(*np.log(levels)))
-    scanner = Simulator(int(rng.choice(_COILS)), matrix_for(picture.shape, size), noise)
-    signal, added = next(scanner.parts(picture[None], rng))
+    scanner = Simulator(int(rng.choice(_COILS)), matrix_for(image.shape, size), noise)
+    signal, added = next(scanner.parts(image[None], rng))
     signal = fft(_with_stray(_thickened(_grainy(ifft(signal), rng), rng), rng))
     signal, added = varied(KSpace.of(torch.cat([signal, added])), rng).samples.chunk(2)
     added = _filtered(added, rng) + _ghosts(signal, rng)

@@ -140,7 +140,7 @@ def _centre(shape: tuple[int, int]) -> list[int]:
 def _reduced(kspace: KSpace, pixels: int) -> KSpace:
     """What steps learn from. Whole lines are cut into strips later, and need a symmetric echo.
 
-    Any other aliasing crosses the whole picture, which is made small by its resolution.
+    Any other aliasing crosses the whole image, which is made small by its resolution.
     """
     shrink = min(1.0, math.sqrt(pixels / math.prod(kspace.shape)))
     rows, columns = (round(size * shrink) for size in kspace.shape)

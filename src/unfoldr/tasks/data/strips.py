@@ -1,4 +1,4 @@
-"""Strips of a picture along the whole phase axis, which keep all of its aliasing."""
+"""Strips of an image along the whole phase axis, which keep all of its aliasing."""
 
 import numpy as np
 import torch
