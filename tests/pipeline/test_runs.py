@@ -1,12 +1,17 @@
 """A run is calibrated once for each slice, and keeps a faint activation."""
 
+from contextlib import ExitStack
+
 import numpy as np
 import pytest
 
 from benchmarks.epi_files import ghosted, phased
 from benchmarks.raw_files import coil_images, error, transform
-from unfoldr import reconstruct
+from unfoldr import choose, reconstruct
 from unfoldr.mri import calibration, conditioning
+from unfoldr.mri.data.arrays import array_scan
+from unfoldr.mri.data.header import EchoPlanar, Header
+from unfoldr.pipeline.stages.solve import solved
 
 IMAGES = coil_images((32, 32), 8)
 TRUTH = np.linalg.norm(IMAGES, axis=0)
@@ -46,3 +51,16 @@ def test_diffusion_volumes_share_the_maps_and_keep_their_phases(calls):
     found = reconstruct(kspace, axes="repetition,coil,ky,kx", **options)
     assert calls["eigenmaps"] == 1
     assert error(found * np.array([1, 2, 3])[:, None, None], np.array([TRUTH] * 3)) < 0.03
+
+
+def test_epi_that_comes_frame_by_frame_is_linear_too(calls):
+    noise = 0.02 * np.random.default_rng(0).normal(size=(2, *IMAGES.shape, 2)).view(complex)[..., 0]
+    frames = [IMAGES + noise[0], IMAGES + noise[1], IMAGES * (1 + 0.02 * SPOT) + noise[1]]
+    earlier, found, header = {}, [], Header("npy", epi=EchoPlanar())
+    for frame in transform(np.array(frames)) * MASK:
+        scan = array_scan(frame, ("coil", "ky", "kx"), header, ExitStack())
+        (plane,) = solved(scan, choose(), earlier)
+        found.append(plane.result.coil_images().numpy())
+    assert calls["estimate_noise"] == 1
+    change = 0.02 * SPOT * IMAGES
+    assert np.vdot(change, found[2] - found[1]).real / np.vdot(change, change).real > 0.95

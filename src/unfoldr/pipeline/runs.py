@@ -61,8 +61,6 @@ def _run(scan: Scan, first: KSpace, frames: Sequence[KSpace]) -> Run | None:
     change, signal = change_and_signal(some) if all(_alike(f, first) for f in some) else (1, 0)
     if weighted or change > (_STEADY_EPI if epi else _STEADY) * signal:
         return Run(first, steady=False) if epi and first.reference is not None else None
-    if len(some) < CYCLE:
-        return Run(first, steady=True)
     turned = (f.samples * phase_of(best_gain(f.samples, first.samples)) for f in some)
     return Run(first, steady=True, mean=sum(turned) / len(some))
 

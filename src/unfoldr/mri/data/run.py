@@ -20,7 +20,7 @@ class Run:
     Attributes:
         first: The frame that is calibrated on.
         steady: Whether the frames have its contrast and phase, and so the same GRAPPA kernels.
-        mean: The mean of some steady frames, if there are enough of them.
+        mean: The mean of some steady frames. In a stream that is the first alone.
     """
 
     first: "KSpace"
