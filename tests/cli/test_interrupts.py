@@ -30,7 +30,8 @@ def demo(output, **_):
         stage.write_text("half")
         if {moment!r} == "work":
             os.kill(os.getpid(), {number})
-        time.sleep(20)
+        for _ in range(400):
+            time.sleep(0.05)
 
 sys.meta_path.insert(0, Importer())
 import unfoldr

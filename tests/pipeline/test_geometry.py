@@ -35,7 +35,7 @@ def test_it_writes_pictures_and_a_summary(run, model, tmp_path):
     ("coils", "options", "cause"),
     [
         (6, [], "trained for 4 coils, and this scan has 6"),
-        (4, ["--pixel", 32, 0], "outside the 32×24 picture"),
+        (4, ["--pixel", 32, 0], "outside the 32×24 image"),
         (4, ["--slice", 1], "no slice 1"),
     ],
 )

@@ -105,7 +105,7 @@ def test_other_programs_files():
         (PICTURE / 48, "another scale"),
         (np.fft.fftshift(PICTURE, (1, 2)), r"shifted by \(24, 24\)"),
         (np.roll(PICTURE, -1, 2), r"shifted by \(0, -1\)"),
-        (PICTURE[0], "48×48, and that of the scan's picture is 2×48×48"),
+        (PICTURE[0], "48×48, and that of the scan's image is 2×48×48"),
         (PICTURE.reshape(2, 24, 96), "size is 2×24×96"),
         (PICTURE * np.nan, "NaN"),
         (PICTURE.astype(str), "an array of numbers"),

@@ -4,6 +4,7 @@ import math
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
+from itertools import cycle
 
 import torch
 from torch import Tensor
@@ -92,7 +93,7 @@ class CoilMaps:
         `noise` is the standard deviation of its white noise.
         """
         if block.ndim > 3:
-            pairs = zip(self.planes(), block.unbind(1), strict=True)
+            pairs = zip(cycle(self.planes()), block.unbind(1))  # The planes may share their maps.
             return self.stacked([maps.phased_like(each, noise) for maps, each in pairs])
         smooth = low_resolution(at_most(block, WIDEST_ACS), self.shape)
         images = (self.vectors.conj() * smooth).sum(1)
