@@ -3,7 +3,6 @@
 Among three or more, a channel is noisy with over 3 times the median noise and no signal to match.
 """
 
-import math
 from dataclasses import dataclass, replace
 from statistics import median_low
 
@@ -21,7 +20,7 @@ _DEAD = 1e-8  # In power, of the median channel.
 _CENTRAL_SHARE = 0.02
 _INDEPENDENT = 4.0  # Pixels under a Gaussian, over its variance: a third of 4π, for caution.
 _PATCHES = 1.0, 3.0  # Widths in pixels.
-_SURE = 4.0  # Standard deviations.
+_SURE = 6.0  # Standard deviations.
 
 
 @dataclass(frozen=True)
@@ -99,10 +98,12 @@ class ChannelFaults:
 def _standing_out(images: Tensor) -> Tensor:
     """1 where `images` hold more than their noise, in a small or a wide patch, and else 0."""
     energy, scores = power(images), []
-    noise = blur(energy, _PATCHES[-1]).flatten(1).median(1).values[:, None, None] + 1e-20
     for width in _PATCHES:
-        scores.append((blur(energy, width) / noise - 1) * width * math.sqrt(4 * math.pi))
-    return (torch.stack(scores).amax(0) / _SURE - 1).clamp(0, 1)
+        # Undersampling colours the noise, so its spread is measured and not assumed.
+        local = blur(energy, width)
+        low, middle = local.flatten(1).quantile(local.new_tensor([0.16, 0.5]), 1)[..., None, None]
+        scores.append((local / (middle + 1e-20)).log() / ((middle / (low + 1e-20)).log() + 1e-6))
+    return (torch.stack(scores).nan_to_num().amax(0) - _SURE + 1).clamp(0, 1)
 
 
 def _explained(images: Tensor, image: Tensor) -> Tensor:
