@@ -52,7 +52,7 @@ def _run(name: str, scan: Path) -> tuple[float, str, Tensor]:
         pictures = torch.stack([trial.result.magnitude() for trial in trials])
         return sum(trial.seconds for trial in trials), "", pictures
     output, (method, _, option) = scan.with_name("out.npy"), name.partition(", ")
-    command = [*UNFOLDR, "recon", scan, "-o", output, "--method", method]
+    command = [*UNFOLDR, "recon", scan, "-o", output, "--overwrite", "--method", method]
     command += ["--uncertainty", scan.with_name("error.npy")] * (option == "uncertainty")
     if name in ("SigPy", "pygrappa"):
         command = [sys.executable, "-m", "benchmarks.peer_programs", name.lower(), scan, output]
