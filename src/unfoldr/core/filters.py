@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 from numpy.typing import NDArray
 
-from unfoldr.core.arrays import Array, namespace, real_pairs
+from unfoldr.core.arrays import Array, as_numpy, namespace, real_pairs
 
 if TYPE_CHECKING:
     from torch import Tensor
@@ -106,3 +106,9 @@ def _joined(pairs: Array) -> Array:
     if isinstance(pairs, np.ndarray):
         return np.ascontiguousarray(pairs).view(np.result_type(pairs, np.complex64))[..., 0]
     return namespace(pairs).view_as_complex(pairs)
+
+
+def effective_area(energy: Array) -> float:
+    """The number of samples that hold most of the `energy`."""
+    values = as_numpy(energy)
+    return float(values.sum(dtype=float) ** 2 / np.square(values, dtype=float).sum())

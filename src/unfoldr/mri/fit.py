@@ -15,7 +15,7 @@ from torch import Tensor
 
 from unfoldr.core.cg import conjugate_gradients
 from unfoldr.core.devices import for_linalg
-from unfoldr.core.filters import divided, peak_of, power, total_power
+from unfoldr.core.filters import divided, effective_area, peak_of, power, total_power
 from unfoldr.core.fourier import at_most, ifft, nearest
 from unfoldr.errors import UnfoldrError
 from unfoldr.mri.acs import low_resolution
@@ -185,15 +185,12 @@ def _reference_maps(reference: Tensor, shape: tuple[int, int]) -> Tensor:
     noise = null_space_power(for_linalg(block)) ** 0.5 if has_null_space(block) else 0.0
     maps, shown = espirit(block, shape, noise), total_power(low_resolution(block, shape))
     # Images taken for k-space show one point, whose tails must not pass for dark tissue.
-    is_point = _area(total_power(ifft(block))) < _area(total_power(block)) / _POINT
+    is_point = (
+        effective_area(total_power(ifft(block))) < effective_area(total_power(block)) / _POINT
+    )
     dark = shown.max() * (_DARK**0.5 if is_point else _DARK) + 1e-30
     weights = maps.weights.square() * (shown / dark).clamp_max(1)
     return maps.vectors * weights[:, None]
-
-
-def _area(energy: Tensor) -> float:
-    """The number of samples that hold most of the `energy`."""
-    return float(energy.sum() ** 2 / energy.square().sum())
 
 
 def _widened(maps: Tensor) -> Tensor:

@@ -14,7 +14,7 @@ from numpy.lib.stride_tricks import sliding_window_view
 from numpy.typing import NDArray
 
 from unfoldr.core.arrays import as_numpy
-from unfoldr.core.filters import blur, divided, peak_of, power, total_power
+from unfoldr.core.filters import blur, divided, effective_area, peak_of, power, total_power
 from unfoldr.core.fourier import at_most, fft, ifft, positions, resize
 from unfoldr.errors import UnfoldrError
 from unfoldr.mri.data.arrays import is_rounded
@@ -143,7 +143,7 @@ def _is_image(samples: NDArray[Any]) -> bool:
         return False
     given, spectrum = total_power(samples), total_power(fft(samples))
     given = given[given.any(1)][:, given.any(0)]
-    if _area(spectrum) > 0.05 * _area(given):
+    if effective_area(spectrum) > 0.05 * effective_area(given):
         return False
     # Without a taper, the border of k-space would give a small object tails too.
     taper = np.outer(*(np.hanning(size + 1)[:-1].astype("f4") for size in spectrum.shape))
@@ -166,11 +166,6 @@ def _is_image(samples: NDArray[Any]) -> bool:
     plateau = top > some / 2 and (given < 0.03 * smooth.max()).mean() > 0.1
     peaked = resize(smooth, [2 * _WANDER + 1] * 2).max() > 0.98 * smooth.max()
     return bool(tailed and (plateau or not peaked))
-
-
-def _area(energy: NDArray[Any]) -> float:
-    """The number of samples that hold most of the `energy`."""
-    return float(energy.sum(dtype=float) ** 2 / np.square(energy, dtype=float).sum())
 
 
 def _check_axes(scan: Scan, plane: Plane[Any], reading: str) -> None:
