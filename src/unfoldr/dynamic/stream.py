@@ -11,7 +11,7 @@ from unfoldr.dynamic.network import Causal, Past
 from unfoldr.dynamic.series import TimeAverage
 from unfoldr.mri.auto.admm import UnrolledAdmm
 from unfoldr.mri.data.kspace import KSpace, Reconstruction
-from unfoldr.mri.data.plane import SMALLEST_ACS
+from unfoldr.mri.data.layout import has_acs
 
 _SETTLED = 8  # Up to this frame, new maps also mean a new start from the time average.
 _PERIOD = 32
@@ -50,7 +50,7 @@ class Recurrence:
             return Reconstruction(frame.samples)
         history = _after(self._history, frame)
         self._history, self._count = history, self._count + 1
-        if frame.maps is None and min(history.latest.calibration_shape) < SMALLEST_ACS:
+        if frame.maps is None and not has_acs(history.latest):
             return Reconstruction(history.latest.samples)
         if not self._calibration or self._count.bit_count() == 1 or self._count % _PERIOD == 0:
             new = CartesianSeries.of(history, self._spatial if self._count <= _SETTLED else None)

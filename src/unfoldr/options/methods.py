@@ -5,7 +5,8 @@ from dataclasses import dataclass, field
 from typing import Any, Literal
 
 from unfoldr.errors import UnfoldrError
-from unfoldr.mri.data.plane import SMALLEST_ACS, Plane
+from unfoldr.mri.data.layout import has_acs
+from unfoldr.mri.data.plane import Plane
 
 DEFAULT = "auto"
 STREAMING = "streaming"
@@ -20,12 +21,8 @@ def _any(plane: Plane[Any]) -> bool:
     return True
 
 
-def _has_acs(plane: Plane[Any]) -> bool:
-    return min(plane.calibration_shape) >= SMALLEST_ACS
-
-
 def _parallel(plane: Plane[Any]) -> bool:
-    return plane.coils > 1 and _has_acs(plane)
+    return plane.coils > 1 and has_acs(plane)
 
 
 def _evenly_spaced(plane: Plane[Any]) -> bool:
@@ -59,16 +56,16 @@ class Entry:
 
 
 METHODS = {
-    DEFAULT: Entry(None, _has_acs, _ANY_SAMPLING | {"uncertainty"}),
+    DEFAULT: Entry(None, has_acs, _ANY_SAMPLING | {"uncertainty"}),
     "zero-filled": Entry("mri.data.kspace:zero_filled", _any, frozenset({"trajectory", "bands"})),
     "grappa": Entry("mri.grappa:grappa", _parallel, _ACS | {"bands"}),
     "raki": Entry("mri.raki:raki", _evenly_spaced, _ACS, keywords={"paper": True}),
     "residual-raki": Entry("mri.raki:raki", _evenly_spaced, _ACS),
     "sense": Entry("mri.sense:sense", _parallel, _TUNABLE),
-    "l1-wavelet": Entry("mri.sense:l1_wavelet", _has_acs, _TUNABLE),
+    "l1-wavelet": Entry("mri.sense:l1_wavelet", has_acs, _TUNABLE),
     "view-sharing": Entry("dynamic.series:SlidingWindow", _any, frozenset(), "frames"),
-    "l1-l1": Entry("dynamic.classical:l1_l1_series", _has_acs, _MAPS, "series"),
-    STREAMING: Entry(None, _has_acs, _MAPS, "frames"),
+    "l1-l1": Entry("dynamic.classical:l1_l1_series", has_acs, _MAPS, "series"),
+    STREAMING: Entry(None, has_acs, _MAPS, "frames"),
 }
 
 

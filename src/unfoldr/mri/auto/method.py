@@ -17,7 +17,7 @@ from unfoldr.mri.calibration import Calibration, calibrate
 from unfoldr.mri.conditioning import mix, whiten
 from unfoldr.mri.data.cartesian import DENSE, Cartesian
 from unfoldr.mri.data.kspace import KSpace, Reconstruction
-from unfoldr.mri.data.plane import SMALLEST_ACS
+from unfoldr.mri.data.layout import has_acs
 from unfoldr.mri.data.run import Run, run_of
 from unfoldr.mri.grappa import grappa_with_error
 
@@ -97,12 +97,12 @@ def _unfolds_well(scan: KSpace) -> bool:
     """Whether the coils alone fill its gaps, with little more noise than the network leaves."""
     rate = 1 / max(Cartesian.of(scan.mask).outer_density, 1e-3)
     unfolds = rate <= min(scan.coils / 2, max(1 / DENSE, scan.coils / _COILS_PER_RATE))
-    return min(scan.calibration_shape) >= SMALLEST_ACS and (unfolds or scan.acceleration == 1)
+    return has_acs(scan) and (unfolds or scan.acceleration == 1)
 
 
 def grappa_applies(scan: KSpace) -> bool:
     """Whether it has a calibration region, several coils, and gaps between its samples."""
-    calibrated = min(scan.calibration_shape) >= SMALLEST_ACS
+    calibrated = has_acs(scan)
     return calibrated and scan.coils > 1 and Cartesian.of(scan.mask).acceleration > 1
 
 

@@ -20,7 +20,7 @@ from unfoldr.mri.calibration import Calibration, calibrate
 from unfoldr.mri.conditioning import whiten
 from unfoldr.mri.data.cartesian import Cartesian
 from unfoldr.mri.data.kspace import KSpace
-from unfoldr.mri.data.plane import SMALLEST_ACS
+from unfoldr.mri.data.layout import has_acs
 from unfoldr.mri.data.sampling import box_shape
 from unfoldr.mri.trust import held_out
 from unfoldr.tasks.data.packed import Packed, pattern_of
@@ -99,7 +99,7 @@ class Predictions:
     def _calibration(self, stored: StoredSlice, plane: KSpace, small: bool) -> Calibration:
         if (stored, small) in self._cache:
             return self._cache[stored, small]
-        if plane.sampling.on_grid and min(plane.calibration_shape) < SMALLEST_ACS:
+        if plane.sampling.on_grid and not has_acs(plane):
             raise UnfoldrError(
                 "It is undersampled, and has neither a calibration region nor a reference scan.",
                 "Train on scans with a fully sampled centre, or raw files that hold a reference.",
