@@ -103,12 +103,35 @@ def calibrate(
     grid = scan.sampling.grid(pattern)
     if scan.effects:  # They are written for the scan's own matrix and axes.
         grid = replace(grid, wanted=grid.matrix, transposed=False)
+    return calibrated(white, grid, None, scan, side, widest, most_misfit)
+
+
+def calibrated(
+    white: Whitened,
+    grid: Grid,
+    maps: CoilMaps | None = None,
+    scan: KSpace | None = None,
+    side: int = USUAL_SIDE,
+    widest: int | None = None,
+    most_misfit: float = math.inf,
+) -> Calibration:
+    """As `calibrate`, for a `scan` in the virtual coils: by default, the one that was whitened.
+
+    Args:
+        white: The virtual coils.
+        grid: Where images are solved.
+        maps: Those of another echo, on that grid and with any phase. They spare it ESPIRiT.
+        scan: The plane.
+        side: ESPIRiT is solved on at most this many pixels each way.
+        widest: A limit on the central samples that give the maps, each way.
+        most_misfit: A limit on the deviation that a first image's misfit may show.
+    """
+    scan = white.kspace if scan is None else scan
     with torch.no_grad():
         acs = grid.acs(scan, widest or sys.maxsize)
-        if scan.maps is None:
-            maps = _eigenmaps(scan, grid, acs, side)
-        else:
+        if maps is None and scan.maps is not None:
             maps = CoilMaps.spanning(grid.maps_in(scan.maps))
+        maps = maps or _eigenmaps(scan, grid, acs, side)
         if (shown := acs.block if acs.centre is None else acs.centre) is not None:
             maps = maps.phased_like(shown, acs.noise)
         sampler, samples, missing = grid.encode(scan)
