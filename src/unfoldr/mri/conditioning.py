@@ -48,6 +48,10 @@ class Whitened:
         """Another plane from the same coils, in the virtual ones."""
         return _mixed(kspace, self.forward)
 
+    def sharing(self, kspace: KSpace) -> "Whitened":
+        """The same whitening, of another plane that these coils saw with this noise."""
+        return replace(self, kspace=_white(kspace, self.forward), original=kspace)
+
     def restore(self, result: Reconstruction, put_back: bool = True) -> Reconstruction:
         """Go back to the scanner's coils, and with `put_back` to their very samples."""
         estimate = mix(self.backward, result.kspace)
@@ -87,11 +91,7 @@ def whiten(kspace: KSpace, ghosted: bool = False) -> Whitened:
         forward, backward = (
             m.to(kspace.samples) for m in (strongest.mH @ forward, backward @ strongest)
         )
-    unit = torch.eye(len(forward), dtype=forward.dtype, device=forward.device)
-    white = replace(_mixed(kspace, forward), noise=unit)
-    if white.reference is not None and has_null_space(white.reference):
-        white = white.with_references(_at_unit_noise)
-    return Whitened(white, kspace, forward, backward, float(variances.sum()))
+    return Whitened(_white(kspace, forward), kspace, forward, backward, float(variances.sum()))
 
 
 def first_whitened(run: Run, frame: KSpace) -> KSpace:
@@ -106,6 +106,14 @@ def _of_run(run: Run, frame: KSpace) -> Whitened:
 def mix(matrix: Tensor, samples: Tensor) -> Tensor:
     """Apply `matrix` along the coil axis of ``(coil, y, x)``."""
     return (matrix.to(samples) @ samples.flatten(1)).unflatten(1, samples.shape[1:])
+
+
+def _white(kspace: KSpace, forward: Tensor) -> KSpace:
+    unit = torch.eye(len(forward), dtype=forward.dtype, device=forward.device)
+    white = replace(_mixed(kspace, forward), noise=unit)
+    if white.reference is not None and has_null_space(white.reference):
+        return white.with_references(_at_unit_noise)
+    return white
 
 
 def _at_unit_noise(reference: Tensor) -> Tensor:

@@ -4,6 +4,7 @@ import math
 from collections.abc import Callable
 from dataclasses import dataclass, replace
 from functools import cached_property
+from typing import Literal
 
 import torch
 from torch import Tensor
@@ -20,6 +21,10 @@ _SMOOTH = 1.5
 MISFIT = 0.002
 """What the maps miss acts like noise of this level."""
 
+Joint = Literal["contrasts", "neighbours"]
+"""How the planes of a stack are related. Contrasts show the same anatomy in any order, as echoes,
+inversion times and b-values do. Neighbours are the ordered planes of a volume, or frames."""
+
 
 @dataclass(frozen=True)
 class Problem:
@@ -35,6 +40,7 @@ class Problem:
         noise: The standard deviation σ of a complex sample.
         missing: The share of k-space that is wanted and was not measured.
         guess: Coil images to start from, where those of the samples alone would be too poor.
+        joint: How its planes are related. With None they are not, as the bands of a group.
     """
 
     samples: Tensor
@@ -43,6 +49,7 @@ class Problem:
     noise: Tensor
     missing: float
     guess: Tensor | None = None
+    joint: Joint | None = None
 
     @cached_property
     def images(self) -> Tensor:
@@ -81,7 +88,8 @@ class Problem:
         (sampler, samples), maps = part, self.maps.on(shape)
         noise = self.noise * math.sqrt(math.prod(shape) / math.prod(self.shape))
         guess = None if self.guess is None else resampled(self.guess, shape)
-        return Problem(samples, sampler, maps, noise, max(0.0, 1 - sampler.density), guess)
+        missing = max(0.0, 1 - sampler.density)
+        return Problem(samples, sampler, maps, noise, missing, guess, self.joint)
 
     def without_faint_sets(self) -> "Problem":
         """With the first set of maps alone, if the others hold less than the noise."""

@@ -1,0 +1,97 @@
+"""Planes that are solved together: the echoes or contrasts of a slice, or neighbouring planes."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from statistics import fmean, median
+
+import numpy as np
+import torch
+
+from unfoldr.mri.calibration import Calibration, calibrated
+from unfoldr.mri.conditioning import Whitened, whiten
+from unfoldr.mri.data.kspace import KSpace, Reconstruction
+from unfoldr.mri.data.layout import has_acs
+from unfoldr.mri.data.plane import OWN_ACS, SMALLEST_ACS
+from unfoldr.mri.encoding import Stacked
+from unfoldr.mri.maps import CoilMaps
+from unfoldr.mri.problem import Joint, Problem, ProblemSolver
+
+
+@dataclass(frozen=True)
+class Stack:
+    """The calibrations of planes with one set of virtual coils, one grid, one scale and one noise.
+
+    Each plane's maps have that plane's own phase. So every image is about real and positive,
+    bright tissue is about 1 in the brightest, and weak echoes stay weak.
+    """
+
+    planes: Sequence[Calibration]
+    joint: Joint
+
+    def problem(self, scans: Sequence[KSpace] | None = None) -> Problem:
+        """That of its own planes, or of other `scans` of them in the virtual coils."""
+        scans = scans or [each.scan for each in self.planes]
+        parts = [each.problem(scan) for each, scan in zip(self.planes, scans, strict=True)]
+        sampler, samples = parts[0].sampler, [part.samples for part in parts]
+        alike = all(scan.sampling.on_grid and not scan.effects for scan in scans) and all(
+            np.array_equal(scan.sampling.mask, scans[0].sampling.mask) for scan in scans
+        )
+        guessed = any(part.guess is not None for part in parts)
+        return Problem(
+            torch.stack(samples, 1) if alike else Stacked.joined(samples),
+            sampler if alike else Stacked([part.sampler for part in parts]),
+            CoilMaps.stacked([part.maps for part in parts]),
+            parts[0].noise,
+            fmean(part.missing for part in parts),
+            torch.stack([part.start for part in parts], 1) if guessed else None,
+            self.joint,
+        )
+
+    def solved(self, scans: Sequence[KSpace], solver: ProblemSolver) -> list[Reconstruction]:
+        """`scans` in the virtual coils, completed together by `solver`."""
+        images, floors = solver(self.problem(scans))
+        return [
+            each.grid.result(scan, image * each.scale, floor * each.scale**2)
+            for each, scan, image, floor in zip(
+                self.planes, scans, images.unbind(1), floors, strict=True
+            )
+        ]
+
+
+def calibrate_stack(planes: Sequence[KSpace], joint: Joint) -> Stack:
+    """Whiten once, on the brightest of the `planes` that have an ACS.
+
+    Contrasts all take that plane's maps, and need no ACS of their own. Neighbours have their own.
+    """
+    lead = max(planes, key=_worth)
+    white = whiten(lead)
+    rows, columns = (
+        max(sides) for sides in zip(*(p.sampling.grid().wanted for p in planes), strict=True)
+    )
+    grid = replace(lead.sampling.grid(), wanted=(rows, columns))
+    first = calibrated(white, grid)
+
+    def following(plane: KSpace) -> Calibration:
+        own = white.sharing(plane)
+        if not plane.samples.any():
+            return replace(first, white=own, scan=own.kspace, guess=None)
+        if joint == "neighbours" or plane.maps is not None:
+            return calibrated(own, grid)
+        return calibrated(_with_acs_of(first.scan, own), grid, first.maps)
+
+    made = [first if plane is lead else following(plane) for plane in planes]
+    scale, deviation = max(each.scale for each in made), median(each.deviation for each in made)
+    return Stack([replace(each, scale=scale, deviation=deviation) for each in made], joint)
+
+
+def _worth(plane: KSpace) -> tuple[bool, int, float]:
+    samples = plane.samples.detach().to(torch.complex128)
+    return bool(samples.any()), min(*plane.calibration_shape, OWN_ACS), float(samples.norm())
+
+
+def _with_acs_of(lender: KSpace, white: Whitened) -> Whitened:
+    """A contrast with a small ACS or none takes the `lender`'s for its reference scan."""
+    scan = white.kspace
+    if has_acs(scan, min(*lender.calibration_shape, OWN_ACS)):
+        return white
+    return replace(white, kspace=replace(scan, reference=lender.calibration(SMALLEST_ACS)))
