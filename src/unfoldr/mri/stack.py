@@ -64,7 +64,8 @@ def calibrate_stack(planes: Sequence[KSpace], joint: Joint) -> Stack:
     Contrasts all take that plane's maps, and need no ACS of their own. Neighbours have their own.
     """
     lead = max(planes, key=_worth)
-    white = whiten(lead)
+    white, blank = whiten(lead), replace(lead, samples=torch.zeros_like(lead.samples))
+    planes = [plane if plane.samples.any() else blank for plane in planes]
     rows, columns = (
         max(sides) for sides in zip(*(p.sampling.grid().wanted for p in planes), strict=True)
     )
@@ -73,7 +74,7 @@ def calibrate_stack(planes: Sequence[KSpace], joint: Joint) -> Stack:
 
     def following(plane: KSpace) -> Calibration:
         own = white.sharing(plane)
-        if not plane.samples.any():
+        if plane is blank:
             return replace(first, white=own, scan=own.kspace, guess=None)
         if joint == "neighbours" or plane.maps is not None:
             return calibrated(own, grid)
