@@ -1,29 +1,54 @@
-"""Play a ``.seq`` file: when its pulses and readouts come, and where its gradients take k.
+"""Play a ``.seq`` file: when its pulses and readouts come, and where its gradients take k."""
 
-PyPulseq reads the events. It knows neither rotations nor every label, so the extensions are read
-here, and its gradients are turned and summed here.
-"""
-
-import re
-import warnings
+import math
 from collections import defaultdict
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from pathlib import Path
-from tempfile import TemporaryDirectory
-from typing import Any
+from typing import Any, Self
 
 import numpy as np
 from numpy.typing import NDArray
 
-Floats = NDArray[np.float64]
-Extension = tuple[str, list[str]]
-"""A kind, such as ``LABELSET``, and its fields."""
+from unfoldr.io.raw.pulseq.events import Block, Floats, Gradient, read_blocks
 
 _PULSE = np.dtype([("time", "f8"), ("excites", "?"), ("flip", "f8"), ("hertz", "f8")])
 _ADC = np.dtype([("start", "f8"), ("dwell", "f8"), ("samples", "i8")])
-_HEADING = re.compile(r"^(\[\w+\]|extension +\w+ +\d+)[ \t]*$", re.MULTILINE)
+_INSTANT = 1e-9  # Seconds.
 _ROUNDING = 1.02  # A pulse's stored shape gives its flip angle about this well.
+
+
+@dataclass(frozen=True)
+class _Waveform:
+    """A gradient as one polygon: at each corner its area so far, its value and its next slope."""
+
+    times: Floats
+    terms: Floats
+
+    @classmethod
+    def of(cls, starts: Floats, gradients: list[Gradient | None]) -> Self:
+        """From the gradient of each block, if any. Between them it is zero."""
+        pieces, end, last = [np.zeros((2, 1))], 0.0, 0.0
+        for start, gradient in zip(starts, gradients, strict=True):
+            if gradient:
+                (t, v), touches = gradient, start + gradient.times[0] < end + _INSTANT
+                first = last * touches if math.isnan(v[0]) else v[0]
+                end, last = start + t[-1], v[-1]
+                pieces.append(
+                    np.array([start + np.array([t[0], *t, t[-1]]), [0, first, *v[1:], 0]])
+                )
+        times, values = np.concatenate(pieces, 1)
+        if (steps := np.diff(times)).min(initial=0) < -_INSTANT:
+            raise ValueError("its gradients overlap")
+        areas = np.cumsum(np.append(0, steps * (values[1:] + values[:-1]) / 2))
+        slopes = np.append(np.diff(values) / steps.clip(_INSTANT), 0)
+        return cls(np.maximum.accumulate(times), np.array([areas, values, slopes]))
+
+    def __call__(self, times: Floats, order: int) -> Floats:
+        """The area since the start, or with an `order` of 1 the gradient."""
+        at = np.searchsorted(self.times, times, "right") - 1
+        (area, value, slope), since = self.terms[:, at], times - self.times[at]
+        return value + slope * since if order else area + (value + slope * since / 2) * since
 
 
 @dataclass(frozen=True)
@@ -37,7 +62,7 @@ class Playback:
         labels: The value of each label at each readout.
         starts: When each block starts.
         rotations: ``(block, 3, 3)``: what turns each block's gradients.
-        areas: Along each axis, the area of the unturned gradient as a function of time, if any.
+        waveforms: The unturned gradient along each axis.
     """
 
     definitions: Mapping[str, Any]
@@ -46,7 +71,7 @@ class Playback:
     labels: Mapping[str, NDArray[np.int64]]
     starts: Floats
     rotations: Floats
-    areas: list[Any]
+    waveforms: list[_Waveform]
 
     def label(self, name: str) -> NDArray[np.int64]:
         return self.labels.get(name, np.zeros(len(self.adcs), np.int64))
@@ -76,7 +101,7 @@ class Playback:
         return np.searchsorted(self.starts, times, "right") - 1
 
     def _unturned(self, times: Floats, order: int = 0) -> Floats:
-        return np.stack([area(times, order) if area else 0 * times for area in self.areas], -1)
+        return np.stack([waveform(times, order) for waveform in self.waveforms], -1)
 
 
 def _turned(rotations: Floats, vectors: Floats) -> Floats:
@@ -84,80 +109,45 @@ def _turned(rotations: Floats, vectors: Floats) -> Floats:
 
 
 def played(path: Path) -> Playback:
-    from pypulseq import Sequence
-    from scipy.spatial.transform import Rotation
-
-    text, extensions = _without_extensions(path.read_text("latin-1"))
-    sequence = Sequence()
-    with TemporaryDirectory() as folder, warnings.catch_warnings(action="ignore"):
-        (plain := Path(folder, "plain.seq")).write_text(text, "ascii", "replace")
-        sequence.read(str(plain), remove_duplicates=False)  # Its warnings are for the author.
-        areas = [wave and wave.antiderivative() for wave in sequence.get_gradients()]
-    blocks = [sequence.get_block(number) for number in sequence.block_events]
-    starts = np.cumsum([0.0, *(block.block_duration for block in blocks[:-1])])
+    definitions, blocks = read_blocks(path.read_text("latin-1"))
+    starts = np.cumsum([0.0, *(block.duration for block in blocks[:-1])])
     quaternions = np.tile([1.0, 0, 0, 0], (len(blocks), 1))
     state: dict[str, int] = defaultdict(int)
     adcs, labels = [], []
-    for at, (block, own) in enumerate(zip(blocks, extensions, strict=True)):
+    for at, block in enumerate(blocks):
         # A block sets its labels before it adds to them.
-        for kind, fields in sorted(own, key=lambda extension: extension[0] == "LABELINC"):
+        for kind, fields in sorted(block.extensions, key=lambda each: each[0] == "LABELINC"):
             if kind == "ROTATIONS":
                 quaternions[at] = fields
             elif kind in ("LABELSET", "LABELINC"):
                 state[fields[1]] = int(fields[0]) + state[fields[1]] * (kind == "LABELINC")
         if adc := block.adc:
-            adcs.append((starts[at] + adc.delay, adc.dwell, adc.num_samples))
+            adcs.append((starts[at] + adc.delay, adc.dwell, adc.samples))
             labels.append(dict(state))
     return Playback(
-        sequence.definitions,
+        definitions,
         np.array(list(_pulses(blocks, starts)), _PULSE),
         np.array(adcs, _ADC),
         {name: np.array([each.get(name, 0) for each in labels]) for name in state},
         starts,
-        Rotation.from_quat(np.roll(quaternions, -1, 1)).as_matrix(),
-        areas,
+        _matrices(quaternions),
+        [_Waveform.of(starts, [block.gradients[axis] for block in blocks]) for axis in range(3)],
     )
 
 
-def _pulses(blocks: list[Any], starts: Floats) -> Iterator[tuple[float, bool, float, float]]:
+def _pulses(blocks: list[Block], starts: Floats) -> Iterator[tuple[float, bool, float, float]]:
     """Before version 1.5 no pulse states its use. One past 90° refocuses, unless none is weaker."""
-    pulses = [(start, block.rf) for start, block in zip(starts, blocks, strict=True) if block.rf]
-    flips = [360 * abs(np.trapezoid(rf.signal, rf.t)) for _, rf in pulses]
-    most = _ROUNDING * max(90, min(flips, default=0))
-    for (start, rf), flip in zip(pulses, flips, strict=True):
-        if rf.use in ("excitation", "refocusing", "undefined"):
-            excites = flip < most if rf.use == "undefined" else rf.use == "excitation"
-            yield start + rf.delay + rf.center, excites, flip, rf.freq_offset
+    pulses = [(at, block.pulse) for at, block in zip(starts, blocks, strict=True) if block.pulse]
+    most = _ROUNDING * max(90, min((rf.flip for _, rf in pulses), default=0))
+    for start, rf in pulses:
+        if rf.use in "eru":
+            excites = rf.flip < most if rf.use == "u" else rf.use == "e"
+            yield start + rf.centre, excites, rf.flip, rf.hertz
 
 
-def _without_extensions(text: str) -> tuple[str, list[list[Extension]]]:
-    """The file less its extensions, and those of each block."""
-    parts = _HEADING.split(text)
-    plain, firsts, chain, tables = [], [], {}, {}
-    for heading, body in zip(parts[1::2], parts[2::2], strict=True):
-        rows = [row for line in body.splitlines() if (row := line.partition("#")[0].split())]
-        if heading == "[EXTENSIONS]":
-            chain = {number: links for number, *links in rows}
-        elif heading.startswith("extension"):
-            _, kind, number = heading.split()
-            tables[number] = {row[0]: (kind, row[1:]) for row in rows}
-        elif heading == "[BLOCKS]":  # Their eighth column came with version 1.3.
-            firsts = [[*row, "0"][7] for row in rows]
-            lines = (" ".join(row[:7] + ["0"] * len(row[7:])) for row in rows)
-            plain.append("\n".join([heading, *lines, "\n"]))
-        else:
-            plain.append(heading + body)
-    if not firsts:
-        raise ValueError("it has no blocks")
-
-    def linked(number: str) -> Iterator[Extension]:
-        for _ in chain:
-            if number != "0":
-                table, row, number = chain[number]
-                yield tables[table][row]
-            if number == "0":
-                return
-        if number != "0":
-            raise ValueError("a list of extensions has no end")
-
-    return "".join(plain), [list(linked(first)) for first in firsts]
+def _matrices(quaternions: Floats) -> Floats:
+    """The rotations ``(block, 3, 3)`` of quaternions that have their scalar first."""
+    w, v = np.split(
+        quaternions[:, None] / np.linalg.norm(quaternions, axis=1)[:, None, None], [1], 2
+    )
+    return np.asarray((w**2 - v @ v.mT) * np.eye(3) + 2 * (v.mT @ v + w * np.cross(np.eye(3), v)))
