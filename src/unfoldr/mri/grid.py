@@ -3,23 +3,25 @@
 import math
 from abc import ABC, abstractmethod
 from dataclasses import dataclass, replace
-from typing import Any, NamedTuple, Self
+from typing import Any, NamedTuple, Self, cast
 
+import numpy as np
 import torch
 from torch import Tensor
 
+from unfoldr.core.arrays import like
 from unfoldr.core.cg import conjugate_gradients
-from unfoldr.core.filters import high_pass
+from unfoldr.core.filters import high_pass, phase_of
 from unfoldr.core.fourier import at_most, fft, ifft, nearest, resize
 from unfoldr.mri.acs import WIDEST_ACS
 from unfoldr.mri.data.cartesian import Cartesian
 from unfoldr.mri.data.kspace import KSpace, Reconstruction
 from unfoldr.mri.data.plane import PHASE_ACS, SMALLEST_ACS
 from unfoldr.mri.data.sampling import Mask, Sampling, line_axis
-from unfoldr.mri.effect import with_effects
 from unfoldr.mri.encoding import Fourier, Sampler
 
 _CONSISTENCY_STEPS = 3
+_UNDOING_STEPS, _UNDOING_RIDGE = 10, 0.01
 
 
 class Acs(NamedTuple):
@@ -56,6 +58,10 @@ class Grid(ABC):
     @abstractmethod
     def of(cls, sampling: Any, pattern: Mask) -> Self:
         """The grid of `sampling` that suits masks like `pattern`."""
+
+    def for_effects(self) -> "Grid":
+        """That of the same sampling under effects."""
+        return self
 
     @abstractmethod
     def encode(self, kspace: KSpace) -> tuple[Sampler, Tensor, float]:
@@ -132,11 +138,14 @@ class CartesianGrid(Grid):
         wanted = sampling.wanted
         return cls(sampling.shape, wanted, line_axis(resize(pattern, wanted)) == 0)
 
+    def for_effects(self) -> Grid:
+        return AffectedGrid(self.matrix, self.matrix, False)
+
     def encode(self, kspace: KSpace) -> tuple[Sampler, Tensor, float]:
         sampler = Fourier(self.cut(kspace.mask), hybrid=not kspace.effects)
         missing = float(resize(kspace.sampling.missing, self.wanted).mean())
         samples = sampler.measured(self.oriented(resize(kspace.samples, self.wanted)))
-        return with_effects(sampler, kspace.effects), samples, missing
+        return kspace.affected(sampler), samples, missing
 
     def acs(self, kspace: KSpace, widest: int) -> Acs:
         if kspace.maps is not None:
@@ -165,3 +174,38 @@ class CartesianGrid(Grid):
         window, middle = high_pass(torch.hypot(y[:, None], x)) * mask, mask.shape[1] // 2
         halves = [(samples * window).narrow(-1, start, max(middle, 1)) for start in (0, middle)]
         return [torch.fft.ifft2(half, norm="ortho") for half in halves], window.square().mean()
+
+
+class AffectedGrid(CartesianGrid):
+    """For effects. They are written for the scan's own matrix and axes, and change its samples."""
+
+    def acs(self, kspace: KSpace, widest: int) -> Acs:
+        """Effects bend the centre too, so only a first image can give the phase."""
+        if kspace.maps is None and kspace.reference is None:
+            kspace = replace(kspace, samples=self.undone(kspace))
+        return super().acs(kspace, widest)._replace(centre=None)
+
+    def undone(self, kspace: KSpace) -> Tensor:
+        """The k-space without the effects, as far as each coil's own samples tell it.
+
+        Its images have the phase that they had when k = 0 was measured. With any other, what was
+        measured around k = 0 would lie elsewhere.
+        """
+        sampler, samples, _ = self.encode(kspace)
+        images = conjugate_gradients(
+            lambda x: sampler.normal(x) + _UNDOING_RIDGE * x,
+            sampler.adjoint(samples) * (1 + _UNDOING_RIDGE),
+            _UNDOING_STEPS,
+        )
+        centre = resize(samples.new_ones(1, 1, 1), self.matrix)[:, kspace.mask]
+        return fft(images * phase_of(sampler.adjoint(centre)).conj())
+
+    def consistent(self, kspace: KSpace, images: Tensor) -> Tensor:
+        """Padding stays empty."""
+        inside = resize(np.ones(cast(Cartesian, kspace.sampling).wanted, bool), self.matrix)
+        return Grid.consistent(self, kspace, images) * like(inside, images)
+
+    def gridded(self, kspace: KSpace) -> Tensor:
+        """Under off-resonance, this is the conjugate-phase reconstruction."""
+        sampler, samples, _ = self.encode(kspace)
+        return fft(sampler.adjoint(samples))

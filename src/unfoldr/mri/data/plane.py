@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field, replace
-from typing import Any, Generic, Self, cast
+from typing import TYPE_CHECKING, Any, Generic, Literal, Self, cast
 
 import numpy as np
 
@@ -11,9 +11,14 @@ from unfoldr.core.fourier import central, resize
 from unfoldr.errors import UnfoldrError
 from unfoldr.mri.data.bands import Bands
 from unfoldr.mri.data.cartesian import Cartesian
+from unfoldr.mri.data.physics import Physics
 from unfoldr.mri.data.run import Run
 from unfoldr.mri.data.sampling import Box, Mask, Sampling, box_shape
 from unfoldr.mri.data.trajectory import NonCartesian
+
+if TYPE_CHECKING:
+    from unfoldr.mri.encoding import Sampler
+    from unfoldr.mri.grid import Grid
 
 SMALLEST_ACS = 4
 """Lines each way, below which nothing can calibrate."""
@@ -24,6 +29,10 @@ PHASE_ACS = 8
 USUAL_ACS = 24
 OWN_ACS = USUAL_ACS // 2
 """With this many, it needs no help from other frames to calibrate."""
+
+Joint = Literal["contrasts", "neighbours"]
+"""How the planes of a stack are related. Contrasts show the same anatomy in any order, as echoes,
+inversion times and b-values do. Neighbours are the ordered planes of a volume, or frames."""
 
 
 @dataclass(frozen=True)
@@ -38,10 +47,11 @@ class Plane(Generic[Array]):
             the same spacing of samples. It never enters the image.
         noise: The covariance ``E[n nᴴ]`` of one sample across coils, if a noise scan gave it.
         maps: Sensitivity maps ``(set, coil, y, x)`` of the user's own, at any scale.
-        effects: Further physics, innermost first. Each makes an `Effect` of the operator that it is
-            given, whose samples are ``samples[:, mask]``.
+        effects: Further physics, innermost first. Each is a `Physics`, or a callable that makes an
+            `Effect` of the operator that it is given, whose samples are ``samples[:, mask]``.
         bands: In a multiband scan, the slices whose sum the samples are.
         run: The frames that share its calibration.
+        joint: How it is related to the other planes of its block, if they are solved together.
     """
 
     samples: Array
@@ -49,9 +59,10 @@ class Plane(Generic[Array]):
     reference: Array | None = None
     noise: Array | None = None
     maps: Array | None = None
-    effects: tuple[Callable[[Any], Any], ...] = field(default=(), kw_only=True)
+    effects: tuple[Physics | Callable[[Any], Any], ...] = field(default=(), kw_only=True)
     bands: Bands | None = field(default=None, kw_only=True)
     run: Run | None = field(default=None, kw_only=True)
+    joint: Joint | None = field(default=None, kw_only=True)
 
     @classmethod
     def cartesian(cls, samples: Array, mask: Any = None) -> Self:
@@ -112,6 +123,19 @@ class Plane(Generic[Array]):
             return box_shape(self.sampling.calibration)
         return self.reference.shape[1], self.reference.shape[2]
 
+    def grid(self, pattern: Mask | None = None) -> "Grid":
+        """Where its images are solved. A series gives the `pattern` of one frame."""
+        grid = self.sampling.grid(pattern)
+        return grid.for_effects() if self.effects else grid
+
+    def affected(self, sampler: "Sampler") -> "Sampler":
+        """The `sampler` of ``samples[:, mask]``, wrapped in each of its effects in turn."""
+        for each in self.effects:
+            sampler = (
+                each.on(sampler, self.sampling) if isinstance(each, Physics) else each(sampler)
+            )
+        return sampler
+
     def calibration(self, least: int) -> Array:
         """The fully sampled block to calibrate on, which must be `least` samples each way."""
         block = self.reference
@@ -148,9 +172,10 @@ class Plane(Generic[Array]):
         return self if self.reference is None else replace(self, reference=change(self.reference))
 
     def cropped(self, shape: tuple[int, int]) -> Self:
-        """The same view on a smaller matrix, which the user's maps would not fit."""
+        """The same view on a smaller matrix, which the user's maps and effects would not fit."""
         samples, sampling = self.sampling.cropped(self.samples, shape)
-        return replace(self, samples=samples, sampling=sampling, maps=None)
+        effects = tuple(each for each in self.effects if isinstance(each, Physics))
+        return replace(self, samples=samples, sampling=sampling, maps=None, effects=effects)
 
     def of_shots(self, shots: Any) -> Self:
         """A plane on a trajectory, with only the `shots` at this index."""
@@ -175,7 +200,7 @@ class Plane(Generic[Array]):
             covered = like(self.sampling.covered, estimate)
             left = (self.samples - self.bands.summed(estimate)) * self.mask
             return (estimate + self.bands.shared(left)) * covered
-        if self.effects or self.bands:
+        if self.bands or (self.effects and self.sampling.on_grid):
             physics = "overlapping bands" if self.bands else "effects"
             raise UnfoldrError(
                 f"The scan has {physics}, which this method cannot undo.",
