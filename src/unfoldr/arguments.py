@@ -28,6 +28,8 @@ from unfoldr.errors import UnfoldrError
 
 _Call = TypeVar("_Call", bound=Callable[..., Any])
 
+_PLAIN: dict[Any, type] = {kind: type(kind()) for kind in (bool, int, float, str, Path, NoneType)}
+_PLAIN[os.PathLike] = _PLAIN[Path]
 _HOLDERS = {Sequence: "a list", tuple: "a tuple", Mapping: "a dict"}
 _WORDS: dict[object, str] = {
     bool: "True or False",
@@ -89,6 +91,8 @@ def _argument(call: str, parameter: inspect.Parameter, value: object) -> object:
         return value
     if value is None and (parameter.default is False or parameter.default == ()):
         return parameter.default
+    if any(type(value) is _PLAIN.get(kind) for kind, _ in members(parameter.annotation)):
+        return value  # As all of the command line's are. So `info` need not import pydantic.
     validate = _validator(parameter.annotation)
     for relative in _relatives(_plain(value)):
         with suppress(ValueError):

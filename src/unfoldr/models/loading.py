@@ -1,4 +1,4 @@
-"""Loading trained models. Finding one needs no torch."""
+"""Loading trained models. Finding one needs neither torch nor pydantic."""
 
 import hashlib
 from collections.abc import Callable
@@ -8,14 +8,14 @@ from typing import TYPE_CHECKING, TypeVar
 
 from unfoldr.arguments import checked
 from unfoldr.errors import UnfoldrError, about
-from unfoldr.models.family import Recipe
-from unfoldr.models.recipes import family_of, parse_recipe
 from unfoldr.models.store import MODEL_FILE, read_tensors
 
 if TYPE_CHECKING:
     from torch import nn
 
-R = TypeVar("R", bound=Recipe)
+    from unfoldr.models.family import Recipe
+
+R = TypeVar("R", bound="Recipe")
 
 SHIPPED = Path(__file__).parents[1] / "weights"
 
@@ -25,7 +25,7 @@ class Model:
     """A trained network in evaluation mode, with its recipe and a digest of its weights."""
 
     network: "nn.Module"
-    recipe: Recipe
+    recipe: "Recipe"
     name: str
     digest: str
     path: Path
@@ -100,6 +100,8 @@ def load_model(source: str | Path, backbone: BackboneMaker | None = None) -> Mod
     A file holds no code, so a model that was trained with a `backbone` needs it again.
     """
     import torch
+
+    from unfoldr.models.recipes import family_of, parse_recipe
 
     path = model_file(source)
     tensors, facts = read_tensors(path, "model")

@@ -6,7 +6,6 @@ from typing import Annotated, Any
 
 from unfoldr.errors import UnfoldrError
 from unfoldr.models.loading import ModelSource
-from unfoldr.models.recipes import read_recipe
 from unfoldr.mri.data.masks import MaskSpec
 from unfoldr.options.groups import Name, Source, Writing, models_to_load, to_read
 from unfoldr.options.record import file_to_write, folder_to_write, within
@@ -87,6 +86,8 @@ class TrainOptions(Writing):
     """Replace a run that is there, or other files of its names, but never an input."""
 
     def __post_init__(self) -> None:
+        from unfoldr.models.recipes import read_recipe  # Other commands need not wait for pydantic.
+
         super().__post_init__()
         read_recipe(self.recipe, self.overrides)
 
