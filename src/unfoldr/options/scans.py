@@ -126,6 +126,12 @@ class Preparation(Options):
     read in alternating directions. Raw files say so themselves."""
     shots: Annotated[int | None, within(1, 1024)] = None
     """An array's measured line j is of shot j % N, and in EPI has the polarity j // N % 2."""
+    field_map: Annotated[Source | None, to_read] = None
+    """Undo this off-resonance, in Hz: an array on the image's grid, or a NIfTI such as fit's."""
+    dwell: Annotated[float | None, positive(1e4)] = None
+    """For the field map, the microseconds between a shot's samples. Raw files say so themselves."""
+    echo_spacing: Annotated[float | None, positive(100)] = None
+    """Likewise, the milliseconds between the lines of an EPI shot."""
     fov: Annotated[float | str | Sequence[float] | None, field_of_view] = None
     """The image's size in mm, as readout x phase x slice or slab, such as 256x192x3."""
     recentre: bool = False
@@ -211,7 +217,12 @@ class ReconOptions(Solving, Tuning, Reading, Preparation, Finishing, Writing):
 
     def __post_init__(self) -> None:
         super().__post_init__()
-        if self.shots and not self.epi:
+        if self.field_map is None and (self.dwell or self.echo_spacing):
+            raise UnfoldrError(
+                "--dwell and --echo-spacing time the samples for a field map.",
+                "Give --field-map too.",
+            )
+        if self.shots and not (self.epi or self.echo_spacing):
             raise UnfoldrError("--shots counts the echo trains of EPI.", "Give --epi too.")
         if self.epi and "average" in str(self.axes).lower():
             raise UnfoldrError(

@@ -256,6 +256,8 @@ def _spread(amounts: NDArray[Any], most: int) -> list[int]:
 def _record(series: Series, mapper: Mapper, name: str) -> dict[str, str]:
     record = {"fit": mapper.model, "content": name, "units": UNITS[name.removesuffix(ERROR)]}
     record["times"] = ",".join(f"{time:g}" for time in mapper.times)
+    if name == "fieldmap":  # Which way it turns the stored samples, for --field-map.
+        record["sense"] = "-" if mapper.reversed else "+"
     return {**SOFTWARE, **record, **series.provenance}
 
 

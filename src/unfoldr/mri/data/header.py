@@ -4,6 +4,7 @@ import hashlib
 import re
 from collections.abc import Mapping
 from dataclasses import dataclass, field
+from typing import NamedTuple
 
 from unfoldr.mri.data.geometry import Geometry
 
@@ -65,6 +66,36 @@ class EchoPlanar:
     bands: int = 1
 
 
+class Row(NamedTuple):
+    """A Cartesian line, counted from k = 0.
+
+    Attributes:
+        echoes: When it crosses kx = 0, in echo spacings after its shot's first line.
+        way: 1 if it was read from -kx to +kx, and else -1.
+    """
+
+    ky: int
+    echoes: float
+    way: int
+
+
+@dataclass(frozen=True)
+class Timing:
+    """When the samples of a shot were taken, which off-resonance depends on. 0 is unknown.
+
+    Attributes:
+        dwell: The microseconds from one sample to the next.
+        width: How many of those a Cartesian readout takes to cross its plane's matrix.
+        spacing: The milliseconds from one line of an EPI shot to the next.
+        rows: For each echo, the lines of its first image. Outside EPI, one stands for all.
+    """
+
+    dwell: float = 0.0
+    width: float = 0.0
+    spacing: float = 0.0
+    rows: tuple[tuple[Row, ...], ...] = ()
+
+
 @dataclass(frozen=True)
 class Header:
     """What a file says beyond its samples.
@@ -87,6 +118,7 @@ class Header:
         epi: Its echo train, if it is echo-planar.
         diffusion: The b-value in s/mm² and its direction in LPS, for each ``repetition``.
         slice_counters: In a raw multiband file, the counter of each slice's single-band reference.
+        timing: When its samples were taken.
     """
 
     format: str
@@ -104,6 +136,7 @@ class Header:
     epi: EchoPlanar | None = None
     diffusion: tuple[tuple[float, ...], ...] = ()
     slice_counters: tuple[int, ...] = ()
+    timing: Timing = field(default=Timing(), repr=False)
 
     @property
     def public_subject(self) -> str | None:

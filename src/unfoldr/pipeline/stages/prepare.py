@@ -18,6 +18,7 @@ from unfoldr.mri.data.scan import Scan
 from unfoldr.mri.fit import check_fit
 from unfoldr.options.groups import Source
 from unfoldr.options.scans import Preparation, field_of_view
+from unfoldr.pipeline.stages.field import with_field
 from unfoldr.pipeline.stages.open import to_numpy
 
 _ARRAY_FILES = (".npy", ".npz", ".mat")
@@ -44,6 +45,7 @@ def prepared(scan: Scan, given: Preparation, resources: ExitStack) -> Scan:
     scan = recentred(scan) if given.recentre else scan
     if scan.bands > 1:
         scan = _multiband(scan, given)
+    scan = with_field(scan, given, resources)
     if given.maps is not None:
         with about("--maps"):
             maps = given.maps

@@ -35,6 +35,7 @@ def read_bruker(path: Path, choices: Choices, resources: ExitStack) -> Scan:
 def _plain_readouts(parameters: Parameters, blocks: Blocks, header: Header) -> Readouts:
     lines = table(parameters, blocks)
     lines["centre"] = centre = geometry.echo_centre(parameters, blocks.samples)
+    lines["dwell"] = 1000 * parameters.number("PVM_AcquisitionTime", 0) / blocks.samples
 
     def fetch(lines: Lines) -> Iterator[Samples]:
         return map(blocks.read, lines["address"].tolist())

@@ -57,6 +57,7 @@ def epi_readouts(parameters: Parameters, blocks: Blocks, header: Header) -> Read
         return (shot(at // echoes)[:, at % echoes] for at in lines["address"].tolist())
 
     spacing = parameters.number("PVM_EpiEchoSpacing", 0)
+    lines["dwell"] = 1000 * spacing / width
     return Readouts(lines, fetch, axes, header, epi=EchoTrain(kx[0], kx[1], spacing))
 
 

@@ -9,6 +9,7 @@ from unfoldr.io.raw.bruker.parameters import Parameters
 from unfoldr.io.raw.lines import Lines
 from unfoldr.io.raw.readouts import Encoding, Encodings
 from unfoldr.io.reading import damaged
+from unfoldr.mri.data.header import Timing
 from unfoldr.mri.data.scan import MAX_SIDE, Scan
 
 FLIPS = -1, -1, 1
@@ -91,6 +92,7 @@ def upright(scan: Scan, parameters: Parameters, axes: Encodings) -> Scan:
         swap = {"kx": "ky", "ky": "kx"}
         return replace(scan, order=tuple(swap.get(name, name) for name in scan.order))
     if (turned := _turned_alone(parameters, axes)).any():
+        scan = replace(scan, header=replace(scan.header, timing=Timing()))  # It runs along x.
         return scan.changed(lambda plane, at: plane.transposed() if turned[at["slice"]] else plane)
     return scan
 

@@ -14,6 +14,7 @@ from unfoldr.io.raw.corrections.phases import move_off_centre, turn_reversed, un
 from unfoldr.io.raw.corrections.ramps import resample_ramps
 from unfoldr.io.raw.corrections.reconciliation import reconcile
 from unfoldr.io.raw.corrections.screening import screen
+from unfoldr.io.raw.corrections.timing import time_samples
 from unfoldr.io.raw.corrections.trains import describe_train, remove_ghosts, separate_volumes
 from unfoldr.io.raw.readouts import Readouts
 
@@ -31,6 +32,7 @@ CORRECTIONS: tuple[Callable[[Readouts], Readouts], ...] = (
     remove_ghosts,
     time_frames,
     describe_train,
+    time_samples,
     note_averages,
     share_views,
     undo_drift,

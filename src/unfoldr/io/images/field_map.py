@@ -1,0 +1,156 @@
+"""A field map in Hz, from an array or a NIfTI file, on the grid of each plane of a scan."""
+
+from collections.abc import Callable
+from contextlib import ExitStack
+from pathlib import Path
+from typing import Any
+
+import nibabel
+import numpy as np
+from numpy.typing import NDArray
+from scipy import ndimage
+
+from unfoldr.errors import UnfoldrError
+from unfoldr.io.arrays.plain import read_array
+from unfoldr.io.images.bids import is_nifti
+from unfoldr.io.kinds import record_of
+from unfoldr.io.reading import parsing
+from unfoldr.mri.data.arrays import SERIES_AXES
+from unfoldr.mri.data.scan import Position, Scan, image_axis
+
+Field = Callable[[Position], NDArray[Any]]
+"""Gives the map of the plane at a position, in the sense of ``exp(−2πi f t)``."""
+
+_LPS_TO_RAS = np.array([-1, -1, 1])
+
+
+def read_field_map(source: Path | NDArray[Any], scan: Scan, resources: ExitStack) -> Field:
+    """NaN stands for no signal. What `fit` wrote says which way its field turns the signal."""
+    if not isinstance(source, Path):
+        return _on_grid(source, {}, scan)
+    record = record_of(source)
+    if record and record.get("content") != "fieldmap":
+        found = record.get("content") or record.get("kind") or "image"
+        raise UnfoldrError(f"It is unfoldr's {found}, and no field map.", "Give fit's fieldmap.")
+    if not is_nifti(source):
+        return _on_grid(read_array(source, resources), record, scan)
+    with parsing():
+        volume: Any = nibabel.load(source, mmap=False)
+        values = np.asarray(volume.dataobj)
+    if values.size != np.prod(values.shape[:3]):
+        raise UnfoldrError(f"It has the shape {values.shape}.", "Give one volume, in Hz.")
+    values = _filled(values.reshape((*values.shape, 1, 1)[:3]).T, record).T
+    placed = (
+        scan.header.geometry.placed and volume.header["sform_code"] + volume.header["qform_code"]
+    )
+
+    def resampled(position: Position) -> NDArray[Any]:
+        offsets = _offsets(scan, position)
+        voxels = (_in_patient if placed else _in_view)(offsets, scan, position, volume)
+        if (
+            not (abs(voxels - (np.array(values.shape) - 1) / 2) < np.add(values.shape, 1) / 2)
+            .all(-1)
+            .any()
+        ):
+            raise UnfoldrError(
+                "The slice lies outside the field map.", "Give a map that covers the whole scan."
+            )
+        at = np.moveaxis(voxels, -1, 0)
+        return np.asarray(ndimage.map_coordinates(values, at, order=1, mode="nearest"))
+
+    return resampled
+
+
+def _on_grid(values: NDArray[Any], record: dict[str, str], scan: Scan) -> Field:
+    """An array has the image's axes, and may lack those of a series."""
+    plane = scan.image_axes[-len(scan.shape) :]
+    order = [image_axis(name) for name in scan.order if name != "coil"]
+    shapes = []
+    for absent, sides in (
+        (SERIES_AXES, scan.image_shape),
+        ((), scan.image_shape),
+        (SERIES_AXES, scan.shape),
+    ):
+        sizes = {**scan.axes, **dict(zip(plane, sides, strict=True))}
+        names = [
+            name
+            for name in order
+            if name not in absent and (name in plane or sizes.get(name, 1) > 1)
+        ]
+        shapes.append(shape := tuple(sizes[name] for name in names))
+        if [n for n in values.shape if n != 1] == [n for n in shape if n != 1]:
+            break
+    else:
+        raise UnfoldrError(
+            f"It has the shape {values.shape}, and the image {shapes[0]}.",
+            "Give an array on the image's grid, or a NIfTI file, which is resampled.",
+        )
+    leading = [name for name in names if name not in plane]
+    values = values.reshape(shape).transpose([names.index(name) for name in (*leading, *plane)])
+    values = _filled(values, record)
+    box = scan.crop if scan.crop and sides != scan.shape else [slice(0, n) for n in sides]
+    margins = [(part.start, n - part.stop) for part, n in zip(box, scan.shape, strict=True)]
+    return lambda at: np.pad(values[tuple(at[name] for name in leading)], margins, "edge")
+
+
+def _filled(values: NDArray[Any], record: dict[str, str]) -> NDArray[Any]:
+    """``(..., y, x)``, continued smoothly where it is NaN, and for a fit without its outliers."""
+    if values.dtype.kind not in "fiu" or not (known := np.isfinite(values)).any():
+        raise UnfoldrError(
+            f"It holds {'only NaN' if values.dtype.kind == 'f' else values.dtype.name}.",
+            "Give real numbers, in Hz.",
+        )
+    values, plane = np.array(values, np.float32), (-2, -1)
+    if record:
+        values *= 1 if record.get("sense") == "-" else -1
+        solid = known & (ndimage.uniform_filter(known * 1.0, 3, axes=plane) > 0.5)
+        known = solid if solid.any() else known
+    if not known.all():
+        apart = [1e3] * (values.ndim - 2) + [1, 1]  # Other planes serve only an empty one.
+        nearest = ndimage.distance_transform_edt(~known, apart, False, True)
+        values = values[tuple(nearest)]
+    if record:
+        values = ndimage.median_filter(values, 3, axes=plane)
+    for width in (16, 8, 4, 2, 1) * (not known.all()):
+        values = np.where(known, values, ndimage.gaussian_filter(values, width, axes=plane))
+    return values
+
+
+def _offsets(scan: Scan, position: Position) -> NDArray[Any]:
+    """``(*scan.shape, 3)``: the pixels along x, y and z from the voxel at ``size // 2``."""
+    box = scan.crop or [slice(0, size) for size in scan.shape]
+    middles = [part.start + (part.stop - part.start) // 2 for part in box]
+    grids = (each - middle for each, middle in zip(np.indices(scan.shape), middles, strict=True))
+    along = dict(zip(scan.image_axes[-len(scan.shape) :], grids, strict=True))
+    along |= {name: position[name] - scan.axes[name] // 2 for name in scan.decoupled}
+    return np.stack(np.broadcast_arrays(*(along.get(name, 0) for name in "xyz")), -1)
+
+
+def _in_patient(offsets: NDArray[Any], scan: Scan, position: Position, volume: Any) -> NDArray[Any]:
+    """The voxels of the `volume` that lie at those places in the scanner."""
+    geometry: Any = scan.header.geometry
+    at = position.get("slice", 0)
+    places = geometry.centres[at] + offsets * geometry.spacing @ geometry.directions[at]
+    with parsing():
+        inverse = np.linalg.inv(volume.affine)
+    return np.asarray(places * _LPS_TO_RAS @ inverse[:3, :3].T + inverse[:3, 3])
+
+
+def _in_view(offsets: NDArray[Any], scan: Scan, position: Position, volume: Any) -> NDArray[Any]:
+    """Likewise if either has no position. They then share their axes and their centre."""
+    sizes = {**scan.axes, **dict(zip(scan.image_axes[::-1], scan.image_shape[::-1], strict=False))}
+    shape, spacing = np.array((*volume.shape, 1, 1)[:3]), scan.header.geometry.spacing
+    own = sizes["x"], sizes["y"], sizes.get("z", 1) * sizes.get("slice", 1)
+    middle, ratios = shape // 2 * 1.0, np.ones(3)
+    if spacing and (volume.header.get_xyzt_units()[0] == "mm" or (shape != own).any()):
+        ratios = np.divide(spacing, volume.header["pixdim"][1:4])
+    elif (shape != own).any():
+        raise UnfoldrError(
+            f"It has {'×'.join(map(str, shape))} voxels, and the image {'×'.join(map(str, own))} "
+            "of an unknown size.",
+            "Give the scan's size with --fov, or a map on the image's grid.",
+        )
+    if "slice" in sizes or "z" not in sizes:
+        depth, middle[2] = sizes.get("z", 1), (shape[2] - 1) / 2
+        offsets = offsets + [0, 0, position.get("slice", 0) * depth + depth // 2 - (own[2] - 1) / 2]
+    return np.asarray(offsets * ratios + middle)

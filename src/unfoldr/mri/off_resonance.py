@@ -1,0 +1,108 @@
+"""Off-resonance: a sample at the time t is ``Σ_r x(r) exp(−2πi f(r) t) exp(−2πi k·r / N)``.
+
+The first exponential is factored into a few products of a curve in time and a map, by an SVD over
+a histogram of f (Sutton, Noll and Fessler, 2003). Each product costs one transform.
+"""
+
+import math
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+from torch import Tensor
+
+from unfoldr.core.arrays import like
+from unfoldr.core.fourier import nearest, resize
+from unfoldr.mri.data.physics import Physics
+from unfoldr.mri.data.sampling import Sampling
+from unfoldr.mri.effect import Effect
+from unfoldr.mri.encoding import Sampler
+
+_ERROR = 2e-3  # The RMS error of the products. That is as much as sensitivity maps miss.
+_STEPS_PER_CYCLE = 24  # Of the tables, whose linear interpolation then errs by less than that.
+
+
+@dataclass(frozen=True, eq=False)
+class FieldMap(Physics):
+    """A plane's off-resonance.
+
+    Attributes:
+        hertz: f, on the plane's matrix.
+        seconds: t, which broadcasts to the plane's mask.
+    """
+
+    hertz: NDArray[Any]
+    seconds: NDArray[Any]
+
+    def on(self, fourier: Sampler, sampling: Sampling) -> Sampler:
+        hertz = nearest(self.hertz, fourier.coverage.shape)
+        return OffResonance(fourier, hertz, self.times(sampling))
+
+    def times(self, sampling: Sampling) -> NDArray[Any]:
+        """Those of the samples that `sampling` measures, which may be the middle of k-space."""
+        mask = sampling.mask
+        sides = map(min, self.seconds.shape, mask.shape[-self.seconds.ndim :])
+        return np.asarray(np.broadcast_to(resize(self.seconds, [*sides]), mask.shape)[mask])
+
+
+class OffResonance(Effect):
+    """Around any `fourier`, for a field in `hertz` ``(*space)`` and samples at `seconds`."""
+
+    def __init__(self, fourier: Sampler, hertz: NDArray[Any], seconds: NDArray[Any]) -> None:
+        super().__init__(fourier)
+        self.sample_shape = seconds.shape
+        curves, maps = (like(each, fourier.coverage) for each in factors(hertz, seconds))
+        self.terms = list(zip(curves, maps, strict=True))
+
+    def forward(self, images: Tensor) -> Tensor:
+        samples = images.new_zeros(())
+        for curve, weights in self.terms:
+            samples = samples.addcmul(self.fourier.forward(images * weights), curve)
+        return samples
+
+    def adjoint(self, samples: Tensor) -> Tensor:
+        images = samples.new_zeros(())
+        for curve, weights in self.terms:
+            images = images.addcmul(self.fourier.adjoint(samples * curve.conj()), weights.conj())
+        return images
+
+
+def factors(hertz: NDArray[Any], seconds: NDArray[Any]) -> tuple[NDArray[Any], NDArray[Any]]:
+    """Curves ``(term, *seconds.shape)`` and maps ``(term, *hertz.shape)``, as few as will do."""
+    (f, f0, band), (t, t0, duration) = _centred(hertz), _centred(seconds)
+    cycles = band * duration
+    nodes = np.linspace(-0.5, 0.5, 16 + math.ceil(_STEPS_PER_CYCLE * cycles))
+    some = np.linspace(-0.5, 0.5, 16 + math.ceil(2 * cycles))
+    # Rare values count for less, and so an outlier costs no term.
+    roots = np.sqrt(np.histogram(f, len(nodes), (-0.5, 0.5))[0] / f.size)[:, None]
+    waves = _turned(cycles * np.outer(nodes, some)) / len(some) ** 0.5
+    left, values, right = np.linalg.svd(roots * waves, full_matrices=False)
+    count = np.count_nonzero(np.cumsum(values[::-1] ** 2) > _ERROR**2)
+    maps = (waves @ right[:count].conj().T).T
+    fitting = (roots * left[:, :count] / values[:count]).conj().T.astype(np.complex64)
+    curves = fitting @ _turned(cycles * np.outer(nodes, nodes))
+    return (
+        _looked_up(curves, t) * _turned(f0 * (seconds - t0)),
+        _looked_up(maps.astype(np.complex64), f) * _turned(hertz * t0),
+    )
+
+
+def _centred(values: NDArray[Any]) -> tuple[NDArray[Any], float, float]:
+    """The `values` brought to ±0.5, their middle and their range."""
+    low, high = (float(values.min()), float(values.max())) if values.size else (0.0, 0.0)
+    middle, width = (low + high) / 2, high - low
+    return ((values - middle) / (width or 1)).clip(-0.5, 0.5), middle, width
+
+
+def _turned(cycles: NDArray[Any]) -> NDArray[np.complex64]:
+    angles = (-2 * np.pi * cycles).astype(np.float32)
+    return np.asarray(np.cos(angles) + 1j * np.sin(angles))
+
+
+def _looked_up(table: NDArray[Any], places: NDArray[Any]) -> NDArray[Any]:
+    """The rows of a `table` that spans ±0.5, interpolated."""
+    at = ((places + 0.5) * (table.shape[1] - 1)).astype(np.float32)
+    below = at.astype(np.int32).clip(max=table.shape[1] - 2)
+    share = at - below.astype(np.float32)
+    return np.asarray(table.take(below, 1) + np.diff(table).take(below, 1) * share)
