@@ -1,7 +1,7 @@
 """Progress of long work, on stderr. It is silent unless the caller asks with `shown`."""
 
 import time
-from collections.abc import Iterable, Iterator, Sized
+from collections.abc import Iterable, Iterator, Sequence, Sized
 from contextlib import contextmanager
 from contextvars import ContextVar
 from typing import TypeVar
@@ -12,6 +12,8 @@ from rich.console import Console
 T = TypeVar("T")
 
 _SECONDS_BETWEEN_LOG_LINES = 15.0
+_SECONDS_BEFORE_BAR = 2.0
+_stepping = ContextVar("stepping", default=False)
 _console: ContextVar[Console | None] = ContextVar("console", default=None)
 
 
@@ -62,3 +64,20 @@ def track(items: Iterable[T], label: str, total: int | None = None) -> Iterator[
                 last = now
                 left = f"/{total}, {(now - start) * (total / done - 1):.0f} s left" if total else ""
                 note(f"{label}: {done}{left}")
+
+
+def steps(items: Sequence[T], label: str) -> Iterator[T]:
+    """`track` for a solver's loop, once it has proved long. Loops within it stay silent."""
+    if _stepping.get() or not is_shown():
+        yield from items
+        return
+    due = time.monotonic() + _SECONDS_BEFORE_BAR
+    _stepping.set(True)
+    try:
+        for done, item in enumerate(items):
+            if time.monotonic() > due:
+                yield from track(items[done:], label)
+                return
+            yield item
+    finally:
+        _stepping.set(False)
