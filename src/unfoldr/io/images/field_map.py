@@ -152,5 +152,5 @@ def _in_view(offsets: NDArray[Any], scan: Scan, position: Position, volume: Any)
         )
     if "slice" in sizes or "z" not in sizes:
         depth, middle[2] = sizes.get("z", 1), (shape[2] - 1) / 2
-        offsets = offsets + [0, 0, position.get("slice", 0) * depth + depth // 2 - (own[2] - 1) / 2]
+        middle[2] += ratios[2] * (position.get("slice", 0) * depth + depth // 2 - (own[2] - 1) / 2)
     return np.asarray(offsets * ratios + middle)
