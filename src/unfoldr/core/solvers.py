@@ -5,6 +5,7 @@ from functools import partial
 
 from torch import Tensor
 
+from unfoldr.core.filters import peak_of
 from unfoldr.core.operators import LinearOperator, in_kind, largest_eigenvalue
 from unfoldr.core.prox import l1_l1
 
@@ -64,3 +65,9 @@ def ista(
 
 fista = partial(ista, momentum=True)
 """`ista` with the momentum of Beck and Teboulle (2009), so the cost falls as 1/k², not 1/k."""
+
+
+def best_gain(pattern: Tensor, samples: Tensor) -> Tensor:
+    """The multiple of `pattern` that is nearest to `samples`. Unit scale keeps squares in range."""
+    unit = (pattern / (peak_of(pattern) or 1.0)).flatten()
+    return unit.vdot(samples.flatten()) / (unit.vdot(pattern.flatten()).real + 1e-37)

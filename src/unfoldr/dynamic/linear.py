@@ -19,6 +19,7 @@ from torch import Tensor
 from unfoldr.core.cg import posterior_mean
 from unfoldr.core.filters import blur, gaussian, peak_of, phase_of, total_power
 from unfoldr.core.lazy import Lazy
+from unfoldr.core.solvers import best_gain
 from unfoldr.dynamic.calibration import CartesianSeries
 from unfoldr.dynamic.operator import Normal, back_projected, joined, parts, samplers
 from unfoldr.dynamic.series import CYCLE, TimeAverage
@@ -145,9 +146,3 @@ def _smoothed(values: Tensor) -> Tensor:
     """The blur wraps round, and so is symmetric, as conjugate gradients need."""
     down, across = (gaussian(size, _WIDTH, values, True) for size in values.shape[-2:])
     return (down @ values @ across).lerp(values, _SHARP)
-
-
-def best_gain(pattern: Tensor, samples: Tensor) -> Tensor:
-    """The multiple of `pattern` that is nearest to `samples`. Unit scale keeps squares in range."""
-    unit = (pattern / (peak_of(pattern) or 1.0)).flatten()
-    return torch.vdot(unit, samples.flatten()) / (torch.vdot(unit, pattern.flatten()).real + 1e-37)

@@ -1,7 +1,7 @@
 """Multiband: the slices of a group are solved together, as the joint axis of one problem."""
 
 import math
-from dataclasses import replace
+from functools import partial
 from typing import cast
 
 import torch
@@ -11,6 +11,7 @@ from unfoldr.core.arrays import like
 from unfoldr.core.fourier import at_most, fft
 from unfoldr.mri.data.bands import Bands
 from unfoldr.mri.data.kspace import KSpace, Reconstruction
+from unfoldr.mri.data.run import run_of
 from unfoldr.mri.effect import Effect
 from unfoldr.mri.encoding import Sampler, Sensitivities
 from unfoldr.mri.espirit import USUAL_SIDE, eigenmaps
@@ -61,10 +62,9 @@ def solved_together(
     group = Group.of(kspace)
     scan, linear = group.white.kspace, group.separated()
     bands, grid = cast(Bands, scan.bands), scan.sampling.grid()
-    if (maps := group.maps) is None:
-        references = grid.oriented(like(bands.references, scan.samples))
-        maps = eigenmaps(references, grid.shape, 1.0, USUAL_SIDE)
-        group = replace(group, maps=maps)
+    references = grid.oriented(like(bands.references, scan.samples))
+    find = partial(eigenmaps, references, grid.shape, 1.0, USUAL_SIDE)
+    maps = run.once("maps", find) if (run := run_of(kspace)) else find()
     scale, root = brightness(guess := grid.images(linear.kspace)), math.sqrt(len(bands))
     guess = guess / scale
     with torch.no_grad():

@@ -4,7 +4,6 @@ import math
 from collections.abc import Callable
 from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import Literal
 
 import torch
 from torch import Tensor
@@ -12,7 +11,8 @@ from torch import Tensor
 from unfoldr.core.cg import conjugate_gradients
 from unfoldr.core.filters import blur, total_power
 from unfoldr.core.fourier import resampled
-from unfoldr.mri.encoding import Sampler, Sensitivities
+from unfoldr.mri.data.plane import Joint
+from unfoldr.mri.encoding import Sampler, Sensitivities, Stacked
 from unfoldr.mri.floor import noise_power
 from unfoldr.mri.maps import CoilMaps
 
@@ -20,10 +20,6 @@ _SMOOTH = 1.5
 
 MISFIT = 0.002
 """What the maps miss acts like noise of this level."""
-
-Joint = Literal["contrasts", "neighbours"]
-"""How the planes of a stack are related. Contrasts show the same anatomy in any order, as echoes,
-inversion times and b-values do. Neighbours are the ordered planes of a volume, or frames."""
 
 
 @dataclass(frozen=True)
@@ -108,7 +104,16 @@ class Problem:
         left = self.images
         if explained is not None:
             left = left - self.sampler.normal(explained.detach())
-        return noise_power(left, self.sampler, 2 * len(left) * self.noise**2) * self.missing
+        sampler, most = self.sampler, 2 * len(left) * self.noise**2
+        if not self.joint or len(sampler.dims) > 2:
+            return noise_power(left, sampler, most) * self.missing
+        parts = sampler.parts if isinstance(sampler, Stacked) else [sampler] * left.shape[1]
+        wanted = self.missing + sampler.density
+        floors = (
+            noise_power(plane, part, most) * max(0.0, wanted - part.density)
+            for plane, part in zip(left.unbind(1), parts, strict=True)
+        )
+        return torch.stack([*floors])
 
 
 ProblemSolver = Callable[[Problem], tuple[Tensor, Tensor]]

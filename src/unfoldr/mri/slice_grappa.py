@@ -25,10 +25,10 @@ from unfoldr.core.filters import blur, power
 from unfoldr.core.fourier import resize
 from unfoldr.errors import UnfoldrError
 from unfoldr.mri.band_ghosts import BandGhosts
-from unfoldr.mri.conditioning import Whitened, mix, whiten
+from unfoldr.mri.conditioning import Whitened, first_whitened, mix, whiten
 from unfoldr.mri.data.bands import Bands
 from unfoldr.mri.data.kspace import KSpace, Reconstruction
-from unfoldr.mri.maps import CoilMaps
+from unfoldr.mri.data.run import run_of
 
 _WIDEST = 48, 96  # Of the reference. More samples only take time.
 _MOST_SOURCES = 800
@@ -42,30 +42,25 @@ Lines = NDArray[np.intp]
 
 @dataclass(frozen=True)
 class Group:
-    """A multiband plane in virtual coils, and the calibration that later frames take over.
-
-    Attributes:
-        maps: Those of its bands, with any phase, once a method has needed them.
-    """
+    """A multiband plane in virtual coils and without its bands' ghosts, and its kernels."""
 
     white: Whitened
     kernels: "SliceGrappa"
-    ghosts: BandGhosts | None
-    maps: CoilMaps | None = None
 
     @classmethod
     def of(cls, kspace: KSpace) -> "Group":
-        earlier: Group | None = cast(Bands, kspace.bands).earlier
-        if earlier is None or not _alike_planes(earlier.white.original, kspace):
-            kernels = SliceGrappa((white := whiten(kspace)).kspace)
-            epi = cast(Bands, kspace.bands).polarity is not None
-            earlier = cls(white, kernels, BandGhosts(white.kspace, kernels) if epi else None)
-        white, samples = earlier.white, kspace.samples
-        if earlier.ghosts:
-            samples = samples - mix(white.backward, earlier.ghosts(mix(white.forward, samples)))
-        scan = replace(white.kspace, samples=mix(white.forward, samples))
-        original = replace(white.original, samples=samples)
-        return replace(earlier, white=replace(white, kspace=scan, original=original))
+        """The frames of a run are calibrated on the first."""
+        white = whiten(kspace)
+        if run := run_of(kspace):
+            kernels, ghosts = run.once("kernels", lambda: _fitted(first_whitened(run, kspace)))
+        else:
+            kernels, ghosts = _fitted(white.kspace)
+        if not ghosts:
+            return cls(white, kernels)
+        ghost = ghosts(white.kspace.samples)
+        scan = replace(white.kspace, samples=white.kspace.samples - ghost)
+        original = replace(kspace, samples=kspace.samples - mix(white.backward, ghost))
+        return cls(replace(white, kspace=scan, original=original), kernels)
 
     def separated(self) -> Reconstruction:
         """Slice-GRAPPA's k-space ``(coil, band, ky, kx)``, in the virtual coils."""
@@ -75,12 +70,12 @@ class Group:
         """Such a `result` in the scanner's coils, where its bands sum to the very samples."""
         result = self.white.restore(result)
         bands = zip(result.kspace.unbind(1), cast(Tensor, result.floor), strict=True)
-        return Separated.of([Reconstruction(*band) for band in bands], self)
+        return Separated.of([Reconstruction(*band) for band in bands])
 
 
-def after(group: Group | None, frame: KSpace) -> KSpace:
-    """A multiband `frame` that takes over the calibration of an earlier `group`, if that fits."""
-    return replace(frame, bands=replace(cast(Bands, frame.bands), earlier=group))
+def _fitted(white: KSpace) -> tuple["SliceGrappa", BandGhosts | None]:
+    kernels, epi = SliceGrappa(white), cast(Bands, white.bands).polarity is not None
+    return kernels, BandGhosts(white, kernels) if epi else None
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -88,11 +83,15 @@ class Separated(Reconstruction):
     """The result of a multiband plane's own slice. It brings those of all the group's `bands`."""
 
     bands: Sequence[Reconstruction]
-    group: Group
 
     @classmethod
-    def of(cls, bands: Sequence[Reconstruction], group: Group) -> "Separated":
-        return cls(**vars(bands[0]), bands=bands, group=group)
+    def of(cls, bands: Sequence[Reconstruction]) -> "Separated":
+        return cls(**vars(bands[0]), bands=bands)
+
+
+def bands_of(result: Reconstruction) -> Sequence[Reconstruction]:
+    """A single-band plane's result is its only one."""
+    return result.bands if isinstance(result, Separated) else [result]
 
 
 class _Kernel(NamedTuple):
@@ -206,13 +205,6 @@ class _Fit:
         least, most = _DAMPING
         gram.diagonal().add_(max(most * (1 - _DOUBT * self._bands / gain), least) / level + 1e-6)
         return gram, rights, energies
-
-
-def _alike_planes(*planes: KSpace) -> bool:
-    """Whether two planes differ in nothing but their samples."""
-    masks, bands = zip(*((plane.sampling.mask, plane.bands) for plane in planes), strict=True)
-    pairs = masks, [each.phases for each in bands], [each.references for each in bands]
-    return all(np.array_equal(*pair) for pair in pairs)
 
 
 def _gain(references: Tensor, kspace: KSpace) -> float:

@@ -7,14 +7,14 @@ from statistics import fmean, median
 import numpy as np
 import torch
 
-from unfoldr.mri.calibration import Calibration, calibrated
+from unfoldr.mri.calibration import Calibration, calibrate, calibrated
 from unfoldr.mri.conditioning import Whitened, whiten
 from unfoldr.mri.data.kspace import KSpace, Reconstruction
 from unfoldr.mri.data.layout import has_acs
-from unfoldr.mri.data.plane import OWN_ACS, SMALLEST_ACS
+from unfoldr.mri.data.plane import OWN_ACS, SMALLEST_ACS, Joint
 from unfoldr.mri.encoding import Stacked
 from unfoldr.mri.maps import CoilMaps
-from unfoldr.mri.problem import Joint, Problem, ProblemSolver
+from unfoldr.mri.problem import Problem, ProblemSolver
 
 
 @dataclass(frozen=True)
@@ -23,10 +23,14 @@ class Stack:
 
     Each plane's maps have that plane's own phase. So every image is about real and positive,
     bright tissue is about 1 in the brightest, and weak echoes stay weak.
+
+    Attributes:
+        levels: That of each plane's own bright tissue, in units of the noise.
     """
 
     planes: Sequence[Calibration]
-    joint: Joint
+    joint: Joint | None
+    levels: Sequence[float]
 
     def problem(self, scans: Sequence[KSpace] | None = None) -> Problem:
         """That of its own planes, or of other `scans` of them in the virtual coils."""
@@ -49,6 +53,8 @@ class Stack:
 
     def solved(self, scans: Sequence[KSpace], solver: ProblemSolver) -> list[Reconstruction]:
         """`scans` in the virtual coils, completed together by `solver`."""
+        if len(scans) == 1:
+            return [self.planes[0].solved(scans[0], solver)]
         images, floors = solver(self.problem(scans))
         return [
             each.grid.result(scan, image * each.scale, floor * each.scale**2)
@@ -58,18 +64,18 @@ class Stack:
         ]
 
 
-def calibrate_stack(planes: Sequence[KSpace], joint: Joint) -> Stack:
+def calibrate_stack(planes: Sequence[KSpace], joint: Joint | None) -> Stack:
     """Whiten once, on the brightest of the `planes` that have an ACS.
 
     Contrasts all take that plane's maps, and need no ACS of their own. Neighbours have their own.
     """
+    if len(planes) == 1:
+        return Stack([only := calibrate(planes[0])], joint, [only.scale])
     lead = max(planes, key=_worth)
     white, blank = whiten(lead), replace(lead, samples=torch.zeros_like(lead.samples))
     planes = [plane if plane.samples.any() else blank for plane in planes]
-    rows, columns = (
-        max(sides) for sides in zip(*(p.sampling.grid().wanted for p in planes), strict=True)
-    )
-    grid = replace(lead.sampling.grid(), wanted=(rows, columns))
+    rows, columns = (max(sides) for sides in zip(*(p.grid().wanted for p in planes), strict=True))
+    grid = replace(lead.grid(), wanted=(rows, columns))
     first = calibrated(white, grid)
 
     def following(plane: KSpace) -> Calibration:
@@ -81,8 +87,9 @@ def calibrate_stack(planes: Sequence[KSpace], joint: Joint) -> Stack:
         return calibrated(_with_acs_of(first.scan, own), grid, first.maps)
 
     made = [first if plane is lead else following(plane) for plane in planes]
-    scale, deviation = max(each.scale for each in made), median(each.deviation for each in made)
-    return Stack([replace(each, scale=scale, deviation=deviation) for each in made], joint)
+    levels, deviation = [each.scale for each in made], median(each.deviation for each in made)
+    made = [replace(each, scale=max(levels), deviation=deviation) for each in made]
+    return Stack(made, joint, levels)
 
 
 def _worth(plane: KSpace) -> tuple[bool, int, float]:

@@ -17,10 +17,11 @@ class Block(NamedTuple):
     """Samples ``(*joint, coil, *sample)``, as a sequence of planes that need not fit in memory.
 
     Attributes:
-        indices: The planes' flat indices in their scan. The last joint axis runs fastest.
+        indices: The planes' flat indices in their scan. The last joint axis runs fastest. A plane
+            with None only helps the others, and has its result from another block.
     """
 
-    indices: Sequence[int]
+    indices: Sequence[int | None]
     planes: Sequence[KSpace]
 
 
@@ -36,7 +37,7 @@ def blocks(scan: Scan, joint: Collection[str | None] = ()) -> Iterator[Block]:
     """Those along the `joint` axes. With none, each plane is a block."""
     with KSpaceStore() as store:
         # A 3-D scan is read a volume at a time, and a block may cross all of its volumes.
-        if crosses := scan.decoupled and any(name in scan.axes for name in joint):
+        if crosses := scan.decoupled and (scan.axes.keys() - scan.decoupled.keys()) & set(joint):
             for at, plane in enumerate(scan):
                 store.keep(at, plane)
         for indices in groups(scan, joint):

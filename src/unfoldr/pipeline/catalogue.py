@@ -2,13 +2,11 @@
 
 from dataclasses import replace
 from functools import cache, partial
-from operator import methodcaller
 from typing import Any, cast
 
 from unfoldr.arguments import checked
 from unfoldr.core.devices import Device, pick_device
 from unfoldr.core.fastpath import inference_copy
-from unfoldr.core.lazy import Lazy
 from unfoldr.dynamic.offline import OfflineMethod
 from unfoldr.dynamic.stream import Recurrence
 from unfoldr.errors import UnfoldrError
@@ -26,6 +24,7 @@ from unfoldr.options.scans import Choice
 from unfoldr.pipeline.method import (
     DefaultMethod,
     Method,
+    in_stacks,
     one_by_one,
     recurrent,
     together,
@@ -104,13 +103,8 @@ def scheme_method(model: Model, uncertainty: bool) -> Method:
 def admm_method(model: Model, uncertainty: bool) -> Method:
     """That of the default method's network for single slices, or of one fine-tuned from it."""
     network = cast(UnrolledAdmm, inference_copy(model.network))
-    solve = one_by_one(Auto(network, _merger(), uncertainty), uncertainty)
-    return Method(
-        model.name,
-        lambda block: solve(Lazy(methodcaller("mirrored"), block)),
-        partial_fourier=True,
-        uncertainty=uncertainty,
-    )
+    solve = in_stacks(Auto(network, _merger(), uncertainty))
+    return Method(model.name, solve, uncertainty=uncertainty, partial_fourier=True, stacks=True)
 
 
 def series_method(model: Model, uncertainty: bool) -> Method:

@@ -3,6 +3,7 @@
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, field, replace
 from functools import partial
+from operator import methodcaller
 from typing import Any, ClassVar
 
 import numpy as np
@@ -12,7 +13,6 @@ from unfoldr.arguments import checked
 from unfoldr.core.lazy import Lazy
 from unfoldr.core.memory import keep_freed_memory
 from unfoldr.dynamic.linear import LinearSeries, average_plus_change
-from unfoldr.dynamic.multiband import SteadyBands
 from unfoldr.dynamic.series import (
     CYCLE,
     SeriesReconstructor,
@@ -22,13 +22,14 @@ from unfoldr.dynamic.series import (
 )
 from unfoldr.errors import UnfoldrError
 from unfoldr.io.kinds import SOFTWARE
+from unfoldr.mri.auto.method import Auto
 from unfoldr.mri.data.kspace import KSpace, Reconstruction, Reconstructor, zero_filled
 from unfoldr.mri.data.layout import middle_series, need_each_other
 from unfoldr.mri.data.scan import Scan
-from unfoldr.mri.slice_grappa import Separated, after
+from unfoldr.mri.slice_grappa import bands_of
 from unfoldr.options.methods import check_takes
 from unfoldr.pipeline.blocks import series_of
-from unfoldr.pipeline.plan import Joining, is_steady, joining
+from unfoldr.pipeline.plan import Joining, joining
 
 Causal = Callable[[Sequence[KSpace]], Reconstructor]
 """Makes the state of a series, which is then called with each frame in turn. It is given the frames
@@ -42,6 +43,7 @@ class Method:
     Attributes:
         solve: Completes a block of planes.
         joins: ``time`` if a block must be all the frames of a slice. With None, it is any planes.
+        stacks: Whether it gains from a block whose planes have a `joint`.
         model: The name and digest of its weights.
         settings: The options that the user tuned it with, in words.
         partial_fourier: Whether it recovers the unmeasured side of a partial Fourier scan.
@@ -67,6 +69,7 @@ class Method:
     joining: Joining = Joining.NOTHING
     settings: str = ""
     partial_fourier: bool = False
+    stacks: bool = False
     adapts: ClassVar[bool] = False
 
     @property
@@ -89,11 +92,7 @@ class Method:
         if scan.bands == 1:
             return self.suited_to(middle_series(scan), series_of(scan), live)
         check_takes(self.name, self.takes, "bands")
-        return self._for_bands(scan) if scan.time_axis else self
-
-    def _for_bands(self, scan: Scan) -> "Method":
-        """The method for a multiband series."""
-        return replace(self, joins="time", causal=lambda _: _calibrated_once(self.alone))
+        return self
 
     def suited_to(
         self,
@@ -182,18 +181,6 @@ class DefaultMethod(Method):
                 )
         return super().suited_to(frames)
 
-    def _for_bands(self, scan: Scan) -> Method:
-        if self.uncertainty or not is_steady(middle_series(scan)):
-            return super()._for_bands(scan)
-
-        def solve(block: Sequence[KSpace]) -> Iterable[Reconstruction]:
-            if not (frames := block[:: scan.bands])[0].samples.any():
-                return self.solve(block)
-            return one_by_one(SteadyBands(frames, self.alone))(block)
-
-        causal = partial(SteadyBands, fill=self.alone)
-        return replace(self, solve=solve, joins="time", causal=causal, joining=Joining.AVERAGE)
-
 
 def recurrent(name: str, start: Callable[[], Reconstructor], **fields: Any) -> Method:
     """The method that hands a series frame by frame to a state, which `start` makes."""
@@ -209,39 +196,35 @@ def recurrent(name: str, start: Callable[[], Reconstructor], **fields: Any) -> M
 
 
 def one_by_one(fill: Reconstructor, uncertainty: bool = False) -> SeriesReconstructor:
-    """`fill` for each plane with gaps. An empty or a full one comes out as its plain transform."""
+    """`fill` for each plane with gaps. An empty or a full one comes out as its plain transform.
 
-    def solve(kspace: KSpace) -> Reconstruction:
-        if not (kspace.has_gaps and kspace.samples.any()):
-            return _plain(kspace, uncertainty)
-        with torch.set_grad_enabled(kspace.samples.requires_grad):
-            return fill(kspace)
+    One solve gives all the bands of a multiband group, which follow each other in a block.
+    """
 
-    return partial(_by_groups, solve)
+    def solve(block: Sequence[KSpace]) -> Iterator[Reconstruction]:
+        due = list[Reconstruction]()
+        for plane in block:
+            if not (due and plane.bands and plane.bands.own):
+                with torch.set_grad_enabled(plane.samples.requires_grad):
+                    made = fill(plane) if _has_work(plane) else _plain(plane, uncertainty)
+                due = [made] if plane.bands and plane.bands.own else [made, *bands_of(made)[1:]]
+            yield due.pop(0)
 
-
-def _by_groups(solve: Reconstructor, block: Sequence[KSpace]) -> Iterator[Reconstruction]:
-    """One solve gives all the bands of a multiband group, which follow each other in a block."""
-    solve, others = _calibrated_once(solve), list[Reconstruction]()
-    for plane in block:
-        if (later_band := plane.bands and plane.bands.own) and others:
-            yield others.pop(0)
-            continue
-        yield (result := solve(plane))
-        others = list(result.bands[1:]) if isinstance(result, Separated) and not later_band else []
+    return solve
 
 
-def _calibrated_once(solve: Reconstructor) -> Reconstructor:
-    """The state of a multiband series, whose frames share a calibration."""
-    group = None
+def in_stacks(auto: Auto) -> SeriesReconstructor:
+    """Planes with a `joint` together, and others `one_by_one`. It recovers partial Fourier."""
 
-    def following(frame: KSpace) -> Reconstruction:
-        nonlocal group
-        result = solve(after(group, frame) if group else frame)
-        group = result.group if isinstance(result, Separated) else group
-        return result
+    def solve(block: Sequence[KSpace]) -> Iterable[Reconstruction]:
+        planes = Lazy(methodcaller("mirrored"), block)
+        if not (planes[0].joint and any(map(_has_work, planes))):
+            return one_by_one(auto, auto.uncertainty)(planes)
+        with torch.set_grad_enabled(planes[0].samples.requires_grad):
+            pairs = zip(planes, auto.together(list(planes)), strict=True)
+        return (made if _has_work(own) else _plain(own, auto.uncertainty) for own, made in pairs)
 
-    return following
+    return solve
 
 
 def together(follow: SeriesReconstructor, uncertainty: bool = False) -> SeriesReconstructor:
@@ -280,6 +263,10 @@ def users_method(function: Callable[[KSpace], Any]) -> Method:
         )
 
     return Method(name, partial(map, solve), thread_safe=False)
+
+
+def _has_work(kspace: KSpace) -> bool:
+    return kspace.has_gaps and bool(kspace.samples.any())
 
 
 def _plain(kspace: KSpace, uncertainty: bool) -> Reconstruction:

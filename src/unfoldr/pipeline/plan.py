@@ -1,30 +1,46 @@
-"""The one plan for a series: which frames are joined, in which way, and when they are complete.
+"""The one plan for a scan: which planes are joined, in which way, and when they are complete.
 
 ``recon`` and ``eval`` ask it of a whole scan, and ``serve`` of the frames that have come so far.
 """
 
+import math
 from collections import deque
-from collections.abc import Iterable, Sequence
+from collections.abc import Hashable, Iterable, Iterator, Sequence
+from dataclasses import replace
 from enum import Enum, auto
+from itertools import islice, pairwise
 from typing import TYPE_CHECKING
 
+import numpy as np
+import torch
+
+from unfoldr.core.filters import phase_of
+from unfoldr.core.lazy import Lazy
+from unfoldr.core.solvers import best_gain
 from unfoldr.dynamic.linear import change_and_signal
 from unfoldr.dynamic.series import CYCLE, TimeAverage
+from unfoldr.mri.conditioning import FEW_COILS
+from unfoldr.mri.data.arrays import SERIES_AXES
 from unfoldr.mri.data.cartesian import DENSE, STRAY, Cartesian
 from unfoldr.mri.data.kspace import KSpace
 from unfoldr.mri.data.layout import (
+    groups,
     has_acs,
-    interleaved,
     lacks_acs,
     need_each_other,
     union,
     without_samples,
 )
-from unfoldr.mri.data.plane import OWN_ACS, SMALLEST_ACS
+from unfoldr.mri.data.plane import OWN_ACS, SMALLEST_ACS, Joint
+from unfoldr.mri.data.run import Run
 from unfoldr.mri.data.scan import Scan
+from unfoldr.pipeline.blocks import Block, blocks
 
 if TYPE_CHECKING:
     from unfoldr.pipeline.method import Method
+
+Runs = dict[Hashable, Run]
+"""Those of the slices of a stream, so far."""
 
 WINDOW = 2 * CYCLE
 """The number of a stream's latest frames that stand in for its whole series."""
@@ -33,6 +49,13 @@ WINDOW = 2 * CYCLE
 # the frames, the more a network gains. At 4× that is 3%. Hearts give 7% and more, and fMRI 1%.
 _STILL = 0.12
 _SPARSEST_LINEAR = 0.13  # From every eighth line on, a linear solution is mostly amplified noise.
+# That ratio for a run under one mask. The head may move in EPI, which is no cine, and multiband
+# scans seldom are. Diffusion volumes differ by as much as their signal.
+_STEADY, _STEADY_BANDS, _STEADY_EPI = 0.03, 0.12, 0.3
+
+_STACK_SAMPLES = 2**23  # Solving takes about 100 bytes for each.
+_SHORTEST_STACK, _LONGEST_STACK = 4, 16
+_HALO = 1  # Neighbours on each side of a window, so that its own planes all have theirs.
 
 
 class Joining(Enum):
@@ -52,9 +75,21 @@ class Turn(Enum):
     LATER = auto()
 
 
-def joint_axes(scan: Scan, method: "Method") -> list[str | None]:
-    """The axes of `scan` that make one block for `method`. Real-time scans count repetitions."""
-    return [scan.time_axis if method.joins == "time" else method.joins, "band"]
+def blocks_for(scan: Scan, method: "Method", earlier: Runs | None = None) -> Iterator[Block]:
+    """The blocks in which `method` takes `scan`: series, frames of runs, stacks or single planes.
+
+    The parts of a stream give the `earlier` runs of their slice, whose calibration they keep.
+    """
+    if method.joins:
+        return blocks(scan, [scan.time_axis])
+    axes, joint = _stack_axes(scan) if method.stacks else ([], None)
+    if "calibration" in method.takes and _may_have_runs(scan, earlier):
+        series = (Lazy(scan.__getitem__, each) for each in groups(scan, [scan.time_axis]))
+        if not joint or any(_run(scan, frames[0], frames) for frames in series):
+            return _in_runs(scan, earlier)
+    if not joint:
+        return blocks(scan, ["band"])
+    return (window for block in blocks(scan, axes) for window in _windows(scan, block, joint))
 
 
 def joining(frames: Sequence[KSpace], series: Iterable[Sequence[KSpace]]) -> Joining:
@@ -74,16 +109,6 @@ def joining(frames: Sequence[KSpace], series: Iterable[Sequence[KSpace]]) -> Joi
     dense = density > max(DENSE, 1.1 / cycle[0].coils)
     calibrated = has_acs(TimeAverage.of(cycle).latest, OWN_ACS)
     return Joining.CALIBRATION if dense and calibrated else Joining.NEIGHBOURS
-
-
-def is_steady(frames: Sequence[KSpace]) -> bool:
-    """Whether multiband `frames` keep their mask, and change as little as in fMRI.
-
-    Those of a diffusion scan do not: each has its own contrast and phase.
-    """
-    some = list(frames[:: max(1, len(frames) // CYCLE)])
-    change, signal = change_and_signal(some)
-    return not interleaved(frames) and change < _STILL * signal
 
 
 def awaits_reference(method: "Method", frames: Sequence[KSpace]) -> bool:
@@ -136,11 +161,8 @@ class StreamPlan:
         if method.joins:
             lone = self._count == 1 and follows is False
             self._live = bool(method.causal) and streams and not lone
-        elif not frame.has_gaps or "calibration" not in method.takes:
+        elif not frame.has_gaps or "calibration" not in method.takes or scan.bands > 1:
             return Turn.ALONE
-        elif scan.bands > 1:
-            self._live = self._count > 1
-            return Turn.LIVE if self._live else Turn.LATER if follows else Turn.ALONE
         elif scan.shots:
             unknown = self._count == 1 and follows
             pooled = "trajectory" in method.takes and (self._joined or unknown)
@@ -153,6 +175,87 @@ class StreamPlan:
             self._live = streams and not method.uncertainty and _cover(list(frames))
             self._revisable = self._live and _density(list(frames)) > _SPARSEST_LINEAR
         return Turn.LIVE if self._live else Turn.LATER
+
+
+def _stack_axes(scan: Scan) -> tuple[list[str], Joint | None]:
+    """Echoes and inversion times if it has them, and otherwise the planes of its volumes."""
+    if scan.bands > 1 or len(scan.shape) > 2:
+        return [], None
+    inversions = len(set(scan.header.sequence.get("TI", ())))
+    sizes = {name: size for name in SERIES_AXES if (size := scan.axes.get(name, 1)) > 1}
+    if axes := [name for name, size in sizes.items() if name == "echo" or size == inversions]:
+        return axes, "contrasts"
+    return [*scan.decoupled], "neighbours" if scan.decoupled else None
+
+
+def _windows(scan: Scan, block: Block, joint: Joint) -> Iterator[Block]:
+    """Even pieces of a stack, which bound the memory. Each takes the planes that it needs along."""
+    (indices, planes), count = block, len(block.indices)
+    fitting = _STACK_SAMPLES // (math.prod(scan.shape) * max(scan.coils, FEW_COILS // 2))
+    most, halo = np.clip(fitting, _SHORTEST_STACK, _LONGEST_STACK), _HALO * (joint == "neighbours")
+    pieces = 1 if count <= most else math.ceil(count / (most - 2 * halo))
+    for start, stop in pairwise(count * piece // pieces for piece in range(pieces + 1)):
+        reach = range(max(0, start - halo), min(count, stop + halo))
+        own = [(indices[at] if start <= at < stop else None, planes[at]) for at in reach]
+        if pieces > 1 and joint == "contrasts" and all(lacks_acs(plane) for _, plane in own):
+            own += islice(((None, plane) for plane in planes if has_acs(plane)), 1)
+        yield Block([at for at, _ in own], [replace(plane, joint=joint) for _, plane in own])
+
+
+def _may_have_runs(scan: Scan, earlier: Runs | None) -> bool:
+    """Only EPI and multiband are known to, before their frames are seen, as a stream's must be."""
+    if scan.shots or scan.decoupled:
+        return False
+    frames, known = scan.axes.get(scan.time_axis or "", 1), scan.header.epi or scan.bands > 1
+    return frames >= CYCLE or bool(known and (frames > 1 or earlier is not None))
+
+
+def _in_runs(scan: Scan, earlier: Runs | None) -> Iterator[Block]:
+    """Each frame with its bands, slice by slice, so that few calibrations are held at a time."""
+    for indices in groups(scan, [scan.time_axis, "band"]):
+        frames = Lazy(scan.__getitem__, indices[:: scan.bands])
+        runs = {} if earlier is None else earlier
+        run = runs.pop(key := scan.label(indices[0], but=scan.time_axis), None)
+        for at, frame in enumerate(frames):
+            if at == 0 and not (run and _alike(frame, run.first)):
+                run = _run(scan, frame, frames)
+            elif at == 0 and run and run.steady and not _is_steady(scan, [run.first, frame]):
+                run = _run(scan, run.first, [run.first, frame])
+            runs |= {key: run} if run else {}
+            own = indices[at * scan.bands :][: scan.bands]
+            frame = replace(frame, run=run) if run and _alike(frame, run.first) else frame
+            yield Block(own, [frame, *map(scan.__getitem__, own[1:])])
+
+
+def _run(scan: Scan, first: KSpace, frames: Sequence[KSpace]) -> Run | None:
+    """That of `frames` which can be calibrated once, as those of fMRI and diffusion scans can."""
+    plain = not (first.effects or first.samples.requires_grad)
+    if not (plain and first.mirrored().has_gaps and first.samples.any()):
+        return None
+    places = np.unique(np.linspace(0, len(frames) - 1, CYCLE).astype(int))
+    some = [first, *(frames[at] for at in places[1:].tolist())]
+    if not _is_steady(scan, some):
+        shared = (scan.header.epi or first.bands) and first.reference is not None
+        return Run(first, steady=False) if shared else None
+    turned = (f.samples * phase_of(best_gain(f.samples, first.samples)) for f in some)
+    return Run(first, steady=True, mean=sum(turned) / len(some))
+
+
+def _is_steady(scan: Scan, frames: Sequence[KSpace]) -> bool:
+    if scan.header.diffusion or not all(_alike(frame, frames[0]) for frame in frames):
+        return False
+    change, signal = change_and_signal(frames)
+    most = _STEADY_EPI if scan.header.epi else _STEADY_BANDS if scan.bands > 1 else _STEADY
+    return change <= most * signal
+
+
+def _alike(frame: KSpace, first: KSpace) -> bool:
+    """Whether they have one mask, and the same reference scan and CAIPI phases if any."""
+    own, theirs = frame.reference, first.reference
+    same = own is theirs or (own is not None and theirs is not None and torch.equal(own, theirs))
+    phases = (each.bands.phases if each.bands else () for each in (frame, first))
+    sized = frame.samples.shape == first.samples.shape and np.array_equal(*phases)
+    return same and sized and np.array_equal(frame.sampling.mask, first.sampling.mask)
 
 
 def _cover(frames: Sequence[KSpace]) -> bool:

@@ -20,8 +20,7 @@ from unfoldr.mri.data.layout import middle_series
 from unfoldr.mri.data.scan import Scan
 from unfoldr.pipeline.blocks import series_of
 from unfoldr.pipeline.method import Method
-from unfoldr.pipeline.plan import WINDOW, Joining, StreamPlan, Turn, awaits_reference
-from unfoldr.pipeline.runs import Runs
+from unfoldr.pipeline.plan import WINDOW, Joining, Runs, StreamPlan, Turn, awaits_reference
 from unfoldr.pipeline.stages.combine import Combiner, scans_phase_reference
 from unfoldr.pipeline.stages.finish import Finish
 from unfoldr.pipeline.stages.prepare import Preparation, prepared
@@ -160,7 +159,7 @@ class Imager:
             for plane, state in zip(block, turns, strict=False):
                 yield state(plane) if plane.samples.any() else zero_filled(plane)
 
-        series.live = replace(method, solve=solve, joins=None, thread_safe=False)
+        series.live = replace(method, solve=solve, joins=None, stacks=False, thread_safe=False)
 
     def _state(self, method: Method, frames: Sequence[KSpace]) -> Reconstructor:
         """A method that was asked for by name has no past. One that the plan chose is given it."""

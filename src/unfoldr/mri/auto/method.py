@@ -1,5 +1,6 @@
 """The default method: the unfolded network, merged with GRAPPA where that may help."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
 import torch
@@ -8,18 +9,21 @@ from torch import Tensor
 from unfoldr.core.arrays import like
 from unfoldr.core.filters import blur, total_power
 from unfoldr.core.fourier import fft, ifft
+from unfoldr.core.solvers import best_gain
 from unfoldr.errors import UnfoldrError
 from unfoldr.mri.auto.admm import UnrolledAdmm
 from unfoldr.mri.auto.merger import Estimates, Merger
 from unfoldr.mri.auto.multiband import separated
 from unfoldr.mri.auto.uncertainty import error_map, rescanned
-from unfoldr.mri.calibration import Calibration, calibrate
-from unfoldr.mri.conditioning import mix, whiten
+from unfoldr.mri.calibration import Calibration
+from unfoldr.mri.conditioning import mix
 from unfoldr.mri.data.cartesian import DENSE, Cartesian
 from unfoldr.mri.data.kspace import KSpace, Reconstruction
 from unfoldr.mri.data.layout import has_acs
 from unfoldr.mri.data.run import Run, run_of
-from unfoldr.mri.grappa import grappa_with_error
+from unfoldr.mri.grappa import grappa, grappa_with_error
+from unfoldr.mri.slice_grappa import Separated, bands_of
+from unfoldr.mri.stack import Stack, calibrate_stack
 
 _QUIET = 0.006  # With more noise than this, the network's prior wins.
 _COILS_PER_RATE = 6
@@ -35,56 +39,65 @@ class Auto:
     uncertainty: bool = False
 
     def __call__(self, kspace: KSpace) -> Reconstruction:
-        if kspace.bands:
-            return separated(self.network.to(kspace.samples.device), kspace, self.uncertainty)
-        if self.uncertainty and kspace.effects:
+        run = run_of(kspace)
+        if run and run.mean is not None and not self.uncertainty and _unfolds_well(kspace):
+            return self._steady(run, kspace)
+        return self._alone(kspace)
+
+    def together(self, planes: Sequence[KSpace]) -> list[Reconstruction]:
+        """The `planes` of a stack, which are related as their `joint` says."""
+        if self.uncertainty and any(plane.effects for plane in planes):
             raise UnfoldrError(
                 "The uncertainty map moves the samples, and the scan's effects are tied to them.",
                 "Use unfoldr.solve with uncertainty=True.",
             )
-        run = run_of(kspace)
-        if run and run.mean is not None and not self.uncertainty and _unfolds_well(kspace):
-            return self._steady(run, kspace)
-        calibration = calibrate(kspace)
-        white, scan = calibration.white, calibration.scan
-        filled = self._fill(calibration, scan)
-        result = calibration.restored(filled)
+        stack = calibrate_stack(planes, planes[0].joint)
+        filled = self._filled(stack, [each.scan for each in stack.planes])
+        results = [each.restored(own) for each, own in zip(stack.planes, filled, strict=True)]
         if not self.uncertainty:
-            return result
-        unit = torch.eye(scan.coils, device=kspace.samples.device) * min(calibration.deviation, 1)
-        again = self._fill(calibration, rescanned(scan, filled, unit))
-        first, second = (Reconstruction(mix(white.backward, r.kspace)) for r in (filled, again))
-        deviation = white.deviation * min(calibration.deviation, 1)
-        return replace(
-            result, uncertainty=error_map(first, second, deviation, kspace.sampling.missing_share)
-        )
+            return results
+        white, noise = stack.planes[0].white, min(stack.planes[0].deviation, 1)
+        unit = torch.eye(white.kspace.coils, device=white.forward.device) * noise
+        scans = [rescanned(each.scan, filled[at], unit, at) for at, each in enumerate(stack.planes)]
+        for at, again in enumerate(self._filled(stack, scans)):
+            pair = (Reconstruction(mix(white.backward, r.kspace)) for r in (filled[at], again))
+            error = error_map(*pair, white.deviation * noise, planes[at].sampling.missing_share)
+            results[at] = replace(results[at], uncertainty=error)
+        return results
+
+    def _alone(self, kspace: KSpace) -> Reconstruction:
+        if kspace.bands:
+            return separated(self.network.to(kspace.samples.device), kspace, self.uncertainty)
+        return self.together([kspace])[0]
 
     def _steady(self, run: Run, kspace: KSpace) -> Reconstruction:
-        """GRAPPA, less its error on the run's mean, which the network shows.
+        """``G y + g (auto(m) − G m)``, for GRAPPA or slice-GRAPPA G, the run's mean m and a gain g.
 
-        That is linear in the frame. A learned prior would shrink a faint activation.
+        That is linear in the frame y. A learned prior would shrink a faint activation, and hand a
+        part of it to the other bands.
         """
-        white, mean = whiten(kspace), replace(kspace, samples=run.mean.to(kspace.samples))
+        mean = replace(kspace, samples=run.mean.to(kspace.samples))
 
-        def find_error() -> Tensor:
-            calibration = calibrate(mean)
-            scan = calibration.scan
-            return self._fill(calibration, scan).kspace - grappa_with_error(scan)[0].kspace
+        def find_errors() -> list[Tensor]:
+            pairs = zip(bands_of(self._alone(mean)), bands_of(grappa(mean)), strict=True)
+            return [better.kspace - linear.kspace for better, linear in pairs]
 
-        # The whitened mean has no extreme scale, and its strongest coil tells a gain.
-        seen = run.once("mean", lambda: whiten(mean).kspace.samples[0].flatten())
-        gain = torch.vdot(seen, white.kspace.samples[0].flatten()) / torch.vdot(seen, seen)
-        linear = grappa_with_error(white.kspace)[0]
-        better = linear.kspace + gain * run.once("error", find_error)
-        return white.restore(replace(linear, kspace=better))
+        gain = best_gain(mean.samples, kspace.samples)
+        pairs = zip(bands_of(grappa(kspace)), run.once("errors", find_errors), strict=True)
+        bands = [replace(band, kspace=band.kspace + gain * error) for band, error in pairs]
+        return Separated.of(bands) if kspace.bands else bands[0]
 
-    def _fill(self, calibration: Calibration, scan: KSpace) -> Reconstruction:
-        device = scan.samples.device
-        result = calibration.solved(scan, self.network.to(device))
-        if scan.effects or not grappa_applies(scan):
+    def _filled(self, stack: Stack, scans: Sequence[KSpace]) -> list[Reconstruction]:
+        results = stack.solved(scans, self.network.to(scans[0].samples.device))
+        return list(map(self._merged, stack.planes, stack.levels, scans, results))
+
+    def _merged(
+        self, calibration: Calibration, level: float, scan: KSpace, result: Reconstruction
+    ) -> Reconstruction:
+        if scan.effects or not grappa_applies(scan) or not scan.samples.any():
             return result
-        if calibration.scale * _QUIET > 1:
-            merged = self.merger.to(device)(beside_grappa(calibration, scan, result))
+        if level * _QUIET > 1:
+            merged = self.merger.to(scan.samples.device)(beside_grappa(calibration, scan, result))
             return replace(result, kspace=scan.completed(calibration.grid.kspace(merged)))
         if Cartesian.of(scan.mask).outer_density > DENSE:
             return replace(
@@ -97,7 +110,7 @@ def _unfolds_well(scan: KSpace) -> bool:
     """Whether the coils alone fill its gaps, with little more noise than the network leaves."""
     rate = 1 / max(Cartesian.of(scan.mask).outer_density, 1e-3)
     unfolds = rate <= min(scan.coils / 2, max(1 / DENSE, scan.coils / _COILS_PER_RATE))
-    return has_acs(scan) and (unfolds or scan.acceleration == 1)
+    return bool(scan.bands) or (has_acs(scan) and (unfolds or scan.acceleration == 1))
 
 
 def grappa_applies(scan: KSpace) -> bool:

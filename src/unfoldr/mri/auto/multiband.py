@@ -7,7 +7,7 @@ import torch
 
 from unfoldr.core.filters import blur, total_power
 from unfoldr.mri.auto.uncertainty import error_map
-from unfoldr.mri.conditioning import mix
+from unfoldr.mri.conditioning import Whitened, mix
 from unfoldr.mri.data.bands import Bands
 from unfoldr.mri.data.kspace import KSpace, Reconstruction
 from unfoldr.mri.multiband import solved_together
@@ -32,24 +32,24 @@ def separated(network: ProblemSolver, kspace: KSpace, uncertainty: bool = False)
     result = group.restored(Reconstruction(own.kspace + share * change, floor))
     if not uncertainty:
         return result
-    again = separated(network, _rescanned(kspace, result))
+    again = separated(network, _rescanned(kspace, result, group.white))
     deviation = group.white.deviation / len(result.bands) ** 0.5
     missing = 1 - (1 - kspace.sampling.missing_share) / len(result.bands)
     bands = [
         replace(first, uncertainty=error_map(first, second, deviation, missing))
         for first, second in zip(result.bands, again.bands, strict=True)
     ]
-    return Separated.of(bands, group)
+    return Separated.of(bands)
 
 
 @torch.no_grad()
-def _rescanned(kspace: KSpace, result: Separated) -> KSpace:
+def _rescanned(kspace: KSpace, result: Separated, white: Whitened) -> KSpace:
     """With fresh noise, on other lines, and with the bands added in other phases."""
-    bands, white = cast(Bands, kspace.bands), result.group.white
+    bands = cast(Bands, kspace.bands)
     turns = torch.arange(len(bands)) * (len(bands) // 2) / len(bands)
     phases = bands.phases * torch.exp(2j * torch.pi * turns)[:, None].numpy()
     bands, generator = Bands(bands.references, phases), torch.Generator().manual_seed(0)
     noise = torch.randn(white.kspace.samples.shape, dtype=torch.complex64, generator=generator)
     samples = bands.summed(torch.stack([each.kspace for each in result.bands], 1))
     samples = samples + mix(white.backward, noise.to(samples.device))
-    return replace(kspace.scanned(samples, kspace.sampling.moved()), bands=bands)
+    return replace(kspace.scanned(samples, kspace.sampling.moved()), bands=bands, run=None)

@@ -1,7 +1,6 @@
 """The slices that a multiband scan excites together."""
 
 from dataclasses import dataclass
-from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
@@ -18,14 +17,12 @@ class Bands:
         phases: ``(band, ky)``: the factor that each band has on each line.
         own: The place of its own slice among the bands of the scan.
         polarity: In EPI, 1 or -1 for each line.
-        earlier: The calibration that a method made of an earlier frame, to use again.
     """
 
     references: NDArray[np.complex64]
     phases: NDArray[np.complex64]
     own: int = 0
     polarity: NDArray[np.float32] | None = None
-    earlier: Any = None
 
     def __len__(self) -> int:
         return len(self.phases)

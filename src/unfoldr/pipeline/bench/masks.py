@@ -16,7 +16,7 @@ from unfoldr.io.arrays.plain import read_array
 from unfoldr.mri.data.kspace import KSpace
 from unfoldr.mri.data.masks import MaskSpec
 from unfoldr.mri.data.scan import Position, Scan
-from unfoldr.pipeline.retrospective import retrospective
+from unfoldr.pipeline.retrospective import changing_axis, retrospective
 from unfoldr.pipeline.stages.open import Source, to_numpy
 
 MaskSource = MaskSpec | Source
@@ -28,7 +28,7 @@ class OwnMask:
 
     Attributes:
         accel: Stands in for a rate wherever one names a mask: its file's stem.
-        values: ``(ky,)``, a plane in the order of the scan's own axes, or a plane for each frame.
+        values: ``(ky,)``, a plane in the order of the scan's own axes, or one per frame or echo.
     """
 
     accel: str
@@ -43,13 +43,13 @@ class OwnMask:
         values = self.values if self.values.ndim == 2 else self.values.squeeze()
         values = values[:, None] if values.ndim < 2 else values.mT if turned else values
         try:
-            shape = scan.axes.get(scan.time_axis or "", 1), *scan.shape
+            shape = scan.axes.get(changing_axis(scan), 1), *scan.shape
             return torch.from_numpy(values.copy()).broadcast_to(shape)
         except RuntimeError:
             plane = scan.shape[::-1] if turned else scan.shape
             raise UnfoldrError(
                 f"The mask {self} has the shape {self.values.shape}, which does not fit the scan.",
-                f"Give ({scan.shape[0]},) for lines, {plane} for a plane, or one for each frame.",
+                f"Give ({scan.shape[0]},) for lines, {plane} for a plane, or one per frame.",
             ) from None
 
 
@@ -77,7 +77,7 @@ def undersampled(scan: Scan, mask: Undersampling, name: str) -> Scan:
     frames = mask.frames(scan)
 
     def kept(plane: KSpace, position: Position) -> KSpace:
-        return plane.undersampled(frames[position.get(scan.time_axis or "", 0)])
+        return plane.undersampled(frames[position.get(changing_axis(scan), 0)])
 
     return scan.mapped(kept)
 
