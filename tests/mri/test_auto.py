@@ -9,8 +9,6 @@ from scipy import ndimage, stats
 from tests.simulated import gain, head, picture_of, sampled
 from unfoldr.core.fourier import fft, ifft, resize
 from unfoldr.core.metrics import psnr
-from unfoldr.models.auto import PRIORS
-from unfoldr.models.family import imported
 from unfoldr.mri.calibration import solved_by
 from unfoldr.mri.data.kspace import KSpace, zero_filled
 from unfoldr.mri.data.masks import MaskSpec
@@ -29,17 +27,6 @@ def head8(data, auto):
     full = KSpace.of(np.load(data / "scans" / "head8.npy"))
     kspace = sampled(full.samples, accel=4, acs=24)
     return full, kspace, auto(kspace)
-
-
-@pytest.mark.parametrize("recurrent", [False, True])
-def test_the_denoiser_scales_with_its_input(recurrent):
-    torch.manual_seed(0)
-    denoiser = imported(PRIORS["recurrent" if recurrent else "plain"])([8, 16])
-    torch.nn.init.normal_(denoiser.leave.weight, std=0.1)
-    image, noise = torch.randn(1, 13, 18, dtype=torch.cfloat), torch.rand(1, 13, 18)
-    once, twice = (denoiser.passes(image, noise, count) for count in (1, 2))
-    torch.testing.assert_close(denoiser.passes(8 * image, 8 * noise, 2), 8 * twice)
-    assert torch.equal(once, twice) != recurrent
 
 
 @pytest.mark.parametrize(

@@ -69,7 +69,9 @@ class Precision:
 
     def __init__(self, device: torch.device, probe: Callable[[], Tensor] | None) -> None:
         self._kind, self._rounding, self.change = device.type, math.inf, 0.0
-        if probe and has_bfloat16(device):
+        if torch.is_autocast_enabled(device.type):  # The caller has chosen, as training does.
+            self._rounding = 0.0
+        elif probe and has_bfloat16(device):
             with torch.no_grad():
                 exact = probe()
                 with torch.autocast(device.type, torch.bfloat16):

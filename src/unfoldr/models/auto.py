@@ -14,8 +14,9 @@ if TYPE_CHECKING:
     from unfoldr.mri.auto.prior import Prior
 
 PRIORS = {
-    "plain": "mri.auto.plain_denoiser:PlainDenoiser",
-    "recurrent": "mri.auto.denoiser:Denoiser",
+    "plain": "mri.auto.earlier_denoisers:PlainDenoiser",
+    "recurrent": "mri.auto.earlier_denoisers:RecurrentDenoiser",
+    "joint": "mri.auto.denoiser:Denoiser",
 }
 """What ``model.prior`` may name. Each is built from ``model.widths``."""
 
@@ -26,7 +27,7 @@ class DenoiserShape(Section):
     widths: tuple[PositiveInt, ...] = Field((24, 48, 96), min_length=1, max_length=6)
     """The denoiser's width at each level."""
     prior: str = "plain"
-    """One of `PRIORS`: ``recurrent`` carries its features from round to round."""
+    """One of `PRIORS`: ``joint`` lets the planes of a stack exchange features."""
 
     @field_validator("prior")
     @classmethod

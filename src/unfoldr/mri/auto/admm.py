@@ -10,12 +10,12 @@ With ``z`` the denoised images, ``d`` the dual and τ the round's level, a round
 ``r`` stands for what the maps miss. The guide adjusts ``v``, ``r`` and the denoiser's noise map,
 and weighs the rounds for the output. While τ is high, fine detail lies below it, so the first
 rounds solve for the centre of k-space alone. The others pass over the air, and over a set of maps
-that holds less than the noise. The data step takes all planes of a block together.
+that holds less than the noise. The data step takes all planes of a stack together. In training,
+the first axis of the space holds separate problems, each with a σ of its own.
 """
 
 from collections.abc import Sequence
 from functools import partial
-from itertools import zip_longest
 from typing import NamedTuple
 
 import torch
@@ -27,7 +27,7 @@ from unfoldr.core.filters import blur, power, total_power
 from unfoldr.core.fourier import nearest, resampled, resize
 from unfoldr.mri.auto.constants import Constants
 from unfoldr.mri.auto.guide import PACE, Guide
-from unfoldr.mri.auto.prior import Memory, Prior, batches
+from unfoldr.mri.auto.prior import Memory, Prior, pieces
 from unfoldr.mri.encoding import Sampler, Sensitivities
 from unfoldr.mri.problem import Problem
 
@@ -37,7 +37,6 @@ _COARSE_SIDE = 128  # A smaller matrix would hold little but the calibration reg
 _LEAST_STEPS = 2.5
 _AIR = (0.004, 0.04)
 _MARGIN = 4
-_BLOCK = 8  # The denoiser would pad its input to a multiple of this.
 
 Box = tuple[slice, slice]
 
@@ -56,16 +55,35 @@ class _State(NamedTuple):
     memories: Sequence[Memory] = ()
     box: Box = (slice(None), slice(None))
 
-    def moved_to(self, problem: Problem, air: float) -> "_State":
+    def moved_to(self, problem: Problem, air: float, multiple: int) -> "_State":
         """On a finer grid, where α and the features mean nothing. `air` bounds z's level there."""
         (sets, coils, *_), shape = problem.maps.vectors.shape, problem.shape
         z, dual = (resampled(each[:sets], shape) for each in (self.z, self.dual))
         dropped = blur(total_power(self.z[sets:].detach()), 2.0) / coils
         on_variance = nearest(self.on_variance[:sets], shape)
-        box = _occupied(total_power(z.detach()), air**2)
+        box = _occupied(total_power(z.detach()), air**2, multiple)
         missed = nearest(self.missed + dropped, shape)
-        memories = [Memory(each) for each in _plane_batches(z[:1, ..., *box])]
+        memories = [Memory(each) for _, (each,) in pieces([z[0, ..., *box]], problem.joint)]
         return _State(z, dual, on_variance, missed, None, memories, box)
+
+
+class _Plan(NamedTuple):
+    """What the rounds on one grid share.
+
+    Attributes:
+        seen, guess: The zero-filled images and the first guess, in the sets of maps.
+        levels, slacks, steps, errors: For each round τ, s², the steps of conjugate gradients,
+            and the error that the denoiser is expected to leave.
+    """
+
+    problem: Problem
+    seen: Tensor
+    guess: Tensor
+    levels: Tensor
+    slacks: Tensor
+    steps: Sequence[int]
+    errors: Sequence[float]
+    precision: Precision
 
 
 class _Rest(NamedTuple):
@@ -102,21 +120,31 @@ class UnrolledAdmm(nn.Module):
 
     def forward(self, problem: Problem) -> tuple[Tensor, Tensor]:
         """The coil images and the noise floor."""
-        fixed, levels = self.constants, self._levels(problem.noise)
+        levels = self._levels(problem.noise)
+        precision = self._precision(problem, levels[len(levels) // 2])
+        with torch.autocast(levels.device.type, enabled=False):  # The data step needs its digits.
+            return self._rounds(problem, levels, precision)
+
+    def _rounds(
+        self, problem: Problem, levels: Tensor, precision: Precision
+    ) -> tuple[Tensor, Tensor]:
+        fixed = self.constants
         coarse = min(fixed.coarse_rounds, len(levels) - 1)
-        first = problem.coarse(_coarse_shape(problem.shape)) if coarse else problem
-        z = first.maps.weights * first.sensitivities.adjoint(first.start)
+        first = problem.coarse(coarse_shape(problem.shape)) if coarse else problem
+        plan = self._plan(first, levels, precision)
+        z = first.maps.weights * plan.guess
         missed = fixed.missed * blur(total_power(z), 4.0)
         state = _State(z, torch.zeros_like(z), torch.ones_like(z.real), missed)
-        precision = self._precision(z, levels[len(levels) // 2])
         for index in range(coarse):
-            state = self._round(first, state, index, levels, precision)[0]
+            state = self._round(plan, state, index)[0]
         if coarse:
-            air = 0.0 if self.training else float((2.5 * problem.noise).clamp(*_AIR))
-            state = state.moved_to(problem := problem.without_faint_sets(), air)
+            air = 0.0 if self.training else float((2.5 * problem.noise.min()).clamp(*_AIR))
+            problem = problem.without_faint_sets()
+            state = state.moved_to(problem, air, self.denoiser.multiple)
+            plan = self._plan(problem, levels, precision)
         total = weight = z.real.new_zeros(())
         for index in range(coarse, len(levels)):
-            state, rest, share = self._round(problem, state, index, levels, precision)
+            state, rest, share = self._round(plan, state, index)
             share = (
                 share
                 * (PACE * self.log_factors[index, 3] - fixed.recency * (len(levels) - index)).exp()
@@ -125,24 +153,32 @@ class UnrolledAdmm(nn.Module):
         explained = problem.sensitivities.forward(total / weight)
         return explained + rest.images(), problem.floor(explained)
 
-    def _round(
-        self, problem: Problem, state: _State, index: int, levels: Tensor, precision: Precision
-    ) -> tuple[_State, _Rest, Tensor]:
+    def _plan(self, problem: Problem, levels: Tensor, precision: Precision) -> _Plan:
+        seen = problem.sensitivities.adjoint(problem.images)
+        guess = seen if problem.guess is None else problem.sensitivities.adjoint(problem.guess)
+        slacks = problem.noise**2 + (self.constants.slack * levels) ** 2
+        means = torch.stack([levels * slacks.rsqrt(), levels]).view(2, len(levels), -1).mean(2)
+        ratios, usual = means.tolist()  # At once, since a GPU idles while the processor waits.
+        steps = [round(self._steps(*each) * problem.sampler.effort) for each in enumerate(ratios)]
+        errors = [_LEFT * level for level in usual]
+        return _Plan(problem, seen, guess, levels, slacks, steps, errors, precision)
+
+    def _round(self, plan: _Plan, state: _State, index: int) -> tuple[_State, _Rest, Tensor]:
         """The next state, the rest R, and the round's share of the output."""
+        problem, levels = plan.problem, plan.levels
         fixed, maps, weights = self.constants, problem.sensitivities, problem.maps.weights
         level, factors = levels[index], (PACE * self.log_factors[index]).exp()
-        slack = problem.noise**2 + (fixed.slack * level) ** 2
         covariance = _Covariance(
             problem.sampler,
             maps,
             weights.square() * state.on_variance * (fixed.prior * level**2),
             state.missed + fixed.unexplained * problem.unexplained,
-            slack * factors[1],
+            plan.slacks[index] * factors[1],
         )
         mean = state.z - state.dual
-        steps = round(self._steps(index, (level / slack.sqrt()).item()) * problem.sampler.effort)
         left = problem.samples - problem.sampler.forward(maps.forward(mean))
-        alpha = conjugate_gradients(covariance, left, steps, state.alpha)
+        dims = (0, *range(2, left.ndim)) if level.ndim else None
+        alpha = conjugate_gradients(covariance, left, plan.steps[index], state.alpha, dims=dims)
         change, rest = covariance.spread(alpha)
         u = mean * problem.maps.held + change
         noisy = u + state.dual
@@ -151,15 +187,7 @@ class UnrolledAdmm(nn.Module):
             energies = [power(u), power(noisy - state.z), _edges(noisy), power(state.dual)]
         advice = self.guide.advise(problem, index / len(levels), level, [*energies, rest_power])
         noise = (level * weights).clamp_min(fixed.least_noise) * advice.on_noise
-        sets = problem.maps.needed if index >= len(levels) - fixed.careful_rounds else 1
-        with precision.leaving(_LEFT * level.item()):
-            inside = (slice(sets), ..., *state.box)
-            inputs = map(_plane_batches, (noisy[inside], noise[inside]))
-            memories = [
-                self.denoiser(*each, index) for each in zip_longest(*inputs, state.memories)
-            ]
-        z = _shrunk(noisy, noise)
-        z[inside] = torch.cat([memory.estimate for memory in memories]).view_as(noisy[inside])
+        z, doubt, memories = self._denoised(plan, state, index, noisy, noise)
         z = z * (weights > 0)
         if index == len(levels) - 1:
             return state._replace(z=z), rest, advice.on_share
@@ -168,8 +196,37 @@ class UnrolledAdmm(nn.Module):
         from_signal, from_rest = blur(torch.stack(sources), 4.0)
         missed = from_signal * advice.on_signal[0] + from_rest * advice.on_rest[0]
         dual = (noisy - z) * (fall * factors[2])
-        state = _State(z, dual, advice.on_variance, missed, alpha * (1 / fall), memories, state.box)
+        on_variance = advice.on_variance * doubt
+        state = _State(z, dual, on_variance, missed, alpha * (1 / fall), memories, state.box)
         return state, rest, advice.on_share
+
+    def _denoised(
+        self, plan: _Plan, state: _State, index: int, noisy: Tensor, noise: Tensor
+    ) -> tuple[Tensor, Tensor, list[Memory]]:
+        """z, the prior's doubt, and its memories."""
+        problem, careful = plan.problem, index >= len(plan.levels) - self.constants.careful_rounds
+        fields = noisy, noise, state.dual, plan.seen, plan.guess
+        z, doubt, earlier = _shrunk(noisy, noise), torch.ones_like(noise), iter(state.memories)
+        memories: list[Memory] = []
+        # Set by set, so that a set which joins in a later round leaves the others their memories.
+        for at in range(problem.maps.needed if careful else 1):
+            inside = (at, ..., *state.box)
+            parts = pieces([*(each[inside] for each in fields), problem.noise], problem.joint)
+            with plan.precision.leaving(plan.errors[index]):
+                made = [
+                    self.denoiser(
+                        image,
+                        level,
+                        next(earlier, None),
+                        context._replace(index=index, evidence=evidence),
+                    )
+                    for context, (image, level, *evidence) in parts
+                ]
+            z[inside] = torch.cat([each.estimate for each in made]).view_as(z[inside])
+            if doubts := [each.doubt for each in made if each.doubt is not None]:
+                doubt[inside] = torch.cat(doubts).view_as(doubt[inside])
+            memories += made
+        return z, doubt, memories
 
     def _steps(self, index: int, ratio: float) -> float:
         """Those of conjugate gradients, which converge the more slowly the higher τ / s is."""
@@ -186,17 +243,21 @@ class UnrolledAdmm(nn.Module):
         last = torch.hypot(fixed.least_level * least, fixed.noise_level * gain * noise).log()
         first = last.clamp_min(fixed.first_level)
         way = torch.linspace(0, 1, len(self.log_factors), device=noise.device)
-        return (torch.lerp(first, last, way) + PACE * self.log_factors[:, 0]).exp()
+        way, learned = (each.view(-1, *[1] * noise.ndim) for each in (way, self.log_factors[:, 0]))
+        return (torch.lerp(first, last, way) + PACE * learned).exp()
 
-    def _precision(self, images: Tensor, level: Tensor) -> Precision:
+    def _precision(self, problem: Problem, level: Tensor) -> Precision:
         """While the network learns, the training loop sets the precision."""
 
         def probe() -> Tensor:
-            planes = images[0].reshape(-1, *images.shape[-2:])
-            part = resize(planes[len(planes) // 2, None], _PROBE)
-            return self.denoiser(part, level.expand(part.shape)).estimate - part
+            start, first = (
+                resize(each, _PROBE) for each in (problem.start, problem.maps.vectors[0])
+            )
+            planes = (first.conj() * start).sum(0).reshape(-1, *_PROBE)
+            part = planes[len(planes) // 2, None]
+            return self.denoiser(part, level.mean().expand(part.shape)).estimate - part
 
-        return Precision(images.device, None if self.log_factors.requires_grad else probe)
+        return Precision(level.device, None if self.log_factors.requires_grad else probe)
 
 
 class _Covariance:
@@ -229,11 +290,6 @@ def _rename(
         weights[at + new] = weights.pop(at + old)
 
 
-def _plane_batches(images: Tensor) -> list[Tensor]:
-    """Set by set, so that a set which joins in a later round leaves the others their memories."""
-    return [batch for each in images for batch in batches(each.reshape(-1, *each.shape[-2:]))]
-
-
 def _edges(images: Tensor) -> Tensor:
     return power(images - images.roll(1, -1)) + power(images - images.roll(1, -2))
 
@@ -244,18 +300,19 @@ def _shrunk(noisy: Tensor, noise: Tensor) -> Tensor:
     return noisy * (energy / (energy + 4 * noise.square()))
 
 
-def _occupied(energy: Tensor, least: float) -> Box:
+def _occupied(energy: Tensor, least: float, multiple: int) -> Box:
     """The rectangle of the lines with this mean `energy` in some plane, and a margin; or all."""
     sides, planes = [], energy.reshape(-1, *energy.shape[-2:])
     for line in (planes.mean(2).amax(0) >= least, planes.mean(1).amax(0) >= least):
         first, last = (int(each.byte().argmax()) for each in (line, line.flip(0)))
         first, stop = max(0, first - _MARGIN), len(line) - max(0, last - _MARGIN)
-        size = min(len(line), stop - first + (first - stop) % _BLOCK)
+        size = min(len(line), stop - first + (first - stop) % multiple)
         sides.append(slice(first := min(first, len(line) - size), first + size))
     return sides[0], sides[1]
 
 
-def _coarse_shape(shape: Sequence[int]) -> tuple[int, int]:
+def coarse_shape(shape: Sequence[int]) -> tuple[int, int]:
+    """That of the first rounds."""
     shrink = max(0.5, _COARSE_SIDE / max(shape))
     height, width = (min(side, 8 * max(2, round(side * shrink / 8))) for side in shape)
     return height, width

@@ -1,6 +1,5 @@
 """The small network that steers the default method's rounds, pixel by pixel."""
 
-import math
 from typing import NamedTuple
 
 import torch
@@ -8,7 +7,7 @@ from torch import Tensor, nn
 from torch.nn import functional
 
 from unfoldr.core.filters import halved
-from unfoldr.mri.auto.prior import batches
+from unfoldr.mri.auto.prior import batch_size
 from unfoldr.mri.conditioning import FEW_COILS
 from unfoldr.mri.problem import Problem
 
@@ -44,7 +43,8 @@ class Guide(nn.Sequential):
 
     def advise(self, problem: Problem, way: float, level: Tensor, energies: list[Tensor]) -> Advice:
         """For the round at this part of the `way`, from five `energies` ``(set or 1, *space)``."""
-        logs = torch.cat([*map(self, batches(_planes(problem, way, level, energies)))]).float()
+        planes = _planes(problem, way, level, energies)
+        logs = torch.cat([*map(self, planes.split(batch_size(planes)))]).float()
         factors = (5 * (logs * (PACE / 5)).tanh()).exp().contiguous()
         factors = functional.interpolate(factors, problem.shape, mode="bilinear")
         return Advice(*(each.view(energies[0].shape) for each in factors.unbind(1)))
@@ -56,8 +56,8 @@ def _planes(problem: Problem, way: float, level: Tensor, energies: list[Tensor])
     logs = [(halved(energy) / level**2 + 1e-3).log() / 3 for energy in energies]
     facts = [
         (problem.noise / level + 0.003).log() / 2 + 1,
-        math.log(problem.sampler.density) + 1,
-        math.log(max(problem.missing, math.exp(-3))),
+        problem.sampler.coverage.float().mean((-2, -1), keepdim=True).clamp_min(1e-3).log() + 1,
+        (problem.missing + torch.zeros_like(level)).log().clamp_min(-3),
         (min(problem.maps.vectors.shape[1], FEW_COILS) / 6) ** 0.5 - 1,
         way,
         torch.arange(len(values), device=values.device)

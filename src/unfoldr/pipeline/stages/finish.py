@@ -6,8 +6,8 @@ from typing import cast
 
 from unfoldr.core.fastpath import inference_copy
 from unfoldr.models.loading import load_model, shipped
-from unfoldr.mri.auto.denoiser import Denoiser
 from unfoldr.mri.auto.denoising import NoiseRemoval
+from unfoldr.mri.auto.prior import Prior
 from unfoldr.mri.corrections.ringing import interpolated, without_ringing
 from unfoldr.mri.corrections.shading import normalised
 from unfoldr.mri.data.image import Image
@@ -22,7 +22,7 @@ class Finish:
         self._removal = None
         if strength := options.denoise_strength or float(options.denoise):
             network = inference_copy(load_model(shipped("denoiser")).network)
-            self._removal = NoiseRemoval(cast(Denoiser, network), strength)
+            self._removal = NoiseRemoval(cast(Prior, network), strength)
         factor = options.interpolate
         steps: list[tuple[str, bool, Callable[[Image], Image]]] = [
             ("normalised", options.normalise, normalised),
