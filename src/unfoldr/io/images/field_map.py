@@ -10,6 +10,7 @@ import numpy as np
 from numpy.typing import NDArray
 from scipy import ndimage
 
+from unfoldr.core.filters import blur
 from unfoldr.errors import UnfoldrError
 from unfoldr.io.arrays.plain import read_array
 from unfoldr.io.images.bids import is_nifti
@@ -21,6 +22,9 @@ from unfoldr.mri.data.scan import Position, Scan, image_axis
 Field = Callable[[Position], NDArray[Any]]
 """Gives the map of the plane at a position, in the sense of ``exp(−2πi f t)``."""
 
+_PLANE = -2, -1
+_FITTED_WIDTH = 2.5  # Pixels. Taken twice, it leaves a field's slope and curvature as they are.
+_FADING = 0.02  # Where less than this share of the neighbours has signal, a wider mean takes over.
 _LPS_TO_RAS = np.array([-1, -1, 1])
 
 
@@ -94,26 +98,34 @@ def _on_grid(values: NDArray[Any], record: dict[str, str], scan: Scan) -> Field:
 
 
 def _filled(values: NDArray[Any], record: dict[str, str]) -> NDArray[Any]:
-    """``(..., y, x)``, continued smoothly where it is NaN, and for a fit without its outliers."""
+    """``(..., y, x)``, continued smoothly where it is NaN, and for a fit without its noise."""
     if values.dtype.kind not in "fiu" or not (known := np.isfinite(values)).any():
         raise UnfoldrError(
             f"It holds {'only NaN' if values.dtype.kind == 'f' else values.dtype.name}.",
             "Give real numbers, in Hz.",
         )
-    values, plane = np.array(values, np.float32), (-2, -1)
-    if record:
-        values *= 1 if record.get("sense") == "-" else -1
-        solid = known & (ndimage.uniform_filter(known * 1.0, 3, axes=plane) > 0.5)
-        known = solid if solid.any() else known
-    if not known.all():
-        apart = [1e3] * (values.ndim - 2) + [1, 1]  # Other planes serve only an empty one.
-        nearest = ndimage.distance_transform_edt(~known, apart, False, True)
-        values = values[tuple(nearest)]
-    if record:
-        values = ndimage.median_filter(values, 3, axes=plane)
-    for width in (16, 8, 4, 2, 1) * (not known.all()):
-        values = np.where(known, values, ndimage.gaussian_filter(values, width, axes=plane))
-    return values
+    values = np.where(known, values, 0).astype(np.float32)
+    if not record:
+        return values if known.all() else np.where(known, values, _smooth(values, known, 1, 1))
+    # Noise in a map makes speckle. Its local scatter tells how little each pixel is to be trusted.
+    solid = known & (ndimage.uniform_filter(known * 1.0, 3, axes=_PLANE) > 0.5)
+    known = solid if solid.any() else known  # Specks in the air are noise.
+    rough = np.where(known, values, _smooth(values, known, 1))
+    median = ndimage.median_filter(rough, 3, axes=_PLANE)
+    scatter = ndimage.uniform_filter((rough - median) ** 2 * known, 3, axes=_PLANE)
+    trust = known / (1 + scatter / (np.median(scatter[known]) + 1e-6))
+    sign = 1 if record.get("sense") == "-" else -1
+    return sign * _smooth(values, trust, _FITTED_WIDTH, _FITTED_WIDTH)
+
+
+def _smooth(values: NDArray[Any], weights: NDArray[Any], *finest: float) -> NDArray[Any]:
+    """Weighted Gaussian means of what the wider ones have left, down to the `finest` widths."""
+    weights = weights.astype(np.float32)
+    smooth = np.full_like(values, np.average(values, weights=weights))
+    for width in (32, 16, 8, 4, *finest):
+        left = blur(weights * (values - smooth), width)
+        smooth += left / (blur(weights, width) + _FADING)
+    return smooth
 
 
 def _offsets(scan: Scan, position: Position) -> NDArray[Any]:
