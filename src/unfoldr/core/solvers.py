@@ -6,6 +6,7 @@ from functools import partial
 from torch import Tensor
 
 from unfoldr.core.filters import peak_of
+from unfoldr import progress
 from unfoldr.core.operators import LinearOperator, in_kind, largest_eigenvalue
 from unfoldr.core.prox import l1_l1
 
@@ -54,7 +55,7 @@ def ista(
     code = operator.adjoint(0 * measurements) if start is None else start
     step = safe_step(operator, code) if step is None else step
     ahead, t = code, 1.0
-    for _ in range(iterations):
+    for _ in progress.steps(range(iterations), "Solving"):
         last, last_t = code, t
         ahead = code = proximal(gradient_step(ahead, operator, measurements, step), step)
         if momentum:
