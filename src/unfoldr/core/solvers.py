@@ -5,8 +5,8 @@ from functools import partial
 
 from torch import Tensor
 
-from unfoldr.core.filters import peak_of
 from unfoldr import progress
+from unfoldr.core.filters import peak_of
 from unfoldr.core.operators import LinearOperator, in_kind, largest_eigenvalue
 from unfoldr.core.prox import l1_l1
 
