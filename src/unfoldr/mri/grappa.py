@@ -42,20 +42,12 @@ _SECOND_HAND = -1  # The least ridge level for sources that were filled in, and 
 Pair = tuple[int, int]
 
 
-class _State(NamedTuple):
-    """The samples so far, and for each filled one the noise passed on to it and its error."""
-
-    samples: Tensor
-    known: Tensor
-    passed: Tensor
-    error: Tensor
-
-
 class _Batch(NamedTuple):
     """Kernels, and the samples `at` that they fill from `sources` of the padded, flat k-space.
 
     Samples go through their kernel in tiles, which makes one batched product of it all. Each
-    kernel has some `tiles`, and each sample one of their `slots`.
+    kernel has some `tiles`, and each sample one of their `slots`. Each sample also has the
+    noise that is `passed` on to it, and its expected `error`.
     """
 
     weights: Tensor
@@ -63,6 +55,8 @@ class _Batch(NamedTuple):
     sources: Tensor
     slots: Tensor
     at: tuple[Tensor, Tensor]
+    passed: Tensor
+    error: Tensor
 
     def fill(self, samples: Tensor, flat: Tensor) -> None:
         sources = flat.index_select(0, self.sources.flatten()).view(*self.sources.shape[:2], -1)
@@ -102,7 +96,7 @@ def grappa_with_error(kspace: KSpace) -> tuple[Reconstruction, Tensor]:
     fitted = run.once("kernels", lambda: _fitted(first, grams, steady=True))
     inside = (filled := kspace.samples.clone())[:, *first.sampling.extent]
     for known, batches in fitted.passes:
-        flat = _padded(inside, known, fitted.reach).flatten(1).T.contiguous()
+        flat = _flat(inside, known, fitted.reach)
         for batch in batches:
             batch.fill(inside, flat)
     return replace(fitted.result, kspace=filled), fitted.error
@@ -117,22 +111,24 @@ def _block(kspace: KSpace) -> Tensor:
 
 
 def _fitted(kspace: KSpace, gram: Callable[[Pair], Tensor], steady: bool = False) -> _Fitted:
-    extent, passes = kspace.sampling.extent, []
-    filled = kspace.samples.clone()
+    extent, passes, filled = kspace.sampling.extent, [], kspace.samples.clone()
     passed, error = filled.real.new_zeros(2, *kspace.shape)
-    state = _State(filled[:, *extent], kspace.mask[extent].clone(), passed[extent], error[extent])
+    inside, known = filled[:, *extent], kspace.mask[extent].clone()
     # The fit sees a step outwards from k = 0 only as far as the ACS lies on both sides of it.
     both_sides = kspace.centre(_LEAST_FIT) if kspace.reference is None else _block(kspace)
-    reach, ridges = _reach(state.known, both_sides), _ridges(state.samples, state.known)
-    ridges = ridges - _LESS_DAMPED * steady
+    reach, ridges = _reach(known, both_sides), _ridges(inside, known) - _LESS_DAMPED * steady
     # Gaps wider than the kernel close from their sides, over several passes.
-    while not state.known.all():
-        known = state.known.clone()
-        passes.append((known, [batch for batch in _fill(state, reach, ridges, gram) if steady]))
+    while not known.all():
+        before, flat, kept = known.clone(), _flat(inside, known, reach), []
+        for batch in _batches(before, reach, ridges, gram, kspace.coils):
+            batch.fill(inside, flat)
+            known[batch.at] = True
+            passed[extent][batch.at], error[extent][batch.at] = batch.passed, batch.error
+            kept += [batch] * steady
+        passes.append((before, kept))
         ridges = ridges.clamp_min(_SECOND_HAND)
-    silence = (kspace.coils - passed[extent][~kspace.mask[extent]]).sum().clamp_min(
-        0
-    ) / passed.numel()
+    lacking = kspace.coils - passed[extent][~kspace.mask[extent]]
+    silence = lacking.sum().clamp_min(0) / passed.numel()
     return _Fitted(Reconstruction(filled, float(silence.sqrt())), error, reach, passes)
 
 
@@ -169,6 +165,11 @@ def _padded(values: Tensor, known: Tensor, reach: Pair) -> Tensor:
     return values
 
 
+def _flat(samples: Tensor, known: Tensor, reach: Pair) -> Tensor:
+    """The padded samples as ``(place, coil)``."""
+    return _padded(samples, known, reach).flatten(1).T.contiguous()
+
+
 def _patterns(known: Tensor, reach: Pair) -> tuple[NDArray[np.bool_], NDArray[np.intp]]:
     """The distinct patterns of known neighbours, and which one each missing sample has."""
     window = (2 * reach[0] + 1, 2 * reach[1] + 1)
@@ -180,16 +181,14 @@ def _patterns(known: Tensor, reach: Pair) -> tuple[NDArray[np.bool_], NDArray[np
     return around[first], which
 
 
-def _fill(
-    state: _State, reach: Pair, ridges: Tensor, gram: Callable[[Pair], Tensor]
+def _batches(
+    known: Tensor, reach: Pair, ridges: Tensor, gram: Callable[[Pair], Tensor], coils: int
 ) -> Iterator[_Batch]:
-    """Fill, in place, each sample that has a known neighbour."""
-    samples, known, passed, error = state
-    padded = _padded(samples, known, reach)
-    flat, stride = padded.flatten(1).T.contiguous(), padded.shape[2]
+    """Those that fill each missing sample that has a known neighbour."""
+    stride = known.shape[1] + 2 * reach[1]
     rows, columns = (~known).nonzero().T
     places = (rows + reach[0]) * stride + columns + reach[1]
-    for box, (offsets, levels, members, kernel) in _kernels(known, reach, ridges, len(samples)):
+    for box, (offsets, levels, members, kernel) in _kernels(known, reach, ridges, coils):
         weights, misfits = _weights(gram(box), box[1], offsets, 4.0**levels)
         counts = kernel.bincount()
         tile = max(1, len(members) // (4 * len(counts)))
@@ -200,11 +199,12 @@ def _fill(
         steps = offsets[..., 0] * stride + offsets[..., 1]
         sources[slots] = places[members, None] + steps[kernel]
         at = (rows[members], columns[members])
-        yield (batch := _Batch(weights, tiles, sources.unflatten(0, (-1, tile)), slots, at))
-        batch.fill(samples, flat)
-        known[at] = True
-        passed[at] = power(weights.detach()).sum((1, 2))[kernel]
-        error[at] = (misfits.detach() * _DAMPING / 4.0**levels)[kernel]
+        passed, error = (
+            power(weights.detach()).sum((1, 2)),
+            misfits.detach() * _DAMPING / 4.0**levels,
+        )
+        sources = sources.unflatten(0, (-1, tile))
+        yield _Batch(weights, tiles, sources, slots, at, passed[kernel], error[kernel])
 
 
 def _kernels(

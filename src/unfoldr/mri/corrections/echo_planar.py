@@ -9,7 +9,9 @@ from numpy.typing import NDArray
 
 from unfoldr.core.fourier import resize
 from unfoldr.errors import UnfoldrError
-from unfoldr.mri.corrections.ghosts import Run, Train, find_ghost
+from unfoldr.mri.corrections.ghosts.model import Train
+from unfoldr.mri.corrections.ghosts.search import find_ghost
+from unfoldr.mri.corrections.ghosts.tracking import GhostTracker
 from unfoldr.mri.data.header import EchoPlanar
 from unfoldr.mri.data.plane import Plane
 from unfoldr.mri.data.scan import Position, Scan
@@ -46,23 +48,23 @@ def without_ghosts(scan: Scan, shots: int, folded: bool = False) -> Scan:
         return Train(lines, rows, order // shots % 2 == 1, order % shots, folded=folded)
 
     @cache
-    def run(*place: tuple[str, int]) -> tuple[Run, NDArray[Any] | None]:
+    def tracker(*place: tuple[str, int]) -> tuple[GhostTracker, NDArray[Any] | None]:
         """That of a slice and echo, from its first frame with samples; and its reference."""
         series = [name for name in scan.axes if name not in dict(place)]
         frames = np.ndindex(*(scan.axes[name] for name in series))
         planes = (scan.read(dict(place) | dict(zip(series, at, strict=True))) for at in frames)
         first = next(plane for plane in planes if plane.mask.any())
         if first.reference is None:
-            return Run(train(first)), None
+            return GhostTracker(train(first)), None
         lines, rows = _reference_lines(first.reference)
         guide = None if folded else (resize(lines, first.shape[1:]), rows)
-        return Run(train(first), guide), np.ascontiguousarray(lines.swapaxes(0, 1))
+        return GhostTracker(train(first), guide), np.ascontiguousarray(lines.swapaxes(0, 1))
 
     def corrected(plane: Plane[Any], position: Position) -> Plane[Any]:
         if not plane.mask.any():
             return plane
         own = train(plane)
-        found, reference = run(*(each for each in position.items() if each[0] in ("slice", "echo")))
+        found, reference = tracker(*(at for at in position.items() if at[0] in ("slice", "echo")))
         samples = np.zeros_like(plane.samples)
         samples[:, own.rows + plane.shape[0] // 2] = found.corrected(own).swapaxes(0, 1)
         samples *= plane.mask

@@ -13,7 +13,8 @@ from unfoldr.io.raw.lines import COUNTERS, Lines, Role, Samples, commonest, grou
 from unfoldr.io.raw.readouts import Readouts
 from unfoldr.io.raw.siemens import TICK_MS
 from unfoldr.io.raw.sorting import spans
-from unfoldr.mri.corrections.ghosts import Run, Train, navigator_phase
+from unfoldr.mri.corrections.ghosts.model import Train, navigator_phase
+from unfoldr.mri.corrections.ghosts.tracking import GhostTracker
 from unfoldr.mri.data.averages import in_phase
 from unfoldr.mri.data.header import EchoPlanar
 
@@ -105,10 +106,8 @@ def remove_ghosts(readouts: Readouts) -> Readouts:
         image_of[at], place[at] = number, np.arange(len(at))
     # A run starts with its first frame, at the centre of kz.
     firsts: dict[tuple[int, ...], int] = {}
-    for number in sorted(
-        range(len(keys)), key=lambda n: (abs(keys[n][3] - z.centre), images[n][0])
-    ):
-        firsts.setdefault(keys[number][:3], number)
+    for n in sorted(range(len(keys)), key=lambda n: (abs(keys[n][3] - z.centre), images[n][0])):
+        firsts.setdefault(keys[n][:3], n)
     references = {key[1]: number for key, number in reversed(firsts.items()) if not key[0]}
     averages = {key[:-1]: number for number, key in reversed(list(enumerate(keys)))}
     navigators = _navigators(table, readouts.coils)
@@ -140,14 +139,14 @@ def remove_ghosts(readouts: Readouts) -> Readouts:
         if not key[0] and not own.backward.any():
             return own.samples  # A gradient-echo reference.
         guide = references.get(key[1]) if key[0] and not own.folded else None
-        if (run := readouts.learnt.get(name := ("ghost", *key, guide is None))) is None:
+        if (tracker := readouts.learnt.get(name := ("ghost", *key, guide is None))) is None:
             reference = None
             if guide is not None:
                 reference = corrected(guide), table["ky"][images[guide]] - y.centre
             first = own if number == firsts[key] else train(firsts[key])
-            run = Run(first, reference)
-            run = readouts.learnt.setdefault(name, run) if first.samples.any() else run
-        samples, first_average = run.corrected(own), averages[keys[number][:-1]]
+            tracker = GhostTracker(first, reference)
+            tracker = readouts.learnt.setdefault(name, tracker) if first.samples.any() else tracker
+        samples, first_average = tracker.corrected(own), averages[keys[number][:-1]]
         if number == first_average or not own.is_full:
             return samples
         return in_phase(samples, corrected(first_average))

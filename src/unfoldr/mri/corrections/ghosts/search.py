@@ -1,4 +1,4 @@
-"""EPI's ghosts: the phase between its two polarities and between its shots, found and undone.
+"""The search for the phase errors of one EPI image.
 
 Over a few pixels, the coils see an object along one vector, or one for each fold of an accelerated
 scan. A ghost adds another. So the phases are those that minimise ``Σ log det(M Mᴴ + εI)`` over
@@ -17,159 +17,30 @@ from typing import Any, Self
 import numpy as np
 from numpy.typing import NDArray
 
-Complex = NDArray[np.complex64]
-Floats = NDArray[np.float64]
+from unfoldr.mri.corrections.ghosts.model import (
+    ALONG_X,
+    LINEAR,
+    POWERS,
+    Complex,
+    Floats,
+    Ghost,
+    Train,
+    fitted_line,
+    phase_terms,
+    positions,
+    unturn,
+)
+
 Reference = tuple[Complex, NDArray[Any]]
 """Lines ``(line, coil, kx)`` with no ghost, and their ky from the centre."""
 
-_POWERS = (0, 0), (1, 0), (2, 0), (3, 0), (0, 1), (1, 1), (0, 2), (2, 1)
-"""Of x and y, in the terms of the phase between the polarities."""
-_LINEAR, _ALONG_X = 2, 4
 _PATCH = 4
 _COILS = 12
 _MOST_LINES = 128
-_FEWEST_LINES = 8
+FEWEST_LINES = 8
 _FLOOR = 1e-5  # Of the mean power: a ghost below 0.3% is not pursued.
 _WORTH = 1.0  # What a further term must gain in all patches together. Chance gives a tenth of it.
 _MOST_STEPS, _FINEST = 40, 2e-4  # In radians.
-_CLEAR = 16.0  # A drift's χ², which noise passes once in 3000 frames.
-_ALIKE = 0.9  # The coherence of two frames that show one image with one phase.
-
-
-@dataclass(frozen=True)
-class Train:
-    """The lines of one EPI image, all running forwards.
-
-    Attributes:
-        samples: ``(line, coil, kx)``, on an even grid.
-        rows: Each line's ky, counted from the centre.
-        backward: Whether it was read from +kx to -kx.
-        shots: Its shot, counted from 0.
-        navigator: What `navigator_phase` gives, if there are navigators.
-        turns: Each shot's phase as its navigators have it, if they do.
-        folded: Whether several slices lie on each other.
-    """
-
-    samples: Complex
-    rows: NDArray[Any]
-    backward: NDArray[np.bool_]
-    shots: NDArray[Any]
-    navigator: Complex | None = None
-    turns: tuple[float, ...] = ()
-    folded: bool = False
-
-    @cached_property
-    def profiles(self) -> Complex:
-        """The lines along x, in the plain transform's order."""
-        return np.asarray(np.fft.ifft(self.samples), np.complex64)
-
-    @property
-    def is_full(self) -> bool:
-        """Whether it is one shot of neighbouring lines, each ghost falling on one other pixel."""
-        steps = abs(np.diff(self.rows)) == 1
-        turns = np.diff(self.backward)
-        return bool(steps.all() and turns.all() and not self.shots.any() and not self.folded)
-
-
-def navigator_phase(samples: Complex, backward: NDArray[np.bool_]) -> Complex | None:
-    """For each x, the backward navigators times the conjugate of the forward ones.
-
-    The mean of the first and third has the off-resonance phase of the second.
-    """
-    if backward.all() or not backward.any():
-        return None
-    forth, back = (np.fft.ifft(samples[side].mean(0)) for side in (~backward, backward))
-    product = (back * forth.conj().astype(complex)).sum(0)
-    return product / peak if 0 < (peak := abs(product).max()) < np.inf else None
-
-
-@dataclass(frozen=True)
-class Ghost:
-    """The phase errors of one image.
-
-    Attributes:
-        polarity: The backward lines' phase less the forward ones', in radians for each `_POWERS`.
-            x and y run from -1 to 1.
-        shots: ``(shot, 2)``: the constant and the slope along x of each shot's phase.
-    """
-
-    polarity: Floats
-    shots: Floats
-
-    def removed(self, train: Train) -> Complex:
-        """The train's samples without it."""
-        x, sign = _positions(train.samples.shape[-1]), np.where(train.backward, 0.5, -0.5)
-        phases = sign[:, None] * np.polyval(self.polarity[:_ALONG_X][::-1], x)
-        if len(self.shots) > 1:
-            phases += self.shots[train.shots] @ [x**0, x]
-        profiles = train.profiles * _turn(phases)[:, None]
-        if self.polarity[_ALONG_X:].any() and train.is_full:
-            profiles = self._unmixed(profiles, train)
-        return np.asarray(np.fft.fft(profiles), np.complex64)
-
-    def _unmixed(self, profiles: Complex, train: Train) -> Complex:
-        """Solve each pair of pixels half a view apart, whose phases differ, from both polarities.
-
-        Turned by the other pixel's phase, the polarities' images cancel that pixel, and leave this
-        one times the cosine of the difference.
-        """
-        height = 2 * int(max(-train.rows.min(), train.rows.max() + 1))
-        sides = np.zeros((2, height, *profiles.shape[1:]), np.complex64)
-        sides[train.backward.astype(int), train.rows] = profiles
-        terms = _terms(_positions(profiles.shape[-1]), _positions(height))[_ALONG_X:]
-        half = np.tensordot(self.polarity[_ALONG_X:], terms, 1)[:, None] / 2
-        gain = 1 / np.cos(half - np.roll(half, height // 2, 0)).clip(0.5).astype(np.float32)
-        forth, back = np.fft.ifft(sides, axis=1)
-        image = forth * (gain * _turn(-half)) + back * (gain * _turn(half))
-        return np.asarray(np.fft.fft(image, axis=0)[train.rows])
-
-
-class Run:
-    """Corrects the images of one slice and echo. The first is searched, and the others follow it.
-
-    So noise cannot make the correction flicker. A later image adds only a drift that stands clear
-    of the noise, and the phases of its own shots.
-
-    Args:
-        first: The first image.
-        reference: That of the same slice.
-    """
-
-    def __init__(self, first: Train, reference: Reference | None = None) -> None:
-        self.ghost = find_ghost(first, reference)
-        # A few central lines in a few virtual coils are enough to compare with.
-        self._lines = np.sort(np.argsort(abs(first.rows), kind="stable")[: 4 * _FEWEST_LINES])
-        self._mix, self._rows = _virtual_coils(first.samples[self._lines]), first.rows
-        self._profiles = self._mix @ first.profiles[self._lines]
-        self._navigator = first.navigator
-        self._reference = None
-        if first.shots.any():
-            self._reference = reference or (self.ghost.removed(first), first.rows)
-
-    def corrected(self, train: Train) -> Complex:
-        polarity = self.ghost.polarity.copy()
-        polarity[:_LINEAR] += self._drift(train)
-        ghost = replace(self.ghost, polarity=polarity)
-        if train.shots.any():
-            ghost = find_ghost(train, self._reference, ghost)
-        return ghost.removed(train)
-
-    def _drift(self, train: Train) -> Floats:
-        """The change of the linear phase: by the navigators, or else by the lines themselves."""
-        old, new = self._navigator, train.navigator
-        if old is not None and new is not None and not np.array_equal(old, new):
-            return _clear_line(new * old.conj())
-        if train.shots.any() or not np.array_equal(train.rows, self._rows):
-            return np.zeros(_LINEAR)
-        profiles = (self._mix @ train.profiles[self._lines]).astype(complex)
-        change = (profiles * self._profiles.conj()).sum(1)
-        norms = np.linalg.norm(profiles) * np.linalg.norm(self._profiles.astype(complex))
-        if not abs(change.sum(1)).sum() > _ALIKE * norms:
-            return np.zeros(_LINEAR)
-        # Motion and the field's drift turn each line a little more than the last, not to and fro.
-        steps, backward = change[1:] * change[:-1].conj() / norms**2, train.backward[self._lines]
-        onto, off = steps[backward[1:]].sum(0), steps[~backward[1:]].sum(0)
-        return _clear_line(onto * off.conj() / np.sqrt(abs(onto * off)).clip(1e-300)) / 2
 
 
 def find_ghost(
@@ -187,14 +58,14 @@ def find_ghost(
         doubtful: Whether the lines may not be EPI at all, so that only a plain ghost counts.
     """
     count = int(train.shots.max()) + 1
-    phases = np.zeros(len(_POWERS) + 2 * count)
+    phases = np.zeros(len(POWERS) + 2 * count)
     if known:
-        phases[: len(_POWERS)] = known.polarity
-        phases[len(_POWERS) :] = known.shots.T.ravel() if len(known.shots) == count else 0
+        phases[: len(POWERS)] = known.polarity
+        phases[len(POWERS) :] = known.shots.T.ravel() if len(known.shots) == count else 0
     elif train.navigator is not None:
-        phases[:_LINEAR] = _line(train.navigator)
+        phases[:LINEAR] = fitted_line(train.navigator)
     if train.turns:
-        phases[len(_POWERS) :][:count] = train.turns
+        phases[len(POWERS) :][:count] = train.turns
     if patches := _Patches.of(train):
         alternates = not known and 0 < patches.train.backward.mean() < 1
         found = patches.searched(phases, alternates)
@@ -204,10 +75,10 @@ def find_ghost(
             if seen is not None and patches.stride > 1:
                 # A folded image has few patches and many vectors in each. The reference knows them.
                 patches = replace(patches, prior=seen)
-                shots = int(phases[len(_POWERS) :].any())
-                phases = patches.descended(phases, _LINEAR * alternates, shots)
+                shots = int(phases[len(POWERS) :].any())
+                phases = patches.descended(phases, LINEAR * alternates, shots)
             phases = patches.refined(phases, alternates)
-    return Ghost(phases[: len(_POWERS)], phases[len(_POWERS) :].reshape(2, count).T)
+    return Ghost(phases[: len(POWERS)], phases[len(POWERS) :].reshape(2, count).T)
 
 
 @dataclass(frozen=True)
@@ -234,19 +105,19 @@ class _Patches:
     def of(cls, train: Train) -> Self | None:
         """None if the lines are too few or empty."""
         order = np.unique(train.rows, return_index=True)[1]
-        if len(order) < _FEWEST_LINES or train.samples.shape[-1] < _PATCH:
+        if len(order) < FEWEST_LINES or train.samples.shape[-1] < _PATCH:
             return None
         rows = train.rows[order]
         steps = np.diff(rows)
         runs, middle = np.cumsum(np.diff(steps, prepend=0) != 0), abs(rows[:-1]).argmin()
         even = np.flatnonzero(runs == runs[middle])
-        if len(even) >= _FEWEST_LINES:
+        if len(even) >= FEWEST_LINES:
             order = order[even[0] : even[-1] + 2]
         order = order[np.sort(np.argsort(abs(train.rows[order]), kind="stable")[:_MOST_LINES])]
         rows, peak = train.rows[order], abs(train.samples[order]).max()
         if not 0 < peak < np.inf:
             return None
-        mix = _virtual_coils(train.samples[order])
+        mix = virtual_coils(train.samples[order])
         samples = mix @ (train.samples[order] / peak) * _taper(rows)[:, None, None]
         chosen: dict[str, Any] = {"backward": train.backward[order], "shots": train.shots[order]}
         stride, count = int(np.gcd.reduce(np.diff(rows))), int(train.shots.max()) + 1
@@ -278,7 +149,7 @@ class _Patches:
     def terms(self) -> Floats:
         """``(term, patch, pixel)``."""
         return _in_patches(
-            _terms(_positions(self.train.samples.shape[-1]), _positions(self.height))
+            phase_terms(positions(self.train.samples.shape[-1]), positions(self.height))
         )
 
     @cached_property
@@ -290,9 +161,9 @@ class _Patches:
 
     def turned(self, phases: Floats) -> Complex:
         """The `parts` without these phases."""
-        half = np.tensordot(phases[: len(_POWERS)], self.terms, 1) / 2
-        shots = np.tensordot(phases[len(_POWERS) :].reshape(2, -1).T, self.terms[:_LINEAR], 1)
-        return self.parts * _turn(np.stack([shots - half, shots + half]))[..., None, :]
+        half = np.tensordot(phases[: len(POWERS)], self.terms, 1) / 2
+        shots = np.tensordot(phases[len(POWERS) :].reshape(2, -1).T, self.terms[:LINEAR], 1)
+        return self.parts * unturn(np.stack([shots - half, shots + half]))[..., None, :]
 
     def cost(self, phases: Floats) -> float:
         image = self.turned(phases).sum((0, 1), complex)
@@ -305,11 +176,11 @@ class _Patches:
 
     def descended(self, start: Floats, terms: int, shots: int = 0) -> Floats:
         """The nearest minimum over the first `terms` of the polarity, and of the later `shots`."""
-        later = (np.arange(self.count) > 0) & (np.arange(_LINEAR) < shots)[:, None]
-        free = np.append(np.arange(len(_POWERS)) < terms, later)
-        # A phase along y darkens the image, as `_unmixed` says, which must not count as a gain.
+        later = (np.arange(self.count) > 0) & (np.arange(LINEAR) < shots)[:, None]
+        free = np.append(np.arange(len(POWERS)) < terms, later)
+        # A phase along y darkens the image, as `Ghost._unmixed` says, which must not count as a gain.
         stiffness = np.zeros(len(start))
-        stiffness[_LINEAR : len(_POWERS)] = np.repeat([0.01, 0.25], [2, len(_POWERS) - _ALONG_X])
+        stiffness[LINEAR : len(POWERS)] = np.repeat([0.01, 0.25], [2, len(POWERS) - ALONG_X])
 
         def cost(values: Floats) -> tuple[float, Floats]:
             (phases := start.copy())[free] = values
@@ -319,7 +190,7 @@ class _Patches:
             weighted = np.linalg.solve(gram, image).conj().astype(np.complex64)
             slopes = 2 * (weighted * parts).imag.sum(-2) / len(image)
             between = np.tensordot(self.terms, (slopes[1] - slopes[0]).sum(0) / 2, 2)
-            shots = np.tensordot(self.terms[:_LINEAR], slopes.sum(0), ((1, 2), (1, 2)))
+            shots = np.tensordot(self.terms[:LINEAR], slopes.sum(0), ((1, 2), (1, 2)))
             gradient = np.append(between, shots) + 2 * stiffness * phases
             return np.linalg.slogdet(gram)[1].mean() + stiffness @ phases**2, gradient[free]
 
@@ -333,15 +204,15 @@ class _Patches:
         starts = [start]
         for line in self._guesses() if alternates else ():
             turns = np.arange(3) * np.pi / 3
-            starts += [np.array([line[0] + turn, line[1], *start[_LINEAR:]]) for turn in turns]
-        plain = self.descended(min(starts, key=self.cost), _LINEAR * alternates)
+            starts += [np.array([line[0] + turn, line[1], *start[LINEAR:]]) for turn in turns]
+        plain = self.descended(min(starts, key=self.cost), LINEAR * alternates)
         if self.count == 1:
             return plain
         best = min([plain, *map(self._in_step, [plain, *starts])], key=self.cost)
         for shot in [*range(1, self.count)] * 2:
-            turns = np.outer(np.arange(6) * np.pi / 3, np.arange(len(best)) == len(_POWERS) + shot)
+            turns = np.outer(np.arange(6) * np.pi / 3, np.arange(len(best)) == len(POWERS) + shot)
             best = min(best + turns, key=self.cost)
-        best = self.descended(best, _LINEAR * alternates, shots=1)
+        best = self.descended(best, LINEAR * alternates, shots=1)
         return best if self.prefers(best, plain) else plain
 
     def _guesses(self) -> list[Floats]:
@@ -350,17 +221,19 @@ class _Patches:
         for shot in np.unique(train.shots):
             sides = np.zeros((2, self.height, *train.samples.shape[1:]), np.complex64)
             at = train.shots == shot
-            sides[train.backward[at].astype(int), train.rows[at] // self.stride] = train.profiles[
-                at
-            ]
+            places = train.backward[at].astype(int), train.rows[at] // self.stride
+            sides[places] = train.profiles[at]
             forth, back = np.fft.ifft(sides, axis=1)
             product = (back * forth.conj()).sum(1, complex)
             powers = (np.square(abs(forth)) + np.square(abs(back))).sum(1, float) + 1e-30
             squares += (product**2 / powers * (abs(product) / powers) ** 4).sum(0)
-        lines = [_line(squares) / 2, _line(squares / np.sqrt(abs(squares) + 1e-300)) / 2]
+        lines = [
+            fitted_line(squares) / 2,
+            fitted_line(squares / np.sqrt(abs(squares) + 1e-300)) / 2,
+        ]
         if self.count > 1:  # Neighbours differ by the phase where the polarity changes.
             steps, turns = self._steps(train.profiles), np.diff(train.backward.astype(int))
-            lines.append(_line(steps[turns > 0].sum(0) * steps[turns < 0].sum(0).conj()) / 2)
+            lines.append(fitted_line(steps[turns > 0].sum(0) * steps[turns < 0].sum(0).conj()) / 2)
         return lines
 
     def _steps(self, profiles: NDArray[Any]) -> NDArray[Any]:
@@ -371,21 +244,17 @@ class _Patches:
     def _in_step(self, phases: Floats) -> Floats:
         """With the shots' constants that make all steps from line to line alike."""
         train, count = self.train, self.count
-        samples = Ghost(phases[: len(_POWERS)], np.zeros((1, 2))).removed(train)
+        samples = Ghost(phases[: len(POWERS)], np.zeros((1, 2))).removed(train)
         steps = self._steps(np.fft.ifft(samples)).sum(1)
         links = np.zeros((count, count), complex)
         np.add.at(links, (train.shots[1:], train.shots[:-1]), steps)
         links = np.exp(1j * np.angle(links)) * (links != 0)
         values, vectors = np.linalg.eig(links)
         constants = np.angle(vectors[:, values.real.argmax()])
-        return np.concatenate([phases[: len(_POWERS)], constants - constants[0], np.zeros(count)])
+        return np.concatenate([phases[: len(POWERS)], constants - constants[0], np.zeros(count)])
 
     def placed(
-        self,
-        phases: Floats,
-        claimed: Floats,
-        seen: NDArray[Any] | None,
-        alternates: bool,
+        self, phases: Floats, claimed: Floats, seen: NDArray[Any] | None, alternates: bool
     ) -> Floats:
         """Of the phases that only move the image along y, those that put it in its place."""
         train, count = self.train, self.count
@@ -400,9 +269,9 @@ class _Patches:
             if abs(np.exp(1j * left).mean()) > 0.999 and (alternates or np.cos(between) > 0):
                 copies.append(copy := phases.copy())
                 copy[0] += np.angle(np.exp(1j * between))
-                copy[len(_POWERS) :][:count] += constants
+                copy[len(POWERS) :][:count] += constants
         weights = np.square(abs(self.parts)).sum((0, 1, 3))
-        y = _in_patches(_positions(self.height)[:, None] + np.zeros(train.samples.shape[-1]))
+        y = _in_patches(positions(self.height)[:, None] + np.zeros(train.samples.shape[-1]))
         middle, edge = np.cos(y * np.pi / 2) ** 8, np.sin(y * np.pi / 2) ** 8
 
         def fit(phases: Floats) -> float:
@@ -411,11 +280,11 @@ class _Patches:
                 return float(np.vdot(_compressed(seen), _compressed(image @ image.conj().mT)).real)
             off = phases - claimed
             # Shots agree with the claim closely, or else may have any phase.
-            near = np.exp(3 * (np.cos(off[len(_POWERS) :][:count]).mean() - 1))
+            near = np.exp(3 * (np.cos(off[len(POWERS) :][:count]).mean() - 1))
             if train.navigator is None:
                 near = 0.3 * near + 0.2 * np.cos(off[0])
             else:
-                turns = np.cos(np.tensordot(off[:_LINEAR], self.terms[:_LINEAR], 1))
+                turns = np.cos(np.tensordot(off[:LINEAR], self.terms[:LINEAR], 1))
                 near = 2 * (near + np.average(turns, weights=weights))
             sizes = np.linalg.norm(image, axis=1)
             inner, outer = (sizes * middle).sum(), (sizes * edge).sum()
@@ -438,8 +307,8 @@ class _Patches:
 
     def refined(self, phases: Floats, alternates: bool) -> Floats:
         """With further terms, as far as they are worth it."""
-        steps = [(_LINEAR * alternates, _LINEAR)] * (self.count > 1)
-        steps += [(_ALONG_X, 0), (len(_POWERS), 0)][: alternates * (1 + self.train.is_full)]
+        steps = [(LINEAR * alternates, LINEAR)] * (self.count > 1)
+        steps += [(ALONG_X, 0), (len(POWERS), 0)][: alternates * (1 + self.train.is_full)]
         for terms, shots in steps:
             if self.prefers(richer := self.descended(phases, terms, shots), phases):
                 phases = richer
@@ -465,16 +334,6 @@ def _minimum(cost: Callable[[Floats], tuple[float, Floats]], at: Floats) -> Floa
     return at
 
 
-def _positions(size: int) -> Floats:
-    """From -1 to 1 across the view, in the plain transform's order."""
-    return 2 * np.fft.fftfreq(size)
-
-
-def _terms(x: Floats, y: Floats) -> Floats:
-    """``(term, y, x)``. A pixel is turned by the phase of the one whose ghost falls on it."""
-    return np.array([np.outer(np.roll(y, len(y) // 2) ** b, x**a) for a, b in _POWERS])
-
-
 def _in_patches(image: NDArray[Any]) -> NDArray[Any]:
     """``(..., y, x)`` in the plain transform's order, as ``(..., patch, pixel)``."""
     *leading, height, width = image.shape
@@ -483,19 +342,13 @@ def _in_patches(image: NDArray[Any]) -> NDArray[Any]:
     return cut.reshape(*leading, -1, _PATCH**2)
 
 
-def _turn(phases: Floats) -> Complex:
-    """``exp(-i phases)``. In single precision the sine and cosine are many times as fast."""
-    single = phases.astype(np.float32)
-    return np.asarray(np.cos(single) - 1j * np.sin(single))
-
-
 def _taper(rows: NDArray[Any]) -> NDArray[np.float32]:
     """Falls from k = 0 to both ends, so that ringing does not pass for a ghost."""
     reach = np.where(rows < 0, 1 - rows.min(), rows.max() + 1)
     return np.asarray(np.cos(np.pi / 2 * rows / reach), np.float32)
 
 
-def _virtual_coils(samples: Complex) -> Complex:
+def virtual_coils(samples: Complex) -> Complex:
     """``(virtual coil, coil)``: the strongest combinations, in falling order."""
     rows = samples.swapaxes(0, 1).reshape(samples.shape[1], -1).astype(complex)
     rows[~np.isfinite(rows)] = 0  # The plane is refused for them later.
@@ -507,28 +360,3 @@ def _compressed(grams: NDArray[Any]) -> NDArray[Any]:
     """Covariances with their power evened out, so that contrast matters little."""
     powers = np.trace(grams, axis1=1, axis2=2).real
     return np.asarray(grams / (powers + 0.1 * powers.mean())[:, None, None])
-
-
-def _line(values: NDArray[Any]) -> Floats:
-    """The constant and slope of the linear phase that fits `values` along x best."""
-    x, fine = _positions(len(values)), 16 * len(values)
-    spectrum = np.fft.fft(np.fft.fftshift(values), fine)
-    slope = np.pi * np.fft.fftfreq(fine)[abs(spectrum).argmax()] * len(values)
-    line = np.array([np.angle(values @ np.exp(-1j * slope * x)), slope])
-    return line + _regression(values * np.exp(-1j * (line[0] + slope * x)))[0]
-
-
-def _regression(values: NDArray[Any]) -> tuple[Floats, float]:
-    """The line through small phases, weighted by the magnitudes, and its χ² against none."""
-    root, phases = np.sqrt(abs(values)), np.angle(values)
-    design = root[:, None] * np.vander(_positions(len(values)), _LINEAR, increasing=True)
-    line = np.linalg.lstsq(design, root * phases)[0]
-    fitted = design @ line
-    points = (root**2).sum() ** 2 / ((root**4).sum() or 1)
-    return line, points * (fitted @ fitted) / (np.square(root * phases - fitted).sum() + 1e-300)
-
-
-def _clear_line(values: NDArray[Any]) -> Floats:
-    """`_regression`'s line, shrunk to nothing where noise could have made it."""
-    line, chi2 = _regression(np.nan_to_num(values))
-    return line * max(0.0, 1 - _CLEAR / chi2) if chi2 else 0 * line
