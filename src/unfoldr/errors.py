@@ -30,23 +30,28 @@ def explained(error: Exception) -> UnfoldrError:
     """Any failure as a cause and a remedy, for where a traceback would end other work."""
     if isinstance(error, UnfoldrError):
         return error
-    detail = " ".join(f"{type(error).__name__}: {error}".split()).removesuffix(":")[:200]
     if isinstance(error, OSError):
         cause = f"{error.filename}: {error.strerror}" if error.filename else error.strerror
-        told = (f"{cause or detail}.", "Check the path, its permissions and the free space.")
+        told = (
+            f"{cause or in_a_line(error)}.",
+            "Check the path, its permissions and the free space.",
+        )
     elif _lacks_memory(error):
         told = (
             "There is not enough memory for it.",
             "Close other programs, or run it where there is more memory.",
         )
     else:
-        told = (
-            f"An unexpected error came ({detail}).",
-            "Give recon this scan alone, to see where.",
-        )
+        cause = f"An unexpected error came ({in_a_line(error)})."
+        told = cause, "Give recon this scan alone, to see where."
     explanation = UnfoldrError(*told)
     explanation.__cause__ = error
     return explanation
+
+
+def in_a_line(error: BaseException, most: int = 200) -> str:
+    """Its type and its message."""
+    return " ".join(f"{type(error).__name__}: {error}".split()).removesuffix(":")[:most]
 
 
 def without_locals(error: Exception) -> Exception:
@@ -58,11 +63,11 @@ def without_locals(error: Exception) -> Exception:
 
 @contextmanager
 def about(subject: object) -> Iterator[None]:
-    """Name the file or slice that an `UnfoldrError` or a lack of memory in the block concerns."""
+    """Name the file or slice, if any, that an `UnfoldrError` or a lack of memory concerns."""
     try:
         yield
     except Exception as error:
-        if not isinstance(error, UnfoldrError) and not _lacks_memory(error):
+        if subject is None or not (isinstance(error, UnfoldrError) or _lacks_memory(error)):
             raise
         told = explained(error)
         raise UnfoldrError(f"{subject}: {told.cause}", told.remedy) from error

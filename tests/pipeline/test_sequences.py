@@ -15,7 +15,7 @@ import unfoldr
 from unfoldr.io.sequences import signals
 from unfoldr.io.sequences.playback import Playback
 from unfoldr.io.sequences.video import read_frames, survey, write_video
-from unfoldr.pipeline.video.demo import demo_video
+from unfoldr.pipeline.demo import demo_video
 from unfoldr.pipeline.video.evaluate import evaluate_sequences
 from unfoldr.sequence.synthetic import moving_scene
 

@@ -21,8 +21,8 @@ from benchmarks.raw_files import coil_images, error, lines_of, write_mrd
 from benchmarks.server import Client, messages_of
 from tests.server.scans import SIDE, exchange, kspace, pixels, scan_file, served, tiny
 from unfoldr.mri.data.kspace import zero_filled
+from unfoldr.options.scans import ServeOptions
 from unfoldr.server.connection import Connection
-from unfoldr.server.limits import Limits
 
 PICTURES = [np.linalg.norm(coil_images((8, 64), seed=at), axis=0) for at in range(6)]
 
@@ -148,7 +148,7 @@ def test_a_client_that_reads_slowly_still_gets_the_closing_message():
         received.append(content[0])
         return 1
 
-    connection = Connection("slow", BytesIO(b"\4\0").readinto, send, None, Limits(1, 1, 600))
+    connection = Connection("slow", BytesIO(b"\4\0").readinto, send, None, ServeOptions())
     connection.close(connection.answer())
     assert received == b"\4\0"
 

@@ -11,7 +11,7 @@ from importlib.util import module_from_spec, spec_from_file_location
 from pathlib import Path
 from typing import Any
 
-from unfoldr.errors import UnfoldrError
+from unfoldr.errors import UnfoldrError, in_a_line
 
 
 def unresolved(text: str) -> Any:
@@ -85,5 +85,4 @@ def _their_code(action: str, remedy: str) -> Iterator[None]:
         ours = (__file__, sys.modules["contextlib"].__file__, sys.modules["importlib"].__file__)
         theirs = [f for f in frames if f.filename not in ours and not f.filename.startswith("<")]
         where = f" ({Path(theirs[0].filename).name}, line {theirs[0].lineno})" if theirs else ""
-        detail = " ".join(f"{type(error).__name__}: {error}".split())[:300]
-        raise UnfoldrError(f"{action} raised {detail}{where}.", remedy) from error
+        raise UnfoldrError(f"{action} raised {in_a_line(error, 300)}{where}.", remedy) from error

@@ -21,8 +21,8 @@ class Format:
         magic: The bytes that its files start with, if that tells them apart.
         read: Takes ``(path, choices, resources)``, and gives a `Scan`, or None for a file of
             another format. Readers are asked in order, by `magic` and never by suffix.
-        no_scan: Tells the files in a folder that have its suffix and yet hold no scan.
         variables: Takes ``(path, resources)``, and gives a file's arrays by name.
+        no_scan: Takes the same, and tells the files that have its suffix and yet hold no scan.
         one_scan: Whether a file holds just one scan, so that there is no variable to choose.
         image: Takes a path and an `Image`, and writes it.
         kspace, maps: Likewise for an `Export`.

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from unfoldr.errors import UnfoldrError
+from unfoldr.errors import UnfoldrError, in_a_line
 from unfoldr.mri.data.scan import Scan
 
 if TYPE_CHECKING:
@@ -52,6 +52,14 @@ def check_length(path: Path, needed: int) -> None:
         raise cut_off(f"it has {size:,} bytes and its header claims {needed:,}")
 
 
+def partner(path: Path, suffix: str, remedy: str) -> Path:
+    """The file of a pair that has this `suffix`, in either case."""
+    for candidate in map(path.with_suffix, (suffix, suffix.upper())):
+        if candidate.is_file():
+            return candidate
+    raise UnfoldrError(f"{path.with_suffix(suffix).name} is missing.", remedy)
+
+
 def cut_off(evidence: str) -> UnfoldrError:
     return UnfoldrError(f"The file is cut off: {evidence}.", "Copy or export it again.")
 
@@ -87,7 +95,6 @@ def parsing() -> Iterator[None]:
         # A damaged offset gives an invalid seek.
         if isinstance(error, OSError) and error.errno not in (None, errno.EINVAL):
             raise
-        detail = " ".join(f"{type(error).__name__}: {error}".split())[:160]
-        if "truncated" in detail:
+        if "truncated" in (detail := in_a_line(error, 160)):
             raise cut_off("it ends before its data do") from error
         raise damaged(detail.rstrip(".")) from error

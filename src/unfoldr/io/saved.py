@@ -6,14 +6,14 @@ from contextlib import ExitStack
 from pathlib import Path
 from typing import Any
 
-import h5py
 import numpy as np
 from nibabel import loadsave
 from numpy.typing import NDArray
 
 from unfoldr.errors import UnfoldrError, about
 from unfoldr.io.arrays.plain import read_array
-from unfoldr.io.hdf5 import check_stored, open_hdf5
+from unfoldr.io.arrays.variables import hdf5_variables
+from unfoldr.io.hdf5 import open_hdf5
 from unfoldr.io.reading import parsing
 
 _HDF5, _NIFTI = (".h5", ".hdf5", ".mrd"), (".nii", ".nii.gz")
@@ -65,14 +65,10 @@ def _opened(path: Path, resources: ExitStack) -> Any:
         if name.endswith(_NIFTI):
             volume: Any = loadsave.load(path)
             return volume.dataobj
-        members: dict[str, Any] = {}
-        open_hdf5(path, resources).visititems(members.__setitem__)
-        arrays = {
-            key: a for key, a in members.items() if isinstance(a, h5py.Dataset) and a.ndim > 1
-        }
+        named = hdf5_variables(open_hdf5(path, resources), matlab=False).items()
+        arrays = {key: array for key, array in named if len(array.shape) > 1}
         if "reconstruction" not in arrays and len(arrays) != 1:
             raise UnfoldrError(
                 f"It has the arrays {list(arrays)}.", "Name the image 'reconstruction'."
             )
-        check_stored(dataset := arrays.get("reconstruction", next(iter(arrays.values()))))
-        return dataset
+        return arrays.get("reconstruction", next(iter(arrays.values())))

@@ -106,8 +106,8 @@ def _may_be_scan(file: Path) -> bool:
     if file.exists() and not file.is_file():
         return bool(samples_in(file))
     if (format := format_named(file)).no_scan:
-        with suppress(UnfoldrError, OSError):
-            return not function(format.no_scan)(file)
+        with suppress(UnfoldrError, OSError), ExitStack() as resources:
+            return not function(format.no_scan)(file, resources)
     return bool(format.read)
 
 

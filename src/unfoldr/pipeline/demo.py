@@ -6,6 +6,7 @@ from pathlib import Path
 import numpy as np
 
 from unfoldr.io.arrays.fastmri_output import write_training_file
+from unfoldr.io.sequences.signals import open_signals, write_signals
 from unfoldr.io.targets import Target, replacing
 from unfoldr.mri.data.masks import MaskSpec
 from unfoldr.mri.simulation.phantom import head_phantom
@@ -15,9 +16,10 @@ from unfoldr.options.record import takes
 from unfoldr.pipeline.evaluate import evaluate
 from unfoldr.pipeline.recon import reconstruct
 from unfoldr.pipeline.undersample import undersample
-from unfoldr.pipeline.video.demo import demo_video
-from unfoldr.pipeline.video.evaluate import SequenceEvaluation
+from unfoldr.pipeline.video.evaluate import SequenceEvaluation, evaluate_sequences
+from unfoldr.pipeline.video.sensing import measure, recover
 from unfoldr.report.comparison import Evaluation
+from unfoldr.sequence.synthetic import moving_scene
 
 _METHODS = ("zero-filled", "grappa", "l1-wavelet", "auto")
 _KINDS = {
@@ -52,3 +54,12 @@ def _demo_scan(folder: Path) -> Evaluation | SequenceEvaluation:
     undersample(folder / "phantom.h5", folder / "radial.h5", MaskSpec("golden", 5))
     reconstruct(folder / "radial.h5", folder / "radial.png")
     return evaluate(folder / "phantom.h5", _METHODS, report=folder / "report.html")
+
+
+def demo_video(folder: Path) -> SequenceEvaluation:
+    """Measure a quarter of a made-up clip and recover it, writing each stage and a report."""
+    clip = moving_scene(frames=40, height=96, width=128)
+    write_signals(folder / "video-original.mp4", open_signals(clip))
+    measure(clip, folder / "video-measurements.npz")
+    recover(folder / "video-measurements.npz", folder / "video-recovered.mp4")
+    return evaluate_sequences(clip, report=folder / "video.html", name="Made-up clip")

@@ -2,7 +2,7 @@
 
 import re
 from collections.abc import Mapping
-from contextlib import ExitStack, nullcontext
+from contextlib import ExitStack
 from os import PathLike
 from pathlib import Path
 from typing import cast
@@ -96,7 +96,7 @@ def _score_all(
         place = entry if isinstance(entry, Path) else name
         try:
             with ExitStack() as resources:
-                with nullcontext() if isinstance(entry, Path) else about(name):
+                with about(None if isinstance(entry, Path) else name):
                     scan = opened(entry, reading, resources)
                 with about(place):
                     key = entries.subject_key(scan, name, pattern)

@@ -1,6 +1,6 @@
 """``unfoldr recon``."""
 
-from contextlib import ExitStack, closing, nullcontext
+from contextlib import ExitStack, closing
 from dataclasses import dataclass, replace
 from functools import partial
 from pathlib import Path
@@ -108,7 +108,7 @@ class _Job:
         )
         with ExitStack() as resources:
             scan = opened(source, options, resources)
-            naming = partial(about, source) if isinstance(source, Path) else nullcontext
+            naming = partial(about, source if isinstance(source, Path) else None)
             with naming():
                 given = self._given(source)
                 repairs = Repairs(prepared(scan, given, resources), options.repair)

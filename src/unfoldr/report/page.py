@@ -42,29 +42,19 @@ def picture_uri(image: ArrayLike, peak: float, colours: str | None = None) -> st
     Several frames ``(time, y, x)`` make an animation.
     """
     levels = np.clip(np.asarray(image) / (peak or 1), 0, 1)
-    first, *rest = (
-        Image.fromarray(
-            np.round(255 * (colormaps[colours](frame)[..., :3] if colours else frame)).astype(
-                np.uint8
-            )
-        )
-        for frame in levels.reshape(-1, *levels.shape[-2:])
-    )
-    buffer = io.BytesIO()
+    frames = levels.reshape(-1, *levels.shape[-2:])
+    return rgb_uri(*(colormaps[colours](each)[..., :3] if colours else each for each in frames))
+
+
+def rgb_uri(*frames: ArrayLike) -> str:
+    """An image ``(y, x[, 3])`` in 0..1, or an animation of several, for ``<img src>``."""
+    levels = (np.round(255 * np.asarray(each).clip(0, 1)).astype(np.uint8) for each in frames)
+    (first, *rest), buffer = map(Image.fromarray, levels), io.BytesIO()
     if rest:
         first.save(buffer, "webp", save_all=True, append_images=rest, duration=80, quality=92)
     else:
         first.save(buffer, "png")
     return _uri(buffer, "image/webp" if rest else "image/png")
-
-
-def rgb_uri(image: ArrayLike) -> str:
-    """A colour image ``(y, x, 3)`` in 0..1, for ``<img src>``."""
-    buffer = io.BytesIO()
-    Image.fromarray(np.round(255 * np.asarray(image).clip(0, 1)).astype(np.uint8)).save(
-        buffer, "png"
-    )
-    return _uri(buffer)
 
 
 def figure_uri(figure: "Figure") -> str:

@@ -14,10 +14,10 @@ from typing import Any
 
 from unfoldr.errors import UnfoldrError
 from unfoldr.io.raw.stream import Part, ReadoutStream
+from unfoldr.options.scans import ServeOptions
 from unfoldr.server.configuration import Configuration
 from unfoldr.server.engine import Engine
 from unfoldr.server.imager import Finished, Imager, Step
-from unfoldr.server.limits import Limits
 from unfoldr.server.messages import (
     CLOSE_MESSAGE,
     MessageId,
@@ -41,7 +41,6 @@ class Connection:
         receive: Fills a buffer with what has come, and gives its size, which is 0 at the end.
         send: Sends some of its bytes, and gives their number. Like `receive`, it raises
             `TimeoutError` now and then while it waits, if the limit on idle time is to hold.
-        scanner: Whether images are for a scanner's console, unless the client says otherwise.
     """
 
     def __init__(
@@ -50,12 +49,12 @@ class Connection:
         receive: Callable[[Any], int],
         send: Callable[[memoryview], int],
         engine: Engine,
-        limits: Limits,
-        scanner: bool = False,
+        options: ServeOptions,
     ) -> None:
         self._name, self._receive, self._send = name, receive, send
-        self._engine, self._limits = engine, limits
-        self._configuration = Configuration(scanner=scanner)
+        self._engine, self._idle = engine, options.idle
+        self._room = int(options.memory * 2**29)  # For incomplete parts, and again for whole ones.
+        self._configuration = Configuration(scanner=options.scanner)
         self._changed = threading.Condition()  # Of the next four.
         self._backlog: deque[Part] = deque()  # A part stays until its images have been sent.
         self._backlog_bytes = self._kept_bytes = 0
@@ -120,7 +119,7 @@ class Connection:
                         raise UnfoldrError("A second header came.", "Connect anew for each scan.")
                     if b"<!ENTITY" in xml:  # They can swell it a hundredfold.
                         raise UnfoldrError("The header defines XML entities.", "Leave them out.")
-                    stream = ReadoutStream(xml, self._limits.half_memory)
+                    stream = ReadoutStream(xml, self._room)
                 case TextMessage() if not started:
                     self._configuration = self._configuration.after(message)
                 case ReadoutMessage():
@@ -137,9 +136,9 @@ class Connection:
         """Receive. A client that waits for its images is not idle, and one that trickles is."""
         while True:
             self._check()
-            if not self._backlog and time.monotonic() > self._active + self._limits.idle:
+            if not self._backlog and time.monotonic() > self._active + self._idle:
                 raise UnfoldrError(
-                    f"No whole message came for {self._limits.idle:g} s.",
+                    f"No whole message came for {self._idle:g} s.",
                     "Send the scan again, or start the server with a longer --idle.",
                 )
             with suppress(TimeoutError):
@@ -149,7 +148,7 @@ class Connection:
         """Only when the memory is full does the sender have to wait."""
         for part in parts:
             with self._changed:
-                room = self._limits.half_memory - part.size
+                room = self._room - part.size
                 while self._backlog and self._backlog_bytes + self._kept_bytes > room:
                     self._check()
                     self._changed.wait()
@@ -173,9 +172,9 @@ class Connection:
                 self._active, self._kept_bytes = time.monotonic(), imager.size
                 self._backlog_bytes -= self._backlog.popleft().size
                 self._changed.notify_all()
-            if self._kept_bytes > self._limits.half_memory:
+            if self._kept_bytes > self._room:
                 raise UnfoldrError(
-                    f"The series take more than the limit of {self._limits.half_memory:,} bytes.",
+                    f"The series take more than the limit of {self._room:,} bytes.",
                     "Start the server with more --memory, or reconstruct the scan from a file.",
                 )
         if not self._failure:
@@ -212,9 +211,9 @@ class Connection:
                     self._check()
             except OSError as error:
                 raise _explained(error) from None
-            if rest and time.monotonic() > max(start, self._active) + self._limits.idle:
+            if rest and time.monotonic() > max(start, self._active) + self._idle:
                 raise UnfoldrError(
-                    f"The client took no image for {self._limits.idle:g} s.",
+                    f"The client took no image for {self._idle:g} s.",
                     "Have it read while it sends.",
                 )
         self._intact = True

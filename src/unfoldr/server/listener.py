@@ -10,9 +10,9 @@ from contextlib import suppress
 from typing import Self
 
 from unfoldr.errors import UnfoldrError
+from unfoldr.options.scans import ServeOptions
 from unfoldr.server.connection import Connection
 from unfoldr.server.engine import Engine
-from unfoldr.server.limits import Limits
 
 _TICK_SECONDS = 0.25  # How often a thread that waits looks at the clock.
 _LINGER_SECONDS = 10.0
@@ -27,11 +27,11 @@ class Server:
         address: The host and port that it listens on.
     """
 
-    def __init__(self, host: str, port: int, engine: Engine, limits: Limits, scanner: bool) -> None:
-        self._engine, self._limits, self._scanner = engine, limits, scanner
-        self._socket = _listening(host, port)
+    def __init__(self, engine: Engine, options: ServeOptions) -> None:
+        self._engine, self._options = engine, options
+        self._socket = _listening(options.host, options.port)
         self.address: tuple[str, int] = self._socket.getsockname()[:2]
-        self._slots = threading.Semaphore(limits.connections)
+        self._slots = threading.Semaphore(options.connections)
         self._clients: dict[Connection, threading.Thread] = {}
         self._closing = threading.Event()
         self._acceptor = threading.Thread(target=self._accept, name="unfoldr-server", daemon=True)
@@ -79,12 +79,12 @@ class Server:
                 _log.warning("A client could not be accepted: %s.", error.strerror)
                 self._closing.wait(_TICK_SECONDS)
                 continue
-            if len(self._clients) >= self._limits.connections + _MOST_LEAVING:
+            if len(self._clients) >= self._options.connections + _MOST_LEAVING:
                 client.close()
                 continue
             name = f"Client {next(numbers)} at {peer}"
             connection = Connection(
-                name, client.recv_into, client.send, self._engine, self._limits, self._scanner
+                name, client.recv_into, client.send, self._engine, self._options
             )
             arguments = client, connection, name, self._slots.acquire(blocking=False)
             thread = threading.Thread(target=self._attend, args=arguments, daemon=True)
@@ -111,7 +111,7 @@ class Server:
             self._slots.release()
 
     def _full(self, name: str) -> UnfoldrError:
-        cause = f"The server is at its limit of {self._limits.connections} connections."
+        cause = f"The server is at its limit of {self._options.connections} connections."
         _log.warning("%s: %s", name, cause)
         return UnfoldrError(cause, "Try again later, or start it with more --connections.")
 

@@ -55,7 +55,7 @@ def _stamped(image: Image, finished: Finished, series: int) -> Iterator[Any]:
 
 def _with_own_settings(image: Image) -> Image:
     """Without a list, such as of inversion times, that runs along frames that are not here."""
-    sizes = {1, *(image.pixels.shape[image.axes.index(axis)] for axis in image.series)}
+    sizes = {1, *map(image.sizes.get, image.series)}
     settings = image.header.sequence.items()
     own = {name: values for name, values in settings if name == "TE" or len(values) in sizes}
     return replace(image, header=replace(image.header, sequence=own))
@@ -68,7 +68,7 @@ def _stamp(reply: Any, part: Part, image: Image, position: Mapping[str, int]) ->
         name = COUNTER_NAMES[axis]
         counters = np.unique(part.heads["idx"][name])
         # Sets that a user counter tells apart have no counter of their own, and keep their index.
-        if len(counters) == (image.pixels.shape[image.axes.index(axis)] if axis in position else 1):
+        if len(counters) == image.sizes.get(axis, 1):
             setattr(reply, name, counter := int(counters[position.get(axis, 0)]))
             own = heads[heads["idx"][name] == counter]
             heads = own if len(own) else heads
@@ -79,7 +79,6 @@ def _stamp(reply: Any, part: Part, image: Image, position: Mapping[str, int]) ->
     if bands:  # The readouts have one counter and one position for all of them.
         reply.slice, reply.position = bands[position["slice"]], place
     elif "slice" in image.axes:  # A stack of stars or spirals gives its partitions as slices.
-        depth = image.pixels.shape[image.axes.index("slice")]
-        partition(reply, position["slice"], depth, image.thickness)
+        partition(reply, position["slice"], image.sizes["slice"], image.thickness)
     if part.again:
         comment(reply, "More lines came for this image, and it replaces the one sent before.")

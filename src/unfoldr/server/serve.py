@@ -1,7 +1,7 @@
 """``unfoldr serve``."""
 
 import os
-from contextlib import ExitStack, closing
+from contextlib import ExitStack
 from functools import partial
 from io import FileIO
 
@@ -9,7 +9,6 @@ from unfoldr.options.record import takes
 from unfoldr.options.scans import ServeOptions
 from unfoldr.server.connection import Connection
 from unfoldr.server.engine import Engine
-from unfoldr.server.limits import Limits
 from unfoldr.server.listener import Server
 
 _STDIN, _STDOUT = 0, 1
@@ -20,17 +19,13 @@ def serve(options: ServeOptions) -> Server | None:
     """Gives, with `background`, the running `Server`, which has an ``address`` and ``close()``. It
     logs to the logger ``unfoldr.server``.
     """
-    limits, scanner = Limits(options.connections, options.memory, options.idle), options.scanner
     with ExitStack() as resources:
-        engine = resources.enter_context(
-            closing(Engine(options.method, options.model, options.device))
-        )
+        engine = Engine(options.method, options.model, options.device)
+        resources.callback(engine.close)
         if options.stdio:
-            _answer_pipes(engine, limits, scanner)
+            _answer_pipes(engine, options)
             return None
-        server = resources.enter_context(
-            Server(options.host, options.port, engine, limits, scanner)
-        )
+        server = resources.enter_context(Server(engine, options))
         server.start()
         if options.background:
             resources.pop_all()
@@ -39,12 +34,10 @@ def serve(options: ServeOptions) -> Server | None:
     return None
 
 
-def _answer_pipes(engine: Engine, limits: Limits, scanner: bool) -> None:
+def _answer_pipes(engine: Engine, options: ServeOptions) -> None:
     """Unbuffered, since Python cannot exit while a thread waits in ``sys.stdin``."""
-    source = FileIO(_STDIN, closefd=False)
-    connection = Connection(
-        "Standard input", source.readinto, partial(os.write, _STDOUT), engine, limits, scanner
-    )
+    receive, send = FileIO(_STDIN, closefd=False).readinto, partial(os.write, _STDOUT)
+    connection = Connection("Standard input", receive, send, engine, options)
     connection.close(failure := connection.answer())
     if failure:
         raise failure

@@ -12,7 +12,7 @@ from unfoldr.errors import UnfoldrError
 from unfoldr.io.arrays.mapped import Mapped
 from unfoldr.io.arrays.shots import array_shots
 from unfoldr.io.kinds import kind_of
-from unfoldr.io.reading import Choices, check_length
+from unfoldr.io.reading import Choices, check_length, partner
 from unfoldr.mri.data.arrays import array_scan, axis_names
 from unfoldr.mri.data.examination import examined
 from unfoldr.mri.data.export import Export
@@ -49,7 +49,8 @@ def read_bart(path: Path, choices: Choices, resources: ExitStack) -> Scan | None
 
 def open_pair(path: Path) -> Mapped:
     """The array of the pair of files that `path` is one of."""
-    header, samples = (_partner(path, suffix) for suffix in (".hdr", ".cfl"))
+    remedy = "Keep BART's .hdr and .cfl side by side."
+    header, samples = (partner(path, suffix, remedy) for suffix in (".hdr", ".cfl"))
     sizes = re.search(r"^# *Dimensions\s*\n([\d \t]+)$", header.read_text("latin-1"), re.MULTILINE)
     if not sizes:
         raise UnfoldrError(
@@ -70,9 +71,8 @@ def write_bart_image(path: Path, image: Image) -> None:
     encoded = {image_axis(name): name for name in ENCODED_AXES}
     axes = [encoded.get(name, name) for name in image.axes]
     names = _layout(axes, image.header)
-    _write_header(
-        path, [image.pixels.shape[axes.index(n)] if n else 1 for n in names], image.record()
-    )
+    sizes = dict(zip(axes, image.pixels.shape, strict=True))
+    _write_header(path, [sizes[name] if name else 1 for name in names], image.record())
     slowest_first = [axes.index(name) for name in reversed(names) if name]
     # ndarray.tofile can leave a file short without a word.
     path.write_bytes(image.pixels.transpose(slowest_first).astype(_SAMPLE, order="C").data)
@@ -86,15 +86,6 @@ def write_pair(path: Path, export: Export, names: Sequence[str | None]) -> None:
     """`names` are those of BART's dimensions."""
     _write_header(path, export.shape(names), export.provenance)
     export.fill(Mapped.appended(path, export.shape(names), "F"), names)
-
-
-def _partner(path: Path, suffix: str) -> Path:
-    for candidate in (path.with_suffix(suffix), path.with_suffix(suffix.upper())):
-        if candidate.is_file():
-            return candidate
-    raise UnfoldrError(
-        f"{path.with_suffix(suffix).name} is missing.", "Keep BART's .hdr and .cfl side by side."
-    )
 
 
 def _names(shape: tuple[int, ...]) -> list[str | None]:

@@ -47,7 +47,7 @@ def read_fastmri(path: Path, choices: Choices, resources: ExitStack) -> Scan | N
     if not ours and (choices.variable not in (None, "kspace") or compound or dataset.ndim < 3):
         return None
     check_stored(dataset)
-    check_complex(samples := Hdf5Array(dataset, False))
+    check_complex(samples := Hdf5Array(dataset))
     if "coil_sens_maps" in file and "calibration_data" in file:
         raise unsupported("EPI (echo-planar diffusion)")
     prostate = "calibration_data" in file and dataset.ndim == 5
@@ -93,9 +93,7 @@ def _slices(
     if scan.decoupled:
         return scan
     lines = _measured_lines(xml, scan.shape[0])
-    mask = np.zeros(
-        [size if name == "ky" else 1 for name, size in zip(names, samples.shape, strict=True)], bool
-    )
+    mask = np.zeros([scan.shape[0] if name == "ky" else 1 for name in names], bool)
     mask.reshape(-1)[lines] = True
     mask = mask & _stored_mask(file, samples.shape[-2:])
     scan = array_scan(samples, names, header, resources, None if mask.all() else mask)
@@ -130,7 +128,7 @@ def _unchopped(scan: Scan, xml: Node | None) -> Scan:
 def _array(file: h5py.File, name: str) -> Hdf5Array:
     if not isinstance(dataset := file.get(name), h5py.Dataset):
         raise UnfoldrError(f"Its {name} is not an array.", "Export the scan again.")
-    return Hdf5Array(dataset, False)
+    return Hdf5Array(dataset)
 
 
 def _prostate(file: h5py.File, xml: Node | None, header: Header) -> Scan:
@@ -149,16 +147,12 @@ def _prostate(file: h5py.File, xml: Node | None, header: Header) -> Scan:
     declared = central(shape[0], lines), slice(0, readout)
 
     def plane(position: Position) -> Plane[Any]:
-        block = Plane.cartesian(calibration[position["slice"]].swapaxes(1, 2)).centre(0)
+        block = Plane.cartesian(calibration[position["slice"]].mT).centre(0)
         reference = block if block.size else None
-        parts = [
-            Plane.cartesian(samples[at, position["slice"]].swapaxes(1, 2)) for at in range(averages)
-        ]
+        parts = [Plane.cartesian(samples[at, position["slice"]].mT) for at in range(averages)]
         factors = drift_corrections((part.samples for part in parts), reference)
         kspace = Plane.cartesian(resize(merged(parts, factors), shape))
-        return replace(
-            kspace, sampling=Cartesian.within(kspace.sampling.mask, declared), reference=reference
-        )
+        return Plane(kspace.samples, Cartesian.within(kspace.sampling.mask, declared), reference)
 
     note = f"Its {averages} averages are brought to one phase, and merged."
     header = replace(header, geometry=_geometry(xml, shape[0]), notes=(note,) * (averages > 1))
@@ -167,10 +161,8 @@ def _prostate(file: h5py.File, xml: Node | None, header: Header) -> Scan:
 
 
 def holds_kspace(path: Path) -> bool:
-    with (
-        suppress(UnfoldrError, OSError),
-        ExitStack() as resources,
-    ):  # Reading it will name any damage.
+    """Damage counts as no. Reading the file will name it."""
+    with suppress(UnfoldrError, OSError), ExitStack() as resources:
         return "kspace" in open_hdf5(path, resources)
     return False
 

@@ -28,6 +28,12 @@ def npy_header(file: IO[bytes]) -> tuple[tuple[int, ...], np.dtype[Any], Literal
     return shape, dtype, "F" if fortran else "C"
 
 
+def write_npy_header(file: IO[bytes], shape: tuple[int, ...], dtype: str) -> None:
+    """The values are to follow by plain writes: ``np.save`` can leave a file short in silence."""
+    header = {"descr": dtype, "fortran_order": False, "shape": shape}
+    np.lib.format.write_array_header_1_0(file, header)
+
+
 @dataclass(frozen=True)
 class Mapped:
     """Each access maps the file anew and a window at a time, so that no page stays resident."""

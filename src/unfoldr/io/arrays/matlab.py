@@ -53,10 +53,9 @@ def read_matlab(path: Path, choices: Choices, resources: ExitStack) -> Scan:
     return variable_scan(arrays, "matlab", usual, choices, resources)
 
 
-def matlab_is_no_scan(path: Path) -> bool:
+def matlab_is_no_scan(path: Path, resources: ExitStack) -> bool:
     """Whether it holds only masks, as some files beside CMRxRecon's scans do."""
-    with ExitStack() as resources:
-        names = list(open_hdf5(path, resources)) if _is_hdf5(path) else []
+    names = list(open_hdf5(path, resources)) if _is_hdf5(path) else []
     return bool(names) and all(str(name).startswith("mask") for name in names)
 
 

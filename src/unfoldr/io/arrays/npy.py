@@ -8,7 +8,7 @@ from pathlib import Path
 
 import numpy as np
 
-from unfoldr.io.arrays.mapped import Mapped
+from unfoldr.io.arrays.mapped import Mapped, write_npy_header
 from unfoldr.io.arrays.shots import array_shots
 from unfoldr.io.kinds import record_of
 from unfoldr.io.reading import Choices, check_length
@@ -25,9 +25,7 @@ def read_npy(path: Path, choices: Choices, resources: ExitStack) -> Scan:
     array, axes = joined_parts(stored := Mapped.of_npy(path), choices.axes)
     check_complex(array)
     check_length(path, stored.end)
-    choices = replace(choices, axes=axes)
-    if not choices.axes and (ours := record_of(path)):
-        choices = replace(choices, axes=ours["axes"])
+    choices = replace(choices, axes=axes or record_of(path).get("axes"))
     if choices.trajectory is not None:
         return array_shots(array, Header("npy"), choices)
     names = axis_names(choices.axes, array.shape) if choices.axes else usual_axes(array)
@@ -35,18 +33,16 @@ def read_npy(path: Path, choices: Choices, resources: ExitStack) -> Scan:
 
 
 def write_npy_image(path: Path, image: Image) -> None:
-    pixels = np.ascontiguousarray(image.pixels)
-    with path.open("wb") as file:  # np.save can leave a file short without a word.
-        np.lib.format.write_array_header_1_0(file, np.lib.format.header_data_from_array_1_0(pixels))
-        file.write(pixels.data)
+    with path.open("wb") as file:
+        write_npy_header(file, image.pixels.shape, image.pixels.dtype.str)
+        file.write(np.ascontiguousarray(image.pixels).data)
     append_record(path, image.record(), image.axes)
 
 
 def write_npy(path: Path, export: Export) -> None:
     shape = export.shape(names := export.axes)
     with path.open("wb") as file:
-        header = {"descr": "<c8", "fortran_order": False, "shape": shape}
-        np.lib.format.write_array_header_1_0(file, header)
+        write_npy_header(file, shape, "<c8")
     export.fill(Mapped.appended(path, shape, "C"), names)
     append_record(path, export.provenance, names)
 

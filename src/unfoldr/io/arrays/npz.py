@@ -51,10 +51,9 @@ def read_npz(path: Path, choices: Choices, resources: ExitStack) -> Scan:
     return variable_scan(arrays, "npz", python_axes, choices, resources)
 
 
-def npz_is_no_scan(path: Path) -> bool:
-    with ExitStack() as resources:
-        arrays = npz_members(path, resources)
-        return bool(_other_contents(arrays)) or not complex_matrices(arrays)
+def npz_is_no_scan(path: Path, resources: ExitStack) -> bool:
+    arrays = npz_members(path, resources)
+    return bool(_other_contents(arrays)) or not complex_matrices(arrays)
 
 
 def npz_members(path: Path, resources: ExitStack) -> dict[str, _Member]:

@@ -14,7 +14,7 @@ from unfoldr.mri.data.scan import Scan
 
 def read_hdf5(path: Path, choices: Choices, resources: ExitStack) -> Scan:
     for what, holds in (("ISMRMRD images", mrd_is_no_scan), ("images", hdf5_is_no_scan)):
-        if choices.variable is None and holds(path):
+        if choices.variable is None and holds(path, resources):
             raise UnfoldrError(
                 f"The file holds {what}, and no k-space.", "Give the scan's own file."
             )
@@ -22,16 +22,14 @@ def read_hdf5(path: Path, choices: Choices, resources: ExitStack) -> Scan:
     return variable_scan(arrays, "hdf5", python_axes, choices, resources)
 
 
-def hdf5_is_no_scan(path: Path) -> bool:
+def hdf5_is_no_scan(path: Path, resources: ExitStack) -> bool:
     """Whether it holds only images, under the names that fastMRI and unfoldr give them."""
-    with ExitStack() as resources:
-        names = list(open_hdf5(path, resources))
+    names = list(open_hdf5(path, resources))
     return bool(names) and all(str(name).startswith("reconstruction") for name in names)
 
 
-def mrd_is_no_scan(path: Path) -> bool:
+def mrd_is_no_scan(path: Path, resources: ExitStack) -> bool:
     """Whether it has ISMRMRD images, and no readouts."""
-    with ExitStack() as resources:
-        groups = [g for g in open_hdf5(path, resources).values() if isinstance(g, h5py.Group)]
-        images = any(f"{name}/attributes" in group for group in groups for name in group)
-        return images and not any("data" in group for group in groups)
+    groups = [g for g in open_hdf5(path, resources).values() if isinstance(g, h5py.Group)]
+    images = any(f"{name}/attributes" in group for group in groups for name in group)
+    return images and not any("data" in group for group in groups)

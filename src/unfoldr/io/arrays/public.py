@@ -36,7 +36,7 @@ def read_public(path: Path, choices: Choices, resources: ExitStack) -> Scan | No
     if not isinstance(dataset := file.get("kspace"), h5py.Dataset) or choices.axes:
         return None
     with parsing():
-        names, array = set(file), Hdf5Array(dataset, False)
+        names, array = set(file), Hdf5Array(dataset)
         kind, shape, ours = array.dtype.kind, array.shape, "software" in file.attrs
     if ours or "ismrmrd_header" in names or choices.variable not in (None, "kspace"):
         return None

@@ -11,6 +11,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from unfoldr.errors import UnfoldrError
+from unfoldr.io.arrays.plain import whole
 from unfoldr.io.arrays.shots import array_shots, trajectory_among
 from unfoldr.io.hdf5 import check_stored
 from unfoldr.io.reading import Choices, parsing, pick_variable
@@ -30,7 +31,7 @@ class Hdf5Array:
     """An HDF5 dataset with its real and imaginary parts joined. MATLAB sees the axes reversed."""
 
     dataset: h5py.Dataset
-    reverse: bool
+    reverse: bool = False
 
     @property
     def shape(self) -> tuple[int, ...]:
@@ -99,8 +100,7 @@ def variable_scan(
         arrays, choices = {**arrays, choice: joined}, replace(choices, axes=axes)
     if (own := trajectory_among(arrays)) and own != choices.variable:
         if choices.trajectory is None:
-            found = GivenTrajectory.of(arrays[own][(slice(None),) * len(arrays[own].shape)])
-            choices = replace(choices, trajectory=found)
+            choices = replace(choices, trajectory=GivenTrajectory.of(whole(arrays[own])))
         arrays = {name: array for name, array in arrays.items() if name != own}
     if not (matrices := complex_matrices(arrays)):
         raise UnfoldrError(
@@ -131,6 +131,6 @@ def _mask(mask: Stored | None, shape: tuple[int, ...], last: bool) -> NDArray[np
     sizes = ones + mask.shape if last else mask.shape + ones
     if len(sizes) > len(shape) or any(a not in (1, b) for a, b in zip(sizes, shape, strict=True)):
         return None
-    on = np.reshape(mask[(slice(None),) * len(mask.shape)] != 0, sizes)
+    on = np.reshape(whole(mask) != 0, sizes)
     edges = max(np.diff(on, axis=axis).sum(axis).mean() for axis in range(on.ndim))
     return on if edges > 6 else None

@@ -18,12 +18,10 @@ def write_movie(path: Path, image: Image) -> None:
     """The film runs along time or the repetitions. With neither, it runs through the images."""
     images = list(grey_sheets(image))
     places = np.arange(len(images))
-    sizes = {name: image.pixels.shape[image.axes.index(name)] for name in image.series}
+    sizes = {name: image.sizes[name] for name in image.series}
     if axis := time_axis(sizes):
         places = np.moveaxis(places.reshape(*sizes.values(), -1), list(sizes).index(axis), 0)
     frames = (tiled([images[at] for at in np.ravel(now)]) for now in places)
-    # Players differ on odd sizes.
-    even = (np.pad(frame, [(0, side % 2) for side in frame.shape]) for frame in frames)
-    write_video(
-        path, even if path.suffix.lower() == ".mp4" else frames, _RATE, json.dumps(image.record())
-    )
+    if path.suffix.lower() == ".mp4":  # Players differ on odd sizes.
+        frames = (np.pad(frame, [(0, side % 2) for side in frame.shape]) for frame in frames)
+    write_video(path, frames, _RATE, json.dumps(image.record()))

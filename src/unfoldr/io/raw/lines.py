@@ -29,10 +29,7 @@ LINE = np.dtype(
         ("clock", "f8"),  # Milliseconds since any fixed moment, or 0 if unknown.
         ("trigger", "f4"),  # Milliseconds since the heartbeat, or 0.
         ("offset", "f8", 3),  # The image's centre along x, y and z, in encoded fields of view.
-        (
-            "tuned",
-            "f4",
-        ),  # The millimetres off centre along -x that the receiver's frequency follows.
+        ("tuned", "f4"),  # Millimetres off centre along -x that the receiver's frequency follows.
         ("diffusion", "f4", 4),  # The b-value in s/mm², and its direction in the patient's LPS.
         ("position", "f4", 3),
         ("directions", "f4", (3, 3)),  # Of the gradients: readout, phase and slice.

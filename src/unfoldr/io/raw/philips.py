@@ -17,7 +17,7 @@ from unfoldr.errors import UnfoldrError
 from unfoldr.io.raw.assembly import assemble
 from unfoldr.io.raw.lines import LINE, MAX_LINES, Lines, Role, grouped, image_lines, unsupported
 from unfoldr.io.raw.readouts import Encoding, Readouts
-from unfoldr.io.reading import Choices, cut_off, damaged, parsing
+from unfoldr.io.reading import Choices, cut_off, damaged, parsing, partner
 from unfoldr.mri.data.cartesian import Cartesian
 from unfoldr.mri.data.header import Header
 from unfoldr.mri.data.scan import Scan
@@ -37,6 +37,7 @@ _COUNTERS = {
 }
 _SETS = "mix", "extr1", "extr2"
 _PLACE = "mix", "echo", "loca"
+_PAIR = "A Philips export is a pair of files. Put the .list and the .data side by side."
 _MOST_SENSE = 32
 _SECTOR = 512  # The scanner fills the last sector of a .data file with zeros.
 
@@ -69,29 +70,19 @@ class _Sense(Cartesian):
 
 
 def read_philips(path: Path, choices: Choices, resources: ExitStack) -> Scan | None:
-    listing = _partner(path, ".list") if path.suffix.lower() == ".data" else path
+    listing = partner(path, ".list", _PAIR) if path.suffix.lower() == ".data" else path
     with listing.open("rb") as file:
         if not _TITLE.search(file.read(2**15)):
             return None
     settings, vectors = _parse(listing)
     _check_supported(settings, vectors)
-    data = resources.enter_context(_partner(listing, ".data").open("rb"))
+    data = resources.enter_context(partner(listing, ".data", _PAIR).open("rb"))
     _check_pair(vectors, data)
     readouts, sense = _readouts(settings, vectors, data)
     scan = assemble(readouts, resources, Choices())
     if not sense:
         return scan
     return scan.changed(lambda it, _: replace(it, sampling=_Sense(it.mask, it.sampling.extent)))
-
-
-def _partner(path: Path, suffix: str) -> Path:
-    for partner in map(path.with_suffix, (suffix, suffix.upper())):
-        if partner.is_file():
-            return partner
-    raise UnfoldrError(
-        f"A Philips export is a pair of files, and {path.stem}{suffix} is missing.",
-        "Put the .list and the .data side by side, under one name.",
-    )
 
 
 def _check_pair(vectors: NDArray[Any], data: BinaryIO) -> None:

@@ -14,7 +14,7 @@ from numpy.typing import NDArray
 from torch import Tensor
 
 from unfoldr.errors import UnfoldrError, about
-from unfoldr.io.arrays.mapped import Mapped
+from unfoldr.io.arrays.mapped import Mapped, write_npy_header
 from unfoldr.io.arrays.npy import append_record
 from unfoldr.io.kinds import SOFTWARE
 from unfoldr.io.reading import parsing
@@ -144,8 +144,7 @@ def gather(signals: Signals) -> Tensor:
 
 def write_pieces(file: IO[bytes], shape: tuple[int, ...], pieces: Iterable[Tensor]) -> None:
     """Write a float32 ``.npy`` array from its consecutive pieces."""
-    header = {"descr": "<f4", "fortran_order": False, "shape": shape}
-    np.lib.format.write_array_header_1_0(file, header)
+    write_npy_header(file, shape, "<f4")
     for piece in pieces:
         file.write(piece.numpy().astype("<f4", copy=False).tobytes())
 

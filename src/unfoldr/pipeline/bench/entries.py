@@ -4,13 +4,10 @@ import re
 from collections import Counter
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
-from os import PathLike
 from pathlib import Path
 from typing import Any
 
-import numpy as np
 from numpy.typing import NDArray
-from torch import Tensor
 
 from unfoldr.core.devices import Device
 from unfoldr.errors import UnfoldrError, about
@@ -18,7 +15,7 @@ from unfoldr.io.saved import SAVED_SUFFIXES, saved_pictures
 from unfoldr.io.scans import find_scans
 from unfoldr.models.loading import ModelSource
 from unfoldr.mri.data.scan import Scan
-from unfoldr.options.groups import MethodSource
+from unfoldr.options.groups import MethodSource, Name, listed
 from unfoldr.options.methods import entry as method_entry
 from unfoldr.pipeline.bench.masks import Undersampling
 from unfoldr.pipeline.catalogue import choose
@@ -50,14 +47,13 @@ def named_scans(source: object) -> dict[str, Entry]:
     """Files by their names, and arrays by their keys or their places in a list."""
     pairs: list[tuple[str, Entry]] = []
     if isinstance(source, Mapping):
-        pairs = [(str(name), _entry(each, "scan")) for name, each in source.items()]
+        pairs = [(str(name), _entry(each)) for name, each in source.items()]
     else:
-        several = isinstance(source, list | tuple)
-        for at, each in enumerate(source if isinstance(source, list | tuple) else [source]):
-            if isinstance(entry := _entry(each, "scan"), Path):
+        for at, each in enumerate(listed(source)):
+            if isinstance(entry := _entry(each), Path):
                 pairs += [(file.name, file) for file in find_scans(entry)]
             else:
-                pairs.append((f"array{at}" if several else "array", entry))
+                pairs.append((f"array{at}" if each is not source else "array", entry))
     if not pairs:
         raise UnfoldrError("There are no scans to score.", "Give a file, a folder or an array.")
     if (most := Counter(name for name, _ in pairs).most_common(1)[0])[1] > 1:
@@ -82,11 +78,11 @@ def named_methods(
 
     named: dict[str, Method] = {}
     if isinstance(methods, Mapping):
-        named = {str(name): tuned(each) for name, each in methods.items()}
+        named = {name: tuned(each) for name, each in methods.items()}
     else:
         unique = {each.lower() if isinstance(each, str) else id(each): each for each in methods}
         seen: Counter[str] = Counter()
-        for method in (tuned(each) for each in unique.values()):
+        for method in map(tuned, unique.values()):
             seen[name := method.name] += 1
             named[f"{name} ({seen[name]})" if seen[name] > 1 else name] = method
     trained = {
@@ -105,7 +101,7 @@ def named_images(
     named = {}
     for name, source in images.items():
         with about(f"--images {name}"):
-            entry = _entry(source, "picture")
+            entry = _entry(source)
             places = {
                 label: Path(str(entry).replace(_RATE, str(mask.accel)))
                 if isinstance(entry, Path)
@@ -138,14 +134,8 @@ def subject_key(scan: Scan, name: str, pattern: re.Pattern[str] | None) -> tuple
     return "named", match[1 if pattern.groups else 0]
 
 
-def _entry(given: object, what: str) -> Entry:
-    if isinstance(given, str | PathLike):
-        return Path(given)
-    if isinstance(given, np.ndarray | Tensor):
-        return to_numpy(given)
-    raise UnfoldrError(
-        f"A {what} is given as {type(given).__name__}.", "Give a file, a folder or an array."
-    )
+def _entry(given: Source) -> Entry:
+    return Path(given) if isinstance(given, Name) else to_numpy(given)
 
 
 def _pictures(place: Entry, scans: Sequence[str]) -> dict[str, list[Entry]]:

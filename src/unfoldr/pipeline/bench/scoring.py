@@ -3,7 +3,7 @@
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field, replace
 
-from unfoldr.errors import UnfoldrError
+from unfoldr.errors import UnfoldrError, in_a_line
 from unfoldr.mri.data.image import Image
 from unfoldr.mri.data.masks import MaskSpec
 from unfoldr.mri.data.multiband import check_single_band
@@ -107,7 +107,6 @@ def _attempt(
     except UnfoldrError:
         raise
     except Exception as error:
-        detail = " ".join(f"{type(error).__name__}: {error}".split())
         raise UnfoldrError(
-            f"It raised {detail[:300]}", "Call it on this scan by itself to see where."
+            f"It raised {in_a_line(error, 300)}", "Call it on this scan by itself to see where."
         ) from error

@@ -1,7 +1,6 @@
 """The two tests that a scan can set: to give back its own image, or samples that were hidden."""
 
 from collections.abc import Callable
-from contextlib import nullcontext
 from dataclasses import dataclass, replace
 from functools import cached_property
 from pathlib import Path
@@ -64,7 +63,7 @@ class ReferenceTrial:
         scan, reference = self._scan, self.reference
         layouts = alignment.layouts(scan, reference)
         values = read_saved(saved, [places.shape for places in layouts])
-        with about(saved) if isinstance(saved, Path) else nullcontext():
+        with about(saved if isinstance(saved, Path) else None):
             image = alignment.aligned(values, layouts, scan, reference, note)
             alignment.check_likeness(scan, image, reference, self._aliased, note)
             if not self._fit_scale:
@@ -156,10 +155,8 @@ def _changed(scan: Scan, change: Callable[[KSpace, int], KSpace]) -> Scan:
     """`Scan.mapped`, by flat index."""
 
     def changed(plane: KSpace, position: Position) -> KSpace:
-        at = 0
-        for name, size in scan.axes.items():
-            at = at * size + position[name]
-        return change(plane, at)
+        places = [position[name] for name in scan.axes]
+        return change(plane, int(np.ravel_multi_index(places, [*scan.axes.values()])))
 
     return scan.mapped(changed)
 

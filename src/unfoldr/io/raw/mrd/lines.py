@@ -101,20 +101,8 @@ def mrd_readouts(
     last = 0 if ended or not y.limits else min(y.limits[1], y.centre + (y.encoded - 1) // 2)
     curved = "" if epi else ascii(trajectory_of(encoding)[:20]).strip("'")
     chopped = tuple(chopped_axes(xml))
-    return Readouts(
-        lines,
-        fetch,
-        (x, y, z),
-        header,
-        True,
-        last,
-        curved,
-        points,
-        chopped,
-        epi=epi,
-        whole=whole,
-        bands=bands,
-    )
+    readouts = Readouts(lines, fetch, (x, y, z), header, True, last, curved, points, chopped)
+    return replace(readouts, epi=epi, whole=whole, bands=bands)
 
 
 def role_of(flags: int) -> Role:

@@ -178,7 +178,7 @@ class _Patches:
         """The nearest minimum over the first `terms` of the polarity, and of the later `shots`."""
         later = (np.arange(self.count) > 0) & (np.arange(LINEAR) < shots)[:, None]
         free = np.append(np.arange(len(POWERS)) < terms, later)
-        # A phase along y darkens the image, as `Ghost._unmixed` says, which must not count as a gain.
+        # A phase along y darkens the image (see `Ghost._unmixed`), which is no gain.
         stiffness = np.zeros(len(start))
         stiffness[LINEAR : len(POWERS)] = np.repeat([0.01, 0.25], [2, len(POWERS) - ALONG_X])
 
