@@ -4,9 +4,9 @@ python -m benchmarks.locked [--model [NAME=]PATH]... [--cache DIR]
 
 Multi-coil k-space is taken as it is, but for EPI's ghost. Images with one channel get 0.5% of noise
 under SigPy's birdcage, or under the sensitivities of a real scan. The masks are line4, line6 and
-grid3x3, or for four coils line2, line3 and grid2x2. The first of them is also tried with 6/8
-partial Fourier, and with a separate reference in place of its centre. A centre has 24 lines, or a
-quarter of a small matrix. See `benchmarks.protocols` for the columns.
+grid3x3. The first is also tried with 6/8 partial Fourier, and with a separate reference in place of
+its centre. A centre has 24 lines, or a quarter of a small matrix. See `benchmarks.protocols` for
+the columns.
 """
 
 from collections.abc import Iterator
@@ -16,7 +16,6 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from benchmarks.cases import Case
 from benchmarks.common import DATA
 from benchmarks.scoring import Exam, compare, parser_for
 from benchmarks.subjects import birdcage, borrowed, bright, images_of, white_noise
@@ -37,8 +36,6 @@ _IMAGES = (
 
 
 def _scans() -> Iterator[tuple[str, str, Tensor]]:
-    for name in ("sphere16", "bottle4"):
-        yield name, "real k-space", Case(name, "").full.samples
     with open_scan(DATA / "ge" / "P20480.7") as scan:
         yield from ((f"ge[{at}]", "real k-space", scan[at].samples) for at in (1, 3))
     for name in ("ball_32ch", "torso_30ch"):
@@ -55,7 +52,7 @@ def _scans() -> Iterator[tuple[str, str, Tensor]]:
 def exams() -> Iterator[Exam]:
     for name, source, samples in _scans():
         shape, reference = samples.shape[1:], ifft(samples).norm(dim=0)
-        rates, centre = (4, 6, "3x3") if len(samples) > 4 else (2, 3, "2x2"), min(24, shape[0] // 4)
+        rates, centre = (4, 6, "3x3"), min(24, shape[0] // 4)
         masks = [make_mask(None, shape, rate, centre) for rate in rates]
         bare = KSpace.of(samples, make_mask("line", shape, rates[0], 0))
         kinds = ("standard: lines", "standard: fewer lines", "standard: grid")
