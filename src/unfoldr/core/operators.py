@@ -139,15 +139,9 @@ def white_noise(like: Tensor) -> Tensor:
 def checked_adjoint(operator: LinearOperator, samples: Tensor) -> Tensor:
     """``Aᴴy``, if the operator fits the samples and its adjoint fits its forward map."""
     image = operator.adjoint(samples)
-    if (
-        image.ndim < 2
-        or (probe := operator.forward(white := white_noise(image))).shape != samples.shape
-    ):
-        found = (
-            f"an image of {tuple(image.shape)}"
-            if image.ndim < 2
-            else f"samples of {tuple(probe.shape)}"
-        )
+    probe = operator.forward(white := white_noise(image)) if image.ndim > 1 else image
+    if image.ndim < 2 or probe.shape != samples.shape:
+        found = f"{'an image' if image.ndim < 2 else 'samples'} of {tuple(probe.shape)}"
         raise UnfoldrError(
             f"For samples of {tuple(samples.shape)}, the operator gives {found}.",
             "Its adjoint must give images (..., y, x), and its forward map the samples' shape.",

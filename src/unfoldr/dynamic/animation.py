@@ -50,11 +50,8 @@ def _band(frames: Tensor, pixels: int, breathes: bool, rng: np.random.Generator)
     axes = []
     for at, size, whole in zip(centre, (height, width), (rows, columns), strict=True):
         spare = whole - size * zoom
-        start = round(
-            np.clip(
-                at - size * zoom * rng.uniform(0.25, 0.75), min(spare / 2, 0), max(spare, spare / 2)
-            )
-        )
+        start = at - size * zoom * rng.uniform(0.25, 0.75)
+        start = round(np.clip(start, min(spare / 2, 0), max(spare, spare / 2)))
         axes.append(start + zoom * torch.arange(size))
     y, x = (axis.expand(count, -1, -1) for axis in torch.meshgrid(axes, indexing="ij"))
     if breathes:

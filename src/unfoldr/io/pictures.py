@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Callable, Iterable
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -39,10 +40,6 @@ def _image(path: Path) -> NDArray[Any]:
         return np.stack([np.asarray(page.convert("F")) for page in pages])
 
 
-def _array(path: Path) -> NDArray[Any]:
-    return np.load(path, mmap_mode="r")
-
-
 def _series(path: Path) -> NDArray[Any]:
     with np.load(path) as archive:
         if "frames" not in archive:
@@ -57,7 +54,7 @@ _READERS: dict[str, Callable[[Path], NDArray[Any]]] = {
     **dict.fromkeys((".nii.gz", ".nii"), _nifti),
     **dict.fromkeys((".png", ".jpg", ".jpeg", ".tif", ".tiff", ".bmp"), _image),
     ".npz": _series,
-    ".npy": _array,
+    ".npy": partial(np.load, mmap_mode="r"),
 }
 
 
@@ -92,11 +89,8 @@ def read_images(path: Path) -> NDArray[np.float32]:
         with parsing():
             values = _READERS[suffix](path)
         _check_size(values.shape)
-        if (
-            values.ndim not in (2, 3)
-            or min(values.shape[-2:]) < 8
-            or values.dtype.kind not in "buifc"
-        ):
+        shaped = values.ndim in (2, 3) and min(values.shape[-2:]) >= 8
+        if not shaped or values.dtype.kind not in "buifc":
             raise UnfoldrError(
                 f"It holds {values.dtype} of shape {values.shape}.",
                 "Give grey images of 8×8 or more, as (y, x) or (image, y, x).",

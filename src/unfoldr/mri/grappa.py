@@ -199,10 +199,8 @@ def _batches(
         steps = offsets[..., 0] * stride + offsets[..., 1]
         sources[slots] = places[members, None] + steps[kernel]
         at = (rows[members], columns[members])
-        passed, error = (
-            power(weights.detach()).sum((1, 2)),
-            misfits.detach() * _DAMPING / 4.0**levels,
-        )
+        passed = power(weights.detach()).sum((1, 2))
+        error = misfits.detach() * _DAMPING / 4.0**levels
         sources = sources.unflatten(0, (-1, tile))
         yield _Batch(weights, tiles, sources, slots, at, passed[kernel], error[kernel])
 

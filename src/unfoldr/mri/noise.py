@@ -8,6 +8,7 @@ from torch import Tensor
 
 from unfoldr.core.filters import blur, power, total_power
 from unfoldr.core.fourier import at_most, resize
+from unfoldr.core.operators import white_noise
 from unfoldr.mri.acs import patches
 from unfoldr.mri.data.kspace import KSpace
 from unfoldr.mri.data.sampling import line_axis
@@ -124,12 +125,8 @@ def null_space_power(block: Tensor) -> float:
     weights = patches(blur(power(block).sum(0, keepdim=True), 2.0), (side, side)).mean(1)
     some = slice(None, None, max(1, len(weights) // _ENOUGH_PATCHES))
     weights = (weights[some] + 1e-20).rsqrt()[:, None]
-    generator = torch.Generator().manual_seed(0)
-    unit = torch.randn(block.shape, dtype=block.dtype, generator=generator, device="cpu").to(
-        block.device
-    )
-    data, noise = (weights * patches(values, (side, side))[some] for values in (block, unit))
-    data, noise = _singular_values(data), _singular_values(noise)
+    matrices = (patches(values, (side, side))[some] for values in (block, white_noise(block)))
+    data, noise = (_singular_values(weights * matrix) for matrix in matrices)
     lowest = max(1, round(0.3 * len(data)))
     return max(float(data[:lowest].mean() / noise[: int(1.5 * lowest)].mean()) ** 2, 1e-14)
 

@@ -85,10 +85,8 @@ class Interpolator(nn.Module):
             nn.ReLU(inplace=True),
             convolution(8 * channels, outputs, (2, 3), groups=channels),
         )
-        generator = torch.Generator().manual_seed(0)
-        for (
-            weight
-        ) in self.parameters():  # As torch starts them, but not from the caller's generator.
+        generator = torch.Generator().manual_seed(0)  # As torch starts them, but from our own.
+        for weight in self.parameters():
             nn.init.kaiming_uniform_(weight, 5**0.5, generator=generator)
         self.to(memory_format=torch.channels_last)  # type: ignore[call-overload]
 

@@ -7,17 +7,13 @@ from typing import Any, cast
 from unfoldr.arguments import checked
 from unfoldr.core.devices import Device, pick_device
 from unfoldr.core.fastpath import inference_copy
-from unfoldr.dynamic.offline import OfflineMethod
-from unfoldr.dynamic.stream import Recurrence
 from unfoldr.errors import UnfoldrError
-from unfoldr.models.dynamic import DynamicRecipe
 from unfoldr.models.family import imported
 from unfoldr.models.loading import Model, ModelSource, as_model, load_model, shipped
 from unfoldr.models.recipes import family_of
 from unfoldr.mri.auto.admm import UnrolledAdmm
 from unfoldr.mri.auto.merger import Merger
 from unfoldr.mri.auto.method import Auto
-from unfoldr.mri.network import Network
 from unfoldr.options.groups import MethodSource
 from unfoldr.options.methods import DEFAULT, METHODS, STREAMING, check_takes
 from unfoldr.options.scans import Choice
@@ -96,7 +92,7 @@ def _trained(source: ModelSource, uncertainty: bool) -> Method:
 
 def scheme_method(model: Model, uncertainty: bool) -> Method:
     """That of one of the MRI paper's networks, which calibrate as GRAPPA does."""
-    fill = cast(Network, model.network).reconstructor()
+    fill = cast(Any, model.network).reconstructor()
     return Method(model.name, one_by_one(fill), takes=METHODS["raki"].takes)
 
 
@@ -109,8 +105,11 @@ def admm_method(model: Model, uncertainty: bool) -> Method:
 
 def series_method(model: Model, uncertainty: bool) -> Method:
     """That of a network for time series, which is causal if it sees only the past."""
+    from unfoldr.dynamic.offline import OfflineMethod  # A still need not wait for these.
+    from unfoldr.dynamic.stream import Recurrence
+
     network: Any = inference_copy(model.network)
-    if cast(DynamicRecipe, model.recipe).model.causal:
+    if cast(Any, model.recipe).model.causal:
         start = partial(Recurrence, network, spatial_network())
         return recurrent(model.name, start, takes=METHODS[STREAMING].takes)
     offline = together(OfflineMethod(network, spatial_method(), uncertainty), uncertainty)

@@ -3,7 +3,7 @@
 import math
 import tempfile
 from collections.abc import Mapping
-from contextlib import ExitStack, nullcontext
+from contextlib import ExitStack
 from dataclasses import replace
 from pathlib import Path
 from typing import IO, Any
@@ -14,6 +14,7 @@ from numpy.typing import NDArray
 import unfoldr
 from unfoldr import progress
 from unfoldr.arguments import Tensor
+from unfoldr.core.arrays import as_numpy
 from unfoldr.errors import UnfoldrError, about
 from unfoldr.io.images.bids import is_nifti
 from unfoldr.io.images.series import Series, npy_series
@@ -44,7 +45,7 @@ def fit(options: FitOptions) -> Maps:
     folder = None if options.output is None else Path(options.output)
     with ExitStack() as resources:
         series = _opened(options, resources)
-        with about(series.files[0]) if series.files else nullcontext():
+        with about(series.files[0] if series.files else None):
             stack = _Stack(series, *_timing(series, options))
             mapper = _mapper(stack, options)
             write = series.writer(stack.axis) if folder else None
@@ -63,11 +64,10 @@ def fit(options: FitOptions) -> Maps:
                 write(file, stack.arranged(stores[name]), _record(series, mapper, name))
             _write_page(page, stack, stores, _spread(counts, _SHOWN), options.model, facts)
         maps = {name: stack.arranged(store) for name, store in stores.items()}
-    for note in [
-        *facts,
-        *[f"Wrote {', '.join(names[::2])} and {_PAGE} to {folder}."] * bool(folder),
-    ]:
-        progress.note(note)
+    for fact in facts:
+        progress.note(fact)
+    if folder:
+        progress.note(f"Wrote {', '.join(names[::2])} and {_PAGE} to {folder}.")
     return maps
 
 
@@ -118,7 +118,7 @@ def _opened(options: FitOptions, resources: ExitStack) -> Series:
     elif paths and source.suffix.lower() == ".npy" and not encoded:
         series = npy_series(source)
     elif not paths and not encoded:
-        series = Series.of_array(_array(source))
+        series = Series.of_array(as_numpy(source))
     if series is None:
         return _reconstructed(source, options)
     for name, value in (options.part(Reading) | {"method": options.method}).items():
@@ -128,10 +128,6 @@ def _opened(options: FitOptions, resources: ExitStack) -> Series:
                 "Leave it out; or for an array of k-space, give --axes, such as echo,coil,ky,kx.",
             )
     return series
-
-
-def _array(values: Any) -> NDArray[Any]:
-    return values.numpy(force=True) if isinstance(values, Tensor) else np.asarray(values)
 
 
 def _reconstructed(source: Any, options: FitOptions) -> Series:
@@ -145,7 +141,7 @@ def _reconstructed(source: Any, options: FitOptions) -> Series:
         blank = blank_image(opened(source, options, resources))
     series = Series(blank.pixels, blank.axes, blank.header, suffix, files)
     # All that can be refused is, before the reconstruction's minutes are spent.
-    with about(source) if files else nullcontext():
+    with about(source if files else None):
         axis, times = _timing(series, options)
         names = Mapper(options.model, np.array(times), 1, _tesla(series, options)).names(True)
         if options.output is not None:
@@ -158,7 +154,7 @@ def _reconstructed(source: Any, options: FitOptions) -> Series:
     )
     if files:
         return replace(series, pixels=made.pixels, provenance=made.provenance)
-    return replace(series, pixels=_array(made))
+    return replace(series, pixels=as_numpy(made))
 
 
 def _timing(series: Series, options: FitOptions) -> tuple[str, list[float]]:

@@ -64,19 +64,9 @@ def simulate(options: SimulateOptions) -> list[Path]:
 
 
 def _scan_of(planes: list[torch.Tensor], axis: str, subject: str) -> Scan:
-    header, (coils, rows, columns) = (
-        Header("hdf5", subject=subject, simulated=True),
-        planes[0].shape,
-    )
-    order = (axis, "coil", "ky", "kx")
-    return Scan(
-        header,
-        {axis: len(planes)},
-        coils,
-        (rows, columns),
-        lambda at: KSpace.of(planes[at[axis]]),
-        order,
-    )
+    header, order = Header("hdf5", subject=subject, simulated=True), (axis, "coil", "ky", "kx")
+    axes, (coils, rows, columns) = {axis: len(planes)}, planes[0].shape
+    return Scan(header, axes, coils, (rows, columns), lambda at: KSpace.of(planes[at[axis]]), order)
 
 
 def _subjects(files: list[Path]) -> list[str]:

@@ -61,10 +61,8 @@ def _panel(name: str, slices: NDArray[Any], error: bool) -> Panel:
     most, nearly_all = np.quantile(sizes, (0.9, 0.99))
     top = _round_up(most if error else min(nearly_all, 2 * most))
     top = 100 if name == "PDFFmap" and not error else top
-    bottom, shades = (
-        -top * (name == "fieldmap" and not error),
-        colormaps["cividis" if error else colours],
-    )
+    bottom = -top * (name == "fieldmap" and not error)
+    shades = colormaps["cividis" if error else colours]
     rows = np.array_split(slices, -(-len(slices) // 3))
     mosaic = np.vstack([np.hstack([*row]) for row in rows])
     shown = shades(np.nan_to_num((mosaic - bottom) / (top - bottom)).clip(0, 1))[..., :3]

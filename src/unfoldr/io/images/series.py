@@ -45,11 +45,8 @@ class Series:
     @classmethod
     def of_array(cls, array: Stored, axes: Sequence[str] = ()) -> "Series":
         """Unless its `axes` are known, they are ``(echo, [slice,] y, x)``."""
-        if (
-            array.dtype.kind not in "uifc"
-            or not (axes or len(array.shape) in (3, 4))
-            or 0 in array.shape
-        ):
+        shaped = (axes or len(array.shape) in (3, 4)) and 0 not in array.shape
+        if array.dtype.kind not in "uifc" or not shaped:
             raise UnfoldrError(
                 f"It holds {array.dtype} of shape {array.shape}, which is no series of images.",
                 "Give (echo, [slice,] y, x). For k-space, add --axes, such as echo,coil,ky,kx.",
@@ -67,7 +64,7 @@ class Series:
 
     def axis_of(self, setting: str, count: int) -> str | None:
         """The axis along which TE or TI takes its `count` values; or else the likeliest one."""
-        varying = Image(self._blank(), self.axes, self.header).axis_of(setting)
+        varying = self._blank(self.header).axis_of(setting)
         others = [axis for axis in SERIES_AXES[::-1] if self.sizes.get(axis, 1) > 1]
         fitting = [axis for axis in others if self.sizes[axis] == count]
         return varying or next(iter([*fitting, *others]), None)
@@ -81,14 +78,12 @@ class Series:
     def writer(self, axis: str) -> Callable[[Path, NDArray[Any], dict[str, str]], None]:
         """Of a map, which lacks `axis`, and its record. It refuses a grid that it cannot write."""
         sequence = {name: v for name, v in self.header.sequence.items() if len(set(v)) == 1}
-        blank = Image(self._blank(), self.axes, replace(self.header, sequence=sequence)).at(
-            {axis: 0}
-        )
+        blank = self._blank(replace(self.header, sequence=sequence)).at({axis: 0})
         write = self.write or image_writer(Path(f"map{self.suffix}"), blank)
         return lambda path, map, record: write(path, replace(blank, pixels=map, provenance=record))
 
-    def _blank(self) -> NDArray[np.float32]:
-        return np.broadcast_to(np.float32(0), self.pixels.shape)
+    def _blank(self, header: Header) -> Image:
+        return Image(np.broadcast_to(np.float32(0), self.pixels.shape), self.axes, header)
 
 
 def _is_kspace(array: Stored) -> bool:

@@ -195,9 +195,8 @@ class ReadoutStream:
             samples: Complex ``(coil, sample)``.
             trajectory: ISMRMRD's ``(sample, dimension)`` points, for a radial or spiral scan.
         """
-        if samples.shape != (
-            shape := (int(head["active_channels"]), int(head["number_of_samples"]))
-        ):
+        shape = int(head["active_channels"]), int(head["number_of_samples"])
+        if samples.shape != shape:
             raise UnfoldrError(
                 f"A readout has the shape {samples.shape}, and its header claims {shape}.",
                 "Send (channel, sample) data of the size that the header gives.",

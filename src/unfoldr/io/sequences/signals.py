@@ -13,6 +13,7 @@ import torch
 from numpy.typing import NDArray
 from torch import Tensor
 
+from unfoldr.core.arrays import as_numpy
 from unfoldr.errors import UnfoldrError, about
 from unfoldr.io.arrays.mapped import Mapped, write_npy_header
 from unfoldr.io.arrays.npy import append_record
@@ -167,8 +168,7 @@ def open_real(path: Path) -> Mapped:
 
 def as_array(values: NDArray[Any] | Tensor) -> NDArray[Any]:
     """A caller's array or tensor of real numbers, for reading."""
-    array = values.numpy(force=True) if isinstance(values, Tensor) else np.asarray(values)
-    _check_real(array.dtype)
+    _check_real((array := as_numpy(values)).dtype)
     return array
 
 

@@ -165,10 +165,8 @@ class Cartesian(Sampling):
         inner, mask, extent = self.mask[self.extent], np.zeros(self.shape, bool), list(self.extent)
         steps = ([0] if line_axis(inner) == 1 - axis else range(-3, 4) for axis in (0, 1))
         shifts = sorted(itertools.product(*steps), key=lambda s: abs(s[0]) + abs(s[1]))
-        covered, rolled = (
-            blur(inner.astype(np.float32), 0.6),
-            (np.roll(inner, s, (0, 1)) for s in shifts),
-        )
+        covered = blur(inner.astype(np.float32), 0.6)
+        rolled = (np.roll(inner, s, (0, 1)) for s in shifts)
         mask[self.extent] = min(rolled, key=lambda each: (covered * each).sum())
         mask[self.calibration] = True
         for axis, whole in enumerate(self.target or self.extent):

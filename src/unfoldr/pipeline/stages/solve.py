@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Generator, Iterable, Iterator
-from contextlib import AbstractContextManager, closing, nullcontext
+from contextlib import AbstractContextManager, closing
 from dataclasses import replace
 from itertools import chain
 
@@ -65,4 +65,4 @@ def _first_size(jobs: Iterator[Block]) -> tuple[int, Iterator[Block]]:
 
 def naming(scan: Scan, index: int) -> AbstractContextManager[None]:
     """Name a plane in any error, if the scan has several."""
-    return about(scan.label(index)) if len(scan) > 1 else nullcontext()
+    return about(scan.label(index) if len(scan) > 1 else None)

@@ -126,9 +126,7 @@ class TwixMeasurement:
             self.file.seek(address)
             with parsing():
                 block = self.file.read(first + coils * (each + 8 * count))
-                channels = np.frombuffer(block, "<c8", offset=first).reshape(
-                    coils, each // 8 + count
-                )
+                channels = np.ndarray((coils, each // 8 + count), "<c8", block, first)
             samples, flags = channels[:, each // 8 :], fields.unpack_from(block)[1]
             yield samples * self._corrections(coils)[:, None] if flags & scaled else samples
 

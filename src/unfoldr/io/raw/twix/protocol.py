@@ -116,10 +116,8 @@ def _lines(heads: NDArray[Any], addresses: NDArray[np.int64], protocol: Protocol
     lines["address"] = addresses
     both, noise = _flagged(heads, "PATREFANDIMASCAN"), _flagged(heads, "NOISEADJSCAN")
     embedded = both.any() or _setting(protocol, "MeasYaps.sPat.ucRefScanMode", 0) == _EMBEDDED
-    reference, phase = (
-        both | _flagged(heads, "PATREFSCAN"),
-        _flagged(heads, "PHASCOR", "SLICE_ACCEL_PHASCOR"),
-    )
+    reference = both | _flagged(heads, "PATREFSCAN")
+    phase = _flagged(heads, "PHASCOR", "SLICE_ACCEL_PHASCOR")
     roles = {
         Role.NOISE: noise,
         Role(0): _flagged(heads, *_DUMMIES),
@@ -191,12 +189,8 @@ def _echo_train(
         for name in ("Mode", "RampupTime", "FlattopTime", "RampdownTime", "DelaySamplesTime")
     )
     duration = measurement.number("aflRegridADCDuration") * bool(up and mode in _RAMPS)
-    kx = lobe(
-        (up, flat, down, delay, duration),
-        commonest(image["samples"]),
-        x.encoded,
-        _RAMPS.get(int(mode)) == "sine",
-    )
+    samples, sine = commonest(image["samples"]), _RAMPS.get(int(mode)) == "sine"
+    kx = lobe((up, flat, down, delay, duration), samples, x.encoded, sine)
     even = mode == 1 and not _is_pulseq(protocol)
     spacing = measurement.number("lEchoSpacing") or up + flat + down
     weighted = _setting(protocol, "MeasYaps.sDiffusion.ulMode", 1) > 1
