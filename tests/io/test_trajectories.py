@@ -138,7 +138,7 @@ def test_frames_may_be_cut_or_given():
         ({"trajectory": PATH * torch.nan}, "not finite"),
         ({"trajectory": 0 * PATH}, "reaches 0"),
         ({"trajectory": "rosette"}, "no trajectory rosette"),
-        ({"trajectory": np.stack([POINTS.real, POINTS.imag, POINTS.real])}, "true 3-D"),
+        ({"trajectory": np.stack([POINTS.real, POINTS.imag, POINTS.real])}, "tilted plane"),
         ({"trajectory": PATH, "matrix": 10**6}, "16 to 8192"),
         ({"trajectory": PATH, "frame_shots": 200}, "110 shots"),
         ({"axes": "coil,shot,sample"}, "--trajectory"),

@@ -95,10 +95,10 @@ def phase_of(values: "Tensor") -> "Tensor":
     return values.sgn().where(values != 0, 1)
 
 
-def unit(vectors: "Tensor") -> "Tensor":
-    """``(..., coil, y, x)``, scaled to length 1 in each pixel that is not zero."""
-    lengths = total_power(vectors, -3).clamp_min(1e-30).rsqrt()
-    return vectors * lengths.unsqueeze(-3).to(vectors.dtype)
+def unit(vectors: "Tensor", axis: int = -3) -> "Tensor":
+    """Scaled to length 1 along the `axis` of the coils, in each pixel that is not zero."""
+    lengths = total_power(vectors, axis).clamp_min(1e-30).rsqrt()
+    return vectors * lengths.unsqueeze(axis).to(vectors.dtype)
 
 
 def _joined(pairs: Array) -> Array:

@@ -46,6 +46,18 @@ def _ramps(shape: tuple[int, ...], sign: int, double: bool) -> tuple[NDArray[Any
     return (before, after) if double else (before.astype(np.complex64), after.astype(np.complex64))
 
 
+def space_of(values: Array) -> range:
+    """The axes of ``(coil, [z,] y, x)`` that `fft` transforms for a plane or a volume."""
+    return range(1, values.ndim)
+
+
+def radii(shape: Sequence[int], like: Array) -> Array:
+    """Each point's distance from the middle of a matrix, whose edges are at 1."""
+    xp = namespace(like)
+    axes = [xp.linspace(-1, 1, size, device=like.device) for size in shape]
+    return xp.sqrt(sum(axis**2 for axis in xp.meshgrid(*axes, indexing="ij")))
+
+
 def central(size: int, width: int) -> slice:
     """The `width` indices, out of `size`, whose middle is the centre ``size // 2``."""
     start = size // 2 - width // 2
@@ -68,9 +80,9 @@ def resize(array: Array, shape: Sequence[int]) -> Array:
     return result
 
 
-def at_most(block: Array, width: int) -> Array:
-    """The middle of `block`, no wider than `width` along either of its last two axes."""
-    return resize(block, [min(size, width) for size in block.shape[-2:]])
+def at_most(block: Array, width: int, axes: int = 2) -> Array:
+    """The middle of `block`, no wider than `width` along any of its last `axes`."""
+    return resize(block, [min(size, width) for size in block.shape[-axes:]])
 
 
 def resampled(image: Array, shape: Sequence[int]) -> Array:
@@ -81,7 +93,7 @@ def resampled(image: Array, shape: Sequence[int]) -> Array:
 
 def nearest(values: Array, shape: Sequence[int]) -> Array:
     """As `resampled`, but by the nearest pixel, for maps whose edges would ring."""
-    for axis, size in zip((-2, -1), shape, strict=True):
+    for axis, size in enumerate(shape, -len(shape)):
         if (old := values.shape[axis]) != size:
             picks = ((np.arange(size) - size // 2) * old / size).round().astype(int) + old // 2
             values = picked(values, axis, like(picks % old, values))

@@ -1,10 +1,11 @@
-"""The non-uniform transform ``y(k) = Σ_r x(r) exp(−2πi k·r / N) / √(Ny Nx)`` of arrays, by FINUFFT.
+"""The non-uniform transform ``y(k) = Σ_r x(r) exp(−2πi k·r / N) / √ΠN`` of arrays, by FINUFFT.
 
 r counts from pixel ``N // 2`` and k is in cycles per field of view, so on Cartesian points it is
 `core.fourier.fft`. FINUFFT is by Barnett and others (2019).
 """
 
 import math
+from collections.abc import Callable, Iterable
 from typing import Any
 
 import numpy as np
@@ -13,6 +14,8 @@ from numpy.typing import NDArray
 TOLERANCE = 5e-5
 _OVERSAMPLING = 1.25
 _ROUNDING = 2e-7  # Single precision limits the accuracy to about this, times the side.
+_BELL = 0.01  # The tolerance that gives a narrow kernel.
+_SPREADING = {"spreadinterponly": 1, "upsampfac": 2.0, "nthreads": 1}
 
 
 class NufftPlan:
@@ -53,3 +56,23 @@ class NufftPlan:
             plan.setpts(*np.ascontiguousarray(2 * np.pi * turns.T, np.float32))
             self._plans[count] = plan
         return self._plans[count]
+
+
+def smoothing(points: NDArray[Any], shape: tuple[int, ...]) -> Callable[[NDArray[Any]], Any]:
+    """The convolution of real values at `points` with a bell whose height and volume are 1.
+
+    The values are spread onto a finer grid and read back, with no transform.
+    """
+    import finufft
+
+    def plan(turns: NDArray[Any], sides: Iterable[int]) -> Any:
+        made = finufft.Plan(1, tuple(sides), 1, _BELL, dtype="complex64", **_SPREADING)
+        made.setpts(*np.ascontiguousarray(2 * np.pi * turns.T, np.float32))
+        return made
+
+    # The kernel is FINUFFT's choice, so its effective width is measured, and the grid made to suit.
+    kernel = plan(np.full((1, len(shape)), 0.25 / 16), [16] * len(shape)).execute(np.ones(1, "c8"))
+    volume, height = kernel.real.sum() ** 2, np.square(kernel.real).sum()
+    sides = [max(16, round(side * (volume / height) ** (1 / len(shape)))) for side in shape]
+    spread, gain = plan(points / shape, sides), float(math.prod(sides) / math.prod(shape) / volume)
+    return lambda values: gain * spread.execute_adjoint(spread.execute(values.astype("c8"))).real

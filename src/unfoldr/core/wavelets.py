@@ -1,8 +1,9 @@
-"""An orthogonal two-dimensional wavelet transform: Daubechies' four taps, with periodic borders."""
+"""An orthogonal wavelet transform: Daubechies' four taps, with periodic borders."""
 
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import reduce
 
 import torch
 from torch import Tensor
@@ -16,32 +17,31 @@ _LOW = [value / math.sqrt(32) for value in (1 + _ROOT, 3 + _ROOT, 3 - _ROOT, 1 -
 
 @dataclass(frozen=True)
 class Wavelet(Operator):
-    """An operator on ``(..., y, x)`` whose sides are multiples of ``2 ** levels``.
+    """An operator on the last `axes`, whose sides are multiples of ``2**levels``.
 
     The coefficients have the image's shape, with the coarsest in the top left corner.
     """
 
     levels: int
+    axes: int = 2
 
     def forward(self, image: Tensor) -> Tensor:
         result = image.clone()
         for level in range(self.levels):
             corner = self.corner(result, level)
-            corner.copy_(_split(_split(corner, -1), -2))
+            corner.copy_(reduce(_split, reversed(range(-self.axes, 0)), corner))
         return result
 
     def adjoint(self, coefficients: Tensor) -> Tensor:
         result = coefficients.clone()
         for level in reversed(range(self.levels)):
             corner = self.corner(result, level)
-            corner.copy_(_join(_join(corner, -2), -1))
+            corner.copy_(reduce(_join, range(-self.axes, 0), corner))
         return result
 
-    @staticmethod
-    def corner(coefficients: Tensor, level: int) -> Tensor:
+    def corner(self, coefficients: Tensor, level: int) -> Tensor:
         """A view of the smooth part that is left after `level` levels."""
-        height, width = coefficients.shape[-2:]
-        return coefficients[..., : height >> level, : width >> level]
+        return coefficients[..., *(slice(n >> level) for n in coefficients.shape[-self.axes :])]
 
 
 @dataclass(frozen=True)
@@ -49,17 +49,18 @@ class WaveletDictionary(Operator):
     """A tight frame from coefficients to images of any `shape`, on a grid moved by `shift`."""
 
     shape: Sequence[int]
-    shift: tuple[int, int] = (0, 0)
+    shift: tuple[int, ...] = (0, 0)
     wavelet: Wavelet = Wavelet(3)
 
     def forward(self, coefficients: Tensor) -> Tensor:
-        image = self.wavelet.adjoint(coefficients).roll([-by for by in self.shift], (-2, -1))
-        return image[..., : self.shape[0], : self.shape[1]]
+        axes = tuple(range(-len(self.shift), 0))
+        image = self.wavelet.adjoint(coefficients).roll([-by for by in self.shift], axes)
+        return image[..., *map(slice, self.shape)]
 
     def adjoint(self, image: Tensor) -> Tensor:
-        below, beside = (-side % 2**self.wavelet.levels for side in self.shape)
-        padded = functional.pad(image, (0, beside, 0, below))
-        return self.wavelet.forward(padded.roll(self.shift, (-2, -1)))
+        ends = [n for side in self.shape[::-1] for n in (0, -side % 2**self.wavelet.levels)]
+        axes = tuple(range(-len(self.shift), 0))
+        return self.wavelet.forward(functional.pad(image, ends).roll(self.shift, axes))
 
 
 def _split(values: Tensor, dim: int) -> Tensor:

@@ -14,7 +14,7 @@ from unfoldr.errors import UnfoldrError, about
 from unfoldr.io.arrays.plain import is_bart, read_array
 from unfoldr.io.raw.pulseq.sequence import read_sequence
 from unfoldr.mri.data.masks import SPOKES
-from unfoldr.mri.noncartesian.units import LONGEST_PERIOD, LONGEST_SHOT, GivenTrajectory, planar
+from unfoldr.mri.noncartesian.units import LONGEST_PERIOD, LONGEST_SHOT, GivenTrajectory
 
 TrajectorySource = str | os.PathLike[str] | NDArray[Any] | Tensor
 
@@ -48,5 +48,5 @@ def _trajectory(array: NDArray[Any], bart: bool = False) -> GivenTrajectory:
                 "Give each shot a row of its own.",
             )
     if bart:
-        return replace(GivenTrajectory.of(planar(array.real)), in_cycles=True)
+        return replace(GivenTrajectory.of(array.real), in_cycles=True)
     return GivenTrajectory.of(array)

@@ -14,10 +14,12 @@ WIDEST_ACS = 48
 _RESOLVED = 3e-7  # Of the trace, which for patches is dozens of times the largest eigenvalue.
 
 
-def patches(block: Tensor, kernel: tuple[int, int]) -> Tensor:
+def patches(block: Tensor, kernel: Sequence[int]) -> Tensor:
     """The calibration matrix: a row for each place of `kernel`, in the order ``(ky, kx, coil)``."""
-    windows = block.permute(1, 2, 0).unfold(0, kernel[0], 1).unfold(1, kernel[1], 1)
-    return windows.permute(0, 1, 3, 4, 2).flatten(2).flatten(0, 1)
+    windows, axes = block.movedim(0, -1), len(kernel)
+    for axis, size in enumerate(kernel):
+        windows = windows.unfold(axis, size, 1)
+    return windows.movedim(axes, -1).flatten(axes).flatten(0, axes - 1)
 
 
 def gram_matrix(rows: Tensor, least: float) -> Tensor:
@@ -41,7 +43,8 @@ def hann(size: int, like: Tensor) -> Tensor:
     return torch.hann_window(size + 2, periodic=False, device=like.device)[1:-1]
 
 
-def low_resolution(block: Tensor, shape: tuple[int, int]) -> Tensor:
-    """Images of this `shape` from a Hann-windowed centre."""
-    down, across = (hann(size, block) for size in block.shape[-2:])
-    return ifft(resize(block * torch.outer(down, across), shape))
+def low_resolution(block: Tensor, shape: Sequence[int]) -> Tensor:
+    """Images or volumes of this `shape` from a Hann-windowed centre."""
+    axes = range(-len(shape), 0)
+    window = math.prod(hann(block.shape[at], block).view(-1, *[1] * (-1 - at)) for at in axes)
+    return ifft(resize(block * window, shape), axes)

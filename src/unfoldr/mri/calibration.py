@@ -22,7 +22,7 @@ from unfoldr.mri.grappa import grappa_with_error
 from unfoldr.mri.grid import Acs, Grid
 from unfoldr.mri.maps import GUESS_WIDTH, CoilMaps
 from unfoldr.mri.multiband import solved_together
-from unfoldr.mri.problem import Problem, ProblemSolver, brightness, least_squares
+from unfoldr.mri.problem import Joint, Problem, ProblemSolver, brightness, least_squares
 
 _ALIASED = 0.04  # Of the energy.
 _ROUGH_STEPS = 15
@@ -61,7 +61,8 @@ class Calibration:
         """That of a plane in the virtual coils."""
         sampler, samples, missing = self.grid.encode(kspace)
         guess = None if self.guess is None else self.guess / self.scale
-        return Problem(samples / self.scale, sampler, self.maps, self.noise, missing, guess)
+        joint: Joint | None = "neighbours" if len(self.grid.shape) == 3 else None
+        return Problem(samples / self.scale, sampler, self.maps, self.noise, missing, guess, joint)
 
     def solved(self, kspace: KSpace, solver: ProblemSolver) -> Reconstruction:
         """A plane in the virtual coils, completed by `solver`."""

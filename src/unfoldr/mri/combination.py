@@ -7,7 +7,7 @@ from torch import Tensor
 
 from unfoldr.core.devices import for_linalg
 from unfoldr.core.filters import blur, divided, peak_of, phase_of, total_power, unit
-from unfoldr.core.fourier import at_most, ifft
+from unfoldr.core.fourier import at_most, ifft, space_of
 from unfoldr.mri.acs import low_resolution
 from unfoldr.mri.conditioning import mix
 
@@ -42,24 +42,24 @@ def merged(first: Tensor, second: Tensor) -> Tensor:
 
 
 def combination_maps(samples: Tensor, reference: Tensor) -> Tensor:
-    """Unit-norm maps ``(coil, y, x)`` of complete k-space, in phase with the `reference` coil.
+    """Unit-norm maps ``(coil, [z,] y, x)`` of complete k-space, in phase with the `reference` coil.
 
     They are the leading eigenvectors of the coils' local covariance (Walsh and others, 2000), by
     the power method. Unlike blurred images, that does not cancel where the object's phase jumps.
     """
     if len(samples) == 1 or not samples.any():
         return torch.full_like(samples, len(samples) ** -0.5)
-    samples, (height, width) = divided(samples, peak_of(samples)), samples.shape[1:]
-    images, reach = ifft(samples), max(2, height / 80, width / 80)
+    samples, shape = divided(samples, peak_of(samples)), samples.shape[1:]
+    images, reach = ifft(samples, space_of(samples)), max(2, max(shape) / 80)
 
     def step(maps: Tensor) -> Tensor:
         return blur(images * (maps * images.conj()).sum(0), reach)
 
     # A step cancels where the phase of its start turns fast, so the two start from other phases.
-    first = step(unit(low_resolution(at_most(samples, _START_WIDTH), (height, width))))
+    first = step(unit(low_resolution(at_most(samples, _START_WIDTH, len(shape)), shape), 0))
     return in_phase(merged(first, step(in_phase(first, reference))), reference)
 
 
 def in_phase(maps: Tensor, reference: Tensor) -> Tensor:
     """`maps` at unit norm, with the phase that makes the `reference` coil's sensitivity real."""
-    return unit(maps * phase_of(mix(reference, maps)).conj())
+    return unit(maps * phase_of(mix(reference, maps)).conj(), 0)

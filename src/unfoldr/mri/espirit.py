@@ -1,6 +1,8 @@
 """ESPIRiT sensitivity maps (Uecker and others, 2014), with thresholds set by the noise."""
 
 import math
+from collections.abc import Sequence
+from itertools import product
 
 import torch
 from torch import Tensor
@@ -14,6 +16,7 @@ from unfoldr.mri.maps import CoilMaps
 
 USUAL_SIDE = 96
 _COARSE = 32
+_VOLUME_SIDE, _VOLUME_ACS = 24, 20
 _BATCH_ENTRIES = 2**22
 _SHIFTS = (0.0, 0.1) * 4  # With larger ones, a small eigenvalue would outgrow the second.
 
@@ -33,12 +36,17 @@ def espirit(
 
 
 @torch.no_grad()
-def eigenmaps(block: Tensor, shape: tuple[int, int], noise: float, side: int) -> CoilMaps:
-    """Those of `espirit`, with any phase in each pixel. Each plane of a joint axis has its own."""
-    if block.ndim > 3:
+def eigenmaps(block: Tensor, shape: tuple[int, ...], noise: float, side: int) -> CoilMaps:
+    """Those of `espirit`, with any phase in each pixel. Each plane of a joint axis has its own.
+
+    A `shape` of three sides takes a centre ``(coil, kz, ky, kx)``, and gives one set.
+    """
+    if block.ndim > 1 + len(shape):
         return CoilMaps.stacked([eigenmaps(each, shape, noise, side) for each in block.unbind(1)])
     if len(block) == 1:
         vectors, values = block.new_ones(1, 1, *shape), block.real.new_ones(1, *shape)
+    elif len(shape) == 3:
+        vectors, values = _in_volume(for_linalg(at_most(block, _VOLUME_ACS, 3)), shape, noise)
     else:
         solved = (min(shape[0], side), min(shape[1], side))
         acs = for_linalg(at_most(block, WIDEST_ACS))
@@ -49,13 +57,23 @@ def eigenmaps(block: Tensor, shape: tuple[int, int], noise: float, side: int) ->
     return CoilMaps(vectors.to(block.device), values.to(block.device), unknown, unknown)
 
 
+def _in_volume(block: Tensor, shape: tuple[int, ...], noise: float) -> tuple[Tensor, Tensor]:
+    """The kernels are found in three dimensions, and their eigenvectors in a few planes."""
+    correlations, few = _correlations(block, noise), [min(n, _VOLUME_SIDE) for n in shape]
+    kernels = torch.einsum("zk,abkyx->zabyx", _waves(few, correlations)[0], correlations)
+    found = (_leading(kernel, (few[1], few[2])) for kernel in kernels)
+    vectors, values = (torch.stack(each, -3)[:1] for each in zip(*found, strict=True))
+    for axis in (-1, -2, -3):
+        vectors, values = _interpolated(vectors, values, axis, shape[axis])
+    return vectors, values
+
+
 def _correlations(block: Tensor, noise: float) -> Tensor:
-    """The projector on the signal's patches, as a convolution ``(coil, coil, ky, kx)``."""
-    coils = len(block)
-    height, width = (
-        min(6 if coils <= 12 else 5, max(size // 3 + 1, 3), size - 2) for size in block.shape[1:]
-    )
-    rows = patches(block, (height, width))
+    """The projector on the signal's patches, as a convolution ``(coil, coil, [kz,] ky, kx)``."""
+    coils, axes = len(block), block.ndim - 1
+    widest = 4 if axes == 3 else 6 if coils <= 12 else 5
+    kernel = [min(widest, max(size // 3 + 1, 3), size - 2) for size in block.shape[1:]]
+    rows = patches(block, kernel)
     edge, wide = noise**2 * noise_edge(rows.shape), len(rows) < rows.shape[1]
     values, vectors = torch.linalg.eigh(gram_matrix(rows.T if wide else rows.conj(), edge))
     kept = int((values > max(edge, 0.002**2 * float(values[-1]))).sum())
@@ -64,13 +82,14 @@ def _correlations(block: Tensor, noise: float) -> Tensor:
     if wide:  # The smaller Gram matrix gave the singular vectors of the other side.
         basis = functional.normalize(rows.T.to(basis) @ basis, dim=0)
     basis = basis.to(block.dtype)
-    projector = (basis @ basis.mH).reshape(height, width, coils, height, width, coils)
-    projector = projector.flip(3, 4).permute(0, 1, 2, 5, 3, 4)
-    sums = block.new_zeros(coils, coils, 2 * height - 1, 2 * width - 1)
-    for row in range(height):
-        for column in range(width):
-            sums[..., row : row + height, column : column + width] += projector[row, column]
-    return sums / (height * width)
+    projector = (basis @ basis.mH).reshape(*kernel, coils, *kernel, coils)
+    projector = projector.movedim(-1, axes + 1).flip(*range(-axes, 0))
+    sums = block.new_zeros(coils, coils, *(2 * size - 1 for size in kernel))
+    for place in product(*map(range, kernel)):
+        sums[..., *(slice(at, at + n) for at, n in zip(place, kernel, strict=True))] += projector[
+            place
+        ]
+    return sums / math.prod(kernel)
 
 
 def _leading(correlations: Tensor, shape: tuple[int, int]) -> tuple[Tensor, Tensor]:
@@ -119,7 +138,7 @@ def _interpolated(vectors: Tensor, values: Tensor, axis: int, size: int) -> tupl
     return _orthonormal(mixed), torch.lerp(first, second, way)
 
 
-def _waves(shape: tuple[int, int], kernel: Tensor) -> list[Tensor]:
+def _waves(shape: Sequence[int], kernel: Tensor) -> list[Tensor]:
     """For each axis, the matrix that takes the taps of `kernel` to the pixels."""
     angles = (
         torch.outer(positions(size, kernel), positions(taps, kernel)) / size
@@ -137,10 +156,10 @@ def _times(matrices: Tensor, basis: Tensor, shift: float) -> Tensor:
 
 def _orthonormal(pair: Tensor) -> Tensor:
     """By Gram and Schmidt. Of a parallel pair, one pass leaves rounding errors along the first."""
-    first, second = unit(pair[0]), pair[1]
+    first, *others = unit(pair[0], 0), *pair[1:]
     for _ in range(2):
-        second = unit(second - first * (first.conj() * second).sum(0))
-    return torch.stack([first, second])
+        others = [unit(each - first * (first.conj() * each).sum(0), 0) for each in others]
+    return torch.stack([first, *others])
 
 
 def _ritz(pair: Tensor, product: Tensor) -> tuple[Tensor, Tensor]:

@@ -167,7 +167,7 @@ def _small(kspace: KSpace) -> _Plane:
     noise = 1.5 * float(quiet_covariance(few).diagonal().real.sum())
     height, width = (min(size, _SIDE) for size in kspace.shape)
     few = few.cropped((height, width))
-    grid = replace(few.sampling.grid(), wanted=few.shape)
+    grid = replace(few.grid(), wanted=few.shape)
     sampler, samples, _ = grid.encode(few)
     if kspace.maps is None:
         found = _reference_maps(mix(coils, cast(Tensor, kspace.reference)), (height, width))

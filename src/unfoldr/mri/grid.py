@@ -50,8 +50,8 @@ class Grid(ABC):
         transposed: Whether images are solved with their axes exchanged.
     """
 
-    matrix: tuple[int, int]
-    wanted: tuple[int, int]
+    matrix: tuple[int, ...]
+    wanted: tuple[int, ...]
     transposed: bool
 
     @classmethod
@@ -90,8 +90,8 @@ class Grid(ABC):
         """High-pass coil images from two halves of k-space, and the power of unit noise in them."""
 
     @property
-    def shape(self) -> tuple[int, int]:
-        return (self.wanted[1], self.wanted[0]) if self.transposed else self.wanted
+    def shape(self) -> tuple[int, ...]:
+        return self.wanted[::-1] if self.transposed else self.wanted
 
     def oriented(self, values: Tensor) -> Tensor:
         """From the order of the scan's axes to the grid's, or back."""

@@ -75,7 +75,8 @@ class CoilMaps:
 
     def planes(self) -> list["CoilMaps"]:
         """The inverse of `stacked`."""
-        parts = zip(self.vectors.unbind(2), self.values.unbind(1), self.misses, strict=True)
+        missed = self.misses.expand(self.values.shape[1:])
+        parts = zip(self.vectors.unbind(2), self.values.unbind(1), missed, strict=True)
         return [CoilMaps(vectors, values, self.shares, misses) for vectors, values, misses in parts]
 
     @cached_property
@@ -94,7 +95,9 @@ class CoilMaps:
         """
         if block.ndim > 3:
             pairs = zip(cycle(self.planes()), block.unbind(1))  # The planes may share their maps.
-            return self.stacked([maps.phased_like(each, noise) for maps, each in pairs])
+            whole = self.stacked([maps.phased_like(each, noise) for maps, each in pairs])
+            energies = power(block).sum((0, 2, 3))[:, None, None]
+            return replace(whole, misses=whole.misses * energies / (energies.mean() + 1e-30))
         smooth = low_resolution(at_most(block, WIDEST_ACS), self.shape)
         images = (self.vectors.conj() * smooth).sum(1)
         shares = power(images).flatten(1).sum(1)

@@ -14,7 +14,7 @@ from torch import Tensor
 from unfoldr.arguments import checked
 from unfoldr.core.prox import soft_threshold
 from unfoldr.core.solvers import fista
-from unfoldr.core.wavelets import WaveletDictionary
+from unfoldr.core.wavelets import Wavelet, WaveletDictionary
 from unfoldr.errors import UnfoldrError
 from unfoldr.mri.calibration import solved_by
 from unfoldr.mri.data.kspace import KSpace, Reconstruction
@@ -69,13 +69,14 @@ def _tikhonov(weight: float | None, steps: int, problem: Problem) -> tuple[Tenso
 def _sparse(weight: float | None, steps: int, problem: Problem) -> tuple[Tensor, Tensor]:
     maps = Sensitivities(problem.maps.vectors * muted_weights(problem.maps)[:, None])
     strength = 0.25 * (problem.noise**2 + MISFIT**2).sqrt() if weight is None else weight
-    rounds = itertools.count()
+    rounds, axes = itertools.count(), max(2, len(problem.sampler.dims))
+    wavelet = Wavelet(3, axes)
 
     def shrink(images: Tensor, step: Tensor | float) -> Tensor:
         count = next(rounds)
-        shift = (count * 3 % 8, (count * 5 + count // 8) % 8)
-        dictionary = WaveletDictionary(images.shape[-2:], shift)
-        coefficients, wavelet = dictionary.adjoint(images), dictionary.wavelet
+        shift = ((count + count // 4) % 8, count * 3 % 8, (count * 5 + count // 8) % 8)
+        dictionary = WaveletDictionary(images.shape[-axes:], shift[-axes:], wavelet)
+        coefficients = dictionary.adjoint(images)
         sparse = soft_threshold(coefficients, step * strength)
         wavelet.corner(sparse, wavelet.levels).copy_(wavelet.corner(coefficients, wavelet.levels))
         return dictionary.forward(sparse)

@@ -148,10 +148,10 @@ def _described(path: Path, options: InfoOptions) -> Info:
                 plane = _with_time_average(frames)
     header, names = scan.header, tuple(name for name in scan.order if name in ENCODED_AXES)
 
-    def sizes(shape: tuple[int, int]) -> dict[str, int]:
+    def sizes(shape: tuple[int, ...]) -> dict[str, int]:
         return scan.sizes | dict(zip(scan.plane_axes, shape, strict=True))
 
-    def ordered(shape: tuple[int, int]) -> tuple[int, ...]:
+    def ordered(shape: tuple[int, ...]) -> tuple[int, ...]:
         return tuple(sizes(shape)[name] for name in names)
 
     return Info(

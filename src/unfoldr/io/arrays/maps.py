@@ -42,5 +42,5 @@ def write_bart_maps(path: Path, export: Export) -> None:
 
 def _dimensions(scan: Scan, crosswise: bool) -> list[int]:
     """BART's dimension of each of `maps_axes`. A `crosswise` plane is that of two phase axes."""
-    spatial = [2, 1, 0] if scan.decoupled else [1, 2] if crosswise else [1, 0]
+    spatial = [2, 1, 0] if "kz" in scan.sizes else [1, 2] if crosswise else [1, 0]
     return [_SLICE, _SET, _COIL, *spatial]

@@ -57,7 +57,7 @@ def array_shots(array: Stored | Tensor, header: Header, choices: Choices) -> Sca
     given = given.folded()
     shots, length = given.points.shape[-3:-1]
     _check_lengths(shots, length, LONGEST_SHOT)
-    points = np.broadcast_to(given.points, (frames, shots, length, 2))
+    points = np.broadcast_to(given.points, (frames, *given.points.shape[-3:]))
 
     def read(position: Position) -> tuple[Any, Points]:
         values: Any = array[tuple(position.get(name, slice(None)) if name else 0 for name in names)]
@@ -70,6 +70,11 @@ def array_shots(array: Stored | Tensor, header: Header, choices: Choices) -> Sca
     reading = f"Read as {','.join(sizes)} ({'×'.join(map(str, sizes.values()))})."
     header = replace(header, notes=(reading, *header.notes))
     if depth := sizes.get("kz"):
+        if points.shape[-1] == 3:
+            raise UnfoldrError(
+                "The trajectory is 3-D, so the samples cannot have an axis kz.",
+                "Give them as coil,shot,sample; or for a stack, give one plane's trajectory.",
+            )
         axes["slice"] = axes.get("slice", 1) * depth
     return shot_scan(stacked(read, depth) if depth else read, axes, given, choices.matrix, header)
 
@@ -144,7 +149,7 @@ def _check_lengths(shots: int, length: int, longest: int) -> None:
 def _misfit(shape: Sequence[int], given: GivenTrajectory | str) -> UnfoldrError:
     sizes = given if isinstance(given, str) else given.points.shape
     return UnfoldrError(
-        f"The trajectory is {sizes}, as ([time,] shot, sample, 2), and does not fit samples of "
-        f"the shape {tuple(shape)}.",
+        f"The trajectory is {sizes}, as ([time,] shot, sample, axis), and does not fit samples "
+        f"of the shape {tuple(shape)}.",
         "Give this scan's trajectory, or name the axes, as in --axes time,coil,shot,sample.",
     )

@@ -32,25 +32,25 @@ def read_shots(path: Path, choices: Choices, resources: ExitStack) -> Scan | Non
         if file.attrs["format_version"] > SHOTS_VERSION:
             raise UnfoldrError("A later release wrote this file.", "Upgrade unfoldr.")
         samples, points = (Hdf5Array(file[name], False) for name in ("kspace", "trajectory"))
-        rows, columns = map(int, file.attrs["matrix"])
+        matrix = tuple(map(int, file.attrs["matrix"]))
         x, y, z = map(float, file.attrs.get("fov", (0, 0, 0)))
         subject, simulated = file.attrs.get("subject"), bool(file.attrs["simulated"])
         axes, shown = file.attrs["axes"], file.attrs["picture_axes"].split(",")
     check_stored(samples.dataset)
     pick_variable(["kspace"], choices.variable, "arrays of samples")
-    own = GivenTrajectory(points[()], True, (rows, columns), (x, y, z) if x else None)
+    own = GivenTrajectory(points[()], True, matrix, (x, y, z) if x else None)
     choices = replace(choices, axes=choices.axes or axes, trajectory=choices.trajectory or own)
     scan = array_shots(samples, Header("hdf5", subject=subject, simulated=simulated), choices)
-    return replace(scan, order=(*scan.order[:-2], *shown))
+    return replace(scan, order=(*scan.order[: -len(matrix)], *shown))
 
 
 def write_shots(path: Path, scan: Scan, record: Mapping[str, str]) -> None:
-    """The trajectory is ``([time,] shot, sample, 2)``, in cycles per field of view."""
+    """The trajectory is ``([time,] shot, sample, axis)``, in cycles per field of view."""
     assert scan.shots
     if path.suffix.lower() != ".h5":
         raise UnfoldrError(f"{path.name} cannot hold a trajectory too.", "End its name in .h5.")
     timed, image = scan.time_axis or "", scan.image_shape
-    points = np.full((scan.axes.get(timed, 1), *scan.shots, 2), np.nan, np.float32)
+    points = np.full((scan.axes.get(timed, 1), *scan.shots, len(image)), np.nan, np.float32)
     gain = math.sqrt(math.prod(image) / math.prod(scan.shape))
     with new_hdf5(path) as (file, disk):
         samples = file.create_dataset(
@@ -68,8 +68,10 @@ def write_shots(path: Path, scan: Scan, record: Mapping[str, str]) -> None:
         file["trajectory"] = points if timed else points[0]
         file.attrs.update(record, axes=",".join([*scan.axes, "coil,shot,sample"]), matrix=image)
         file.attrs.update(format_version=SHOTS_VERSION, simulated=scan.header.simulated)
-        file.attrs["picture_axes"] = ",".join(name for name in scan.order if name in ("ky", "kx"))
+        file.attrs["picture_axes"] = ",".join(
+            name for name in scan.order if name in scan.plane_axes
+        )
         if spacing := scan.header.geometry.spacing:
-            file.attrs["fov"] = np.multiply(spacing, (image[1], image[0], 1))
+            file.attrs["fov"] = np.multiply(spacing, (*image[::-1], 1)[:3])
         if subject := scan.header.public_subject:
             file.attrs["subject"] = subject

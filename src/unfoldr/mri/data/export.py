@@ -12,7 +12,7 @@ from numpy.typing import NDArray
 from unfoldr.core.arrays import as_numpy
 from unfoldr.core.fourier import fft
 from unfoldr.mri.data.given import maps_axes, maps_shape
-from unfoldr.mri.data.scan import Position, Scan
+from unfoldr.mri.data.scan import Position, Scan, image_axis
 from unfoldr.mri.data.volumes import Transposer
 
 
@@ -52,10 +52,10 @@ class Export:
 
     def _sheets(self) -> Iterator[tuple[Position, tuple[str, ...], NDArray[Any]]]:
         """Samples with their position and their axes. A decoupled axis is transformed back."""
-        scan, (rows, columns) = self.scan, self.scan.plane_axes
+        scan, (rows, *_, columns) = self.scan, self.scan.plane_axes
         if not scan.decoupled:
             for at, plane in enumerate(map(as_numpy, self.planes)):
-                yield scan.position(at), ("coil", rows, columns), plane
+                yield scan.position(at), ("coil", *scan.plane_axes), plane
             return
         (axis,), planes = scan.decoupled, map(as_numpy, self.planes)
         depth = scan.axes[axis]
@@ -84,4 +84,4 @@ class MapsExport(Export):
         for position, maps in self.planes:
             pair = np.zeros((2, *maps.shape[1:]), np.complex64)
             pair[: len(maps)] = as_numpy(maps[:2])
-            yield position, ("set", "coil", *self.scan.image_axes[-2:]), pair
+            yield position, ("set", "coil", *map(image_axis, self.scan.plane_axes)), pair

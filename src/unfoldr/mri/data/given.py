@@ -62,7 +62,12 @@ def with_reference_scan(scan: Scan, reference: Scan) -> Scan:
     ours |= {name: scan.axes.get(name, 1) for name in theirs if name not in ours}
     if theirs != ours or reference.plane_axes != scan.plane_axes:
         found, wanted = (
-            ", ".join([f"{2 + len(each.decoupled)}-D", *(f"{n} {v}" for n, v in sizes.items())])
+            ", ".join(
+                [
+                    f"{len(each.shape) + len(each.decoupled)}-D",
+                    *(f"{n} {v}" for n, v in sizes.items()),
+                ]
+            )
             for each, sizes in ((reference, theirs), (scan, ours))
         )
         raise UnfoldrError(

@@ -11,7 +11,7 @@ from torch import Tensor
 from unfoldr.arguments import checked
 from unfoldr.core.arrays import like
 from unfoldr.core.filters import peak_of
-from unfoldr.core.fourier import fft, ifft
+from unfoldr.core.fourier import fft, ifft, space_of
 from unfoldr.mri.data.plane import Plane, fitting_mask, single_precision
 from unfoldr.mri.data.sampling import Sampling
 from unfoldr.mri.data.trajectory import NonCartesian
@@ -75,27 +75,30 @@ class Shots(KSpace):
         cls,
         samples: Tensor | NDArray[Any],
         trajectory: Tensor | NDArray[Any],
-        matrix: int | tuple[int, int],
+        matrix: int | tuple[int, ...],
     ) -> "Shots":
         """Check and wrap. Samples that are all zero, or finer than the matrix, go unused.
 
         Args:
             samples: Complex ``(coil, shot, sample)``.
-            trajectory: ``(shot, sample, 2)``, as (ky, kx) in cycles per field of view.
+            trajectory: ``(shot, sample, 2)``, as (ky, kx) in cycles per field of view. For a
+                volume it is ``(shot, sample, 3)``, as (kz, ky, kx).
             matrix: The size of the image, and of the Cartesian k-space that methods complete.
         """
-        shape = (matrix, matrix) if isinstance(matrix, int) else matrix
+        shape = (
+            (matrix,) * (2 + (trajectory.shape[-1:] == (3,))) if isinstance(matrix, int) else matrix
+        )
         return cls.on_trajectory(_tensor(samples), trajectory, shape)
 
     @property
     def trajectory(self) -> Tensor:
-        """``(shot, sample, 2)``, as (ky, kx) in cycles per field of view."""
+        """``(shot, sample, axis)``, as ([kz,] ky, kx) in cycles per field of view."""
         return like(cast(NonCartesian, self.sampling).points, self.samples)
 
 
 @dataclass(frozen=True)
 class Reconstruction:
-    """What a method makes of one `KSpace`.
+    """What a method makes of one `KSpace`. For a volume, all shapes have z before y.
 
     Attributes:
         kspace: The completed samples ``(coil, ky, kx)``.
@@ -131,11 +134,11 @@ class Reconstruction:
 
     def coil_images(self) -> Tensor:
         """Complex ``(coil, y, x)``."""
-        return ifft(self.kspace)
+        return ifft(self.kspace, space_of(self.kspace))
 
     def magnitude(self) -> Tensor:
         """The float32 root-sum-of-squares image ``(y, x)``, at the scale of the samples."""
-        return root_sum_of_squares(self.coil_images(), self.floor)
+        return root_sum_of_squares(self.coil_images().movedim(0, -3), self.floor)
 
 
 class Reconstructor(Protocol):
@@ -156,7 +159,7 @@ def root_sum_of_squares(images: Tensor, floor: Tensor | float = 0.0) -> Tensor:
 
 def zero_filled(kspace: KSpace) -> Reconstruction:
     """Leave the missing samples at zero. On a trajectory, that is density-weighted gridding."""
-    return Reconstruction(kspace.sampling.grid().gridded(kspace))
+    return Reconstruction(kspace.grid().gridded(kspace))
 
 
 def _tensor(samples: Tensor | NDArray[Any]) -> Tensor:

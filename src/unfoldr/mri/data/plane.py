@@ -74,16 +74,16 @@ class Plane(Generic[Array]):
         return cls(values, Cartesian.of(measured))
 
     @classmethod
-    def on_trajectory(cls, samples: Array, points: Any, matrix: tuple[int, int]) -> Self:
-        """Likewise for ``(coil, shot, sample)``, at `points` ``(shot, sample, 2)``."""
+    def on_trajectory(cls, samples: Array, points: Any, matrix: tuple[int, ...]) -> Self:
+        """Likewise for ``(coil, shot, sample)``, at `points` ``(shot, sample, axis)``."""
         measured: Mask
         values, measured = _checked(samples, None)
         points = as_numpy(points)
-        if points.shape != (*measured.shape, 2) or np.iscomplexobj(points):
+        if points.shape != (*measured.shape, len(matrix)) or np.iscomplexobj(points):
             raise UnfoldrError(
                 f"The trajectory has the shape {points.shape}, and the samples "
                 f"{tuple(values.shape)}.",
-                "Give samples (coil, shot, sample), and a real trajectory (shot, sample, 2).",
+                "Give samples (coil, shot, sample), and a real trajectory (shot, sample, 2 or 3).",
             )
         sampling = NonCartesian.of(points.astype(np.float32), matrix, measured)
         return cls(values * like(sampling.mask, values), sampling)

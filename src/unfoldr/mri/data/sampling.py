@@ -16,8 +16,8 @@ if TYPE_CHECKING:
 
 Mask = NDArray[np.bool_]
 
-Box = tuple[slice, slice]
-"""A rectangle of k-space, as ranges of ``ky`` and ``kx``."""
+Box = tuple[slice, ...]
+"""A rectangle of k-space, as ranges of ``ky`` and ``kx``; in a volume, after one of ``kz``."""
 
 HELD_OUT_SHARE = 0.1
 
@@ -41,7 +41,7 @@ class Sampling(ABC):
 
     @property
     @abstractmethod
-    def shape(self) -> tuple[int, int]:
+    def shape(self) -> tuple[int, ...]:
         """The matrix of the image, and of the Cartesian k-space that a method completes."""
 
     @property
@@ -78,7 +78,7 @@ class Sampling(ABC):
     @property
     def calibration(self) -> Box:
         """The fully sampled rectangle around k = 0, which is the ACS. It may be empty."""
-        return slice(0, 0), slice(0, 0)
+        return (slice(0, 0),) * len(self.shape)
 
     @property
     def skipped_axis(self) -> int | None:
@@ -117,7 +117,7 @@ class Sampling(ABC):
         """Cartesian k-space from an `estimate` of it, with the measured `samples` put back."""
 
     @abstractmethod
-    def cropped(self, samples: Array, shape: tuple[int, int]) -> tuple[Array, Self]:
+    def cropped(self, samples: Array, shape: tuple[int, ...]) -> tuple[Array, Self]:
         """The `samples` and the sampling of the same view at a lower resolution."""
 
     @abstractmethod
@@ -158,6 +158,6 @@ def line_axis(mask: Array, stray: float = 0.0) -> int | None:
     return holes.index(min(holes)) if min(holes) <= stray * measured else None
 
 
-def box_shape(box: Box) -> tuple[int, int]:
-    """The height and width of a rectangle."""
-    return box[0].stop - box[0].start, box[1].stop - box[1].start
+def box_shape(box: Box) -> tuple[int, ...]:
+    """The sides of a rectangle."""
+    return tuple(part.stop - part.start for part in box)

@@ -1,4 +1,4 @@
-"""A whole scan, as a lazy sequence of two-dimensional problems."""
+"""A whole scan, as a lazy sequence of problems: planes, or the volumes of a 3-D trajectory."""
 
 import math
 from collections.abc import Callable, Iterator, Mapping
@@ -24,6 +24,7 @@ ENCODED_AXES = ("kz", "ky", "kx")
 MAX_COILS = 256
 MAX_SIDE = 8192
 MAX_PLANE_SAMPLES = 2**27
+MAX_VOLUME_SAMPLES = 2**31
 MAX_PLANES = 2**20
 MAX_VOXELS = 2**32
 
@@ -40,7 +41,7 @@ class Scan:
         header: What the file says beyond its samples.
         axes: The size of each leading axis, slowest first, such as ``{"slice": 30, "echo": 2}``.
         coils: The number of receive channels.
-        shape: The ``(ky, kx)`` size of every plane.
+        shape: The ``(ky, kx)`` size of every plane; along a 3-D trajectory, ``(kz, ky, kx)``.
         read: Gives the plane at a position.
         order: The names of the file's own axes. Images keep this order, less ``coil``.
         crop: The part of a plane's image that is shown, if not all.
@@ -54,7 +55,7 @@ class Scan:
     header: Header
     axes: Mapping[str, int]
     coils: int
-    shape: tuple[int, int]
+    shape: tuple[int, ...]
     read: Callable[[Position], Plane[Any]]
     order: tuple[str, ...]
     crop: Box | None = None
@@ -119,14 +120,15 @@ class Scan:
         return self.header.subject
 
     @property
-    def plane_axes(self) -> tuple[str, str]:
-        """The names of a plane's two axes: the encoded ones that are not `decoupled`."""
-        rows, columns, *_ = (k for k in ("ky", "kx", "kz") if image_axis(k) not in self.decoupled)
-        return rows, columns
+    def plane_axes(self) -> tuple[str, ...]:
+        """The names of a plane's axes: the encoded ones that are not `decoupled`."""
+        if len(self.shape) == len(ENCODED_AXES):
+            return ENCODED_AXES
+        return tuple(k for k in ("ky", "kx", "kz") if image_axis(k) not in self.decoupled)[:2]
 
     @property
     def image_axes(self) -> tuple[str, ...]:
-        """The axes of the planes' images, stacked: the leading ones, and then a plane's two."""
+        """The axes of the planes' images, stacked: the leading ones, and then a plane's own."""
         return (*self.axes, *map(image_axis, self.plane_axes))
 
     @property
@@ -137,17 +139,17 @@ class Scan:
         return {**sizes, "coil": self.coils, **encoded}
 
     @property
-    def image_shape(self) -> tuple[int, int]:
+    def image_shape(self) -> tuple[int, ...]:
         """The shape of what `cropped` gives."""
         return self.shape if self.crop is None else box_shape(self.crop)
 
     def cropped(self, image: Array) -> Array:
         """A plane's ``(..., y, x)`` image without the oversampled margins."""
-        return image if self.crop is None else image[..., self.crop[0], self.crop[1]]
+        return image if self.crop is None else image[..., *self.crop]
 
     def picture(self, image: Array) -> Array:
         """The final form of a plane's ``(..., y, x)`` image: cropped, in the file's own order."""
-        rows, columns = map(self.order.index, self.plane_axes)
+        rows, columns = map(self.order.index, self.plane_axes[-2:])
         return self.cropped(image) if rows < columns else self.cropped(image).mT
 
 
@@ -174,7 +176,7 @@ def check_size(coils: int, shape: tuple[int, ...], planes: int = 1) -> None:
     if (
         coils > MAX_COILS
         or max(shape) > MAX_SIDE
-        or coils * math.prod(shape) > MAX_PLANE_SAMPLES
+        or coils * math.prod(shape) > (MAX_PLANE_SAMPLES if len(shape) < 3 else MAX_VOLUME_SAMPLES)
         or planes > MAX_PLANES
         or planes * math.prod(shape) > MAX_VOXELS
     ):

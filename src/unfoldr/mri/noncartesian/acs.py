@@ -7,44 +7,54 @@ from torch import Tensor
 from unfoldr.core.arrays import Array
 from unfoldr.core.cg import conjugate_gradients
 from unfoldr.core.filters import high_pass, power
-from unfoldr.core.fourier import at_most, fft
+from unfoldr.core.fourier import at_most, fft, ifft, radii, resize, space_of
+from unfoldr.core.operators import white_noise
+from unfoldr.mri.acs import hann
+from unfoldr.mri.data.kspace import KSpace
 from unfoldr.mri.data.trajectory import NonCartesian
 from unfoldr.mri.encoding import Sensitivities
-from unfoldr.mri.espirit import espirit
+from unfoldr.mri.espirit import USUAL_SIDE, eigenmaps
 from unfoldr.mri.maps import CoilMaps
-from unfoldr.mri.noncartesian.density import Weighted
 from unfoldr.mri.problem import Problem, brightness, least_squares
 
-_SMALL = 48
+_SMALL = {2: 48, 3: 32}  # By the number of axes, as are the widths.
+_WIDTHS = {2: (16, 24), 3: (20,)}
 _SPREAD = 0.3
-_WIDTHS = 16, 24
 _FIT_STEPS, _SENSE_STEPS = 12, 20
 
 
 @torch.no_grad()
-def fitted_acs(samples: Tensor, points: Tensor, shape: tuple[int, int]) -> tuple[Tensor, float]:
-    """The centre of k-space ``(coil, ky, kx)``, and a bound on the error of ``(coil, point)``.
+def fitted_acs(kspace: KSpace) -> tuple[Tensor, float]:
+    """The centre of k-space ``(coil, [kz,] ky, kx)``, and a bound on the error of a sample.
 
     Each coil's own samples give the centre where they are dense. A few shots leave gaps close to
     it, so its maps then solve a small SENSE problem, whose coil images give better maps in turn.
     What that leaves of the samples, beside what it leaves of unit noise, bounds the error.
     """
-    small = _Small(samples, points, shape)
-    images = small.consistent(torch.zeros_like(small.sampler.adjoint(small.samples)))
-    for width in _WIDTHS:
-        maps = espirit(at_most(fft(images), width), small.shape).tightened()
+    small, widths = _Small(kspace), _WIDTHS[len(kspace.shape)]
+    images = small.consistent(torch.zeros_like(small.images))
+    for width in widths:
+        block = small.centre(images, width)
+        maps = eigenmaps(block, small.shape, 1.0, USUAL_SIDE)
+        maps = maps.phased_like(in_planes(block, small.shape), 1.0).tightened()
         explained = small.sense(small.samples, maps, images)
         images = small.consistent(explained)
-    generator = torch.Generator().manual_seed(0)
-    white = torch.randn(images.shape, dtype=images.dtype, generator=generator, device="cpu")
-    noise = small.sampler.forward(white.to(images.device))
+    noise = small.sampler.forward(white_noise(images))
     left = small.left(small.samples, explained) / small.left(noise, small.sense(noise, maps, None))
-    return at_most(fft(images), _WIDTHS[-1]), float(left.sqrt())
+    return small.centre(images, widths[-1]), float(left.sqrt())
+
+
+def in_planes(block: Tensor, shape: tuple[int, ...]) -> Tensor:
+    """A volume's centre as that of each plane, ``(coil, z, ky, kx)``. A plane's stays as it is."""
+    if len(shape) == 2:
+        return block
+    window = hann(block.shape[1], block)[:, None, None]
+    return ifft(resize(block * window, (shape[0], *block.shape[2:])), [1])
 
 
 def crowding(path: NonCartesian) -> float:
     """What the square of that bound takes for a sample's variance: crowded samples average out."""
-    radius = np.linalg.norm(2 * path.used / np.minimum(_SMALL, path.shape), axis=1)
+    radius = np.linalg.norm(2 * path.used / np.minimum(_SMALL[len(path.shape)], path.shape), axis=1)
     shares = _judged(radius) ** 2 * path.weights + 1e-12
     return float(np.average(path.weights, weights=shares))
 
@@ -57,16 +67,19 @@ def _judged(radius: Array) -> Array:
 class _Small:
     """The scan at a low resolution."""
 
-    def __init__(self, samples: Tensor, points: Tensor, shape: tuple[int, int]) -> None:
-        self.shape = min(_SMALL, shape[0]), min(_SMALL, shape[1])
-        inside = (points.abs() <= points.new_tensor(self.shape) / 2).all(1)
-        self.sampler = Weighted(points[inside], self.shape)
-        self.samples = samples[:, inside] * self.sampler.roots
-        self.scale = brightness(self.sampler.adjoint(self.samples))
+    def __init__(self, kspace: KSpace) -> None:
+        self.shape = tuple(min(_SMALL[len(kspace.shape)], size) for size in kspace.shape)
+        small = kspace.cropped(self.shape)
+        self.sampler, self.samples, _ = small.grid().encode(small)
+        self.images = self.sampler.adjoint(self.samples)
+        self.scale = brightness(self.images)
+
+    def centre(self, images: Tensor, width: int) -> Tensor:
+        return at_most(fft(images, space_of(images)), width, len(self.shape))
 
     def consistent(self, images: Tensor) -> Tensor:
         """Coil `images` that agree with the samples."""
-        left = self.sampler.adjoint(self.samples - self.sampler.forward(images))
+        left = self.images - self.sampler.normal(images)
         return images + conjugate_gradients(
             lambda x: self.sampler.normal(x) + 1e-3 * x, left, _FIT_STEPS
         )
@@ -88,6 +101,6 @@ class _Small:
 
     def left(self, samples: Tensor, explained: Tensor) -> Tensor:
         """The energy of the misfit, in the band that is judged."""
-        y, x = (torch.linspace(-1, 1, size, device=samples.device) for size in self.shape)
-        radius, misfit = torch.hypot(y[:, None], x), samples - self.sampler.forward(explained)
-        return power(fft(self.sampler.adjoint(misfit)) * _judged(radius)).sum() + 1e-12
+        misfit = self.sampler.adjoint(samples - self.sampler.forward(explained))
+        band = _judged(radii(self.shape, samples))
+        return power(fft(misfit, space_of(misfit)) * band).sum() + 1e-12

@@ -56,7 +56,7 @@ def disagreement(samples: NDArray[Any], sampling: NonCartesian, frame: int) -> s
     # Frames that repeat their shots say no more of the trajectory, and their contrast may differ.
     repeated = np.array_equal(points[:frame], points[-frame:])
     used = np.flatnonzero(sampling.mask[: frame if repeated else None].any(1))
-    samples, points = samples[:, used], points[used].astype(float)
+    samples, points = samples[:, used], points[used]
     radii = norm(points, axis=2)
     if len(used) < 3 or np.median(radii.min(1)) > _CENTRE / 2:
         return None  # The shots do not meet at the centre, and so need not overlap.
@@ -69,24 +69,27 @@ def disagreement(samples: NDArray[Any], sampling: NonCartesian, frame: int) -> s
     allowed = _EXPLAINED + _DRIFT * _drift(abs(middles))
 
     few = evenly(len(used), _SHOTS)
-    samples, points = samples[:, few], points[few]
+    samples, points = samples[:, few], points[few].astype(float)
     if not (centre := _Centre.of(samples, points)):
         return None
     if (given := centre.fit()).gain > _CERTAIN and spoke_steps(points) is not None:
         return None
-    ends = np.arctan2(*points[:, radii.mean(0).argmax()].T)
-    orders = {kind: angles(kind, frame, len(sampling.mask))[used[few]] for kind in SPOKES}
-    orders["radial360, reversed"] = -orders["radial360"]  # A spiral is not its own mirror image.
-    # An order that only rotates the whole trajectory is the given one.
-    turns = {kind: wanted - ends for kind, wanted in orders.items()}
-    others = {
-        kind: centre.turned(by).fit() for kind, by in turns.items() if np.exp(1j * by).var() > 1e-4
-    }
-    # Spokes agree alike in both senses of rotation, and then the first is named.
-    kind, other = max(others.items(), key=lambda each: round(each[1].likelihood, 2))
-    better = min(other.likelihood - given.likelihood, other.gain - max(given.gain, 0))
-    if better > _EVIDENCE and other.left < _NAMED:
-        return f"the shots agree far better at the angles of {kind}"
+    if points.shape[2] == 2:
+        # An order that only rotates the whole trajectory is the given one.
+        ends = np.arctan2(*points[:, radii.mean(0).argmax()].T)
+        turns = {kind: angles(kind, frame, len(sampling.mask))[used[few]] - ends for kind in SPOKES}
+        # A spiral is not its own mirror image.
+        turns["radial360, reversed"] = -turns["radial360"] - 2 * ends
+        others = {
+            kind: centre.turned(by).fit()
+            for kind, by in turns.items()
+            if np.exp(1j * by).var() > 1e-4
+        }
+        # Spokes agree alike in both senses of rotation, and then the first is named.
+        kind, other = max(others.items(), key=lambda each: round(each[1].likelihood, 2))
+        better = min(other.likelihood - given.likelihood, other.gain - max(given.gain, 0))
+        if better > _EVIDENCE and other.left < _NAMED:
+            return f"the shots agree far better at the angles of {kind}"
     # A round object looks the same to all shots, so a close fit needs no gain.
     fits = chain([given], map(_Centre.fit, _excused(centre, samples, points)))
     agree = len(few) < _LEAST_SHUFFLED or any(f.gain > _EVIDENCE or f.left < allowed for f in fits)
@@ -141,13 +144,13 @@ class _Centre(NamedTuple):
         return self._replace(points=np.stack([k.imag, k.real], -1))
 
     def fit(self) -> _Fit:
-        (coils, shots, count), points = self.samples.shape, self.points.reshape(-1, 2)
+        (coils, shots, count), points = self.samples.shape, np.concatenate(self.points)
         radii = np.tile(norm(self.points, axis=2).mean(0), shots)
         values = levelled(self.samples.reshape(coils, -1), radii)
         own, generator = np.arange(len(points)).reshape(shots, count), np.random.default_rng(0)
         orders = [own, *(generator.permutation(own) for _ in range(_SHUFFLES))]
         values = np.stack([values[:, order.ravel()] for order in orders])
-        fits = [surprise(values, box(points, view, view), _MISFITS) for view in _VIEWS]
+        fits = [surprise(values, box(points * view), _MISFITS) for view in _VIEWS]
         costs, left = np.concatenate(fits, 1)
         lowest, *shuffled = costs.min(0)
         gain = float(np.median(shuffled) - lowest)

@@ -57,13 +57,13 @@ def gradient_errors(
 
     A changing contrast can pass for delays, so the second is None. Crossings cannot tell unequal
     delays on a symmetric object, so the last are those that the spokes' peaks show. Shots that are
-    no spokes, or are too few, give only None.
+    no spokes in a plane, or are too few, give only None.
     """
     used = np.flatnonzero(sampling.mask.any(1))
     used = used[evenly(len(used), _MOST_SPOKES)]
     points = sampling.points[used].astype(float)
     steps, middles = spoke_steps(points), norm(points, axis=2).argmin(1)
-    if steps is None:
+    if steps is None or points.shape[2] > 2:
         yield None
         return
     directions = steps / norm(steps, axis=1, keepdims=True)

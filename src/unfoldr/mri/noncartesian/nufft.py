@@ -16,22 +16,23 @@ from unfoldr.mri.encoding import expect_shape
 
 @checked
 class Nufft(Operator):
-    """From images ``(..., y, x)`` to samples ``(..., point)``. On the grid, it is `Fourier`.
+    """From images ``(..., [z,] y, x)`` to samples ``(..., point)``. On the grid, it is `Fourier`.
 
     Args:
-        points: ``(point, 2)``, as (ky, kx) in cycles per field of view, so within ±N / 2.
+        points: ``(point, axis)``, as ([kz,] ky, kx) in cycles per field of view, so within ±N / 2.
         shape: That of an image.
         tolerance: The relative error to allow.
     """
 
     def __init__(
-        self, points: Tensor | NDArray[Any], shape: tuple[int, int], tolerance: float = TOLERANCE
+        self, points: Tensor | NDArray[Any], shape: tuple[int, ...], tolerance: float = TOLERANCE
     ) -> None:
         self.points, self.shape = (points := as_tensor(points)), shape
-        if points.shape[1:] != (2,) or points.is_complex() or not points.isfinite().all():
+        fitting = len(shape) in (2, 3) and points.shape[1:] == (len(shape),)
+        if not fitting or points.is_complex() or not points.isfinite().all():
             raise UnfoldrError(
-                f"The points, of the shape {tuple(points.shape)}, are not pairs of real numbers.",
-                "Give (point, 2), as finite (ky, kx) in cycles per field of view.",
+                f"The points, of the shape {tuple(points.shape)}, are not real or miss an axis.",
+                "Give (point, axis), as finite ([kz,] ky, kx) in cycles per field of view.",
             )
         self._plan = NufftPlan(as_numpy(points), shape, tolerance, torch.get_num_threads())
 

@@ -15,7 +15,7 @@ from unfoldr.core.fourier import central, ifft
 from unfoldr.errors import UnfoldrError
 from unfoldr.mri.data.header import Header
 from unfoldr.mri.data.plane import Plane, single_precision
-from unfoldr.mri.data.scan import Position, Scan, check_size, time_axis
+from unfoldr.mri.data.scan import ENCODED_AXES, Position, Scan, check_size, time_axis
 from unfoldr.mri.data.trajectory import NonCartesian, Points, spoke_steps
 from unfoldr.mri.noncartesian.agreement import UNRELATED, disagreement
 from unfoldr.mri.noncartesian.delays import GradientErrors, gradient_errors
@@ -40,8 +40,8 @@ class _Placement(NamedTuple):
     """From what a `ShotReader` gives to a plane, on a `grid` that holds the `image` or more."""
 
     scale: float
-    image: tuple[int, int]
-    grid: tuple[int, int]
+    image: tuple[int, ...]
+    grid: tuple[int, ...]
     errors: GradientErrors | None = None
 
     def plane(self, samples: Any, points: Points, noise: Any = None) -> Plane[Any]:
@@ -93,17 +93,20 @@ def shot_scan(
     if placement.errors:
         notes.append(f"Gradient delays are corrected: {placement.errors}.")
     if grid != image:
-        notes.append(f"Signal lies outside the image, so it is solved on {grid[0]}×{grid[1]}.")
+        notes.append(
+            f"Signal lies outside the image, so it is solved on {'×'.join(map(str, grid))}."
+        )
     if fov := trajectory.fov:
-        geometry = replace(geometry, spacing=(fov[0] / image[1], fov[1] / image[0], fov[2]))
+        x, y, z = np.divide(fov, (*image[::-1], 1)[:3]).tolist()
+        geometry = replace(geometry, spacing=(x, y, z))
     return Scan(
         replace(header, geometry=geometry, notes=tuple(notes)),
         axes,
         coils,
         grid,
         lambda position: placement.plane(*read(position), noise),
-        (*axes, "coil", "ky", "kx"),
-        crop=(central(grid[0], image[0]), central(grid[1], image[1])),
+        (*axes, "coil", *ENCODED_AXES[-len(grid) :]),
+        crop=tuple(map(central, grid, image)),
         shots=(shots, length),
     )
 
@@ -132,11 +135,11 @@ def _fitted(nominal: _Placement, probes: list[list[_Frame]]) -> _Placement:
         for probe in map(placement.pooled, probes)
         if probe[1].mask.sum() > _LEAST_SAMPLES
     ]
-    rows, columns = (
+    grid = tuple(
         size + 2 * math.ceil(size * (view - 1) / 2)
         for size, view in zip(nominal.image, np.max(views, 0), strict=True)
     )
-    return placement._replace(grid=(rows, columns))
+    return placement._replace(grid=grid)
 
 
 def stacked(read: ShotReader, depth: int) -> ShotReader:
@@ -153,7 +156,7 @@ def stacked(read: ShotReader, depth: int) -> ShotReader:
         ):
             raise UnfoldrError(
                 "The stack skips partitions, or their trajectories differ, so it is truly 3-D.",
-                "Give a stack with the same shots in every partition.",
+                "Give its trajectory as (shot, sample, 3), with all partitions along the shots.",
             )
         return ifft(namespace(partitions[0]).stack(partitions), [0]), points[measured[0]]
 
@@ -187,7 +190,7 @@ def in_frames(scan: Scan, count: int) -> Scan:
     axes[timed] *= frames
     notes = (*scan.header.notes, *[f"The last {left} shots make no whole frame."] * bool(left))
     header = replace(scan.header, notes=notes, trigger_times=(), time_steps={})
-    order, sizes = (*axes, "coil", "ky", "kx"), (count, scan.shots[1])
+    order, sizes = (*axes, "coil", *scan.plane_axes), (count, scan.shots[1])
     return replace(scan, header=header, axes=axes, read=read, order=order, shots=sizes)
 
 

@@ -4,6 +4,7 @@ Samples of an object of bounded size vary smoothly. So they are a Gaussian proce
 is the transform of the object's support, and the truth is the hypothesis that makes them likeliest.
 """
 
+import math
 from collections.abc import Sequence
 from functools import cache
 from typing import Any
@@ -49,35 +50,36 @@ def filled_share(samples: NDArray[Any], points: Points) -> float:
 
 def needed_view(
     samples: NDArray[Any], sampling: NonCartesian, views: Sequence[float]
-) -> tuple[float, float]:
-    """How many fields of view the signal spans along y and x, of the ascending `views`."""
+) -> list[float]:
+    """How many fields of view the signal spans along each axis, of the ascending `views`."""
+    points, axes = sampling.used, len(sampling.shape)
     if len(views) == 1:
-        return views[0], views[0]
-    points = sampling.used.astype(float)
-    # Samples that all but coincide say nothing of the support.
-    first = np.unique((points * 4).round() @ [1, 1j], return_index=True)[1]
+        return [views[0]] * axes
+    # Samples that all but coincide say nothing of the support. A volume has room for fewer.
+    cells = (points * (4 if axes == 2 else 1.5)).round() @ 2.0 ** (16 * np.arange(axes)[::-1])
+    first = np.unique(cells, return_index=True)[1]
     chosen = first[norm(points[first], axis=1).argsort(stable=True)[:_POINTS]]
-    points = points[chosen]
-    distances = abs(np.subtract.outer(*[points @ [1, 1j]] * 2))
+    points = points[chosen].astype(float)
+    distances = norm(points[:, None] - points, axis=2)
     np.fill_diagonal(distances, distances.max() + 1 / views[0])
     if np.quantile(distances.min(1), 0.25) > 0.95 / views[0]:
-        return views[0], views[0]  # As on a Cartesian grid, a larger view would only alias.
+        return [views[0]] * axes  # As on a Cartesian grid, a larger view would only alias.
     values = levelled(samples[:, sampling.mask][:, chosen], norm(points, axis=1))
 
     @cache
-    def cost(y: float, x: float) -> float:
-        return float(surprise(values, box(points * _LEEWAY, y, x), _MISFITS)[0].min())
+    def cost(*spans: float) -> float:
+        return float(surprise(values, box(points * _LEEWAY * spans), _MISFITS)[0].min())
 
-    best = min(views, key=lambda view: cost(view, view))
-    enough = cost(best, best) + _EVIDENCE
-    both = next(view for view in views if cost(view, view) <= enough)
-    y = next(view for view in views if cost(view, both) <= enough)
-    return y, next(view for view in views if cost(y, view) <= enough)
+    enough = min(cost(*[view] * axes) for view in views) + _EVIDENCE
+    spans = [next(view for view in views if cost(*[view] * axes) <= enough)] * axes
+    for at in range(axes):
+        spans[at] = next(v for v in views if cost(*spans[:at], v, *spans[at + 1 :]) <= enough)
+    return spans
 
 
-def box(points: NDArray[Any], y: float, x: float) -> NDArray[Any]:
-    """The correlation of the samples at `points`, for an object that spans `y` by `x` views."""
-    return np.multiply(*map(_sinc_of_differences, (y * points[:, 0], x * points[:, 1])))
+def box(points: NDArray[Any]) -> NDArray[Any]:
+    """The correlation of the samples at `points`, for an object that fills the view."""
+    return np.asarray(math.prod(map(_sinc_of_differences, points.T)))
 
 
 def _sinc_of_differences(places: NDArray[Any]) -> NDArray[Any]:

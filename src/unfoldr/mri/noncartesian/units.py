@@ -11,7 +11,7 @@ from numpy.typing import NDArray
 
 from unfoldr.errors import UnfoldrError
 from unfoldr.mri.data.scan import MAX_SIDE
-from unfoldr.mri.data.trajectory import NonCartesian, Points, as_points, spoke_steps
+from unfoldr.mri.data.trajectory import NonCartesian, Points, as_points, evenly, spoke_steps
 from unfoldr.mri.noncartesian.support import filled_share, needed_view
 
 LONGEST_SHOT = 2**21
@@ -20,9 +20,13 @@ LONGEST_SHOT = 2**21
 LONGEST_PERIOD = 8 * MAX_SIDE
 """The longest shots that one row of points is folded into."""
 
+FLAT = 0.01
+"""A share of the reach that a coarsely balanced gradient may leave, and that encodes nothing."""
+
 _SMALLEST_MATRIX = 16
 _VIEWS = tuple(0.4 * 1.15**step for step in range(15))
 _MARGIN = 1.2
+_PROBED = {2: 1024, 3: 128}  # The widest matrix on which density is judged, by its axes.
 _DESIGNED = (0.9, 1.5)  # The view that a spiral was designed for, over the object's apparent size.
 _NYQUIST = 1.1  # The longest step, in cycles, of a readout that resolves its view.
 _FASTEST = 4.5  # The longest step, in cycles, of a spiral: real ones take up to 3.7.
@@ -37,7 +41,7 @@ class GivenTrajectory:
     `scans.shot_scan` makes each plane's `NonCartesian` sampling from it.
 
     Attributes:
-        points: ``([time,] shot, sample, 2)``, as (ky, kx).
+        points: ``([time,] shot, sample, axis)``, as ([kz,] ky, kx).
         in_cycles: Whether its source promises cycles per field of view.
         matrix: The image's size, if the source gives it.
         fov: The image's size in millimetres along x, y and z, if the source gives it.
@@ -45,42 +49,45 @@ class GivenTrajectory:
 
     points: Points
     in_cycles: bool = False
-    matrix: tuple[int, int] | None = None
+    matrix: tuple[int, ...] | None = None
     fov: tuple[float, float, float] | None = None
 
     @classmethod
     def of(cls, array: NDArray[Any]) -> "GivenTrajectory":
-        """From real ``([time,] shot, sample, 2)``, or ``kx + i·ky`` in that order or reversed.
+        """From real ``([time,] shot, sample, axis)``, or ``kx + i·ky`` in that order or reversed.
 
         A real array may also have (kx, ky[, kz]) along its first axis, as MATLAB's do. One of
-        ``([time,] 2, point)`` in radians is torchkbnufft's, which has ky first.
+        ``([time,] axis, point)`` in radians is torchkbnufft's, which has kx last.
         """
         array, promised = np.asarray(array).squeeze(), False
-        if array.dtype.kind in "fiu" and array.ndim > 1 and array.shape[-1] == 2:
-            array, promised = array[..., 1] + 1j * array[..., 0], True
-        elif array.dtype.kind == "f" and array.shape[-2:-1] == (2,) and _in_radians(array):
-            return cls(as_points(array[..., 1:, :] + 1j * array[..., :1, :]))
-        elif array.dtype.kind in "fiu" and array.ndim > 1 and len(array) in (2, 3):
-            array = planar(array)
-        if array.dtype.kind != "c" or not 1 <= array.ndim <= 3 or not np.isfinite(array).all():
+        real, points = array.dtype.kind in "fiu" and array.ndim > 1, np.zeros(0)
+        if real and (array.shape[-1] == 2 or array.shape[-1] == 3 < len(array)):
+            points, promised = array, True
+        elif real and array.shape[-2] in (2, 3) and _in_radians(array):
+            return cls(array.mT[..., None, :, :].astype(np.float32))
+        elif real and len(array) in (2, 3):
+            points = np.moveaxis(array[::-1], 0, -1)
+        elif array.dtype.kind == "c":
+            points = as_points(array)
+        if not 2 <= points.ndim <= 4 or not np.isfinite(points).all():
             raise UnfoldrError(
                 f"The trajectory is {array.dtype.name} of the shape {array.shape}, or not finite.",
-                "Give real ([time,] shot, sample, 2) as (ky, kx), or complex kx + i·ky.",
+                "Give real ([time,] shot, sample, 2) as (ky, kx), with 3 for (kz, ky, kx), or "
+                "complex kx + i·ky.",
             )
-        array = np.atleast_2d(array)
+        points = _without_flat_axis(np.array(points, np.float32, order="C", ndmin=3))
         # The radius changes most along a shot.
-        if abs(array).std(0).mean() > 2 * abs(array).std(-1).mean() and not (
-            promised and array.ndim > 2
-        ):
-            array = array.T
-        return cls(as_points(array), promised)
+        radii = np.linalg.norm(points, axis=-1)
+        if radii.std(0).mean() > 2 * radii.std(-1).mean() and not (promised and radii.ndim > 2):
+            points = np.moveaxis(points.T, 0, -1)
+        return cls(points, promised)
 
     def folded(self) -> "GivenTrajectory":
         """One long list of points as shots, if its distances from the centre repeat."""
-        *frames, shots, count, _ = self.points.shape
+        *frames, shots, count, axes = self.points.shape
         if shots > 1 or frames[1:] or not (length := self.period(count)):
             return self
-        return replace(self, points=self.points.reshape(*frames, -1, length, 2))
+        return replace(self, points=self.points.reshape(*frames, -1, length, axes))
 
     def period(self, count: int) -> int | None:
         """After how many points the radii repeat, if these start one row of `count` points."""
@@ -93,23 +100,30 @@ class GivenTrajectory:
         return None
 
 
-def _in_radians(array: NDArray[Any]) -> bool:
-    return array.ndim <= 3 and 1.01 < abs(array).max() <= 1.01 * math.pi
-
-
-def planar(components: NDArray[Any]) -> NDArray[Any]:
-    """From ``(kx, ky[, kz])`` along the first axis to ``kx + i·ky``."""
-    if len(components) > 2 and np.ptp(components[2]) > 0.01 * abs(components[:2]).max():
+def _without_flat_axis(points: Points) -> Points:
+    """Many programs give a plane's trajectory three axes."""
+    if points.shape[-1] == 2:
+        return points
+    rows = points.reshape(-1, 3)
+    normal = np.linalg.eigh(np.cov(rows[evenly(len(rows), 2**16)].T))[1][:, 0]
+    if np.ptp(rows @ normal) > FLAT * abs(rows).max():
+        return points
+    if abs(normal).max() < 1 - FLAT**2:
         raise UnfoldrError(
-            "The trajectory leaves its plane, and true 3-D trajectories cannot be reconstructed.",
-            "For a stack of stars or spirals, give one plane's, and name the samples' axis kz.",
+            "The trajectory lies in a tilted plane, and so encodes no volume.",
+            "Give it along two axes of that plane.",
         )
-    return np.asarray(components[0] + 1j * components[1])
+    return np.delete(points, abs(normal).argmax(), -1)
+
+
+def _in_radians(array: NDArray[Any]) -> bool:
+    moving = array.dtype.kind == "f" and np.ptp(array[..., -1, :]) > 0
+    return moving and array.ndim <= 3 and 1.01 < abs(array).max() <= 1.01 * math.pi
 
 
 def scale_and_matrix(
     trajectory: GivenTrajectory, planes: Sequence[tuple[NDArray[Any], Points]], matrix: int | None
-) -> tuple[float, tuple[int, int], str]:
+) -> tuple[float, tuple[int, ...], str]:
     """The factor to cycles per field of view, the image's size, and a note on how they came.
 
     The view holds all `planes`, each samples and their points. `matrix` is the side asked for.
@@ -120,6 +134,7 @@ def scale_and_matrix(
             f"The trajectory reaches {reach:g}, and --matrix is {matrix}.",
             f"Give a trajectory that moves, and a matrix of {_SMALLEST_MATRIX} to {MAX_SIDE}.",
         )
+    axes = trajectory.points.shape[-1]
     radius = float(np.linalg.norm(trajectory.points, axis=-1).max())
     edge = next((edge for edge in (0.5, 1.0, math.pi) if 0.9 * edge < reach <= 1.01 * edge), radius)
 
@@ -146,28 +161,28 @@ def scale_and_matrix(
         # Fast spirals take such steps, and so do readouts in 1/m, whose object then seems small.
         cycles = _is_dense(*planes[0], step) or fitting() > _LARGEST_VIEW * 2 * reach
     if cycles and not fourfold:
-        shape = (matrix, matrix) if matrix else trajectory.matrix or _reached(trajectory.points)
+        shape = (matrix,) * axes if matrix else trajectory.matrix or _reached(trajectory.points)
         return 1.0, shape, "cycles per field of view"
     side, why = matrix or fitting(), "" if matrix else ", whose size --matrix can change"
-    return side / (2 * edge), (side, side), f"±{edge:.4g} across the matrix{why}"
+    return side / (2 * edge), (side,) * axes, f"±{edge:.4g} across the matrix{why}"
 
 
 def _is_dense(samples: NDArray[Any], points: Points, step: float) -> bool:
     """Whether curved shots lie within two cycles of each other, as none in 1/m do."""
     if spoke_steps(points) is not None:
         return False
-    side = min(2 * math.ceil(abs(points).max()), MAX_SIDE // 8)
-    return NonCartesian.of(points, (side, side), samples.any(0)).acceleration < 2 * step
+    side = min(2 * math.ceil(abs(points).max()), _PROBED[axes := points.shape[-1]])
+    rate = NonCartesian.of(points, (side,) * axes, samples.any(0)).acceleration
+    return bool(rate < step * 2 ** (axes - 1))
 
 
-def _reached(points: Points) -> tuple[int, int]:
+def _reached(points: Points) -> tuple[int, ...]:
     """The matrix that `points` reach. It is square and even, unless they plainly show otherwise."""
-    y, x = points[..., 0], points[..., 1]
-    rows, columns = (2 * math.ceil(abs(places).max() - 0.1) for places in (y, x))
+    places = np.moveaxis(points, -1, 0)
+    sides = [2 * math.ceil(abs(axis).max() - 0.1) for axis in places]
     if (points == points.round()).all():
-        return rows + int(y.max() == rows / 2), columns + int(x.max() == columns / 2)
-    oblong = min(rows, columns) < 0.85 * max(rows, columns) and points.shape[-3] > 8
-    return (rows, columns) if oblong else (max(rows, columns), max(rows, columns))
+        return tuple(n + int(axis.max() == n / 2) for n, axis in zip(sides, places, strict=True))
+    return tuple(n if n < 0.85 * max(sides) and points.shape[-3] > 8 else max(sides) for n in sides)
 
 
 def _step(points: Points) -> float:
@@ -183,12 +198,13 @@ def _fitting_side(samples: NDArray[Any], points: Points) -> float:
     """
     if (steps := spoke_steps(points * 1000)) is not None:
         return 1000 / math.hypot(*steps[0]) / (1 if filled_share(samples, points) > 0.5 else 2)
-    side = math.sqrt(4 * points[..., 0].size / math.pi)
-    guess = NonCartesian.of(points * side, (math.ceil(side), math.ceil(side)), samples.any(0))
+    axes = points.shape[-1]
+    side = (2 * axes * points[..., 0].size / math.pi) ** (1 / axes)  # A sample for each cell.
+    guess = NonCartesian.of(points * side, (math.ceil(side),) * axes, samples.any(0))
     side *= max(needed_view(samples, guess, _VIEWS))
-    k = points[0] @ [1j, 1]
+    k = points[0, :, -2:] @ [1j, 1]
     inner = k[(abs(k) > 0.01) & (abs(k) < 0.06)]  # Further out, its turns may be undersampled.
-    if len(inner) > 2 and (width := np.ptp(abs(inner))):
+    if axes == 2 and len(inner) > 2 and (width := np.ptp(abs(inner))):
         resolved = len(points) * np.ptp(np.unwrap(np.angle(inner))) / (2 * math.pi * width)
         if _DESIGNED[0] < resolved / side < _DESIGNED[1]:
             return float(round(resolved))

@@ -14,7 +14,7 @@ from numpy.typing import NDArray
 from torch import Tensor
 
 from unfoldr.core.filters import peak_of, unit
-from unfoldr.core.fourier import fft
+from unfoldr.core.fourier import fft, space_of
 from unfoldr.dynamic.series import with_reference
 from unfoldr.errors import UnfoldrError
 from unfoldr.mri.calibration import sensitivity_maps
@@ -104,7 +104,7 @@ class Combiner:
             return images if at == plane.at else self._images[at].to(images.device)
 
         if given is not None and len(images) == plane.kspace.coils:
-            maps = unit(given[0] / given[0].abs().max().clamp_min(1e-30)).to(images.device)
+            maps = unit(given[0] / given[0].abs().max().clamp_min(1e-30), 0).to(images.device)
         elif len(self._waiting[place]) + 1 < _depth(self._scan):
             self._waiting[place].append(plane.at)
             self._images[plane.at] = images
@@ -126,7 +126,7 @@ class Combiner:
             self._earlier[place] = seen
         if self._reference is None:
             self._reference = scans_phase_reference(self._scan)
-        return combination_maps(fft(seen), self._reference)
+        return combination_maps(fft(seen, space_of(seen)), self._reference)
 
     def _checked(self, at: int, pixels: Tensor) -> tuple[int, Tensor]:
         with naming(self._scan, at):

@@ -62,10 +62,11 @@ def paired(readouts: Readouts, sequence: PulseSequence, cartesian: bool) -> Read
         if not (partitions := _axis(k[:, 0, 2], slab)):
             raise UnfoldrError(
                 "The sequence's partitions are unevenly spaced, so its trajectory is true 3-D.",
-                "Give a 2-D scan, or a stack with evenly spaced partitions.",
+                "Give that trajectory as an array of (shot, sample, 3).",
             )
         z, lines["kz"] = partitions
-    grid, epi = _gridded(lines, k, width, height) if cartesian else None, None
+    along = sequence.points.shape[-1]
+    grid, epi = _gridded(lines, k, width, height) if cartesian and along == 2 else None, None
     if sequence.echo_spacing:
         grid, epi = _echo_planar(lines, k, sequence)
         table["reversed"], table["tuned"] = planned["reversed"], 0
@@ -73,7 +74,7 @@ def paired(readouts: Readouts, sequence: PulseSequence, cartesian: bool) -> Read
         _check_centre(lines, fetch, (grid[1], z))
 
     # An image's echo time is that of its shot nearest to k = 0.
-    radii = np.linalg.norm(k[..., :2], axis=-1).min(1)
+    radii = np.linalg.norm(k[..., :along], axis=-1).min(1)
     central = [rows[at[radii[at].argmin()]] for at in grouped(lines, "echo").values()]
     settings = {**sequence.settings, "TE": tuple(sequence.echo_times[central].round(4).tolist())}
     settings |= {name: v for name, v in readouts.header.sequence.items() if name == "field"}

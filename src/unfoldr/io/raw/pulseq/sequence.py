@@ -22,13 +22,11 @@ from unfoldr.io.raw.lines import (
 from unfoldr.io.raw.pulseq.playback import Floats, Playback, played
 from unfoldr.io.reading import damaged, parsing
 from unfoldr.mri.data.scan import MAX_PLANE_SAMPLES
-from unfoldr.mri.noncartesian.units import GivenTrajectory, planar
+from unfoldr.mri.noncartesian.units import FLAT, GivenTrajectory
 
 _LABELS = {"set": "SET", "repetition": "REP", "time": "PHS", "average": "AVG"}
 _SAME = 2e-4
 """Points this share of the reach apart are one. A file rounds its gradients to six digits."""
-_NEAR = 0.01
-"""A share of the reach that a coarsely balanced gradient may leave, and that encodes nothing."""
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -53,7 +51,7 @@ class PulseSequence(GivenTrajectory):
 
     @property
     def single(self) -> bool:
-        """Whether its shots are all of one 2-D image, and need no correction."""
+        """Whether its shots are all of one image or volume, and need no correction."""
         lines = self.lines[having(self.lines, Role.ENCODED)]
         repeated = np.unique(self.paths, return_counts=True)[1].min() > 1
         several = repeated or self.stacked or len(grouped(lines, *COUNTERS)) > 1
@@ -61,8 +59,9 @@ class PulseSequence(GivenTrajectory):
 
     @property
     def stacked(self) -> bool:
-        """Whether it encodes partitions."""
-        return bool(np.ptp(self.k[:, 0, 2]) > _NEAR * abs(self.k[..., :2]).max())
+        """Whether it encodes partitions, each with a trajectory in its plane."""
+        planar = self.points.shape[-1] == 2
+        return planar and bool(np.ptp(self.k[:, 0, 2]) > FLAT * abs(self.k[..., :2]).max())
 
 
 def read_sequence(path: Path) -> PulseSequence:
@@ -86,21 +85,22 @@ def read_sequence(path: Path) -> PulseSequence:
     selecting = playback.gradient(excitations["time"])
     axes = _axes(k, selecting[0])
     k = k @ axes.T
-    planar(np.moveaxis(k - k[:, :1] * [0, 0, 1], -1, 0))
-
     own, reach = lines[used], abs(k[..., :2]).max()
+    along = 2 + bool(
+        np.ptp(k[..., 2], axis=1).max() > FLAT * reach
+    )  # The axes that shots move along.
     slopes = selecting @ axes[2]
     places = np.divide(excitations["hertz"], slopes, out=0 * slopes, where=abs(slopes) > 1)
     own["slice"] = numbered(_clusters(places, 1e-5), playback.label("SLC")[used])
     ends = k[:, [0, k.shape[1] // 2, -1]].reshape(len(k), -1)
     paths = numbered(*(_clusters(each, _SAME * reach) for each in ends.T))
-    echo_times = _nearest_times(k, times) - excitations["time"]
+    echo_times = _nearest_times(k[..., :along], times) - excitations["time"]
     interval = np.searchsorted(pulses["time"], adcs["start"])
     spin = interval - np.searchsorted(pulses["time"], excitations["time"], "right")
     own["echo"] = playback.label("ECO")[used]
     kept = ~_navigators(k, paths, shot)
     trains = numbered(interval, own["echo"])
-    if epi := _is_epi(k[kept], paths[kept], trains[kept]):
+    if epi := along == 2 and _is_epi(k[kept], paths[kept], trains[kept]):
         turn = _along_readout(k)
         k, axes = k @ turn.T, turn @ axes
         rows = _clusters(k[:, k.shape[1] // 2, 1], _SAME * reach)
@@ -114,16 +114,18 @@ def read_sequence(path: Path) -> PulseSequence:
         _mark_polarity(lines, playback, axes[0])
         own["echo"] = own["echo"] if np.ptp(own["echo"]) else _revisits(shot[kept], rows[kept])
     elif not np.ptp(own["echo"]):
-        own["echo"] = _echoes(k, paths, spin[kept], echo_times, 1.5 * adcs["dwell"].max())
+        own["echo"] = _echoes(
+            k[..., :along], paths, spin[kept], echo_times, 1.5 * adcs["dwell"].max()
+        )
     own["address"] = np.arange(len(own))
     lines[used[kept]], excitations = own, excitations[kept]
 
     fov = _view(playback.definitions, axes, np.unique(places.round(6)))
-    scale = [1, 1] if fov is None else [fov[1] / 1000, fov[0] / 1000]
+    scale = np.divide(fov, 1000) if fov else 1
     first = np.unique(excitations["time"][own["slice"] == own["slice"][0]])
     settings = {"TR": 1000 * np.diff(first), "flip": excitations["flip"].round(1)}
     return PulseSequence(
-        (k[..., 1::-1] * scale).astype(np.float32),
+        (k * scale)[..., along - 1 :: -1].astype(np.float32),
         in_cycles=fov is not None,
         fov=fov,
         lines=lines,
@@ -174,6 +176,8 @@ def _axes(k: Floats, selecting: Floats) -> Floats:
     along = (k - k[:, :1])[:, :: max(k.shape[1] // 16, 1)].reshape(-1, 3)
     across = k[:, 0] - k[0, 0]
     readouts, encoded = _span(along), _span(np.concatenate([along, across]))
+    if len(readouts) == 3:
+        return np.eye(3)
     if len(readouts) == 1 and len(encoded) != 2:  # Lines along one axis fill a volume, or nothing.
         others = np.eye(3) - np.outer(readouts[0], readouts[0])
         normal = others @ selecting
@@ -189,7 +193,7 @@ def _axes(k: Floats, selecting: Floats) -> Floats:
     first = first - normal * (first @ normal)
     axes = np.stack([first / np.linalg.norm(first), np.cross(normal, first), normal])
     axes /= np.linalg.norm(axes, axis=1, keepdims=True)
-    if (abs(axes).max(1) > 1 - _NEAR**2).all():
+    if (abs(axes).max(1) > 1 - FLAT**2).all():
         axes = axes.round()
     return np.asarray(axes * np.sign(axes[range(3), abs(axes).argmax(1)])[:, None])
 
@@ -198,7 +202,7 @@ def _span(vectors: Floats) -> Floats:
     """The directions in which the `vectors` reach, as rows, the strongest first."""
     directions = np.linalg.eigh(vectors.T @ vectors)[1].T[::-1]
     reaches = abs(vectors @ directions.T).max(0)
-    return np.asarray(directions[reaches >= _NEAR * reaches.max()])
+    return np.asarray(directions[reaches >= FLAT * reaches.max()])
 
 
 def _clusters(values: Floats, gap: float) -> NDArray[np.intp]:
@@ -208,10 +212,10 @@ def _clusters(values: Floats, gap: float) -> NDArray[np.intp]:
 
 
 def _nearest_times(k: Floats, times: Floats) -> Floats:
-    """When each shot is nearest to k = 0 in its plane, which may be between two samples."""
+    """When each shot is nearest to k = 0, which may be between two samples."""
     shots = np.arange(len(k))
-    at = np.linalg.norm(k[..., :2], axis=-1).argmin(1).clip(0, k.shape[1] - 2)
-    point, step = k[shots, at, :2], k[shots, at + 1, :2] - k[shots, at, :2]
+    at = np.linalg.norm(k, axis=-1).argmin(1).clip(0, k.shape[1] - 2)
+    point, step = k[shots, at], k[shots, at + 1] - k[shots, at]
     share = (-(point * step).sum(1) / np.square(step).sum(1).clip(1e-12)).clip(-1, 1)
     return np.asarray(times[shots, at] + share * (times[:, 1] - times[:, 0]))
 
@@ -301,7 +305,7 @@ def _echoes(
         times: Their echo times.
         gap: How far apart two echo times must be to differ.
     """
-    radii = np.linalg.norm(k[..., :2], axis=-1)
+    radii = np.linalg.norm(k, axis=-1)
     nearest = radii.min(1)
     spin_echo, delay = np.zeros((2, len(k)), np.intp)
     seen: set[int] = set()
@@ -315,7 +319,7 @@ def _echoes(
         delay[members] = _clusters(times[members], gap)
     # Times tell images apart only if each has the centre. Else they are parts of one image.
     centres = [nearest[delay == number].min() for number in np.unique(delay)]
-    whole = np.ptp(centres) < 5 * _NEAR * radii.max() and np.bincount(delay).min() >= len(k) / (
+    whole = np.ptp(centres) < 5 * FLAT * radii.max() and np.bincount(delay).min() >= len(k) / (
         2 * len(centres)
     )
     return numbered(spin_echo, delay * whole)
