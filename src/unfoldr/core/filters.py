@@ -3,13 +3,12 @@
 What is typed `Array` takes arrays and tensors alike.
 """
 
-from functools import lru_cache
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 from numpy.typing import NDArray
 
-from unfoldr.core.arrays import Array, as_numpy, namespace, real_pairs
+from unfoldr.core.arrays import Array, as_numpy, constant, namespace, real_pairs
 
 if TYPE_CHECKING:
     from torch import Tensor
@@ -26,11 +25,9 @@ def blur(images: Array, width: float) -> Array:
 
 def gaussian(size: int, width: float, values: Array, cyclic: bool = False) -> Array:
     """The matrix that blurs real `values` along an axis, whose ends meet if it is `cyclic`."""
-    matrix = _gaussian(size, width, cyclic)
-    return namespace(values).asarray(matrix, dtype=values.dtype, device=values.device)
+    return constant(_gaussian, (size, width, cyclic), values, values.dtype)
 
 
-@lru_cache(maxsize=32)
 def _gaussian(size: int, width: float, cyclic: bool) -> NDArray[Any]:
     distance = abs(np.subtract.outer(*[np.arange(size)] * 2))
     distance = (np.minimum(distance, size - distance) if cyclic else distance) / width

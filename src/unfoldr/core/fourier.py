@@ -5,13 +5,12 @@ All of it takes arrays and tensors alike.
 
 import math
 from collections.abc import Sequence
-from functools import lru_cache
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
-from unfoldr.core.arrays import Array, like, namespace
+from unfoldr.core.arrays import Array, constant, like, namespace
 
 
 def fft(image: Array, dims: Sequence[int] = (-2, -1)) -> Array:
@@ -27,15 +26,15 @@ def ifft(kspace: Array, dims: Sequence[int] = (-2, -1)) -> Array:
 def _transform(plain: Any, values: Array, dims: Sequence[int], sign: int) -> Array:
     axes, xp = {axis % values.ndim for axis in dims}, namespace(values)
     shape = tuple(values.shape[at] if at in axes else 1 for at in range(min(axes), values.ndim))
-    before, after = _ramps(shape, sign, values.dtype in (xp.float64, xp.complex128))
+    dtype = xp.complex128 if values.dtype in (xp.float64, xp.complex128) else xp.complex64
+    before, after = constant(_ramps, (shape, sign), values, dtype)
     unscaled = "backward" if sign > 0 else "forward"
-    result = plain(values * like(before, values), None, tuple(dims), unscaled)
-    result *= like(after, values)
+    result = plain(values * before, None, tuple(dims), unscaled)
+    result *= after
     return result
 
 
-@lru_cache(maxsize=32)
-def _ramps(shape: tuple[int, ...], sign: int, double: bool) -> tuple[NDArray[Any], NDArray[Any]]:
+def _ramps(shape: tuple[int, ...], sign: int) -> NDArray[Any]:
     """Phases before and after the plain transform shift it in half the time that copies take."""
     before = after = np.ones(())
     for size in shape:
@@ -43,7 +42,7 @@ def _ramps(shape: tuple[int, ...], sign: int, double: bool) -> tuple[NDArray[Any
         waves = np.exp(sign * 2j * np.pi * (places * middle % size) / size).round(15)
         before = np.multiply.outer(before, waves)
         after = np.multiply.outer(after, np.roll(waves, middle) / math.sqrt(size))
-    return (before, after) if double else (before.astype(np.complex64), after.astype(np.complex64))
+    return np.stack([before, after])
 
 
 def space_of(values: Array) -> range:
