@@ -10,7 +10,7 @@ from torch import Tensor
 
 from unfoldr.arguments import checked
 from unfoldr.core.filters import power
-from unfoldr.core.fourier import at_most, fft, resize
+from unfoldr.core.fourier import at_most, fft, ifft, resize
 from unfoldr.core.operators import checked_adjoint
 from unfoldr.mri.combination import in_phase, phase_reference
 from unfoldr.mri.conditioning import Whitened, first_whitened, mix, whiten
@@ -18,13 +18,12 @@ from unfoldr.mri.data.kspace import KSpace, Reconstruction
 from unfoldr.mri.data.run import run_of
 from unfoldr.mri.data.sampling import Mask
 from unfoldr.mri.espirit import USUAL_SIDE, eigenmaps
-from unfoldr.mri.grappa import grappa_with_error
 from unfoldr.mri.grid import Acs, Grid
 from unfoldr.mri.maps import GUESS_WIDTH, CoilMaps
 from unfoldr.mri.multiband import solved_together
 from unfoldr.mri.problem import Joint, Problem, ProblemSolver, brightness, least_squares
+from unfoldr.mri.reference import guided
 
-_ALIASED = 0.04  # Of the energy.
 _ROUGH_STEPS = 15
 _HELD = 0.1
 _SERIES_SIDE = 256  # Frames at high rates need exact maps, and they share the cost.
@@ -101,10 +100,7 @@ def calibrate(
     if average is not None:  # What the maps leave of it is motion.
         scan = replace(scan, samples=mix(white.forward, average))
         side, most_misfit = _SERIES_SIDE, 1.0
-    grid = scan.sampling.grid(pattern)
-    if scan.effects:  # They are written for the scan's own matrix and axes.
-        grid = replace(grid, wanted=grid.matrix, transposed=False)
-    return calibrated(white, grid, None, scan, side, widest, most_misfit)
+    return calibrated(white, scan.grid(pattern), None, scan, side, widest, most_misfit)
 
 
 def calibrated(
@@ -133,25 +129,21 @@ def calibrated(
         if maps is None and scan.maps is not None:
             maps = CoilMaps.spanning(grid.maps_in(scan.maps))
         maps = maps or _eigenmaps(scan, grid, acs, side)
+        if acs.centre is None and acs.block is not None and not scan.effects:
+            guess = ifft(guided(grid.cut(scan.samples), grid.cut(scan.mask), acs.block, maps))
+            return Calibration(white, scan, grid, _phased(maps, guess), brightness(guess), guess)
         if (shown := acs.block if acs.centre is None else acs.centre) is not None:
             maps = maps.phased_like(shown, acs.noise)
         sampler, samples, missing = grid.encode(scan)
         scale = brightness(sampler.adjoint(samples))
-        if scan.effects:  # They bend the centre too, so only a first image can give the phase.
-            checked_adjoint(sampler, samples)
-        elif acs.centre is not None:
+        if acs.centre is not None:
             return Calibration(white, scan, grid, maps, scale, None, acs.deviation)
+        if scan.effects:
+            checked_adjoint(sampler, samples)
         rough = Problem(samples / scale, sampler, maps, maps.values.new_tensor(1 / scale), missing)
         guess = rough.sensitivities.forward(least_squares(rough, _ROUGH_STEPS, 1.0)) * scale
         misfit = float(power(samples - sampler.forward(guess)).mean().sqrt())
-        phased = None
-        if scan.maps is None and not scan.effects:
-            filled = grid.images(grappa_with_error(scan)[0].kspace)
-            # A plain object gives GRAPPA little to fit, and its aliases then fill the second set.
-            if (tried := _phased(maps, filled)).shares[0] > maps.shares[0] - _ALIASED:
-                guess, phased = filled, tried
-        maps = (phased or _phased(maps, guess)).tightened()
-        deviation = min(max(1.0, misfit), most_misfit)
+        maps, deviation = _phased(maps, guess).tightened(), min(max(1.0, misfit), most_misfit)
         return Calibration(white, scan, grid, maps, brightness(guess), guess, deviation)
 
 

@@ -128,9 +128,8 @@ class CoilMaps:
 
     def on(self, shape: tuple[int, int]) -> "CoilMaps":
         """On another matrix of the same view."""
-        vectors, values, misses = (
-            nearest(each, shape).contiguous() for each in (self.vectors, self.values, self.misses)
-        )
+        parts = self.vectors, self.values, torch.atleast_2d(self.misses)
+        vectors, values, misses = (nearest(each, shape).contiguous() for each in parts)
         return CoilMaps(vectors, values, self.shares, misses)
 
     def shared(self) -> "CoilMaps":
