@@ -131,7 +131,8 @@ def calibrated(
         maps = maps or _eigenmaps(scan, grid, acs, side)
         if acs.centre is None and acs.block is not None and not scan.effects:
             guess = ifft(guided(grid.cut(scan.samples), grid.cut(scan.mask), acs.block, maps))
-            return Calibration(white, scan, grid, _phased(maps, guess), brightness(guess), guess)
+            maps = _phased(maps, guess).tightened(acs.block)
+            return Calibration(white, scan, grid, maps, brightness(guess), guess)
         if (shown := acs.block if acs.centre is None else acs.centre) is not None:
             maps = maps.phased_like(shown, acs.noise)
         sampler, samples, missing = grid.encode(scan)

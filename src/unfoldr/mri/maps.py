@@ -22,6 +22,7 @@ GUESS_WIDTH = 32
 _FIRST_RAMP, _SECOND_RAMP = (0.3, 0.8), (0.5, 0.95)
 _LEAST_WEIGHT = 0.05
 _AJAR = 0.6
+_NEEDED_HERE = 0.025  # This share of a pixel's and the mean power raises that bound by 1.
 _SEEN = 96  # The least side of the image in which misses are sought.
 _BLURRED = 0.005  # The share that even true maps miss of an image at low resolution.
 
@@ -137,10 +138,19 @@ class CoilMaps:
         vectors, values = self.vectors.unsqueeze(-3), self.values.unsqueeze(-3)
         return CoilMaps(vectors, values, self.shares, self.misses)
 
-    def tightened(self) -> "CoilMaps":
-        """With the sets that show no fold-over all but closed."""
-        kept, spare = self.values.split([self.needed, len(self.values) - self.needed])
-        return replace(self, values=torch.cat([kept, spare.clamp_max(_AJAR)]))
+    def tightened(self, block: Tensor | None = None) -> "CoilMaps":
+        """With the sets that show no fold-over all but closed.
+
+        They stay open where the image of a central `block` needs them, as it does at the edges
+        of a view that the body fills.
+        """
+        most = torch.full_like(self.values, _AJAR)
+        if block is not None:
+            smooth = low_resolution(at_most(block, WIDEST_ACS), self.shape)
+            seen = blur(power((self.vectors.conj() * smooth).sum(1)), 2.0)
+            most += seen / (_NEEDED_HERE * (seen[0] + seen[0].mean())).clamp_min(1e-30)
+        most[: self.needed] = math.inf
+        return replace(self, values=self.values.minimum(most))
 
     @cached_property
     def held(self) -> Tensor:
