@@ -67,7 +67,8 @@ def _tikhonov(weight: float | None, steps: int, problem: Problem) -> tuple[Tenso
 
 
 def _sparse(weight: float | None, steps: int, problem: Problem) -> tuple[Tensor, Tensor]:
-    maps = Sensitivities(problem.maps.vectors * muted_weights(problem.maps)[:, None])
+    weights = muted_weights(problem.maps)
+    maps = Sensitivities(problem.maps.vectors * weights[:, None])
     strength = 0.25 * (problem.noise**2 + MISFIT**2).sqrt() if weight is None else weight
     rounds, axes = itertools.count(), max(2, len(problem.sampler.dims))
     wavelet = Wavelet(3, axes)
@@ -81,8 +82,9 @@ def _sparse(weight: float | None, steps: int, problem: Problem) -> tuple[Tensor,
         wavelet.corner(sparse, wavelet.levels).copy_(wavelet.corner(coefficients, wavelet.levels))
         return dictionary.forward(sparse)
 
-    encoding = problem.sampler @ maps
-    explained = maps.forward(
-        fista(encoding, problem.samples, shrink, iterations=steps, step=problem.sampler.step)
-    )
+    # The smoothest patterns are free of the penalty, so only a guess can settle the unseen ones.
+    start = None if problem.guess is None else maps.adjoint(problem.guess) / (weights**2 + 0.01)
+    encoding, step = problem.sampler @ maps, problem.sampler.step
+    images = fista(encoding, problem.samples, shrink, iterations=steps, step=step, start=start)
+    explained = maps.forward(images)
     return explained, problem.floor(explained)
