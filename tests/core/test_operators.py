@@ -15,6 +15,8 @@ from unfoldr.mri.auto.any_operator import _Normalised
 from unfoldr.mri.encoding import Stacked
 from unfoldr.mri.multiband import Overlap
 from unfoldr.mri.noncartesian.density import Weighted
+from unfoldr.mri.noncartesian.gridding import Gridding
+from unfoldr.mri.off_resonance import OffResonance
 from unfoldr.sequence.blocks import BlockSensing
 from unfoldr.sequence.shared import SharedMatrix
 from unfoldr.sequence.video import Lapped
@@ -39,6 +41,7 @@ class Shaded(Effect):
 COMPLEX = torch.complex128
 MASK, COLUMNS, POINTS = randn(5, 6) > 0, (randn(6) > 0).expand(5, 6), randn(9, 2).float()
 PARTS = [Fourier(MASK), Fourier(COLUMNS, hybrid=True), Weighted(POINTS, (5, 6))]
+FIELD = 100 * randn(5, 6).numpy(), np.arange(9) / 1000, np.ones(9)
 OPERATORS = {
     "complex": (Matrix(randn(3, 5, dtype=COMPLEX)), randn(2, 5, dtype=COMPLEX)),
     "product": (Product(Matrix(randn(3, 5)), Matrix(randn(5, 9))), randn(9)),
@@ -53,6 +56,8 @@ OPERATORS = {
     "weighted": (PARTS[2], image(3, 5, 6)),
     "volume": (Fourier(randn(3, 5, 6) > 0), image(2, 3, 5, 6)),
     "trajectory": (Nufft(POINTS, (5, 6)), image(2, 3, 5, 6)),
+    "gridding": (Gridding(POINTS, (5, 6)), image(3, 3, 5, 6)),
+    "off-resonance": (OffResonance(PARTS[2], *FIELD), image(2, 3, 5, 6)),
     "plan": (NufftPlan(POINTS.numpy(), (5, 6)), image(3, 5, 6)),
     "stacked": (Stacked(PARTS), image(2, 3, 5, 6)),
     "bands": (Overlap(PARTS[0], image(3, int(MASK.sum()))), image(2, 3, 5, 6)),

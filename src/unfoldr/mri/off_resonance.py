@@ -16,10 +16,13 @@ from unfoldr.core.arrays import like
 from unfoldr.core.fourier import nearest, resize
 from unfoldr.mri.data.physics import Physics
 from unfoldr.mri.data.sampling import Sampling
+from unfoldr.mri.data.trajectory import NonCartesian
 from unfoldr.mri.effect import Effect
 from unfoldr.mri.encoding import Sampler
 
-_ERROR = 2e-3  # The RMS error of the products. That is as much as sensitivity maps miss.
+Values = NDArray[Any]
+
+_ERROR = 5e-3  # A bound on the RMS error of the products, which then lies 60 dB below the peak.
 _STEPS_PER_CYCLE = 24  # Of the tables, whose linear interpolation then errs by less than that.
 
 
@@ -32,14 +35,18 @@ class FieldMap(Physics):
         seconds: t, which broadcasts to the plane's mask.
     """
 
-    hertz: NDArray[Any]
-    seconds: NDArray[Any]
+    hertz: Values
+    seconds: Values
 
     def on(self, fourier: Sampler, sampling: Sampling) -> Sampler:
         hertz = nearest(self.hertz, fourier.coverage.shape)
-        return OffResonance(fourier, hertz, self.times(sampling))
+        if isinstance(sampling, NonCartesian):
+            k = sampling.used
+        else:
+            k = np.argwhere(sampling.mask) - np.array(sampling.shape) // 2
+        return OffResonance(fourier, hertz, self.times(sampling), 1 / (4 + (k * k).sum(1)))
 
-    def times(self, sampling: Sampling) -> NDArray[Any]:
+    def times(self, sampling: Sampling) -> Values:
         """Those of the samples that `sampling` measures, which may be the middle of k-space."""
         mask = sampling.mask
         sides = map(min, self.seconds.shape, mask.shape[-self.seconds.ndim :])
@@ -47,12 +54,15 @@ class FieldMap(Physics):
 
 
 class OffResonance(Effect):
-    """Around any `fourier`, for a field in `hertz` ``(*space)`` and samples at `seconds`."""
+    """Around any `fourier`, for a field in `hertz` ``(*space)`` and samples at `seconds`.
 
-    def __init__(self, fourier: Sampler, hertz: NDArray[Any], seconds: NDArray[Any]) -> None:
+    It is the most exact for the samples that are expected to have the most `energy`.
+    """
+
+    def __init__(self, fourier: Sampler, hertz: Values, seconds: Values, energy: Values) -> None:
         super().__init__(fourier)
         self.sample_shape = seconds.shape
-        curves, maps = (like(each, fourier.coverage) for each in factors(hertz, seconds))
+        curves, maps = (like(each, fourier.coverage) for each in factors(hertz, seconds, energy))
         self.terms = list(zip(curves, maps, strict=True))
 
     def forward(self, images: Tensor) -> Tensor:
@@ -68,15 +78,15 @@ class OffResonance(Effect):
         return images
 
 
-def factors(hertz: NDArray[Any], seconds: NDArray[Any]) -> tuple[NDArray[Any], NDArray[Any]]:
+def factors(hertz: Values, seconds: Values, energy: Values) -> tuple[Values, Values]:
     """Curves ``(term, *seconds.shape)`` and maps ``(term, *hertz.shape)``, as few as will do."""
     (f, f0, band), (t, t0, duration) = _centred(hertz), _centred(seconds)
     cycles = band * duration
     nodes = np.linspace(-0.5, 0.5, 16 + math.ceil(_STEPS_PER_CYCLE * cycles))
-    some = np.linspace(-0.5, 0.5, 16 + math.ceil(2 * cycles))
+    some = np.linspace(-0.5, 0.5, 24 + math.ceil(4 * cycles))
     # Rare values count for less, and so an outlier costs no term.
-    roots = np.sqrt(np.histogram(f, len(nodes), (-0.5, 0.5))[0] / f.size)[:, None]
-    waves = _turned(cycles * np.outer(nodes, some)) / len(some) ** 0.5
+    roots = _root_shares(f, None, len(nodes))[:, None]
+    waves = _turned(cycles * np.outer(nodes, some)) * _root_shares(t, energy, len(some))
     left, values, right = np.linalg.svd(roots * waves, full_matrices=False)
     count = np.count_nonzero(np.cumsum(values[::-1] ** 2) > _ERROR**2)
     maps = (waves @ right[:count].conj().T).T
@@ -88,19 +98,25 @@ def factors(hertz: NDArray[Any], seconds: NDArray[Any]) -> tuple[NDArray[Any], N
     )
 
 
-def _centred(values: NDArray[Any]) -> tuple[NDArray[Any], float, float]:
+def _centred(values: Values) -> tuple[Values, float, float]:
     """The `values` brought to ±0.5, their middle and their range."""
     low, high = (float(values.min()), float(values.max())) if values.size else (0.0, 0.0)
     middle, width = (low + high) / 2, high - low
     return ((values - middle) / (width or 1)).clip(-0.5, 0.5), middle, width
 
 
-def _turned(cycles: NDArray[Any]) -> NDArray[np.complex64]:
+def _root_shares(places: Values, weights: Values | None, count: int) -> Values:
+    """Of the `weights` that lie nearest to each of `count` nodes within ±0.5."""
+    sums = np.bincount(((places.ravel() + 0.5) * (count - 1)).round().astype(int), weights, count)
+    return np.asarray(np.sqrt(sums / (sums.sum() or 1)))
+
+
+def _turned(cycles: Values) -> NDArray[np.complex64]:
     angles = (-2 * np.pi * cycles).astype(np.float32)
     return np.asarray(np.cos(angles) + 1j * np.sin(angles))
 
 
-def _looked_up(table: NDArray[Any], places: NDArray[Any]) -> NDArray[Any]:
+def _looked_up(table: Values, places: Values) -> Values:
     """The rows of a `table` that spans ±0.5, interpolated."""
     at = ((places + 0.5) * (table.shape[1] - 1)).astype(np.float32)
     below = at.astype(np.int32).clip(max=table.shape[1] - 2)

@@ -10,11 +10,12 @@ import numpy as np
 from unfoldr.arguments import Tensor
 from unfoldr.core.arrays import namespace
 from unfoldr.errors import UnfoldrError
+from unfoldr.io.raw.lines import Role, having
 from unfoldr.io.raw.pulseq.arrays import sequence_shots
 from unfoldr.io.raw.pulseq.sequence import PulseSequence
 from unfoldr.io.reading import Choices
 from unfoldr.mri.data.arrays import SERIES_AXES, Stored, axis_names, check_complex
-from unfoldr.mri.data.header import Header
+from unfoldr.mri.data.header import Header, Timing
 from unfoldr.mri.data.scan import MAX_PLANES, MAX_SIDE, Position, Scan, check_size
 from unfoldr.mri.data.trajectory import Points
 from unfoldr.mri.noncartesian.designs import spokes
@@ -40,6 +41,9 @@ def array_shots(array: Stored | Tensor, header: Header, choices: Choices) -> Sca
     )
     if isinstance(given, PulseSequence) and not given.single:
         return sequence_shots(array, names, header, given, choices.matrix)
+    if isinstance(given, PulseSequence):
+        dwell = given.lines["dwell"][having(given.lines, Role.IMAGE)][0]
+        header = replace(header, timing=Timing(float(dwell)))
     sizes = {name: size for name, size in zip(names, shape, strict=True) if name}
     shots, length, averages = sizes.get("shot", 1), sizes.get("sample", 1), sizes.get("average", 1)
     check_size(sizes.get("coil", 1), (1, 1), math.prod(shape) // (shots * length or 1))
