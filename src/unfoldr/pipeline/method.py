@@ -44,6 +44,7 @@ class Method:
         solve: Completes a block of planes.
         joins: ``time`` if a block must be all the frames of a slice. With None, it is any planes.
         stacks: Whether it gains from a block whose planes have a `joint`.
+        frames: Whether it gains from a block of frames that follow each other.
         model: The name and digest of its weights.
         settings: The options that the user tuned it with, in words.
         partial_fourier: Whether it recovers the unmeasured side of a partial Fourier scan.
@@ -70,6 +71,7 @@ class Method:
     settings: str = ""
     partial_fourier: bool = False
     stacks: bool = False
+    frames: bool = False
     adapts: ClassVar[bool] = False
 
     @property

@@ -8,7 +8,7 @@ from collections import deque
 from collections.abc import Hashable, Iterable, Iterator, Sequence
 from dataclasses import replace
 from enum import Enum, auto
-from itertools import islice, pairwise
+from itertools import cycle, islice, pairwise
 from typing import TYPE_CHECKING
 
 import numpy as np
@@ -83,12 +83,14 @@ def blocks_for(scan: Scan, method: "Method", earlier: Runs | None = None) -> Ite
     if method.joins:
         return blocks(scan, [scan.time_axis])
     axes, joint = _stack_axes(scan) if method.stacks else ([], None)
+    along = scan.time_axis if method.frames else None
     if "calibration" in method.takes and _may_have_runs(scan, earlier):
         series = (Lazy(scan.__getitem__, each) for each in groups(scan, [scan.time_axis]))
         if not joint or any(_run(scan, frames[0], frames) for frames in series):
-            return _in_runs(scan, earlier)
+            frames = _in_runs(scan, earlier)
+            return _joined(frames, spans(scan, scan.axes[along])) if along else frames
     if not joint:
-        return blocks(scan, ["band"])
+        return blocks(scan, [along, "band"])
     return (window for block in blocks(scan, axes) for window in _windows(scan, block, joint))
 
 
@@ -188,16 +190,30 @@ def _stack_axes(scan: Scan) -> tuple[list[str], Joint | None]:
     return [*scan.decoupled], "neighbours" if scan.decoupled else None
 
 
-def _windows(scan: Scan, block: Block, joint: Joint) -> Iterator[Block]:
-    """Even pieces of a stack, which bound the memory. Each takes the planes that it needs along."""
-    (indices, planes), count = block, len(block.indices)
+def spans(scan: Scan, count: int, halo: int = 0) -> list[tuple[int, int]]:
+    """The starts and stops of even pieces of a stack of `count` planes, which bound the memory."""
     fitting = _STACK_SAMPLES // (math.prod(scan.shape) * max(scan.coils, FEW_COILS // 2))
-    most, halo = np.clip(fitting, _SHORTEST_STACK, _LONGEST_STACK), _HALO * (joint == "neighbours")
+    most = np.clip(fitting, _SHORTEST_STACK, _LONGEST_STACK)
     pieces = 1 if count <= most else math.ceil(count / (most - 2 * halo))
-    for start, stop in pairwise(count * piece // pieces for piece in range(pieces + 1)):
+    return list(pairwise(count * piece // pieces for piece in range(pieces + 1)))
+
+
+def _joined(frames: Iterator[Block], pieces: Sequence[tuple[int, int]]) -> Iterator[Block]:
+    """The `frames`, which come series by series, in these `pieces` of each."""
+    for start, stop in cycle(pieces):
+        if not (some := list(islice(frames, stop - start))):
+            return
+        yield Block([at for b in some for at in b.indices], [p for b in some for p in b.planes])
+
+
+def _windows(scan: Scan, block: Block, joint: Joint) -> Iterator[Block]:
+    """The `spans` of a stack. Each takes the planes that it needs along."""
+    (indices, planes), count = block, len(block.indices)
+    halo = _HALO * (joint == "neighbours")
+    for start, stop in (pieces := spans(scan, count, halo)):
         reach = range(max(0, start - halo), min(count, stop + halo))
         own = [(indices[at] if start <= at < stop else None, planes[at]) for at in reach]
-        if pieces > 1 and joint == "contrasts" and all(lacks_acs(plane) for _, plane in own):
+        if pieces[1:] and joint == "contrasts" and all(lacks_acs(plane) for _, plane in own):
             own += islice(((None, plane) for plane in planes if has_acs(plane)), 1)
         yield Block([at for at, _ in own], [replace(plane, joint=joint) for _, plane in own])
 
