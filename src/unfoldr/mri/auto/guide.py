@@ -54,9 +54,10 @@ class Guide(nn.Sequential):
 def _planes(problem: Problem, way: float, level: Tensor, energies: list[Tensor]) -> Tensor:
     values = 4 * halved(problem.maps.values).clamp_min(0.4) - 3
     logs = [(halved(energy) / level**2 + 1e-3).log() / 3 for energy in energies]
+    space = tuple(range(-max(2, len(problem.sampler.dims)), 0))
     facts = [
         (problem.noise / level + 0.003).log() / 2 + 1,
-        problem.sampler.coverage.float().mean((-2, -1), keepdim=True).clamp_min(1e-3).log() + 1,
+        problem.sampler.coverage.float().mean(space, keepdim=True).clamp_min(1e-3).log() + 1,
         (problem.missing + torch.zeros_like(level)).log().clamp_min(-3),
         (min(problem.maps.vectors.shape[1], FEW_COILS) / 6) ** 0.5 - 1,
         way,
