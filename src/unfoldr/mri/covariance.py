@@ -116,8 +116,7 @@ def _bounded(covariance: Tensor, kspace: KSpace) -> Tensor:
     path, (values, vectors) = _path(kspace.sampling), torch.linalg.eigh(covariance)
     if not (scale := float(values.mean().sqrt())):
         return covariance
-    samples = divided(kspace.samples[:, kspace.mask], scale)
-    bound = fitted_acs(samples, like(path.used, samples), path.shape)[1] * scale
+    bound = fitted_acs(KSpace(divided(kspace.samples, scale), path))[1] * scale
     most = kspace.coils * bound**2 / crowding(path)
     # The level at which all the stronger ones would have to be cut, for each in turn.
     levels = (most - values.cumsum(0) + values) / torch.arange(len(values), 0, -1).to(values)

@@ -26,6 +26,7 @@ class Effect(Sampler):
         self.fourier = fourier
         if isinstance(fourier, Sampler):
             self.effort, self.dims = fourier.effort, max(self.dims, fourier.dims, key=len)
+            self.redundant = fourier.redundant
 
     @property
     def coverage(self) -> Tensor:  # type: ignore[override]

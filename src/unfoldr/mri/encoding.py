@@ -6,7 +6,7 @@ Images are ``(set, *space)`` and coil images ``(coil, *space)``, where the space
 
 import math
 from collections.abc import Sequence
-from functools import cached_property
+from functools import cached_property, reduce
 from typing import Any
 
 import torch
@@ -19,6 +19,7 @@ from unfoldr.core.operators import Operator, as_tensor, in_kind
 from unfoldr.errors import UnfoldrError
 
 _WIDEST_GAP = 6
+_MOST_AT_ONCE = 2**22  # Larger coil images are summed one by one, which saves two copies of them.
 
 
 class Sampler(Operator):
@@ -29,12 +30,14 @@ class Sampler(Operator):
         dims: The axes along which ``PᴴP`` mixes pixels. A fully sampled readout need not be one.
         effort: The factor on a solver's steps that makes up for ``PᴴP`` not being a projection.
         step: One over a bound on the eigenvalues of ``PᴴP``.
+        redundant: Whether it has so many samples that no image explains most of their noise.
     """
 
     coverage: Tensor
     dims: tuple[int, ...]
     effort = 1.0
     step = 1.0
+    redundant = False
 
     @cached_property
     def density(self) -> float:
@@ -135,6 +138,7 @@ class Stacked(Sampler):
         self.parts, self.dims = parts, max((part.dims for part in parts), key=len)
         self.effort = max(part.effort for part in parts)
         self.step = min(part.step for part in parts)
+        self.redundant = any(part.redundant for part in parts)
 
     @cached_property
     def coverage(self) -> Tensor:  # type: ignore[override]
@@ -190,7 +194,11 @@ class Sensitivities(Operator):
             )
         self.single = maps.ndim == 3 + volume
         self.vectors = self.maps[None] if self.single else self.maps
-        self._conjugates, self.axis = self.vectors.conj().resolve_conj(), 1 - self.vectors.ndim
+        self.axis = 1 - self.vectors.ndim
+
+    @cached_property
+    def _conjugates(self) -> Tensor:
+        return self.vectors.conj().resolve_conj()
 
     def forward(self, images: Tensor) -> Tensor:
         sets, _, *space = self.vectors.shape
@@ -210,7 +218,12 @@ class Sensitivities(Operator):
         expect_shape(
             "coil images", images, wanted, "Give samples and maps of the same coils and matrix."
         )
-        result = (self._conjugates * images.unsqueeze(self.axis - 1)).sum(self.axis)
+        images = images.unsqueeze(self.axis - 1)
+        if images.is_cpu and images.numel() > _MOST_AT_ONCE:
+            pairs = zip(self.vectors.unbind(1), images.unbind(self.axis), strict=True)
+            result = reduce(Tensor.add_, (vector.conj() * image for vector, image in pairs))
+        else:
+            result = (self._conjugates * images).sum(self.axis)
         return result.squeeze(self.axis) if self.single else result
 
 

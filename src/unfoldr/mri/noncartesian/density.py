@@ -11,6 +11,7 @@ from unfoldr.core.nufft import TOLERANCE
 from unfoldr.core.operators import largest_eigenvalue
 from unfoldr.mri.data.trajectory import density_weights
 from unfoldr.mri.encoding import Sampler
+from unfoldr.mri.noncartesian.gridding import MOST_POINTS, Gridding
 from unfoldr.mri.noncartesian.nufft import Nufft
 
 _VOLUME_TOLERANCE = 1e-3  # A point costs its kernel's width cubed, and the maps err by more.
@@ -25,8 +26,10 @@ class Weighted(Sampler):
     def __init__(
         self, points: Tensor, shape: tuple[int, ...], weights: Tensor | None = None
     ) -> None:
-        self.nufft = Nufft(points, shape, TOLERANCE if len(shape) == 2 else _VOLUME_TOLERANCE)
-        self.dims = tuple(range(-len(shape), 0))
+        self.dims, self.redundant = tuple(range(-len(shape), 0)), len(shape) == 3
+        stored = len(shape) == 2 and len(points) <= MOST_POINTS
+        tolerance = TOLERANCE if len(shape) == 2 else _VOLUME_TOLERANCE
+        self.nufft = (Gridding if stored else Nufft)(points, shape, tolerance)
         self.weights = (
             like(density_weights(as_numpy(points), shape), points) if weights is None else weights
         )

@@ -1,5 +1,6 @@
 """The grid on which a scan with a trajectory is solved: its own matrix."""
 
+import math
 from dataclasses import dataclass
 from typing import Self, cast
 
@@ -14,7 +15,7 @@ from unfoldr.mri.data.sampling import Mask
 from unfoldr.mri.data.trajectory import NonCartesian
 from unfoldr.mri.encoding import Sampler
 from unfoldr.mri.grid import Acs, Grid
-from unfoldr.mri.noncartesian.acs import fitted_acs, in_planes
+from unfoldr.mri.noncartesian.acs import crowding, fitted_acs, in_planes
 from unfoldr.mri.noncartesian.density import Weighted
 from unfoldr.mri.noncartesian.nufft import Nufft
 
@@ -40,7 +41,9 @@ class TrajectoryGrid(Grid):
     def acs(self, kspace: KSpace, widest: int) -> Acs:
         """The estimate of the noise takes in streaks, so what SENSE leaves may bound it lower."""
         fitted, bound = fitted_acs(kspace)
-        centre = in_planes(fitted, self.shape)
+        centre, weights = in_planes(fitted, self.shape), _path(kspace).weights
+        if len(self.shape) == 3:  # Its centre is far more crowded than the rest.
+            bound *= math.sqrt(np.average(weights, weights=weights) / crowding(_path(kspace)))
         if kspace.reference is None:
             return Acs(fitted, centre, _FITTED_NOISE, min(bound, 1.0))
         return Acs(kspace.reference, centre, 1.0, min(bound, 1.0))
