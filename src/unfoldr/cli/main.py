@@ -42,6 +42,9 @@ def main(arguments: Sequence[str] | None = None) -> int:
 
 
 def _run(arguments: Sequence[str] | None) -> int:
+    from unfoldr.io.guard import start_early
+
+    start_early(sys.argv[1:] if arguments is None else arguments)
     from cyclopts import CycloptsError
 
     from unfoldr import progress

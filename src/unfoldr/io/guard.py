@@ -13,8 +13,9 @@ import signal
 import subprocess
 import sys
 import threading
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import suppress
+from importlib import import_module
 from pathlib import Path
 from typing import Any
 
@@ -26,6 +27,7 @@ _MEMORY = 2**31
 _MATLAB_MEMORY = 2**35
 _MATLAB_BYTES_PER_SECOND = 2**20
 _BEST_COMPRESSION = 1000
+_LIBRARIES = {".mat": "scipy.io", ".h5": "h5py", ".hdf5": "h5py", ".mrd": "h5py"}
 
 _helpers: dict[int, subprocess.Popen[bytes]] = {}  # By our process ID: a fork starts its own.
 _lock = threading.Lock()
@@ -54,9 +56,16 @@ def guarded(job: str, *paths: Path) -> Any:
         return json.loads(answer) if answer else None
 
 
-def _start() -> subprocess.Popen[bytes]:
+def start_early(names: Iterable[str]) -> None:
+    """If these files may need the other process, let it import its libraries while we do ours."""
+    libraries = {_LIBRARIES.get(Path(name).suffix.lower(), "") for name in names} - {""}
+    if libraries and os.getpid() not in _helpers:
+        _helpers[os.getpid()] = _start(*libraries)
+
+
+def _start(*libraries: str) -> subprocess.Popen[bytes]:
     return subprocess.Popen(
-        [sys.executable, "-P", __file__],
+        [sys.executable, "-P", __file__, *libraries],
         bufsize=0,
         stdin=subprocess.PIPE,
         stdout=subprocess.PIPE,
@@ -156,6 +165,8 @@ def _numeric(name: str, value: Any) -> Iterator[tuple[str, Any]]:
 
 
 def _serve() -> None:
+    for library in sys.argv[1:]:
+        import_module(library)
     for line in sys.stdin:
         job, *paths = json.loads(line)
         _allow()

@@ -141,7 +141,7 @@ def _described(path: Path, options: InfoOptions) -> Info:
         scan = opened(path, options, resources)
         with about(path):
             planes = map(scan.plane, scan.spread(1 if scan.decoupled else _PLANES_EXAMINED))
-            plane = max(planes, key=lambda each: (bool(each.mask.any()), each.acceleration))
+            plane = max(planes, key=_sparseness)
             rate, separate = plane.acceleration, plane.reference is not None
             frames = middle_series(scan, scan.plane)
             if (shared := need_each_other(frames)) and not scan.shots:
@@ -176,6 +176,12 @@ def _described(path: Path, options: InfoOptions) -> Info:
         shots=scan.shots,
         bands=scan.bands,
     )
+
+
+def _sparseness(plane: Plane[Any]) -> tuple[bool, float]:
+    """Empty planes come last. A trajectory's rate is slow to find, so its samples are counted."""
+    count = int(plane.mask.sum())
+    return count > 0, plane.acceleration if plane.sampling.on_grid else -count
 
 
 def _with_time_average(frames: Sequence[Plane[Any]]) -> Plane[Any]:

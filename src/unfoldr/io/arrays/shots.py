@@ -11,7 +11,6 @@ from unfoldr.arguments import Tensor
 from unfoldr.core.arrays import namespace
 from unfoldr.errors import UnfoldrError
 from unfoldr.io.raw.lines import Role, having
-from unfoldr.io.raw.pulseq.arrays import sequence_shots
 from unfoldr.io.raw.pulseq.sequence import PulseSequence
 from unfoldr.io.reading import Choices
 from unfoldr.mri.data.arrays import SERIES_AXES, Stored, axis_names, check_complex
@@ -40,6 +39,8 @@ def array_shots(array: Stored | Tensor, header: Header, choices: Choices) -> Sca
         else _guessed(shape, given, header.format)
     )
     if isinstance(given, PulseSequence) and not given.single:
+        from unfoldr.io.raw.pulseq.arrays import sequence_shots  # It imports every correction.
+
         return sequence_shots(array, names, header, given, choices.matrix)
     if isinstance(given, PulseSequence):
         dwell = given.lines["dwell"][having(given.lines, Role.IMAGE)][0]

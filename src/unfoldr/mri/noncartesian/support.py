@@ -4,9 +4,9 @@ Samples of an object of bounded size vary smoothly. So they are a Gaussian proce
 is the transform of the object's support, and the truth is the hypothesis that makes them likeliest.
 """
 
-import math
 from collections.abc import Sequence
-from functools import cache
+from functools import cache, reduce
+from operator import imul
 from typing import Any
 
 import numpy as np
@@ -79,7 +79,7 @@ def needed_view(
 
 def box(points: NDArray[Any]) -> NDArray[Any]:
     """The correlation of the samples at `points`, for an object that fills the view."""
-    return np.asarray(math.prod(map(_sinc_of_differences, points.T)))
+    return np.asarray(reduce(imul, map(_sinc_of_differences, points.T)))
 
 
 def _sinc_of_differences(places: NDArray[Any]) -> NDArray[Any]:
@@ -87,7 +87,9 @@ def _sinc_of_differences(places: NDArray[Any]) -> NDArray[Any]:
     phases = np.pi * places
     sines, cosines, apart = np.sin(phases), np.cos(phases), np.subtract.outer(phases, phases)
     waves = np.stack([sines, -cosines], 1) @ np.stack([cosines, sines])
-    return np.divide(waves, apart, out=np.ones_like(apart), where=abs(apart) > 1e-5)
+    same = np.flatnonzero((apart <= 1e-5) & (apart >= -1e-5))
+    waves.flat[same] = apart.flat[same] = 1
+    return np.divide(waves, apart, out=waves)
 
 
 def levelled(samples: NDArray[Any], radii: NDArray[Any]) -> NDArray[Any]:
