@@ -16,7 +16,8 @@ from unfoldr.mri.encoding import Sampler, Sensitivities, Stacked
 from unfoldr.mri.floor import noise_power
 from unfoldr.mri.maps import CoilMaps
 
-_SMOOTH = 1.5
+_SMOOTH = 1.0
+_FOLLOWED = 4.0  # The prior's variance grows by this times the power of its mean.
 
 MISFIT = 0.002
 """What the maps miss acts like noise of this level."""
@@ -132,15 +133,17 @@ def least_squares(
     """Approach the x that minimises ``‖y − P S x‖² / σ² + ‖(x − m) / (spread · w)‖²``.
 
     The mean m is the smooth part of the problem's guess. Without a guess it is zero, since the
-    ACS then fixes that part. A `weight` takes the place of ``(σ / spread)²`` wherever w is not 0.
+    ACS then fixes that part. The spread grows where m is bright. A `weight` takes the place of
+    ``(σ / spread)²`` wherever w is not 0.
     """
     maps, weights = problem.sensitivities, muted_weights(problem.maps)
-    ridge = (problem.noise**2 + MISFIT**2) / (spread * weights).square().clamp_min(1e-6)
+    mean = 0 * weights if problem.guess is None else blur(maps.adjoint(problem.guess), _SMOOTH)
+    variance = (spread * weights).square() * (1 + _FOLLOWED * mean.abs().square())
+    ridge = (problem.noise**2 + MISFIT**2) / variance.clamp_min(1e-6)
     if weight is not None:
         ridge = torch.where(weights > 0, weight / weights.square().clamp_min(1e-6), ridge)
-    scale, right = (1 + ridge).rsqrt(), maps.adjoint(problem.images)  # A diagonal preconditioner.
-    if problem.guess is not None:
-        right = right + ridge * weights * blur(maps.adjoint(problem.guess), _SMOOTH)
+    right = maps.adjoint(problem.images) + ridge * weights * mean
+    scale = (1 + ridge).rsqrt()  # A diagonal preconditioner.
 
     def normal(scaled: Tensor) -> Tensor:
         images = scale * scaled
