@@ -156,6 +156,9 @@ class Finishing(Options):
     """Remove noise, by the level that the scan shows."""
     denoise_strength: Annotated[float | None, positive(4)] = None
     """A factor on that level, such as 0.7 for a gentler result. It implies denoising."""
+    sharpen: bool = False
+    """Give twice the pixels along x and y. The learned prior extends k-space beyond the measured
+    samples, which stay."""
     normalise: bool = False
     """Remove the coils' shading."""
     unring: bool = False

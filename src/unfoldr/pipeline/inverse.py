@@ -17,6 +17,7 @@ from unfoldr.models.loading import ModelSource, as_model, shipped
 from unfoldr.mri.auto.admm import UnrolledAdmm
 from unfoldr.mri.auto.any_operator import with_learned_prior
 from unfoldr.mri.auto.prior import Prior, denoised
+from unfoldr.mri.data.plane import Joint
 
 
 @checked
@@ -65,15 +66,18 @@ def denoise(
     image: NDArray[Any] | Tensor,
     sigma: float | NDArray[Any] | Tensor,
     *,
+    joint: Joint | None = None,
     model: ModelSource | None = None,
 ) -> Any:
     """Remove white Gaussian noise by the learned prior alone, as plug-and-play methods need.
 
     Args:
-        image: ``(..., y, x)``, real or complex, of any scale and phase. Each plane is denoised
-            alone. The result comes back in kind, and gradients flow through a tensor.
+        image: ``(..., y, x)``, real or complex, of any scale and phase. The result comes back in
+            kind, and gradients flow through a tensor.
         sigma: The standard deviation of the noise in a pixel, real or complex as the image is, in
             its units. It is a number, or a map that broadcasts to the image.
+        joint: ``neighbours`` if the axis before y holds a volume's planes or a series' frames, and
+            ``contrasts`` if it holds echoes. They then help each other. By default each is alone.
         model: A run of the recipe ``denoiser``, in place of the shipped weights.
     """
     values = as_tensor(image)
@@ -95,7 +99,7 @@ def denoise(
     prior = _network(model, "denoiser", values.device)
     if not isinstance(prior, Prior):
         raise UnfoldrError("The model is not a denoiser.", "Give a run of the recipe denoiser.")
-    clean = denoised(prior, values, noise)
+    clean = denoised(prior, values, noise, joint)
     return clean if isinstance(image, Tensor) else clean.numpy(force=True)
 
 

@@ -30,7 +30,6 @@ from unfoldr.pipeline.stages.noise import NOISE_MAPS, NoiseMaps
 from unfoldr.pipeline.stages.open import is_traced, opened
 from unfoldr.pipeline.stages.prepare import prepared
 from unfoldr.pipeline.stages.repair import Repairs
-from unfoldr.pipeline.stages.solve import solved
 from unfoldr.pipeline.stages.write import Outputs, Writer, closing_notes
 from unfoldr.pipeline.turns import Stamps
 
@@ -51,11 +50,11 @@ def reconstruct(options: ReconOptions) -> Any:
     job = _Job(
         options, replace(method, device=method.device or home or pick_device()), Finish(options)
     )
-    if is_traced(source) and (any(files) or companions or job.finish.filters):
+    if is_traced(source) and (any(files) or companions or job.finish.filters or options.sharpen):
         raise UnfoldrError(
             "A tensor that needs gradients gives an image alone.",
-            "Detach it to write files, to get the uncertainty or the noise, or to normalise, "
-            "unring or interpolate.",
+            "Detach it to write files, to get the uncertainty or the noise, or to sharpen, "
+            "normalise, unring or interpolate.",
         )
     if not isinstance(source, Name):
         returned = [name for name, wanted in companions.items() if wanted is True]
@@ -114,17 +113,17 @@ class _Job:
                 repairs = Repairs(prepared(scan, given, resources), options.repair)
                 scan = repairs.scan
             inputs = [source, *_inputs(options), *given.inputs.values()]
+            shown = self.finish.shown(scan)
             writer = Writer(
-                scan, files, phase, inputs, options.overwrite, resources, options.mag_phase
+                shown, files, phase, inputs, options.overwrite, resources, options.mag_phase
             )
             with naming():
                 method = repairs.around(self.method.planned(scan))
-                method = self.finish.around(method)
                 record = method.record | self.finish.record | stamp
                 noise = NoiseMaps(scan, method, self.finish, options)
-                combiner = Combiner(scan, phase, resources, combine=options.combine)
+                combiner = Combiner(shown, phase, resources, combine=options.combine)
                 # If a later stage fails, this stops the workers and gives torch its threads back.
-                planes = resources.enter_context(closing(solved(noise.scan, method)))
+                planes = resources.enter_context(closing(self.finish.solved(noise.scan, method)))
                 if is_traced(source):
                     return combiner.traced(planes)
                 writer.planes(combiner.gathering(planes, noise.of_full_scan), record)

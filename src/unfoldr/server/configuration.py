@@ -9,7 +9,7 @@ from unfoldr.options.methods import METHODS
 from unfoldr.server.messages import MessageId, TextMessage
 
 _NAME_KEYS = "config", "customconfig", "method"  # FIRE's two, and ours. A later one prevails.
-_SWITCHES = "complex", "uncertainty", "scanner"
+_SWITCHES = "complex", "uncertainty", "denoise", "sharpen", "scanner"
 _TRUTHS = {"true": True, "1": True, "false": False, "0": False, "": False}
 
 
@@ -26,6 +26,8 @@ class Configuration:
     uncertainty: bool = False
     scanner: bool = False
     unknown: str = ""
+    denoise: bool = False
+    sharpen: bool = False
 
     def after(self, message: TextMessage) -> "Configuration":
         """With what a message says: a name, or a JSON object that may lie under ``parameters``."""

@@ -14,7 +14,8 @@ from typing import Any
 
 from unfoldr.errors import UnfoldrError
 from unfoldr.io.raw.stream import Part, ReadoutStream
-from unfoldr.options.scans import ServeOptions
+from unfoldr.options.scans import Finishing, ServeOptions
+from unfoldr.pipeline.stages.finish import Finish
 from unfoldr.server.configuration import Configuration
 from unfoldr.server.engine import Engine
 from unfoldr.server.imager import Finished, Imager, Step
@@ -185,7 +186,8 @@ class Connection:
         method = self._engine.served(asked.method, asked.uncertainty)
         unknown = f" There is no method {asked.unknown!r}." * bool(asked.unknown)
         self._note(f"Reconstructing with {method.name}.{unknown}")
-        return Imager(method, asked.complex, self._check)
+        finish = Finish(Finishing(denoise=asked.denoise, sharpen=asked.sharpen))
+        return Imager(method, finish, asked.complex, self._check)
 
     def _deliver(self, steps: Iterable[Step], replies: Replies) -> None:
         """A step that fails is answered with its cause, and the others go on."""

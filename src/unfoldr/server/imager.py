@@ -25,7 +25,6 @@ from unfoldr.pipeline.stages.combine import Combiner, scans_phase_reference
 from unfoldr.pipeline.stages.finish import Finish
 from unfoldr.pipeline.stages.prepare import Preparation, prepared
 from unfoldr.pipeline.stages.repair import Repairs
-from unfoldr.pipeline.stages.solve import solved
 
 _PLANES_PER_RUN = 3
 _PLANES_PER_STATE = 12  # The state of a causal method takes less room than so many planes.
@@ -81,8 +80,10 @@ class Imager:
         check: Called after each plane. It raises if the images are no longer wanted.
     """
 
-    def __init__(self, method: Method, phase: bool, check: Callable[[], None]) -> None:
-        self._method, self._phase, self._check = method, phase, check
+    def __init__(
+        self, method: Method, finish: Finish, phase: bool, check: Callable[[], None]
+    ) -> None:
+        self._method, self._finishing, self._phase, self._check = method, finish, phase, check
         self._series: dict[tuple[int, int], _Series] = {}
         self._references: dict[int, Tensor] = {}  # By the number of coils, like the next.
         self._channels: dict[int, ChannelFaults] = {}
@@ -205,11 +206,13 @@ class Imager:
             place = next(filter(None, parts)).place.slice
             seen, runs = self._seen.setdefault(place, {}), self._runs.setdefault(place, {})
             reference = self._references.get(scan.coils)
-            combiner = Combiner(scan, self._phase, resources, reference, seen)
-            planes = resources.enter_context(closing(solved(scan, method, runs)))
+            finish = self._finishing
+            combiner = Combiner(finish.shown(scan), self._phase, resources, reference, seen)
+            planes = resources.enter_context(closing(finish.solved(scan, method, runs)))
             for _ in combiner.gathering(planes):
                 self._check()
-            return Finished(Finish().image(combiner.image(method.record), repairs.notes()), parts)
+            image = combiner.image(method.record | finish.record)
+            return Finished(finish.image(image, repairs.notes()), parts)
 
 
 @contextmanager

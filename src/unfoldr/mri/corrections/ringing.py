@@ -8,6 +8,7 @@ from numpy.typing import NDArray
 from torch import Tensor
 
 from unfoldr.core.fourier import fft, ifft, resize
+from unfoldr.mri.data.header import Header
 from unfoldr.mri.data.image import Image
 
 _SHIFTS = torch.linspace(-0.5, 0.5, 21).tolist()
@@ -22,17 +23,24 @@ def without_ringing(image: Image) -> Image:
 def interpolated(image: Image, factor: int) -> Image:
     """`factor` times the pixels along x and y, by zero padding. The central pixel stays put."""
 
-    def finer(plane: NDArray[Any]) -> NDArray[Any]:
+    def padded(plane: NDArray[Any]) -> NDArray[Any]:
         shape = [factor * size for size in plane.shape]
         fine = factor * ifft(resize(fft(plane), shape))
         return fine if plane.dtype.kind == "c" else fine.real.clip(0)
 
-    geometry = image.header.geometry
+    header = finer(image.header, factor)
+    return image.changed(lambda each: replace(each, pixels=each.each_image(padded), header=header))
+
+
+def finer(header: Header, factor: int) -> Header:
+    """For `factor` times the pixels along x and y. EPI's echo spacing is the time for a pixel."""
+    geometry, epi = header.geometry, header.epi
     if geometry.spacing:
         x, y, z = geometry.spacing
         geometry = replace(geometry, spacing=(x / factor, y / factor, z))
-    header = replace(image.header, geometry=geometry)
-    return image.changed(lambda each: replace(each, pixels=each.each_image(finer), header=header))
+    return replace(
+        header, geometry=geometry, epi=epi and replace(epi, spacing=epi.spacing / factor)
+    )
 
 
 def _unrung(plane: Tensor) -> Tensor:

@@ -11,7 +11,7 @@ from torch import Tensor
 from unfoldr.arguments import checked
 from unfoldr.core.arrays import like
 from unfoldr.core.filters import peak_of
-from unfoldr.core.fourier import fft, ifft, space_of
+from unfoldr.core.fourier import fft, ifft, nearest, space_of
 from unfoldr.mri.data.plane import Plane, fitting_mask, single_precision
 from unfoldr.mri.data.sampling import Sampling
 from unfoldr.mri.data.trajectory import NonCartesian
@@ -126,8 +126,12 @@ class Reconstruction:
         return replace(self, **_moved(self, device))
 
     def after(self, first: "Reconstruction") -> "Reconstruction":
-        """For a result that completes a `first` one further: with its floor and its error too."""
-        floor, error = (self.floor**2 + first.floor**2) ** 0.5, first.uncertainty
+        """For a result that completes or extends a `first` one: with its floor and error too."""
+
+        def fitted(values: Any) -> Any:
+            return nearest(values, self.kspace.shape[1:]) if np.ndim(values) else values
+
+        floor, error = (self.floor**2 + fitted(first.floor) ** 2) ** 0.5, fitted(first.uncertainty)
         if error is not None and self.uncertainty is not None:
             error = error.hypot(self.uncertainty)
         return Reconstruction(self.kspace, floor, error)

@@ -14,7 +14,7 @@ from numpy.typing import NDArray
 from torch import Tensor
 
 from unfoldr.core.filters import peak_of, unit
-from unfoldr.core.fourier import fft, space_of
+from unfoldr.core.fourier import fft, nearest, space_of
 from unfoldr.dynamic.series import with_reference
 from unfoldr.errors import UnfoldrError
 from unfoldr.mri.calibration import sensitivity_maps
@@ -104,7 +104,8 @@ class Combiner:
             return images if at == plane.at else self._images[at].to(images.device)
 
         if given is not None and len(images) == plane.kspace.coils:
-            maps = unit(given[0] / given[0].abs().max().clamp_min(1e-30), 0).to(images.device)
+            maps = nearest(given[0], images.shape[1:]).to(images.device)
+            maps = unit(maps / maps.abs().max().clamp_min(1e-30), 0)
         elif len(self._waiting[place]) + 1 < _depth(self._scan):
             self._waiting[place].append(plane.at)
             self._images[plane.at] = images

@@ -15,6 +15,7 @@ import torch
 from torch import Tensor
 
 from unfoldr.core.filters import blur, divided, peak_of, total_power, unit
+from unfoldr.core.fourier import nearest
 from unfoldr.mri.conditioning import mix
 from unfoldr.mri.covariance import ScanNoise
 from unfoldr.mri.data.image import Image
@@ -27,7 +28,6 @@ from unfoldr.pipeline.method import Method
 from unfoldr.pipeline.stages.combine import Combiner
 from unfoldr.pipeline.stages.finish import Finish
 from unfoldr.pipeline.stages.readout import asymmetric_echo
-from unfoldr.pipeline.stages.solve import solved
 
 NOISE_MAPS = ("noise_map", "g_factor")
 
@@ -46,6 +46,7 @@ class NoiseMaps:
         self._method, self._finish, self._options = method, finish, options
         self._wanted = [name for name in NOISE_MAPS if name in options.companions]
         self.scan, self._plain = scan, not finish.filters
+        self._split = len(finish.shown(scan)) // len(scan)  # Sharpening may split each plane.
         if self._wanted:
             self._noise = ScanNoise(scan)
             self.scan = scan.mapped(self._noise.noted)
@@ -58,18 +59,22 @@ class NoiseMaps:
         kspace, result, sampling = plane.kspace, plane.result, plane.kspace.sampling
         self._plain &= not kspace.has_gaps and result.kspace.cpu().equal(kspace.samples.cpu())
         coils = result if len(result.kspace) == kspace.coils else zero_filled(kspace)
-        images, root = coils.coil_images(), self._noise.root(self.scan.position(plane.at))
+        images, root = (
+            coils.coil_images(),
+            self._noise.root(self.scan.position(plane.at // self._split)),
+        )
         weights, peak = unit(divided(images, peak_of(images) or 1.0)), peak_of(root) or 1.0
         along, norm = (blur(total_power(w), 1.0) for w in (mix(root.mH / peak, weights), weights))
         covered = sampling.missing | sampling.mask if sampling.on_grid else sampling.missing
         share, rate = covered.mean(), covered.sum() / max(1, sampling.mask.sum())
-        return {_FULL: peak * (along / norm.clamp_min(1e-6) * float(share * rate)).sqrt()}
+        full = peak * (along / norm.clamp_min(1e-6) * float(share * rate)).sqrt()
+        return {_FULL: nearest(full, result.kspace.shape[1:])}
 
     def added(self, image: Image) -> Image:
         """The finished `image`, with its maps."""
         if not self._wanted:
             return image
-        companions, zoom = dict(image.companions), self._options.interpolate
+        companions, zoom = dict(image.companions), self._finish.zoom
         full = companions.pop(_FULL)
         # A magnitude sees half of the noise's power.
         deviation = expected = full.pixels * (1 if self._options.keeps_phase else 0.5**0.5)
@@ -84,15 +89,16 @@ class NoiseMaps:
         return replace(image, companions=companions)
 
     def _replica(self) -> Image:
-        options, method = self._options, self._method
+        options, method, finish = self._options, self._method, self._finish
         # The recovery of a 3-D scan's echo drops the noise that lies on its unmeasured side.
         echo = asymmetric_echo(self.scan) if method.partial_fourier else None
         step = STEP / (1.0 if echo is None else float(echo.mean()) ** 0.5)
         scan = self.scan.mapped(partial(_with_more_noise, self._noise, step))
         with ExitStack() as resources:
-            combiner = Combiner(scan, options.keeps_phase, resources, combine=options.combine)
-            deque(combiner.gathering(resources.enter_context(closing(solved(scan, method)))), 0)
-            return self._finish.image(combiner.image({}), ())
+            shown, planes = finish.shown(scan), closing(finish.solved(scan, method))
+            combiner = Combiner(shown, options.keeps_phase, resources, combine=options.combine)
+            deque(combiner.gathering(resources.enter_context(planes)), 0)
+            return finish.image(combiner.image({}), ())
 
 
 def _with_more_noise(noise: ScanNoise, step: float, kspace: KSpace, position: Position) -> KSpace:

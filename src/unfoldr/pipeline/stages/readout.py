@@ -1,13 +1,14 @@
-"""Recover the unmeasured side of a 3-D scan's asymmetric echo.
+"""Extend a 3-D scan's k-space along its readout: to mend an asymmetric echo, or to sharpen.
 
 Its planes lie across the readout, so none of them can. Once a volume's planes are complete, it is
-cut the other way, and each partition is a partial Fourier scan.
+cut the other way, and each partition is a scan with a margin to fill.
 """
 
 import math
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import ExitStack, closing
 from dataclasses import replace
+from itertools import chain, pairwise
 
 import numpy as np
 import torch
@@ -27,38 +28,49 @@ from unfoldr.pipeline.blocks import Solved
 
 def asymmetric_echo(scan: Scan) -> Mask | None:
     """The measured samples of the scan's decoupled axis, if they lack one side."""
-    for name, (start, stop) in scan.decoupled.items():
-        size = scan.axes[name]
-        places = np.arange(size)
-        measured = (places >= math.ceil(start * size - 1e-6)) & (places < int(stop * size + 1e-6))
-        if Cartesian.of(measured[None]).mirrored().has_gaps:
-            return measured
+    if scan.decoupled and Cartesian.of((measured := _measured(scan))[None]).mirrored().has_gaps:
+        return measured
     return None
 
 
-def with_whole_echoes(
-    scan: Scan, planes: Iterable[Solved], measured: Mask, fill: Reconstructor
+def _measured(scan: Scan) -> Mask:
+    ((name, (start, stop)),) = scan.decoupled.items()
+    places = np.arange(size := scan.axes[name])
+    return (places >= math.ceil(start * size - 1e-6)) & (places < int(stop * size + 1e-6))
+
+
+def by_partitions(
+    scan: Scan, planes: Iterable[Solved], fill: Reconstructor, zoom: int = 1
 ) -> Iterator[Solved]:
-    """The `planes`, a volume at a time, with the side that was not `measured` made by `fill`."""
+    """The `planes`, a volume at a time, as `fill` completes its partitions.
+
+    Those may come back with `zoom` times the pixels each way, and so give more planes.
+    """
     volumes = {at: volume for volume in groups(scan, scan.decoupled) for at in volume}
     waiting: dict[int, Solved] = {}
     with PlaneStore() as store:
-        for at, kspace, result in planes:
+        # Looking ahead ends the planes' own work, which gives torch its threads back.
+        for (at, kspace, result), _ in pairwise(chain(planes, [None])):
             store[at] = result.kspace
             rest = replace(result, kspace=result.kspace.any(0)).to(torch.device("cpu"))
             waiting[at] = Solved(at, without_samples(kspace), rest)
             if all(each in waiting for each in volumes[at]):
                 volume = [waiting.pop(each) for each in volumes[at]]
-                yield from _volume(volume, store.__getitem__, measured, fill)
+                yield from _volume(volume, store.__getitem__, _measured(scan), fill, zoom)
 
 
 def _volume(
-    volume: Sequence[Solved], read: Callable[[int], Tensor], measured: Mask, fill: Reconstructor
+    volume: Sequence[Solved],
+    read: Callable[[int], Tensor],
+    measured: Mask,
+    fill: Reconstructor,
+    zoom: int,
 ) -> Iterator[Solved]:
     """Each result of the `volume` has the mask of its k-space in place of the k-space."""
     covered = torch.stack([each.result.kspace for each in volume]).any(0)
-    depth = covered.shape[1]
-    floors, errors = torch.zeros(2, len(volume), *covered.shape)
+    rows, depth = covered.shape
+    floors, errors = torch.zeros(2, zoom * len(volume), zoom * rows, depth)
+    covered = covered if zoom == 1 else covered.any(0)
     with ExitStack() as resources:
         across, along = Transposer(resources), Transposer(resources)
 
@@ -73,8 +85,8 @@ def _volume(
                     errors[..., z].T[:] = 0 if result.uncertainty is None else result.uncertainty
                     yield as_numpy(ifft(result.kspace, [-1]))
 
-        for x, plane in enumerate(volume):
+        for x in range(len(floors)):
+            at, plane, first = volume[x // zoom]
             kspace = fft(torch.from_numpy(along.sheet(x, 0, completed, depth)), [-1]) * covered
-            yield plane._replace(
-                result=Reconstruction(kspace, floors[x], errors[x]).after(plane.result)
-            )
+            result = Reconstruction(kspace, floors[x], errors[x]).after(first)
+            yield Solved(zoom * at + x % zoom, plane, result)

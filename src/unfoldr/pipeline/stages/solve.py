@@ -17,7 +17,7 @@ from unfoldr.pipeline.blocks import Block, Solved
 from unfoldr.pipeline.catalogue import choose
 from unfoldr.pipeline.method import Method
 from unfoldr.pipeline.plan import Runs, blocks_for
-from unfoldr.pipeline.stages.readout import asymmetric_echo, with_whole_echoes
+from unfoldr.pipeline.stages.readout import asymmetric_echo, by_partitions
 
 _SAMPLES_PER_THREAD = 2**21  # Larger blocks share threads, so that memory stays under 1 GB a core.
 _PLANES_PER_LOAD = 4  # So many planes of a stack take the memory of one that is solved alone.
@@ -52,9 +52,9 @@ def solved(
         workers = 1
     with closing(side_by_side(work, jobs, workers)) as made:
         planes = progress.track(chain.from_iterable(made), "Reconstructing", len(scan))
-        if method.partial_fourier and (measured := asymmetric_echo(scan)) is not None:
+        if method.partial_fourier and asymmetric_echo(scan) is not None:
             fill = replace(choose(uncertainty=method.uncertainty), device=method.device)
-            planes = with_whole_echoes(scan, planes, measured, fill)
+            planes = by_partitions(scan, planes, fill)
         yield from planes
 
 
