@@ -76,7 +76,8 @@ def sharpen(network: torch.nn.Module) -> None:
 
 def _denoised(network: torch.nn.Module, noisy: Tensor, joint: str | None) -> Tensor:
     """Magnitudes from coil images ``(plane, coil, y, x)``."""
-    pairs = [(replace(KSpace.of(each), joint=joint), Reconstruction(each)) for each in fft(noisy)]
+    own, joint = (None, "neighbours") if joint == "frames" else (joint, joint)
+    pairs = [(replace(KSpace.of(each), joint=own), Reconstruction(each)) for each in fft(noisy)]
     return torch.stack([each.magnitude() for each in NoiseRemoval(network)(pairs, joint)])
 
 
@@ -119,7 +120,7 @@ def stacks(network: torch.nn.Module) -> None:
     for name, part, joint in (
         ("liver", slice(6), "contrasts"),
         ("thorax", slice(6), "contrasts"),
-        ("cine03", slice(8), "neighbours"),
+        ("cine03", slice(8), "frames"),
         ("flair19", slice(22, 28), "neighbours"),
     ):
         planes = images_of(name)[part, None]
@@ -153,7 +154,7 @@ def activation(network: torch.nn.Module) -> None:
         on = off + size * images * torch.from_numpy(disc & active[:, None, None, None])
         plain = off.norm(dim=1)
         on, off = (
-            torch.cat([_denoised(network, part, "neighbours") for part in each.split(12)])
+            torch.cat([_denoised(network, part, "frames") for part in each.split(12)])
             for each in (on, off)
         )
         change = (on - off)[:, disc].mean(1) / level
@@ -166,8 +167,8 @@ def activation(network: torch.nn.Module) -> None:
 
 
 def _save(path: Path) -> None:
-    """A column for each case: the truth, the rival and ours."""
-    columns = [torch.cat([resize(each, (176, 176)) for each in case]) for case in _shown]
+    """A column for the middle of each case: the truth, the rival and ours."""
+    columns = [torch.cat([resize(each, (112, 112)) for each in case]) for case in _shown]
     Image.fromarray((255 * torch.cat(columns, 1).clamp(0, 1)).byte().numpy()).save(path)
 
 

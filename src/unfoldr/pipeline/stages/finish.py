@@ -68,9 +68,9 @@ class Finish:
             method = replace(method, stacks=method.thread_safe, frames=True)
         with closing(solved(scan, method, earlier)) as made:
             if self._sharpening and _across(scan):
-                sharpen = partial(_on, method.device, self._sharpening)
-                made = by_partitions(scan, made, sharpen, zoom=2)
-            yield from made
+                yield from by_partitions(scan, made, partial(_on, method, self._sharpening), 2)
+            else:
+                yield from made
 
     def image(self, image: Image, notes: Sequence[str]) -> Image:
         """`image` after the filters, and with further `notes`."""
@@ -109,8 +109,8 @@ def _across(scan: Scan) -> bool:
     return scan.plane_axes[-1] == "kz"
 
 
-def _on(device: torch.device | None, fill: Reconstructor, kspace: KSpace) -> Reconstruction:
-    return fill(kspace.to(device) if device else kspace)
+def _on(method: Method, fill: Reconstructor, kspace: KSpace) -> Reconstruction:
+    return fill(kspace.to(method.device) if method.device else kspace)
 
 
 def _doubled(scan: Scan) -> Scan:
@@ -121,9 +121,9 @@ def _doubled(scan: Scan) -> Scan:
 
     def read(position: Position) -> Plane[Any]:
         own = {name: at * scan.axes[name] // axes[name] for name, at in position.items()}
-        plane = scan.read(own)
+        plane: Any = scan.read(own)
         maps = None if plane.maps is None else nearest(plane.maps, shape)
-        return replace(plane.cropped(shape), maps=maps)
+        return cast(Plane[Any], replace(plane.cropped(shape), maps=maps))
 
     def around(part: slice, size: int, zoom: int) -> slice:
         """The geometry tells where the central pixel lies, so that stays central."""
