@@ -23,6 +23,7 @@ _FIRST_RAMP, _SECOND_RAMP = (0.3, 0.8), (0.5, 0.95)
 _LEAST_WEIGHT = 0.05
 _AJAR = 0.6
 _NEEDED_HERE = 0.025  # This share of a pixel's and the mean power raises that bound by 1.
+_RIM = 0.025  # Of the view.
 _SEEN = 96  # The least side of the image in which misses are sought.
 _BLURRED = 0.005  # The share that even true maps miss of an image at low resolution.
 
@@ -141,16 +142,19 @@ class CoilMaps:
     def tightened(self, block: Tensor | None = None) -> "CoilMaps":
         """With the sets that show no fold-over all but closed.
 
-        They stay open where the image of a central `block` needs them, as it does at the edges
-        of a view that the body fills.
+        They stay open where the image of a central `block` needs them. They open where it has
+        signal at the rim of the view, since the maps of the view's two sides meet there.
         """
-        most = torch.full_like(self.values, _AJAR)
+        most, values = torch.full_like(self.values, _AJAR), self.values
         if block is not None:
             smooth = low_resolution(at_most(block, WIDEST_ACS), self.shape)
             seen = blur(power((self.vectors.conj() * smooth).sum(1)), 2.0)
-            most += seen / (_NEEDED_HERE * (seen[0] + seen[0].mean())).clamp_min(1e-30)
+            seen = seen / (_NEEDED_HERE * (seen[0] + seen[0].mean())).clamp_min(1e-30)
+            inner = most.new_ones([size - 2 * math.ceil(_RIM * size) for size in self.shape])
+            rim = (1 - resize(inner, self.shape)) * seen[0].clamp_max(1)
+            most, values = most + seen + rim, torch.lerp(values, values[:1], rim)
         most[: self.needed] = math.inf
-        return replace(self, values=self.values.minimum(most))
+        return replace(self, values=values.minimum(most))
 
     @cached_property
     def held(self) -> Tensor:
