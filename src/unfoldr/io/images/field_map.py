@@ -121,7 +121,11 @@ def _filled(values: NDArray[Any], record: dict[str, str]) -> NDArray[Any]:
 def _smooth(values: NDArray[Any], weights: NDArray[Any], *finest: float) -> NDArray[Any]:
     """Weighted Gaussian means of what the wider ones have left, down to the `finest` widths."""
     weights = weights.astype(np.float32)
-    smooth = np.full_like(values, np.average(values, weights=weights))
+    # A slope goes on beyond the edge. Else what lies there would pile up on the object.
+    ramps = np.stack(np.broadcast_arrays(1, *np.indices(values.shape, np.float32, True)), -1)
+    basis = (ramps * weights[..., None]).reshape(weights.size, -1).T.astype(float)
+    slopes = np.linalg.lstsq(basis @ ramps.reshape(weights.size, -1), basis @ values.ravel())[0]
+    smooth = (ramps @ slopes).astype(np.float32)
     for width in (32, 16, 8, 4, *finest):
         left = blur(weights * (values - smooth), width)
         smooth += left / (blur(weights, width) + _FADING)
