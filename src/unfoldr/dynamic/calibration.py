@@ -4,7 +4,7 @@ from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 from statistics import fmean
-from typing import NamedTuple
+from typing import NamedTuple, cast
 
 import torch
 from torch import Tensor
@@ -17,9 +17,9 @@ from unfoldr.mri.auto.admm import UnrolledAdmm
 from unfoldr.mri.calibration import Calibration, calibrate
 from unfoldr.mri.conditioning import mix
 from unfoldr.mri.data.kspace import KSpace, Reconstruction
-from unfoldr.mri.encoding import Sampler, Sensitivities, Stacked
+from unfoldr.mri.data.trajectory import NonCartesian
+from unfoldr.mri.encoding import Sensitivities, Stacked
 from unfoldr.mri.maps import CoilMaps
-from unfoldr.mri.noncartesian.density import Weighted
 from unfoldr.mri.problem import Problem
 
 _FEW_GAPS = 0.2  # Lines that a random mask never drew are left to the temporal network.
@@ -147,7 +147,9 @@ class TrajectorySeries(SeriesCalibration):
         still = calibrate(time_pooled(frames))
         maps, start = _maps_and_start(still, spatial)
         # Where shots crowd, their noise averages out. A frame's own shots crowd less.
-        one, all_ = (_outer_weight(still.grid.encode(each)[0]) for each in (frames[0], still.scan))
+        one, all_ = (
+            _outer_weight(cast(NonCartesian, each.sampling)) for each in (frames[0], still.scan)
+        )
         return cls(replace(still, deviation=still.deviation * (one / all_) ** 0.5), maps, start)
 
 
@@ -160,6 +162,5 @@ def _maps_and_start(still: Calibration, spatial: UnrolledAdmm | None) -> tuple[C
     return CoilMaps(vectors, values, shares, maps.misses).shared(), images[:, None]
 
 
-def _outer_weight(sampler: Sampler) -> float:
-    assert isinstance(sampler, Weighted)
-    return float(sampler.weights.square().sum() / sampler.weights.sum())
+def _outer_weight(path: NonCartesian) -> float:
+    return float((path.weights**2).sum() / path.weights.sum())

@@ -1,15 +1,21 @@
 """Physics beyond the Fourier transform, such as off-resonance, motion or several bands."""
 
-from collections.abc import Callable, Iterable
-from functools import cached_property, reduce
+from dataclasses import replace
+from functools import cached_property
 from typing import cast
 
 import torch
 from torch import Tensor
 
+from unfoldr.core.cg import conjugate_gradients
 from unfoldr.core.operators import Operator
 from unfoldr.core.solvers import safe_step
+from unfoldr.errors import UnfoldrError
+from unfoldr.mri.data.kspace import KSpace
+from unfoldr.mri.data.physics import Physics
 from unfoldr.mri.encoding import Sampler
+
+_STEPS, _RIDGE = 10, 0.01  # Where an effect folds the image, noise grows at most five times.
 
 
 class Effect(Sampler):
@@ -37,6 +43,20 @@ class Effect(Sampler):
         return safe_step(self, self.coverage.to(torch.complex64)[None])
 
 
-def with_effects(sampler: Sampler, effects: Iterable[Callable[[Sampler], Sampler]]) -> Sampler:
-    """`sampler`, wrapped in each of the `effects` in turn."""
-    return reduce(lambda inner, effect: effect(inner), effects, sampler)
+def undone(sampler: Sampler, samples: Tensor) -> Tensor:
+    """The coil images, as far as each coil's own `samples` tell them. It is linear in those."""
+    seen = sampler.adjoint(samples) * (1 + _RIDGE)
+    return conjugate_gradients(lambda x: sampler.normal(x) + _RIDGE * x, seen, _STEPS)
+
+
+def with_signal(noise: KSpace, kspace: Tensor) -> KSpace:
+    """A plane of `noise`, plus what it measures of Cartesian `kspace` through its effects."""
+    if not all(isinstance(each, Physics) for each in noise.effects):
+        raise UnfoldrError(
+            "The uncertainty map moves the samples, and the scan's own effects are tied to them.",
+            "Use unfoldr.solve with uncertainty=True.",
+        )
+    grid, samples = noise.grid(), noise.samples.clone()
+    sampler, weights, _ = grid.encode(replace(noise, samples=torch.ones_like(samples[:1])))
+    samples[:, noise.mask] += sampler.forward(grid.images(kspace)) / weights
+    return replace(noise, samples=samples)

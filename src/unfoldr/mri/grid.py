@@ -18,10 +18,10 @@ from unfoldr.mri.data.cartesian import Cartesian
 from unfoldr.mri.data.kspace import KSpace, Reconstruction
 from unfoldr.mri.data.plane import PHASE_ACS, SMALLEST_ACS
 from unfoldr.mri.data.sampling import Mask, Sampling, line_axis
+from unfoldr.mri.effect import undone
 from unfoldr.mri.encoding import Fourier, Sampler
 
 _CONSISTENCY_STEPS = 3
-_UNDOING_STEPS, _UNDOING_RIDGE = 10, 0.01
 
 
 class Acs(NamedTuple):
@@ -157,8 +157,6 @@ class CartesianGrid(Grid):
         return Acs(block, centre if kspace.reference is None or min(own) >= PHASE_ACS else None)
 
     def consistent(self, kspace: KSpace, images: Tensor) -> Tensor:
-        if kspace.effects:
-            return super().consistent(kspace, images)
         return kspace.completed(self.kspace(images))
 
     def gridded(self, kspace: KSpace) -> Tensor:
@@ -180,25 +178,17 @@ class AffectedGrid(CartesianGrid):
     """For effects. They are written for the scan's own matrix and axes, and change its samples."""
 
     def acs(self, kspace: KSpace, widest: int) -> Acs:
-        """Effects bend the centre too, so only a first image can give the phase."""
-        if kspace.maps is None and kspace.reference is None:
-            kspace = replace(kspace, samples=self.undone(kspace))
-        return super().acs(kspace, widest)._replace(centre=None)
+        """Effects bend the centre too, so only a first image can give the phase.
 
-    def undone(self, kspace: KSpace) -> Tensor:
-        """The k-space without the effects, as far as each coil's own samples tell it.
-
-        Its images have the phase that they had when k = 0 was measured. With any other, what was
-        measured around k = 0 would lie elsewhere.
+        The ACS is of the images as they were when k = 0 was measured. With any other phase, what
+        was measured around k = 0 would lie elsewhere.
         """
-        sampler, samples, _ = self.encode(kspace)
-        images = conjugate_gradients(
-            lambda x: sampler.normal(x) + _UNDOING_RIDGE * x,
-            sampler.adjoint(samples) * (1 + _UNDOING_RIDGE),
-            _UNDOING_STEPS,
-        )
-        centre = resize(samples.new_ones(1, 1, 1), self.matrix)[:, kspace.mask]
-        return fft(images * phase_of(sampler.adjoint(centre)).conj())
+        if kspace.maps is None and kspace.reference is None:
+            sampler, samples, _ = self.encode(kspace)
+            centre = resize(samples.new_ones(1, 1, 1), self.matrix)[:, kspace.mask]
+            images = undone(sampler, samples) * phase_of(sampler.adjoint(centre)).conj()
+            kspace = replace(kspace, samples=fft(images))
+        return super().acs(kspace, widest)._replace(centre=None)
 
     def consistent(self, kspace: KSpace, images: Tensor) -> Tensor:
         """Padding stays empty."""

@@ -14,6 +14,7 @@ from torch import Tensor
 
 from unfoldr.core.arrays import like
 from unfoldr.core.fourier import nearest, resize
+from unfoldr.errors import UnfoldrError
 from unfoldr.mri.data.physics import Physics
 from unfoldr.mri.data.sampling import Sampling
 from unfoldr.mri.data.trajectory import NonCartesian
@@ -22,6 +23,7 @@ from unfoldr.mri.encoding import Sampler
 
 Values = NDArray[Any]
 
+_MOST_CYCLES = 300  # EPI of 100 ms at 7 T has up to 150.
 _ERROR = 5e-3  # A bound on the RMS error of the products, which then lies 60 dB below the peak.
 _STEPS_PER_CYCLE = 24  # Of the tables, whose linear interpolation then errs by less than that.
 
@@ -37,6 +39,19 @@ class FieldMap(Physics):
 
     hertz: Values
     seconds: Values
+
+    def __post_init__(self) -> None:
+        if self.cycles > _MOST_CYCLES:
+            raise UnfoldrError(
+                f"The field map spans {np.ptp(self.hertz):.0f} Hz, and so {self.cycles:.0f} turns "
+                f"in a shot of {1000 * np.ptp(self.seconds):.3g} ms, which no image survives.",
+                "Give the map in Hz, --dwell in microseconds and --echo-spacing in milliseconds.",
+            )
+
+    @property
+    def cycles(self) -> float:
+        """How far it turns the pixels against each other in a shot."""
+        return float(np.ptp(self.hertz) * np.ptp(self.seconds))
 
     def on(self, fourier: Sampler, sampling: Sampling) -> Sampler:
         hertz = nearest(self.hertz, fourier.coverage.shape)

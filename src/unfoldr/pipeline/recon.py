@@ -25,6 +25,7 @@ from unfoldr.pipeline.catalogue import choose
 from unfoldr.pipeline.files import for_each_scan
 from unfoldr.pipeline.method import Method
 from unfoldr.pipeline.stages.combine import Combiner
+from unfoldr.pipeline.stages.field import undoing_deferred
 from unfoldr.pipeline.stages.finish import Finish
 from unfoldr.pipeline.stages.noise import NOISE_MAPS, NoiseMaps
 from unfoldr.pipeline.stages.open import is_traced, opened
@@ -118,7 +119,7 @@ class _Job:
                 shown, files, phase, inputs, options.overwrite, resources, options.mag_phase
             )
             with naming():
-                method = repairs.around(self.method.planned(scan))
+                method = undoing_deferred(repairs.around(self.method.planned(scan)), given)
                 record = method.record | self.finish.record | stamp
                 noise = NoiseMaps(scan, method, self.finish, options)
                 combiner = Combiner(shown, phase, resources, combine=options.combine)

@@ -106,16 +106,23 @@ def _filled(values: NDArray[Any], record: dict[str, str]) -> NDArray[Any]:
         )
     values = np.where(known, values, 0).astype(np.float32)
     if not record:
-        return values if known.all() else np.where(known, values, _smooth(values, known, 1, 1))
+        return continued(values, known)
     # Noise in a map makes speckle. Its local scatter tells how little each pixel is to be trusted.
     solid = known & (ndimage.uniform_filter(known * 1.0, 3, axes=_PLANE) > 0.5)
     known = solid if solid.any() else known  # Specks in the air are noise.
-    rough = np.where(known, values, _smooth(values, known, 1))
+    rough = continued(values, known)
     median = ndimage.median_filter(rough, 3, axes=_PLANE)
     scatter = ndimage.uniform_filter((rough - median) ** 2 * known, 3, axes=_PLANE)
     trust = known / (1 + scatter / (np.median(scatter[known]) + 1e-6))
     sign = 1 if record.get("sense") == "-" else -1
     return sign * _smooth(values, trust, _FITTED_WIDTH, _FITTED_WIDTH)
+
+
+def continued(values: NDArray[Any], known: NDArray[Any]) -> NDArray[Any]:
+    """``(..., y, x)``, going on smoothly from where it is `known`."""
+    if known.all() or not known.any():
+        return values
+    return np.where(known, values, _smooth(values, known, 1, 1))
 
 
 def _smooth(values: NDArray[Any], weights: NDArray[Any], *finest: float) -> NDArray[Any]:

@@ -49,6 +49,7 @@ class Plane(Generic[Array]):
         maps: Sensitivity maps ``(set, coil, y, x)`` of the user's own, at any scale.
         effects: Further physics, innermost first. Each is a `Physics`, or a callable that makes an
             `Effect` of the operator that it is given, whose samples are ``samples[:, mask]``.
+        deferred: Effects that its calibration shares, and that are undone once it is complete.
         bands: In a multiband scan, the slices whose sum the samples are.
         run: The frames that share its calibration.
         joint: How it is related to the other planes of its block, if they are solved together.
@@ -60,6 +61,7 @@ class Plane(Generic[Array]):
     noise: Array | None = None
     maps: Array | None = None
     effects: tuple[Physics | Callable[[Any], Any], ...] = field(default=(), kw_only=True)
+    deferred: tuple[Physics, ...] = field(default=(), kw_only=True)
     bands: Bands | None = field(default=None, kw_only=True)
     run: Run | None = field(default=None, kw_only=True)
     joint: Joint | None = field(default=None, kw_only=True)

@@ -8,20 +8,31 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from unfoldr.core.filters import peak_of
+from unfoldr.core.fourier import fft
+from unfoldr.core.lazy import Lazy
+from unfoldr.dynamic.series import time_pooled
 from unfoldr.errors import UnfoldrError, about
 from unfoldr.mri.data.header import Row, Timing
+from unfoldr.mri.data.kspace import KSpace, Reconstruction
+from unfoldr.mri.data.layout import groups, interleaved, middle_series, need_each_other
 from unfoldr.mri.data.plane import Plane
 from unfoldr.mri.data.scan import Position, Scan
+from unfoldr.mri.effect import undone
+from unfoldr.mri.field_check import check_field, lacks_signal
 from unfoldr.mri.off_resonance import FieldMap
 from unfoldr.options.scans import Preparation
+from unfoldr.pipeline.method import Method
 from unfoldr.pipeline.stages.open import to_numpy
+
+_PROBED = 5
 
 
 def with_field(scan: Scan, given: Preparation, resources: ExitStack) -> Scan:
     """`scan` under the `given` field map, if there is one and it explains the samples."""
     if (source := given.field_map) is None:
         return scan
-    from unfoldr.io.images.field_map import read_field_map  # Others need not wait for SciPy.
+    from unfoldr.io.images.field_map import continued, read_field_map  # SciPy loads slowly.
 
     timing = _timing(scan, given)
     with about("--field-map"):
@@ -29,18 +40,61 @@ def with_field(scan: Scan, given: Preparation, resources: ExitStack) -> Scan:
             Path(source) if isinstance(source, str | Path) else to_numpy(source), scan, resources
         )
 
+    def field_of(plane: Plane[Any], position: Position, masked: bool) -> FieldMap:
+        hertz = continued(each := field(position), each != 0) if masked else field(position)
+        if not plane.sampling.on_grid:
+            return FieldMap(hertz, np.arange(plane.samples.shape[-1]) * timing.dwell / 1e6)
+        rows = timing.rows[position.get("echo", 0)] if timing.rows else None
+        rows = rows or _array_rows(scan, plane, given)
+        return FieldMap(hertz, _cartesian_times(scan, plane, timing, rows))
+
+    probe, place = _probe(scan)
+    masked, deferred = False, False
+    if probe.samples.any():
+        with about("--field-map"):
+            own = field_of(probe, place, False)
+            masked = lacks_signal(probe, field_of(probe, place, True), own.hertz == 0)
+            deferred = not check_field(probe, field_of(probe, place, masked))
+    # These are solved in k-space, where a warp of the image changes nothing.
+    deferred |= scan.bands > 1 or (not scan.shots and need_each_other(middle_series(scan)))
+
     def affected(plane: Plane[Any], position: Position) -> Plane[Any]:
         if not plane.sampling.mask.any():
             return plane
-        if plane.sampling.on_grid:
-            rows = timing.rows[position.get("echo", 0)] if timing.rows else None
-            seconds = _cartesian_times(scan, plane, timing, rows or _array_rows(scan, plane, given))
-        else:
-            seconds = np.arange(plane.samples.shape[-1]) * timing.dwell / 1e6
-        return replace(plane, effects=(*plane.effects, FieldMap(field(position), seconds)))
+        effect = field_of(plane, position, masked)
+        if deferred:
+            return replace(plane, deferred=(effect,))
+        return replace(plane, effects=(*plane.effects, effect))
 
-    scan = scan.changed(affected)
-    return scan
+    return scan.changed(affected)
+
+
+def undoing_deferred(method: Method, given: Preparation) -> Method:
+    """`method`, with a last step for the planes whose field has waited until they are complete."""
+    return method if given.field_map is None else method.then(_undone)
+
+
+def _undone(plane: KSpace, result: Reconstruction) -> Reconstruction:
+    if not plane.deferred or not result.kspace.any():
+        return result
+    whole = replace(KSpace.of(result.kspace), effects=plane.deferred)
+    sampler, samples, _ = whole.grid().encode(whole)
+
+    def moved(values: Any) -> Any:
+        """A map that goes with the image."""
+        return sampler.adjoint(fft(values + 0j)[whole.mask]).abs() if np.ndim(values) else values
+
+    kspace = fft(undone(sampler, samples))
+    return Reconstruction(kspace, moved(result.floor), moved(result.uncertainty))
+
+
+def _probe(scan: Scan) -> tuple[KSpace, Position]:
+    """The brightest of a few planes. A few shots get those of their neighbours in time."""
+    at = max(scan.spread(_PROBED), key=lambda at: peak_of(scan[at].samples))
+    series = next(each for each in groups(scan, [scan.time_axis]) if at in each)
+    frames = Lazy(scan.__getitem__, series)
+    pooled = scan.shots and interleaved(frames)
+    return time_pooled(frames) if pooled else scan[at], scan.position(at)
 
 
 def _timing(scan: Scan, given: Preparation) -> Timing:
@@ -80,9 +134,12 @@ def _array_rows(scan: Scan, plane: Plane[Any], given: Preparation) -> tuple[Row,
 def _cartesian_times(
     scan: Scan, plane: Plane[Any], timing: Timing, rows: tuple[Row, ...]
 ) -> NDArray[Any]:
-    """Seconds since the first sample. Lines that were skipped lie between their neighbours."""
+    """Seconds since the first sample. Lines that were left out go on from their neighbours."""
     (height, width), (ky, *columns) = plane.shape, np.transpose(rows)
-    echoes, ways = (np.interp(np.arange(height) - height // 2, ky, c)[:, None] for c in columns)
+    lines = np.arange(height) - height // 2
+    echoes, ways = (np.interp(lines, ky, each)[:, None] for each in columns)
+    slope = (echoes[-1] - echoes[0]) / (np.ptp(ky) or 1)
+    echoes += (lines - lines.clip(ky[0], ky[-1]))[:, None] * slope
     seconds = np.broadcast_to(echoes * timing.spacing / 1e3, plane.shape)
     if scan.plane_axes[1] == "kx":
         step = timing.dwell / 1e6 * (timing.width or width) / width
