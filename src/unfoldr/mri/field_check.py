@@ -16,7 +16,7 @@ import torch
 from numpy.typing import NDArray
 from torch import Tensor
 
-from unfoldr.core.arrays import like
+from unfoldr.core.arrays import as_numpy, like
 from unfoldr.core.devices import for_linalg
 from unfoldr.core.filters import divided, peak_of, phase_of, power, total_power
 from unfoldr.errors import UnfoldrError
@@ -25,13 +25,15 @@ from unfoldr.mri.conditioning import mix
 from unfoldr.mri.data.kspace import KSpace, zero_filled
 from unfoldr.mri.effect import undone
 from unfoldr.mri.off_resonance import FieldMap
-from unfoldr.mri.problem import least_squares
+from unfoldr.mri.problem import Problem, least_squares
 
-_COILS, _STEPS, _RIDGE = 4, 8, 0.005
+_COILS, _RIDGE = 4, 0.005
+_STEPS, _CARTESIAN_STEPS = 8, 20
 _SIDES = {2: 192, 3: 48}  # By the number of axes.
 _EDGE_WEIGHT = 4  # A wrong field adds a tenth to the edges where it adds half to the misfit.
+_PHASE_WEIGHT = 3  # A spin echo's own phase can make up 5% of its edges.
 _MARGIN = 1.3  # Wrong signs score 1.7 times the true map or more, and chance gives up to 1.1.
-_AIR = 0.1  # The share of the energy that blur, ghosts and noise leave outside an object.
+_AIR = 0.25, 0.1  # What ghosts and noise leave in it: of the energy, and of tissue's power.
 _SLIGHT = 0.1  # Cycles. A map that turns the phase by less may be in kHz or ppm.
 _MISTAKES = {
     -1: "with the other sign",
@@ -44,40 +46,43 @@ _MISTAKES = {
 @torch.no_grad()
 def lacks_signal(kspace: KSpace, field: FieldMap, where: NDArray[np.bool_]) -> bool:
     """Whether there is only air `where` a map is zero, which then stands for unknown."""
-    if not where.any():
+    if where.all() or not where.any():
         return False
     images = zero_filled(replace(_strongest(kspace), effects=(field,))).coil_images()
-    energy = total_power(images)
-    return bool(energy[like(where, energy)].sum() < _AIR * energy.sum())
+    energy = as_numpy(total_power(images))
+    air, tissue = energy[where], energy[~where]
+    return bool(air.sum() < _AIR[0] * energy.sum() and air.mean() < _AIR[1] * tissue.mean())
 
 
 @torch.no_grad()
 def check_field(kspace: KSpace, field: FieldMap) -> bool:
     """Refuse a wrong `field`. Gives False if the calibration is as distorted as the scan itself."""
     few = _strongest(kspace)
+    mistakes = [factor for factor in _MISTAKES if factor <= 1 or field.cycles < _SLIGHT]
+
+    def compare(score: Callable[[float], float], factors: list[float]) -> None:
+        """A map that clearly helps need only beat the other sign."""
+        best = min(factors if _MARGIN * score(1) > score(0) else [-1], key=score)
+        if _MARGIN * score(best) < score(1) and score(best) < _MARGIN * score(0):
+            raise _refusal(_MISTAKES.get(best, "without it"))
+
     if not few.sampling.on_grid:
-        shape = tuple(min(size, _SIDES[len(few.shape)]) for size in few.shape)
-        score = cache(partial(_blurred_misfit, few.cropped(shape), field))
-        _compare(field, score, lambda: score(1))
-        if score(1) > _MARGIN * score(0):
-            raise _refusal("without it")
+        few = few.cropped(tuple(min(size, _SIDES[len(few.shape)]) for size in few.shape))
+        compare(cache(lambda by: _blurred_misfit(_under(few, field, by))), [*mistakes, 0])
         return True
-    score = cache(partial(_left_phase, few, field))
-    _compare(field, score, lambda: score(1))
     if few.coils == 1 or (few.reference is None and few.maps is None):
+        compare(cache(lambda by: _left_phase(_undone(_under(few, field, by)), field, by)), mistakes)
         return True
-    score = cache(partial(_misfit, few, field))
-    _compare(field, score, lambda: min(score(0), score(1)))
-    return score(1) < score(0)
+    calibration = calibrate(_under(few, field, 0))
 
+    @cache
+    def fit(factor: float) -> tuple[float, Tensor]:
+        problem = calibration.problem(_under(calibration.scan, field, factor))
+        return _sense(replace(problem, guess=None), _CARTESIAN_STEPS)
 
-def _compare(field: FieldMap, score: Callable[[float], float], least: Callable[[], float]) -> None:
-    """Unless the map clearly helps, no mistake may score clearly below the `least`."""
-    if _MARGIN * score(1) < score(0):
-        return
-    factors = [f for f in _MISTAKES if f <= 1 or field.cycles < _SLIGHT]
-    if _MARGIN * score(best := min(factors, key=score)) < least():
-        raise _refusal(_MISTAKES[best])
+    compare(cache(lambda by: _left_phase(fit(by)[1], field, by)), mistakes)
+    compare(lambda by: fit(by)[0], [-1])
+    return fit(1)[0] < fit(0)[0]
 
 
 def _refusal(way: str) -> UnfoldrError:
@@ -103,32 +108,30 @@ def _under(kspace: KSpace, field: FieldMap, factor: float) -> KSpace:
     return replace(kspace, effects=(replace(field, hertz=factor * field.hertz),))
 
 
-def _sense(kspace: KSpace) -> tuple[float, Tensor]:
-    """The share of the energy that it leaves, and its image."""
-    calibration = calibrate(kspace)
-    problem = calibration.problem(calibration.scan)
-    images = problem.sensitivities.forward(least_squares(problem, _STEPS, weight=_RIDGE))
+def _undone(kspace: KSpace) -> Tensor:
+    return undone(*kspace.grid().encode(kspace)[:2])
+
+
+def _sense(problem: Problem, steps: int) -> tuple[float, Tensor]:
+    """The share of the energy that it leaves, and its coil images."""
+    images = problem.sensitivities.forward(least_squares(problem, steps, weight=_RIDGE))
     left = power(problem.samples - problem.sampler.forward(images)).sum()
-    return float(left / power(problem.samples).sum()), total_power(images).sqrt()
+    return float(left / power(problem.samples).sum()), images
 
 
-def _misfit(kspace: KSpace, field: FieldMap, factor: float) -> float:
-    return _sense(_under(kspace, field, factor))[0]
-
-
-def _blurred_misfit(kspace: KSpace, field: FieldMap, factor: float) -> float:
-    left, image = _sense(_under(kspace, field, factor))
+def _blurred_misfit(kspace: KSpace) -> float:
+    calibration = calibrate(kspace)
+    left, images = _sense(calibration.problem(calibration.scan), _STEPS)
+    image = total_power(images).sqrt()
     edges = sum((image - image.roll(1, axis)).square() for axis in range(image.ndim))
     return left * float(edges.sqrt().mean() / edges.mean().sqrt()) ** _EDGE_WEIGHT
 
 
-def _left_phase(kspace: KSpace, field: FieldMap, factor: float) -> float:
-    """How much smoother the images are at the first sample than at k = 0. A spin echo gives 1."""
-    under = _under(kspace, field, factor)
-    images = undone(*under.grid().encode(under)[:2])
+def _left_phase(images: Tensor, field: FieldMap, factor: float) -> float:
+    """How much smoother `images` are at the first sample than at k = 0. A spin echo gives 1."""
     echo = field.seconds[tuple(size // 2 for size in field.seconds.shape)]
     turn = like(np.exp(-2j * np.pi * factor * echo * field.hertz).astype(np.complex64), images)
-    return min(1.0, _roughness(images) / _roughness(images * turn)) ** _EDGE_WEIGHT
+    return min(1.0, _roughness(images) / _roughness(images * turn)) ** _PHASE_WEIGHT
 
 
 def _roughness(images: Tensor) -> float:
