@@ -91,7 +91,8 @@ class Problem:
     def without_faint_sets(self) -> "Problem":
         """With the first set of maps alone, if the others hold less than the noise."""
         maps = self.maps
-        if maps.needed > 1 or maps.shares[1:].sum() * self._mean_power > self.noise**2:
+        folds = maps.needed > 1 or self.guess is not None  # With no ACS, even faint ghosts stay.
+        if folds or maps.shares[1:].sum() * self._mean_power > self.noise**2:
             return self
         return replace(
             self, maps=CoilMaps(maps.vectors[:1], maps.values[:1], maps.shares[:1], maps.misses)

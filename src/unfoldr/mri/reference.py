@@ -21,7 +21,10 @@ from unfoldr.core.fourier import at_most, fft, ifft, resize
 from unfoldr.mri.encoding import Sensitivities
 from unfoldr.mri.maps import CoilMaps
 
-_SIDE, _MEASURED = 48, 44  # Between the two is room for what the maps spread beyond the samples.
+GUIDED_SIDE = 44
+"""So many central samples are estimated, each way."""
+
+_SIDE = GUIDED_SIDE + 4  # With room for what the maps spread beyond the samples.
 _STEPS = 80
 _FIELD, _REST = (0.7, 3.0), (4.0, 1.25)  # The spectra's corners in cycles per view, and powers.
 _REST_SHARE = 0.05
@@ -39,7 +42,7 @@ def guided(kspace: Tensor, mask: Tensor, reference: Tensor, maps: CoilMaps) -> T
         maps: The sensitivities, with any phase.
     """
     height, width = shape = at_most(mask, _SIDE).shape
-    samples, known = (resize(at_most(each, _MEASURED), shape) for each in (kspace, mask))
+    samples, known = (resize(at_most(each, GUIDED_SIDE), shape) for each in (kspace, mask))
     block = resize(reference, list(map(min, reference.shape[1:], shape)))
     maps = maps.on((height, width)).phased_like(block)
     pairs = resize(samples, block.shape[1:]), block * resize(known, block.shape[1:])
@@ -69,7 +72,7 @@ def guided(kspace: Tensor, mask: Tensor, reference: Tensor, maps: CoilMaps) -> T
         return spectra(torch.fft.ifft2(torch.fft.fft2(images(each)) * passed)) + ridge * each
 
     centre = fft(images(conjugate_gradients(normal, spectra(ifft(samples)), _STEPS)))
-    return torch.where(mask, kspace, resize(at_most(centre, _MEASURED), mask.shape))
+    return torch.where(mask, kspace, resize(at_most(centre, GUIDED_SIDE), mask.shape))
 
 
 def _spectrum(like: Tensor, corner: float, exponent: float) -> Tensor:

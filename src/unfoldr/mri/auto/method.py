@@ -10,11 +10,10 @@ from unfoldr.core.arrays import like
 from unfoldr.core.filters import blur, total_power
 from unfoldr.core.fourier import fft, ifft
 from unfoldr.core.solvers import best_gain
-from unfoldr.errors import UnfoldrError
 from unfoldr.mri.auto.admm import UnrolledAdmm
 from unfoldr.mri.auto.merger import Estimates, Merger
 from unfoldr.mri.auto.multiband import separated
-from unfoldr.mri.auto.uncertainty import error_map, rescanned
+from unfoldr.mri.auto.uncertainty import error_map, rescanned, smooth_doubt
 from unfoldr.mri.calibration import Calibration
 from unfoldr.mri.conditioning import mix
 from unfoldr.mri.data.cartesian import DENSE, Cartesian
@@ -46,11 +45,6 @@ class Auto:
 
     def together(self, planes: Sequence[KSpace]) -> list[Reconstruction]:
         """The `planes` of a stack, which are related as their `joint` says."""
-        if self.uncertainty and any(plane.effects for plane in planes):
-            raise UnfoldrError(
-                "The uncertainty map moves the samples, and the scan's effects are tied to them.",
-                "Use unfoldr.solve with uncertainty=True.",
-            )
         stack = calibrate_stack(planes, planes[0].joint)
         filled = self._filled(stack, [each.scan for each in stack.planes])
         results = [each.restored(own) for each, own in zip(stack.planes, filled, strict=True)]
@@ -62,6 +56,7 @@ class Auto:
         for at, again in enumerate(self._filled(stack, scans)):
             pair = (Reconstruction(mix(white.backward, r.kspace)) for r in (filled[at], again))
             error = error_map(*pair, white.deviation * noise, planes[at].sampling.missing_share)
+            error = error.hypot(smooth_doubt(stack.planes[at], filled[at]))
             results[at] = replace(results[at], uncertainty=error)
         return results
 
