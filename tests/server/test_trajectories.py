@@ -6,6 +6,7 @@ import torch
 
 from benchmarks.raw_files import write_mrd
 from benchmarks.server import Client, messages_of
+from tests.mri.test_volume_trajectories import volume_file
 from tests.server.scans import SIDE, kspace, pixels, served
 from tests.shots import scanned, spokes
 from unfoldr import reconstruct
@@ -49,3 +50,9 @@ def test_golden_angle_frames_are_calibrated_together(address, tmp_path):
     path = radial_file(tmp_path / "a.h5", frames, limits=(0, 19, 0), counts={"repetition": 2})
     wanted = reconstruct(path, method="sense").pixels
     assert np.array_equal(pixels(served(address, path, "sense")), wanted)
+
+
+def test_a_3d_trajectory_gives_a_volume(address, tmp_path):
+    path = volume_file(tmp_path / "a.h5")
+    images, wanted = served(address, path, "zero-filled"), reconstruct(path, method="zero-filled")
+    assert np.array_equal(pixels(images).squeeze(), wanted.pixels)

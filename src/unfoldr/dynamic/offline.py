@@ -17,6 +17,7 @@ from unfoldr.dynamic.calibration import CartesianSeries, SeriesCalibration, Traj
 from unfoldr.dynamic.network import Offline
 from unfoldr.dynamic.series import TimeAverage
 from unfoldr.dynamic.uncertainty import with_error_maps
+from unfoldr.errors import UnfoldrError
 from unfoldr.mri.auto.method import Auto
 from unfoldr.mri.data.cartesian import Cartesian
 from unfoldr.mri.data.kspace import KSpace, Reconstruction
@@ -68,6 +69,8 @@ class OfflineMethod:
 
         So the centre of k-space is recovered first, which is quick, and its frames are averaged.
         """
+        if len(frames[0].shape) == 3:
+            raise UnfoldrError("This model takes frames of slices, not volumes.", "Use auto.")
         if not frames[0].sampling.on_grid:
             return TrajectorySeries.of(frames, self.spatial.network)
         if frames[0].maps is not None:

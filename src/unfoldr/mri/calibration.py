@@ -127,7 +127,7 @@ def calibrated(
     with torch.no_grad():
         acs = grid.acs(scan, widest or sys.maxsize)
         if maps is None and scan.maps is not None:
-            maps = CoilMaps.spanning(grid.maps_in(scan.maps))
+            maps = CoilMaps.spanning(grid.maps_in(scan.maps), spare=len(grid.shape) == 2)
         maps = maps or _eigenmaps(scan, grid, acs, side)
         if acs.centre is None and acs.block is not None and not scan.effects:
             guess = ifft(guided(grid.cut(scan.samples), grid.cut(scan.mask), acs.block, maps))

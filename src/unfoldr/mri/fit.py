@@ -5,8 +5,10 @@ centre lines, the maps of a mirrored view or of another slice explain nearly as 
 ones, by a ghosted image. So they must also do no worse than their own mirror images.
 """
 
+import math
 from collections.abc import Iterable
 from dataclasses import dataclass, replace
+from itertools import product
 from typing import NamedTuple, cast
 
 import numpy as np
@@ -112,7 +114,7 @@ def check_fit(scan: Scan) -> None:
     bright = sorted(fits, key=lambda at: -fits[at].energy)[:2]
     variants = {
         f"mirrored along {name[1:]}": {at: _mirror(planes[at].maps, axis) for at in bright}
-        for name, axis in zip(scan.plane_axes, (-2, -1), strict=True)
+        for name, axis in zip(scan.plane_axes, range(-len(scan.shape), 0), strict=True)
     }
     variants["conjugated"] = {at: planes[at].maps.conj() for at in bright}
     if scan.axes.get(stack, 1) > 1:
@@ -165,20 +167,20 @@ def _small(kspace: KSpace) -> _Plane:
     coils = live[:, -_COILS:].mH.to(samples)
     few = replace(kspace, samples=mix(coils, samples))
     noise = 1.5 * float(quiet_covariance(few).diagonal().real.sum())
-    height, width = (min(size, _SIDE) for size in kspace.shape)
-    few = few.cropped((height, width))
+    shape = tuple(min(size, _SIDE // (len(kspace.shape) - 1)) for size in kspace.shape)
+    few = few.cropped(shape)
     grid = replace(few.grid(), wanted=few.shape)
     sampler, samples, _ = grid.encode(few)
     if kspace.maps is None:
-        found = _reference_maps(mix(coils, cast(Tensor, kspace.reference)), (height, width))
+        found = _reference_maps(mix(coils, cast(Tensor, kspace.reference)), shape)
         maps = torch.stack([mix(coils.mH, each) for each in found])
     else:
-        maps = CoilMaps.spanning(_widened(nearest(kspace.maps, (height, width)))).vectors
-    noise *= sampler.density * height * width
+        maps = CoilMaps.spanning(_widened(nearest(kspace.maps, shape))).vectors
+    noise *= sampler.density * math.prod(shape)
     return _Plane(grid, sampler, samples, coils, peak, noise, maps)
 
 
-def _reference_maps(reference: Tensor, shape: tuple[int, int]) -> Tensor:
+def _reference_maps(reference: Tensor, shape: tuple[int, ...]) -> Tensor:
     """ESPIRiT's, faded where its eigenvalues are low and where the reference shows nothing."""
     block = at_most(reference, _ACS)
     block = divided(block, peak_of(block) or 1.0)
@@ -195,7 +197,7 @@ def _reference_maps(reference: Tensor, shape: tuple[int, int]) -> Tensor:
 
 def _widened(maps: Tensor) -> Tensor:
     """Maps that are zero outside the object, with a pixel more for the blur of a low resolution."""
-    for step, axis in ((1, -1), (-1, -1), (1, -2), (-1, -2)):
+    for axis, step in product(range(maps.ndim - 1, 1, -1), (1, -1)):
         maps = torch.where((maps != 0).any(1, keepdim=True), maps, maps.roll(step, axis))
     return maps
 

@@ -46,10 +46,10 @@ class CoilMaps:
     misses: Tensor
 
     @classmethod
-    def spanning(cls, maps: Tensor) -> "CoilMaps":
+    def spanning(cls, maps: Tensor, spare: bool = True) -> "CoilMaps":
         """From any `maps`, by Gram and Schmidt in each pixel. Where a map is zero it stays so.
 
-        An array gets at least two sets, the second if need be empty, as ESPIRiT gives it.
+        With `spare`, an array gets at least two sets, as in ESPIRiT: the second if need be empty.
         """
         maps = maps / maps.abs().max().clamp_min(1e-30)
         sets: list[Tensor] = []
@@ -59,7 +59,7 @@ class CoilMaps:
             sets.append(
                 rest * left.clamp_min(1e-30).rsqrt() * (left > 1e-6 * total_power(each) + 1e-12)
             )
-        if len(sets) == 1 < maps.shape[1]:
+        if spare and len(sets) == 1 < maps.shape[1]:
             sets.append(torch.zeros_like(sets[0]))
         values = power(vectors := torch.stack(sets)).sum(1)
         shares = values.flatten(1).sum(1) / values.sum().clamp_min(1)

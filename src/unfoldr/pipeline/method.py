@@ -254,7 +254,8 @@ def users_method(function: Callable[[KSpace], Any]) -> Method:
             (kspace.coils, *kspace.shape),
         ):
             values = given if isinstance(given, torch.Tensor) else np.array(given, np.complex64)
-            return Reconstruction.of_images(torch.as_tensor(values, device=kspace.samples.device))
+            images = torch.as_tensor(values, device=kspace.samples.device)
+            return Reconstruction.of_images(images.reshape(-1, *kspace.shape))
         if isinstance(given, Reconstruction) and given.kspace.shape[1:] == kspace.shape:
             return given
         found = given.kspace if isinstance(given, Reconstruction) else given

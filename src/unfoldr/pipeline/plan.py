@@ -100,7 +100,8 @@ def joining(frames: Sequence[KSpace], series: Iterable[Sequence[KSpace]]) -> Joi
         return Joining.NOTHING
     cycle = _middle_cycle(frames)
     if not cycle[0].sampling.on_grid:
-        return Joining.CALIBRATION if cycle[0].acceleration < 2 else Joining.NEIGHBOURS
+        alone = len(cycle[0].shape) == 3 or cycle[0].acceleration < 2  # The network takes planes.
+        return Joining.CALIBRATION if alone else Joining.NEIGHBOURS
     density = _density(cycle)
     if density > _SPARSEST_LINEAR:
         changes, signals = zip(*map(change_and_signal, series), strict=True)

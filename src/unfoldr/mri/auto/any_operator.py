@@ -54,7 +54,8 @@ class _Normalised(Sampler):
         if isinstance(core, Nufft):
             self.roots = (core := Weighted(core.points.to(like.real), core.shape)).roots
         if isinstance(core, Sampler):
-            self.effort, self.step = core.effort, core.step
+            self.effort, self.step, self.redundant = core.effort, core.step, core.redundant
+            self.dims = max(self.dims, core.dims, key=len)
         if not isinstance(operator, Fourier | Nufft):
             self.gain = float(largest_eigenvalue(self, like, 12) * self.step) ** -0.5
         if isinstance(core, Sampler):

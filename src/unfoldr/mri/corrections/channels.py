@@ -10,7 +10,7 @@ import torch
 from torch import Tensor
 
 from unfoldr.core.filters import blur, divided, peak_of, power
-from unfoldr.core.fourier import fft, ifft
+from unfoldr.core.fourier import fft, ifft, space_of
 from unfoldr.mri.combination import combination_maps, phase_reference
 from unfoldr.mri.data.kspace import KSpace, Reconstruction
 from unfoldr.mri.noise import quiet_covariance
@@ -86,10 +86,12 @@ class ChannelFaults:
             return result
         scale, others = peak_of(result.kspace), [at for at in range(len(own)) if at not in faulty]
         sound, noisy = result.kspace[others] / scale, result.kspace[faulty] / scale
-        maps, images = combination_maps(sound.detach(), phase_reference([sound])), ifft(noisy)
-        explained = _explained(images, (maps.conj() * ifft(sound)).sum(0))
+        maps, space = combination_maps(sound.detach(), phase_reference([sound])), space_of(sound)
+        images = ifft(noisy, space)
+        explained = _explained(images, (maps.conj() * ifft(sound, space)).sum(0))
         rest, completed = images - explained, result.kspace.clone()
-        completed[faulty] = fft(explained + rest * _standing_out(rest)) * (noisy != 0) * scale
+        kept = explained + rest * _standing_out(rest)
+        completed[faulty] = fft(kept, space) * (noisy != 0) * scale
         share = len(own) / (len(others) + sum(own[at] ** 2 for at in faulty))
         return replace(result, kspace=completed, floor=result.floor * share**0.5)
 
@@ -101,7 +103,7 @@ def _standing_out(images: Tensor) -> Tensor:
     for width in _PATCHES:
         # Undersampling colours the noise, so its spread is measured and not assumed.
         local = blur(energy, width)
-        low, middle = local.flatten(1).quantile(local.new_tensor([0.16, 0.5]), 1)[..., None, None]
+        low, middle = local.flatten(-2).quantile(local.new_tensor([0.16, 0.5]), -1)[..., None, None]
         scores.append((local / (middle + 1e-20)).log() / ((middle / (low + 1e-20)).log() + 1e-6))
     return (torch.stack(scores).nan_to_num().amax(0) - _SURE + 1).clamp(0, 1)
 

@@ -57,6 +57,11 @@ def reference_scan(scan: Scan, array: NDArray[Any], resources: ExitStack) -> Sca
 
 def with_reference_scan(scan: Scan, reference: Scan) -> Scan:
     """Calibrate each plane on the fully sampled centre of the `reference` at the same place."""
+    if len(scan.shape) == 3:
+        raise UnfoldrError(
+            "A 3-D trajectory calibrates on its own centre, and takes no reference scan.",
+            "Leave it out, or give the sensitivities with --maps.",
+        )
     theirs, ours = ({"coil": s.coils, "slice": s.axes.get("slice", 1)} for s in (reference, scan))
     theirs |= {name: n for name, n in reference.axes.items() if name in SERIES_AXES and n > 1}
     ours |= {name: scan.axes.get(name, 1) for name in theirs if name not in ours}

@@ -115,11 +115,12 @@ class Reconstruction:
     @classmethod
     @checked
     def of_images(cls, images: Tensor, maps: Tensor | None = None) -> "Reconstruction":
-        """From coil images ``(coil, y, x)``, or from images ``([set,] y, x)`` and their `maps`."""
-        images = images.to(torch.complex64).reshape(-1, *images.shape[-2:])
+        """From coil images ``(coil, [z,] y, x)``, or images ``([set,] y, x)`` and their `maps`."""
+        space = images.shape[1:] if images.ndim == 4 and maps is None else images.shape[-2:]
+        images = images.to(torch.complex64).reshape(-1, *space)
         if maps is not None:
             images = (maps.reshape(len(images), -1, *images.shape[1:]) * images[:, None]).sum(0)
-        return cls(fft(images))
+        return cls(fft(images, space_of(images)))
 
     def to(self, device: torch.device) -> "Reconstruction":
         """The same result on another device."""

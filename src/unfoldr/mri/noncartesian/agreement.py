@@ -28,9 +28,9 @@ UNRELATED = "where its shots overlap, they agree no better than if shuffled"
 _ABOVE_NOISE = 20  # Signal has this many times the median's power, which bounds the noise.
 _CENTRE = 4  # In cycles. A gradient delay moves the peak of k-space no further.
 _UNEVEN = 100  # In power. No change of contrast sets a few shots so far above most.
-_SHOTS, _POINTS = 20, 256
+_SHOTS, _POINTS = {2: 20, 3: 36}, 256  # By the axes: shots overlap less in a volume.
 _SPACING = 0.45  # In cycles. Closer samples of a shot only repeat each other.
-_VIEWS = (0.35, 0.6, 1.1, 2.1)
+_VIEWS = {2: (0.35, 0.6, 1.1, 2.1), 3: (0.35, 0.6, 1.1)}  # A larger volume would explain anything.
 _MISFITS = (1e-3, 6e-3, 0.03, 0.15, 0.8)
 _SHUFFLES, _LEAST_SHUFFLED = 3, 6
 _EVIDENCE = 0.6  # In log-likelihood per sample. Chance gives up to 0.4, and real scans 1.2 to 4.
@@ -68,9 +68,9 @@ def disagreement(samples: NDArray[Any], sampling: NonCartesian, frame: int) -> s
         return "at k = 0 the coils agree and the shots differ, as if those axes were swapped"
     allowed = _EXPLAINED + _DRIFT * _drift(abs(middles))
 
-    few = evenly(len(used), _SHOTS)
+    few = evenly(len(used), _SHOTS[points.shape[2]])
     samples, points = samples[:, few], points[few].astype(float)
-    if not (centre := _Centre.of(samples, points)):
+    if not (centre := Centre.of(samples, points)):
         return None
     if (given := centre.fit()).gain > _CERTAIN and spoke_steps(points) is not None:
         return None
@@ -91,7 +91,7 @@ def disagreement(samples: NDArray[Any], sampling: NonCartesian, frame: int) -> s
         if better > _EVIDENCE and other.left < _NAMED:
             return f"the shots agree far better at the angles of {kind}"
     # A round object looks the same to all shots, so a close fit needs no gain.
-    fits = chain([given], map(_Centre.fit, _excused(centre, samples, points)))
+    fits = chain([given], map(Centre.fit, _excused(centre, samples, points)))
     agree = len(few) < _LEAST_SHUFFLED or any(f.gain > _EVIDENCE or f.left < allowed for f in fits)
     return None if agree else UNRELATED
 
@@ -118,7 +118,7 @@ def _drift(middles: NDArray[Any]) -> float:
     return float(max(whole - 4 * sudden, 0) / max(np.square(middles).sum(0).mean(), 1e-30))
 
 
-class _Centre(NamedTuple):
+class Centre(NamedTuple):
     """The innermost samples ``(coil, shot, sample)``, their points, and noise's share of them."""
 
     samples: NDArray[Any]
@@ -126,7 +126,7 @@ class _Centre(NamedTuple):
     noise: float
 
     @classmethod
-    def of(cls, samples: NDArray[Any], points: NDArray[Any]) -> "_Centre | None":
+    def of(cls, samples: NDArray[Any], points: NDArray[Any]) -> "Centre | None":
         """None if too few stand above the noise."""
         energy, radii = total_power(samples), np.median(norm(points, axis=2), 0)
         floor, level = np.median(energy[energy > 0]), energy.mean(0)
@@ -138,26 +138,33 @@ class _Centre(NamedTuple):
             return None
         return cls(samples[..., kept], points[:, kept], float(np.mean(floor / level[kept])))
 
-    def turned(self, by: NDArray[Any]) -> "_Centre":
+    def turned(self, by: NDArray[Any]) -> "Centre":
         """With each shot rotated by its own angle."""
         k = self.points @ [1j, 1] * np.exp(1j * by[:, None])
         return self._replace(points=np.stack([k.imag, k.real], -1))
 
+    @property
+    def values(self) -> NDArray[Any]:
+        radii = np.tile(norm(self.points, axis=2).mean(0), len(self.points))
+        return levelled(self.samples.reshape(len(self.samples), -1), radii)
+
     def fit(self) -> _Fit:
-        (coils, shots, count), points = self.samples.shape, np.concatenate(self.points)
-        radii = np.tile(norm(self.points, axis=2).mean(0), shots)
-        values = levelled(self.samples.reshape(coils, -1), radii)
+        (_, shots, count), points, values = (
+            self.samples.shape,
+            np.concatenate(self.points),
+            self.values,
+        )
         own, generator = np.arange(len(points)).reshape(shots, count), np.random.default_rng(0)
         orders = [own, *(generator.permutation(own) for _ in range(_SHUFFLES))]
         values = np.stack([values[:, order.ravel()] for order in orders])
-        fits = [surprise(values, box(points * view), _MISFITS) for view in _VIEWS]
+        fits = [surprise(values, box(points * view), _MISFITS) for view in _VIEWS[len(points.T)]]
         costs, left = np.concatenate(fits, 1)
         lowest, *shuffled = costs.min(0)
         gain = float(np.median(shuffled) - lowest)
         return _Fit(-lowest, gain, left[costs[:, 0].argmin(), 0] - 2 * self.noise)
 
 
-def _excused(centre: _Centre, samples: NDArray[Any], points: NDArray[Any]) -> Iterator[_Centre]:
+def _excused(centre: Centre, samples: NDArray[Any], points: NDArray[Any]) -> Iterator[Centre]:
     """The centre without the flaws of sound scans: unsteady shots, a spike, or a late readout."""
     phases = np.angle(np.linalg.svd(centre.samples[..., 0], full_matrices=False).Vh[0])
     levels = norm(centre.samples, axis=(0, 2))
@@ -166,5 +173,5 @@ def _excused(centre: _Centre, samples: NDArray[Any], points: NDArray[Any]) -> It
     yield centre._replace(samples=centre.samples[:, quiet], points=centre.points[quiet])
     for delay in (1, 2, 3):
         for early, late in ((slice(-delay), slice(delay, None))[::way] for way in (1, -1)):
-            if shifted := _Centre.of(samples[..., early], points[:, late]):
+            if shifted := Centre.of(samples[..., early], points[:, late]):
                 yield shifted

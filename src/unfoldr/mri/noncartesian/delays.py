@@ -4,9 +4,13 @@ Each spoke is off by ``S · step``, for a symmetric S in samples (Peters and oth
 eddy currents give it a phase ``ψ · direction``. Where two spokes truly cross, they agree in every
 coil. As in RING (Rosenzweig and others, 2019), that fixes S, and here ψ too. All the crossings are
 fitted at once, on spokes that are interpolated exactly.
+
+Spokes in a volume miss each other, but pass close by. There S is the one under which the samples
+near k = 0 are likeliest.
 """
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
+from itertools import product
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -16,6 +20,8 @@ from numpy.typing import NDArray
 from unfoldr.core.arrays import Array, like, real_pairs
 from unfoldr.core.filters import total_power
 from unfoldr.mri.data.trajectory import NonCartesian, Points, evenly, spoke_steps
+from unfoldr.mri.noncartesian.agreement import Centre
+from unfoldr.mri.noncartesian.support import box, surprise
 
 _MOST_SPOKES = 48
 _REACH, _FINENESS = 8, 16  # Spokes are interpolated this many samples each way, this finely.
@@ -24,10 +30,13 @@ _STEPS = 6
 _BASIN = 0.5  # Starts within this many samples lead to the same fit.
 _LEAST_ERROR = 0.02
 _LEAST_GAIN = 0.9  # The disagreement must fall to this share.
+_STRIDES = (0.3, 0.2, 0.1, 0.1, 0.05, 0.03, 0.02, 0.01)  # In samples, of the search in a volume.
+_VIEWS, _MISFITS = (0.4, 0.7, 1.1), (1e-4, 3e-3, 0.1)
+_EVIDENCE = 0.3  # The gain in log-likelihood, for each sample, that its delays must bring.
 
 
 class GradientErrors(NamedTuple):
-    """S in samples, and ψ in radians, both over (y, x)."""
+    """S in samples, and ψ in radians, both over ([z,] y, x)."""
 
     delays: NDArray[np.float32]
     phase: NDArray[np.float32]
@@ -45,6 +54,8 @@ class GradientErrors(NamedTuple):
         return samples * like(turns[:, None], samples), points + (steps @ self.delays)[:, None]
 
     def __str__(self) -> str:
+        if len(self.delays) == 3:
+            return "z {:.2f}, y {:.2f}, x {:.2f} samples".format(*self.delays.diagonal())
         (y, both), (_, x) = self.delays
         phase = f"; and a phase of up to {norm(self.phase):.2f} rad" * bool(self.phase.any())
         return f"x {x:.2f}, y {y:.2f}, xy {both:.2f} samples{phase}"
@@ -57,14 +68,20 @@ def gradient_errors(
 
     A changing contrast can pass for delays, so the second is None. Crossings cannot tell unequal
     delays on a symmetric object, so the last are those that the spokes' peaks show. Shots that are
-    no spokes in a plane, or are too few, give only None.
+    no spokes, or are too few, give only None.
     """
     used = np.flatnonzero(sampling.mask.any(1))
     used = used[evenly(len(used), _MOST_SPOKES)]
     points = sampling.points[used].astype(float)
     steps, middles = spoke_steps(points), norm(points, axis=2).argmin(1)
-    if steps is None or points.shape[2] > 2:
+    if steps is None:
         yield None
+        return
+    # Near its end, a spoke is interpolated too poorly for a fit that nothing else confirms.
+    whole = _REACH <= middles.min() <= middles.max() < points.shape[1] - _REACH
+    if points.shape[2] == 3:
+        enough = whole and len(used) == _MOST_SPOKES
+        yield from [*(_in_volume(samples[:, used], points, steps) if enough else ()), None]
         return
     directions = steps / norm(steps, axis=1, keepdims=True)
     pairs = first, second = np.triu(abs(directions @ directions.T) < 0.8).nonzero()
@@ -94,11 +111,8 @@ def gradient_errors(
         return other if disagreement(other) < _LEAST_GAIN * disagreement(known) else known
 
     # Unequal delays are too far from equal ones for the fit, but show in where each spoke peaks.
-    peaks, (y, x) = total_power(values, 2).argmax(1) / _FINENESS - _REACH, directions.T
-    peaked = np.linalg.lstsq(np.stack([y * y, x * x, 2 * y * x, y, x], 1), -peaks, 1e-9)[0]
-    peaked[3:] = 0
-    # Near its end, a spoke is interpolated too poorly for a fit that nothing else confirms.
-    if _REACH <= middles.min() <= middles.max() < points.shape[1] - _REACH:
+    peaked = np.r_[_peaked(values, directions)[[0, 1, 0], [0, 1, 1]], 0, 0]
+    if whole:
         equal = min(np.outer(_STARTS, [1, 1, 0, 0, 0]), key=disagreement)
         delayed = _gauss_newton(differences, equal, 3)
         if abs(peaked - delayed).max() > _BASIN:
@@ -109,6 +123,34 @@ def gradient_errors(
     yield None
     yield GradientErrors.of(peaked)
     yield GradientErrors.of(_gauss_newton(differences, peaked, 3))
+
+
+def _peaked(values: NDArray[Any], directions: NDArray[Any]) -> NDArray[Any]:
+    """S, from where the `_interpolated` spokes peak. The object's phase moves that oddly."""
+    peaks, axes = total_power(values, 2).argmax(1) / _FINENESS - _REACH, directions.shape[1]
+    squares = (directions[:, None] * directions[..., None]).reshape(len(peaks), -1)
+    return np.linalg.lstsq(np.c_[squares, directions], -peaks, 1e-9)[0][:-axes].reshape(axes, axes)
+
+
+def _in_volume(samples: NDArray[Any], points: Points, steps: Points) -> Iterator[GradientErrors]:
+    """A search from the peaks' S, along equal delays and each entry, in ever shorter strides."""
+    spokes = _interpolated(samples, norm(points, axis=2).argmin(1))
+    start = best = _peaked(spokes, steps / norm(steps, axis=1, keepdims=True))
+    if not (centre := Centre.of(samples / abs(samples).max(), points + (steps @ start)[:, None])):
+        return
+    values = centre.values
+
+    def cost(delays: NDArray[Any], views: Iterable[float]) -> tuple[float, float]:
+        moved = np.concatenate(centre.points + (steps @ (delays - start))[:, None])
+        return min((surprise(values, box(moved * v), _MISFITS)[0].min(), v) for v in views)
+
+    (least, view), entries = cost(best, _VIEWS), np.eye(9).reshape(3, 3, 3, 3)
+    ways = [np.eye(3), *np.maximum(entries, entries.mT)[np.triu_indices(3)]]
+    for stride, way, sign in product(_STRIDES, ways, (1, -1)):
+        if (tried := cost(best + sign * stride * way, [view])[0]) < least:
+            best, least = best + sign * stride * way, tried
+    if least < cost(0 * best, _VIEWS)[0] - _EVIDENCE:
+        yield GradientErrors(best.astype(np.float32), np.zeros(3, np.float32))
 
 
 def _gauss_newton(

@@ -14,12 +14,16 @@ from numpy.linalg import norm
 from numpy.typing import NDArray
 
 from unfoldr.core.filters import total_power
-from unfoldr.mri.data.trajectory import NonCartesian, Points
+from unfoldr.core.nufft import NufftPlan
+from unfoldr.mri.data.trajectory import NonCartesian, Points, density_weights, evenly
 
 _POINTS = 640
 _COMPONENTS = 8
 _MISFITS = (1e-4, 2e-3, 4e-2)  # The share of a sample's power that no neighbour can tell.
-_LEEWAY = 1.08  # An object that touches the edge of a view still lies in it.
+# The box that suits an object best, over its size, by its axes. One that touches the edge of a view
+# still lies in it, and a body leaves most of its cube empty.
+_LEEWAY = {2: 1.08, 3: 0.85}
+_GLIMPSE, _VISIBLE = 32, 0.2  # The side of a coarse volume, and the share of bright that counts.
 _EVIDENCE = 0.03  # The gain in log-likelihood, for each sample, that a larger view must bring.
 _FAINT, _SIGMAS = 0.02, 8  # A margin is empty below this share of the signal, or within noise.
 
@@ -33,6 +37,8 @@ def filled_share(samples: NDArray[Any], points: Points) -> float:
     radii, used = norm(points, axis=-1), samples.any(0)
     if not used.any():
         return 0.0
+    if points.shape[-1] == 3:
+        return _filled_volume(samples[:, used] / abs(samples).max(), points, used)
     samples, inner = samples / abs(samples).max(), radii <= np.median(radii[used])
     # Mirrored, a shot that starts at the peak has no step there to spread over the view.
     signal = np.subtract(
@@ -46,6 +52,19 @@ def filled_share(samples: NDArray[Any], points: Points) -> float:
     beyond, variance = (each.sum(0, float)[order].cumsum() for each in (signal, signal**2))
     filled = (beyond > _FAINT * beyond[-1]) & (beyond > _SIGMAS * np.sqrt(variance))
     return 2 * float(places[order][filled].max(initial=0))
+
+
+def _filled_volume(samples: NDArray[Any], points: Points, used: NDArray[np.bool_]) -> float:
+    """Projections of a volume fade long before its edge, so this looks at a coarse image."""
+    step = np.median(norm(np.diff(points[evenly(len(points), _POINTS)], axis=1), axis=2))
+    radii = norm(points := points[used] / max(step, 1e-9), axis=1) / _GLIMPSE
+    inner, shape = radii < 0.5, (_GLIMPSE,) * 3
+    if not inner.any():
+        return 0.0
+    weights = density_weights(points[inner], shape) * np.cos(np.pi * radii[inner]) ** 2
+    image = total_power(NufftPlan(points[inner], shape, 1e-2).adjoint(samples[:, inner] * weights))
+    places = np.argwhere(image >= _VISIBLE**2 * np.quantile(image, 0.999)) - _GLIMPSE // 2
+    return float(2 * (abs(places).max() - 0.5) / _GLIMPSE)
 
 
 def needed_view(
@@ -68,7 +87,7 @@ def needed_view(
 
     @cache
     def cost(*spans: float) -> float:
-        return float(surprise(values, box(points * _LEEWAY * spans), _MISFITS)[0].min())
+        return float(surprise(values, box(points * _LEEWAY[axes] * spans), _MISFITS)[0].min())
 
     enough = min(cost(*[view] * axes) for view in views) + _EVIDENCE
     spans = [next(view for view in views if cost(*[view] * axes) <= enough)] * axes
