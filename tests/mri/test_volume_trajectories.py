@@ -118,7 +118,7 @@ def test_gradient_delays_are_corrected(gridded):
 
 def test_what_cannot_apply_is_refused():
     for options, cause in [
-        ({"trajectory": np.random.default_rng(0).permutation(PATH)}, "does not explain"),
+        ({"trajectory": np.roll(PATH, N, 1)}, "does not explain"),
         ({"method": "grappa"}, "needs Cartesian"),
         ({"reference": np.ones((3, 8, 8, 8), np.complex64)}, "takes no reference"),
         ({"axes": "kz,shot,sample"}, "cannot have an axis kz"),

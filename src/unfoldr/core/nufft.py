@@ -15,7 +15,7 @@ TOLERANCE = 5e-5
 _OVERSAMPLING = 1.25
 _ROUNDING = 2e-7  # Single precision limits the accuracy to about this, times the side.
 _BELL = 0.01  # The tolerance that gives a narrow kernel.
-_SPREADING = {"spreadinterponly": 1, "upsampfac": 2.0, "nthreads": 1}
+_SPREADING: dict[str, Any] = {"spreadinterponly": 1, "upsampfac": 2.0, "nthreads": 1}
 
 
 class NufftPlan:

@@ -4,6 +4,7 @@ import math
 from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import reduce
+from typing import Any
 
 import torch
 from torch import Tensor
@@ -41,7 +42,7 @@ class Wavelet(Operator):
 
     def corner(self, coefficients: Tensor, level: int) -> Tensor:
         """A view of the smooth part that is left after `level` levels."""
-        return coefficients[..., *(slice(n >> level) for n in coefficients.shape[-self.axes :])]
+        return _start(coefficients, [side >> level for side in coefficients.shape[-self.axes :]])
 
 
 @dataclass(frozen=True)
@@ -55,12 +56,17 @@ class WaveletDictionary(Operator):
     def forward(self, coefficients: Tensor) -> Tensor:
         axes = tuple(range(-len(self.shift), 0))
         image = self.wavelet.adjoint(coefficients).roll([-by for by in self.shift], axes)
-        return image[..., *map(slice, self.shape)]
+        return _start(image, self.shape)
 
     def adjoint(self, image: Tensor) -> Tensor:
         ends = [n for side in self.shape[::-1] for n in (0, -side % 2**self.wavelet.levels)]
         axes = tuple(range(-len(self.shift), 0))
         return self.wavelet.forward(functional.pad(image, ends).roll(self.shift, axes))
+
+
+def _start(values: Tensor, shape: Sequence[int]) -> Tensor:
+    index: tuple[Any, ...] = (..., *map(slice, shape))
+    return values[index]
 
 
 def _split(values: Tensor, dim: int) -> Tensor:

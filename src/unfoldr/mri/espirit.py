@@ -22,7 +22,7 @@ _SHIFTS = (0.0, 0.1) * 4  # With larger ones, a small eigenvalue would outgrow t
 
 
 def espirit(
-    block: Tensor, shape: tuple[int, int], noise: float = 1.0, side: int = USUAL_SIDE
+    block: Tensor, shape: tuple[int, ...], noise: float = 1.0, side: int = USUAL_SIDE
 ) -> CoilMaps:
     """Two sets of maps, or one for one coil, in phase with the image of the calibration data.
 
@@ -86,9 +86,8 @@ def _correlations(block: Tensor, noise: float) -> Tensor:
     projector = projector.movedim(-1, axes + 1).flip(*range(-axes, 0))
     sums = block.new_zeros(coils, coils, *(2 * size - 1 for size in kernel))
     for place in product(*map(range, kernel)):
-        sums[..., *(slice(at, at + n) for at, n in zip(place, kernel, strict=True))] += projector[
-            place
-        ]
+        ranges = (slice(at, at + size) for at, size in zip(place, kernel, strict=True))
+        sums[:, :, *ranges] += projector[place]
     return sums / math.prod(kernel)
 
 

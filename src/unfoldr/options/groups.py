@@ -78,7 +78,7 @@ class Reading(Options):
     variable: str | None = None
     """Which MATLAB array, ISMRMRD group or twix measurement, if there are several."""
     trajectory: Annotated[Source | None, _trajectory] = None
-    """For radial or spiral samples: a .npy, .cfl, .mat or Pulseq .seq file; or for plain spokes
+    """For radial, spiral or 3-D shots: a .npy, .cfl, .mat or Pulseq .seq file; or for plain spokes
     radial180, radial360 or golden.
 
     It may be an array."""

@@ -195,7 +195,7 @@ def _stored_mask(file: h5py.File, shape: tuple[int, ...]) -> NDArray[np.bool_]:
     return np.reshape(mask[()] != 0, sizes)
 
 
-def _crop(file: h5py.File, xml: Node | None, shape: tuple[int, int]) -> Box | None:
+def _crop(file: h5py.File, xml: Node | None, shape: tuple[int, ...]) -> Box | None:
     """fastMRI's own rule, which for odd sizes is not symmetric about the centre ``N // 2``."""
     sizes = [_array(file, name).shape[-2:] for name in TARGETS if name in file]
     if xml:

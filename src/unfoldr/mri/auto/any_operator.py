@@ -43,7 +43,8 @@ class _Normalised(Sampler):
         axis: Where P has their coils. It is None if P takes one channel, and has no such axis.
     """
 
-    dims, effort = (-2, -1), 2.0
+    dims: tuple[int, ...] = (-2, -1)
+    effort = 2.0
     roots: Tensor | float = 1.0
     gain = 1.0
 

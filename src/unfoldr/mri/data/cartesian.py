@@ -151,7 +151,7 @@ class Cartesian(Sampling):
     def completed(self, samples: Array, estimate: Array) -> Array:
         return namespace(samples).where(like(self.missing, samples), estimate, samples)
 
-    def cropped(self, samples: Array, shape: tuple[int, int]) -> tuple[Array, Self]:
+    def cropped(self, samples: Array, shape: tuple[int, ...]) -> tuple[Array, Self]:
         return resize(samples, shape), self.of(resize(self.mask, shape))
 
     def differs_from(self, other: Sampling) -> bool:

@@ -75,7 +75,7 @@ class MaskSpec:
             )
 
     @checked
-    def make(self, shape: tuple[int, int], name: str = "", frame: int = 0) -> Tensor:
+    def make(self, shape: tuple[int, ...], name: str = "", frame: int = 0) -> Tensor:
         """The ``(ky, kx)`` mask for a `frame` of the file called `name`."""
         seed = zlib.crc32(name.encode(errors="replace")) + self.seed
         return make_mask(self.kind, shape, self.accel, self.acs, seed, frame, self.shift)
@@ -88,7 +88,7 @@ class MaskSpec:
 
 def make_mask(
     kind: str | None,
-    shape: tuple[int, int],
+    shape: tuple[int, ...],
     accel: float | str,
     acs: int | None = None,
     seed: int = 0,
@@ -155,11 +155,11 @@ def _check_budget(centre: int, budget: float, unit: str) -> None:
         )
 
 
-def _line(shape: tuple[int, int], rates: Rates, acs: int | None, seed: int) -> Mask:
+def _line(shape: tuple[int, ...], rates: Rates, acs: int | None, seed: int) -> Mask:
     return (_lattice(shape[0], rates[0]) | _centre(shape[0], acs))[:, None]
 
 
-def _grid(shape: tuple[int, int], rates: Rates, acs: int | None, seed: int) -> Mask:
+def _grid(shape: tuple[int, ...], rates: Rates, acs: int | None, seed: int) -> Mask:
     lattice = _lattice(shape[0], rates[0])[:, None] & _lattice(shape[1], rates[-1])
     return lattice | (_centre(shape[0], acs)[:, None] & _centre(shape[1], acs))
 
@@ -173,12 +173,12 @@ def _fastmri_centre(size: int, rate: float, acs: int | None) -> tuple[Mask, floa
     return lines, (size / rate - count) / (size - count)
 
 
-def _random(shape: tuple[int, int], rates: Rates, acs: int | None, seed: int) -> Mask:
+def _random(shape: tuple[int, ...], rates: Rates, acs: int | None, seed: int) -> Mask:
     lines, share = _fastmri_centre(shape[0], rates[0], acs)
     return (lines | (np.random.default_rng(seed).random(shape[0]) < share))[:, None]
 
 
-def _equispaced(shape: tuple[int, int], rates: Rates, acs: int | None, seed: int) -> Mask:
+def _equispaced(shape: tuple[int, ...], rates: Rates, acs: int | None, seed: int) -> Mask:
     lines, share = _fastmri_centre(shape[0], rates[0], acs)
     offset = np.random.default_rng(seed).integers(round(1 / share))
     lines[np.arange(offset, shape[0] - 1, 1 / share).round().astype(int)] = True
@@ -186,7 +186,7 @@ def _equispaced(shape: tuple[int, int], rates: Rates, acs: int | None, seed: int
 
 
 @lru_cache(maxsize=8)
-def _poisson(shape: tuple[int, int], rates: Rates, acs: int | None, seed: int) -> Mask:
+def _poisson(shape: tuple[int, ...], rates: Rates, acs: int | None, seed: int) -> Mask:
     """Discs whose radius grows with the distance from the centre, scaled to give the net rate."""
     centre = _centre(shape[0], acs)[:, None] & _centre(shape[1], acs)
     budget = centre.size / rates[0]

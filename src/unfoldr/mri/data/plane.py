@@ -37,7 +37,7 @@ inversion times and b-values do. Neighbours are the ordered planes of a volume, 
 
 @dataclass(frozen=True)
 class Plane(Generic[Array]):
-    """One two-dimensional problem: a slice, or a readout position of a 3-D scan.
+    """One problem: a slice, a readout position of a 3-D scan, or the volume of a 3-D trajectory.
 
     Attributes:
         samples: Complex64, and zero where nothing was measured. They are centred
@@ -105,7 +105,7 @@ class Plane(Generic[Array]):
         return like(self.sampling.missing, self.samples)
 
     @property
-    def shape(self) -> tuple[int, int]:
+    def shape(self) -> tuple[int, ...]:
         """The matrix of the image."""
         return self.sampling.shape
 
@@ -119,7 +119,7 @@ class Plane(Generic[Array]):
         return self.sampling.acceleration
 
     @property
-    def calibration_shape(self) -> tuple[int, int]:
+    def calibration_shape(self) -> tuple[int, ...]:
         """The size of the ACS, or of the reference scan."""
         if self.reference is None or not self.sampling.on_grid:
             return box_shape(self.sampling.calibration)
@@ -173,7 +173,7 @@ class Plane(Generic[Array]):
             return replace(self, reference=references[:, 0], bands=bands)
         return self if self.reference is None else replace(self, reference=change(self.reference))
 
-    def cropped(self, shape: tuple[int, int]) -> Self:
+    def cropped(self, shape: tuple[int, ...]) -> Self:
         """The same view on a smaller matrix, which the user's maps and effects would not fit."""
         samples, sampling = self.sampling.cropped(self.samples, shape)
         effects = tuple(each for each in self.effects if isinstance(each, Physics))

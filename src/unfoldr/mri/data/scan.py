@@ -145,7 +145,8 @@ class Scan:
 
     def cropped(self, image: Array) -> Array:
         """A plane's ``(..., y, x)`` image without the oversampled margins."""
-        return image if self.crop is None else image[..., *self.crop]
+        index: Any = (..., *(self.crop or ()))
+        return image if self.crop is None else image[index]
 
     def picture(self, image: Array) -> Array:
         """The final form of a plane's ``(..., y, x)`` image: cropped, in the file's own order."""

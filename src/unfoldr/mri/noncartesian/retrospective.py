@@ -17,7 +17,7 @@ _INTERLEAVES = 8
 _GOLDEN_RATIO = (math.sqrt(5) - 1) / 2
 
 
-def designed(spec: MaskSpec, shape: tuple[int, int], frame: int = 0) -> Points:
+def designed(spec: MaskSpec, shape: tuple[int, ...], frame: int = 0) -> Points:
     """The trajectory ``(shot, sample, 2)``: as long as the lines of a mask at that net rate."""
     side, kind = max(shape), (spec.kind or "").lower()
     if kind == "spiral":

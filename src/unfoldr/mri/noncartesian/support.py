@@ -54,7 +54,7 @@ def filled_share(samples: NDArray[Any], points: Points) -> float:
     return 2 * float(places[order][filled].max(initial=0))
 
 
-def _filled_volume(samples: NDArray[Any], points: Points, used: NDArray[np.bool_]) -> float:
+def _filled_volume(samples: NDArray[Any], points: Points, used: Any) -> float:
     """Projections of a volume fade long before its edge, so this looks at a coarse image."""
     step = np.median(norm(np.diff(points[evenly(len(points), _POINTS)], axis=1), axis=2))
     radii = norm(points := points[used] / max(step, 1e-9), axis=1) / _GLIMPSE

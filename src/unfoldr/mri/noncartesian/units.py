@@ -60,7 +60,7 @@ class GivenTrajectory:
         ``([time,] axis, point)`` in radians is torchkbnufft's, which has kx last.
         """
         array, promised = np.asarray(array).squeeze(), False
-        real, points = array.dtype.kind in "fiu" and array.ndim > 1, np.zeros(0)
+        real, points = array.dtype.kind in "fiu" and array.ndim > 1, array.ravel()[:0]
         if real and (array.shape[-1] == 2 or array.shape[-1] == 3 < len(array)):
             points, promised = array, True
         elif real and array.shape[-2] in (2, 3) and _in_radians(array):

@@ -45,7 +45,6 @@ def prepared(scan: Scan, given: Preparation, resources: ExitStack) -> Scan:
     scan = recentred(scan) if given.recentre else scan
     if scan.bands > 1:
         scan = _multiband(scan, given)
-    scan = with_field(scan, given, resources)
     if given.maps is not None:
         with about("--maps"):
             maps = given.maps
@@ -55,6 +54,7 @@ def prepared(scan: Scan, given: Preparation, resources: ExitStack) -> Scan:
                 if isinstance(maps, str | Path)
                 else to_numpy(maps),
             )
+    scan = with_field(scan, given, resources)
     if scan.bands == 1 and (given.maps is not None or given.reference is not None):
         with about("--reference" if given.maps is None else "--maps"):
             check_fit(scan)

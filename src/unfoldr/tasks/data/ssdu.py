@@ -133,7 +133,7 @@ def _hidden(kspace: KSpace, seed: int = 0) -> Tensor:
     )
 
 
-def _centre(shape: tuple[int, int]) -> list[int]:
+def _centre(shape: tuple[int, ...]) -> list[int]:
     return [min(_CENTRE, size // 3) for size in shape]
 
 
