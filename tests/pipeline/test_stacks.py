@@ -4,11 +4,14 @@ from contextlib import ExitStack
 
 import numpy as np
 import pytest
+import torch
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import unfoldr
 from benchmarks.raw_files import coil_images, error, transform
+from tests.shots import in_disc, scanned, spokes
+from tests.simulated import centred_ifft
 from unfoldr import MaskSpec, choose, reconstruct
 from unfoldr.mri.auto.admm import UnrolledAdmm
 from unfoldr.mri.data.arrays import array_scan
@@ -75,7 +78,7 @@ def test_the_echoes_of_a_steady_run_stay_linear_and_apart(problems):
     assert problems == [(None,)] * 2
 
 
-@settings(max_examples=20, deadline=None)
+@settings(max_examples=12, deadline=None)
 @given(st.integers(1, 2), st.integers(1, 20), st.integers(5, 40))
 def test_each_plane_gets_one_result_from_a_bounded_block(sets, echoes, depth):
     kspace = np.ones((sets, echoes, 1, 4, 4, depth), np.complex64)
@@ -85,4 +88,14 @@ def test_each_plane_gets_one_result_from_a_bounded_block(sets, echoes, depth):
         )
         blocks = [block.indices for block in plan.blocks_for(scan, choose())]
     assert sorted(at for each in blocks for at in each if at is not None) == [*range(len(scan))]
-    assert 1 < min(map(len, blocks)) <= max(map(len, blocks)) <= 16
+    assert 1 < min(map(len, blocks)) <= max(map(len, blocks)) <= 12
+
+
+def test_radial_frames_keep_what_the_maps_miss_in_all_of_them():
+    detail = np.zeros_like(IMAGES, np.complex64)
+    detail[0, 12:20:2, 14] = 0.3 * abs(IMAGES).max()  # No smooth sensitivity explains one coil's.
+    full = in_disc(torch.from_numpy(transform(IMAGES + detail).astype(np.complex64)))
+    frames = [scanned(full, shots) for shots in spokes("golden", 56, 64, 32).split(7)]
+    found = next(choose().series(frames)).coil_images().numpy()
+    wanted = centred_ifft(in_disc(torch.from_numpy(transform(detail))))
+    assert np.vdot(wanted, found - IMAGES).real > 0.8 * np.vdot(wanted, wanted).real

@@ -1,5 +1,6 @@
 """One `Calibration` for a whole series, from its time average."""
 
+from abc import ABC, abstractmethod
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
@@ -10,6 +11,7 @@ import torch
 from torch import Tensor
 
 from unfoldr.core.filters import blur, total_power
+from unfoldr.core.fourier import fft, ifft
 from unfoldr.core.lazy import Lazy
 from unfoldr.dynamic.operator import joined, parts
 from unfoldr.dynamic.series import WIDEST_CENTRE, TimeAverage, time_pooled
@@ -23,10 +25,11 @@ from unfoldr.mri.maps import CoilMaps
 from unfoldr.mri.problem import Problem
 
 _FEW_GAPS = 0.2  # Lines that a random mask never drew are left to the temporal network.
+_MERE_NOISE = 0.1  # In this share of the view at least, the maps miss nothing.
 
 
 @dataclass(frozen=True)
-class SeriesCalibration:
+class SeriesCalibration(ABC):
     """How the frames of a series become one `Problem`, and the way back.
 
     Attributes:
@@ -70,18 +73,9 @@ class SeriesCalibration:
         """`frame` as a part of the series."""
         return frame
 
+    @abstractmethod
     def results(self, frames: Sequence[KSpace], images: Sequence[Tensor]) -> Lazy[Reconstruction]:
-        """Each of the `frames`, completed by its estimated image."""
-        return Lazy(lambda at: self._completed(frames[at], images[at]), range(len(frames)))
-
-    def _completed(self, frame: KSpace, image: Tensor) -> Reconstruction:
-        explained, white = (
-            self.sensitivities.forward(joined(image)),
-            replace(self.still.white, original=frame),
-        )
-        return white.restore(
-            self.still.solved(white.apply(frame), lambda own: (explained, own.floor(explained)))
-        )
+        """Each of the `frames`, completed by its estimated image and by what the maps miss."""
 
 
 class Misfit(NamedTuple):
@@ -151,6 +145,25 @@ class TrajectorySeries(SeriesCalibration):
             _outer_weight(cast(NonCartesian, each.sampling)) for each in (frames[0], still.scan)
         )
         return cls(replace(still, deviation=still.deviation * (one / all_) ** 0.5), maps, start)
+
+    def results(self, frames: Sequence[KSpace], images: Sequence[Tensor]) -> Lazy[Reconstruction]:
+        """What the maps miss is alike in all frames, and their shots together can unfold it."""
+        still, left, coverage = self.still, torch.tensor(0.0), torch.tensor(0.0)
+        explained = Lazy(lambda image: self.sensitivities.forward(joined(image)), images)
+        for frame, own in zip(frames, explained, strict=True):
+            problem = still.problem(still.white.apply(frame))
+            left = left + problem.images - problem.sampler.normal(own)
+            coverage = coverage + problem.sampler.coverage
+        remainder = ifft(fft(left) / blur(coverage, 1.0).clamp_min(1))
+        local = blur(total_power(remainder.detach()), 2.0) + 1e-20
+        remainder = remainder * (1 - local.quantile(_MERE_NOISE) / local).clamp_min(0)
+
+        def completed(at: int) -> Reconstruction:
+            whole, white = explained[at] + remainder, replace(still.white, original=frames[at])
+            scan = white.apply(frames[at])
+            return white.restore(still.solved(scan, lambda own: (whole, own.floor(whole))))
+
+        return Lazy(completed, range(len(frames)))
 
 
 def _maps_and_start(still: Calibration, spatial: UnrolledAdmm | None) -> tuple[CoilMaps, Tensor]:
