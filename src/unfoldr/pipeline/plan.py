@@ -53,8 +53,8 @@ _SPARSEST_LINEAR = 0.13  # From every eighth line on, a linear solution is mostl
 # scans seldom are. Diffusion volumes differ by as much as their signal.
 _STEADY, _STEADY_BANDS, _STEADY_EPI = 0.03, 0.12, 0.3
 
-_STACK_SAMPLES = 2**23  # Solving takes about 100 bytes for each.
-_SHORTEST_STACK, _LONGEST_STACK = 4, 16
+_STACK_SAMPLES = 2**23  # Solving takes about 150 bytes for each.
+_SHORTEST_STACK, _LONGEST_STACK = 4, 12
 _HALO = 1  # Neighbours on each side of a window, so that its own planes all have theirs.
 
 

@@ -20,7 +20,7 @@ from unfoldr.pipeline.plan import Runs, blocks_for
 from unfoldr.pipeline.stages.readout import asymmetric_echo, by_partitions
 
 _SAMPLES_PER_THREAD = 2**21  # Larger blocks share threads, so that memory stays under 1 GB a core.
-_PLANES_PER_LOAD = 4  # So many planes of a stack take the memory of one that is solved alone.
+_PLANES_PER_LOAD = 2  # So many planes of a stack take the memory of one that is solved alone.
 
 
 def solved(
