@@ -15,6 +15,7 @@ from unfoldr.core.operators import checked_adjoint
 from unfoldr.mri.combination import in_phase, phase_reference
 from unfoldr.mri.conditioning import Whitened, first_whitened, mix, whiten
 from unfoldr.mri.data.kspace import KSpace, Reconstruction
+from unfoldr.mri.data.layout import has_acs
 from unfoldr.mri.data.run import run_of
 from unfoldr.mri.data.sampling import Mask
 from unfoldr.mri.espirit import USUAL_SIDE, eigenmaps
@@ -130,7 +131,7 @@ def calibrated(
             maps = CoilMaps.spanning(grid.maps_in(scan.maps), spare=len(grid.shape) == 2)
         maps = maps or _eigenmaps(scan, grid, acs, side)
         if acs.centre is None and acs.block is not None and not scan.effects:
-            guess = ifft(guided(grid.cut(scan.samples), grid.cut(scan.mask), acs.block, maps))
+            guess = _guided(scan, grid, acs.block, maps)
             maps = _phased(maps, guess).tightened(acs.block)
             return Calibration(white, scan, grid, maps, brightness(guess), guess)
         if (shown := acs.block if acs.centre is None else acs.centre) is not None:
@@ -144,6 +145,12 @@ def calibrated(
         rough = Problem(samples / scale, sampler, maps, maps.values.new_tensor(1 / scale), missing)
         guess = rough.sensitivities.forward(least_squares(rough, _ROUGH_STEPS, 1.0)) * scale
         misfit = float(power(samples - sampler.forward(guess)).mean().sqrt())
+        if (
+            scan.sampling.on_grid
+            and not scan.effects
+            and not has_acs(replace(scan, reference=None))
+        ):
+            guess = _guided(scan, grid, None, maps)
         maps, deviation = _phased(maps, guess).tightened(), min(max(1.0, misfit), most_misfit)
         return Calibration(white, scan, grid, maps, brightness(guess), guess, deviation)
 
@@ -183,6 +190,10 @@ def _eigenmaps(scan: KSpace, grid: Grid, acs: Acs, side: int) -> CoilMaps:
         first = first_whitened(run, scan)
         return run.once("maps", lambda: _eigenmaps(first, grid, grid.acs(first, sys.maxsize), side))
     return eigenmaps(cast(Tensor, acs.block), grid.shape, acs.noise, side)
+
+
+def _guided(scan: KSpace, grid: Grid, reference: Tensor | None, maps: CoilMaps) -> Tensor:
+    return ifft(guided(grid.cut(scan.samples), grid.cut(scan.mask), reference, maps))
 
 
 def _phased(maps: CoilMaps, images: Tensor) -> CoilMaps:

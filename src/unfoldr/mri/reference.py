@@ -18,6 +18,7 @@ from torch import Tensor
 from unfoldr.core.cg import conjugate_gradients
 from unfoldr.core.filters import blur, power, total_power
 from unfoldr.core.fourier import at_most, fft, ifft, resize
+from unfoldr.mri.data.plane import USUAL_ACS
 from unfoldr.mri.encoding import Sensitivities
 from unfoldr.mri.maps import CoilMaps
 
@@ -32,15 +33,18 @@ _IN_AIR, _FOLLOWING = 0.03, 0.4  # w is the reference's power, plus the first, t
 _SEEN = 5e-4  # The preconditioner suits the patterns that the samples see this faintly.
 
 
-def guided(kspace: Tensor, mask: Tensor, reference: Tensor, maps: CoilMaps) -> Tensor:
+def guided(kspace: Tensor, mask: Tensor, reference: Tensor | None, maps: CoilMaps) -> Tensor:
     """`kspace` with the gaps in its centre filled.
 
     Args:
         kspace: ``(coil, ky, kx)``, with white noise of unit variance and zeros in its gaps.
         mask: Which samples ``(ky, kx)`` were measured.
-        reference: A fully sampled centre of the same view, in the same coils.
+        reference: A fully sampled centre of the same view, in the same coils. Without one, it is
+            estimated first, with the maps for its picture.
         maps: The sensitivities, with any phase.
     """
+    if reference is None:
+        reference = at_most(guided(kspace, mask, fft(maps.vectors[0]), maps), USUAL_ACS)
     height, width = shape = at_most(mask, _SIDE).shape
     samples, known = (resize(at_most(each, GUIDED_SIDE), shape) for each in (kspace, mask))
     block = resize(reference, list(map(min, reference.shape[1:], shape)))

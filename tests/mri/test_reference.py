@@ -1,0 +1,61 @@
+"""Scans with a separate reference or maps, and no centre of their own."""
+
+from dataclasses import replace
+
+import numpy as np
+import pytest
+import torch
+
+from unfoldr import KSpace, choose
+from unfoldr.core.filters import box_mean
+from unfoldr.core.fourier import at_most, fft, resize
+from unfoldr.mri.calibration import calibrate
+from unfoldr.mri.simulation.coils import coil_maps
+
+SIDE = 64
+Y, X = torch.meshgrid(*[torch.linspace(-1, 1, SIDE)] * 2, indexing="ij")
+BODY = (torch.hypot(Y / 0.85, X / 0.8) < 1) * (1 - 0.6 * (torch.hypot(Y - 0.2, X) < 0.3))
+MAPS = coil_maps(6, (SIDE, SIDE), (0.85, 0.8), np.random.default_rng(0))
+LINES = (torch.arange(SIDE) % 4 == 0)[:, None]
+
+
+def scanned(image, seed=0):
+    generator = torch.Generator().manual_seed(seed)
+    return fft(MAPS * image) + 0.005 * torch.randn(
+        MAPS.shape, dtype=MAPS.dtype, generator=generator
+    )
+
+
+def error_of_the_centre(kspace, full):
+    calibration = calibrate(kspace)
+    guess = calibration.kspace(calibration.guess / calibration.scale)
+    return float(at_most(guess - full, 16).norm() / at_most(full, 16).norm())
+
+
+@pytest.mark.parametrize(
+    "shown",
+    [BODY, 1e-3 * BODY.sqrt() * torch.exp(2j * (X * Y + X)), BODY.roll(2, 0)],
+    ids=["the same", "another gain, contrast and phase", "moved"],
+)
+def test_a_reference_settles_the_centre_that_the_coils_leave_open(shown):
+    full = scanned(BODY)
+    reference = resize(scanned(shown / shown.abs().max(), 1) * shown.abs().max(), (20, SIDE))
+    kspace = replace(KSpace.of(full * LINES), reference=reference)
+    assert error_of_the_centre(kspace, full) < 0.03
+
+
+def test_maps_alone_lend_their_smoothness_to_the_centre():
+    full = scanned(BODY)
+    kspace = replace(KSpace.of(full * LINES), maps=MAPS[None])
+    assert error_of_the_centre(kspace, full) < 0.06
+
+
+def test_the_uncertainty_map_shows_the_patch_in_a_real_liver(data):
+    scan, reference, truth = (
+        torch.from_numpy(np.load(data / "failing" / f"liver_4x{part}.npy"))
+        for part in ("", "_reference", "_right")
+    )
+    result = choose(uncertainty=True)(replace(KSpace.of(scan), reference=reference))
+    patch, at = box_mean(result.magnitude() - truth, 7).abs().flatten().max(0)
+    assert patch < 0.07 * truth.quantile(0.99)
+    assert box_mean(result.uncertainty, 7).flatten()[at] > 0.7 * patch
