@@ -32,6 +32,7 @@ _STEPS, _CARTESIAN_STEPS = 8, 20
 _SIDES = {2: 192, 3: 48}  # By the number of axes.
 _EDGE_WEIGHT = 4  # A wrong field adds a tenth to the edges where it adds half to the misfit.
 _PHASE_WEIGHT = 3  # A spin echo's own phase can make up 5% of its edges.
+_HELPS = 0.97
 _MARGIN = 1.3  # Wrong signs score 1.7 times the true map or more, and chance gives up to 1.1.
 _AIR = 0.25, 0.1  # What ghosts and noise leave in it: of the energy, and of tissue's power.
 _SLIGHT = 0.1  # Cycles. A map that turns the phase by less may be in kHz or ppm.
@@ -61,8 +62,10 @@ def check_field(kspace: KSpace, field: FieldMap) -> bool:
     mistakes = [factor for factor in _MISTAKES if factor <= 1 or field.cycles < _SLIGHT]
 
     def compare(score: Callable[[float], float], factors: list[float]) -> None:
-        """A map that clearly helps need only beat the other sign."""
-        best = min(factors if _MARGIN * score(1) > score(0) else [-1], key=score)
+        """A map that helps at all is accepted, though it may be far from perfect."""
+        if score(1) < _HELPS * score(0):
+            return
+        best = min(factors, key=score)
         if _MARGIN * score(best) < score(1) and score(best) < _MARGIN * score(0):
             raise _refusal(_MISTAKES.get(best, "without it"))
 
