@@ -30,7 +30,7 @@ def summed(points, seconds, hertz=HERTZ, images=IMAGES):
     seconds = np.broadcast_to(seconds, points.shape[:-1])[..., None]
     cycles = points @ GRID.reshape(-1, 2).T / N + seconds * hertz.ravel()
     waves = np.exp(-2j * np.pi * cycles.astype(np.float32)) / N
-    return np.tensordot(images.reshape(len(images), -1).astype("c8"), waves, (1, 2))
+    return np.tensordot(images.reshape(len(images), -1).astype("c8"), waves, (1, -1))
 
 
 @cache
