@@ -86,9 +86,9 @@ def test_each_plane_gets_one_result_from_a_bounded_block(sets, echoes, depth):
         scan = array_scan(
             kspace, ("set", "echo", "coil", "kz", "ky", "kx"), Header("npy"), resources
         )
-        blocks = [block.indices for block in plan.blocks_for(scan, choose())]
-    assert sorted(at for each in blocks for at in each if at is not None) == [*range(len(scan))]
-    assert 1 < min(map(len, blocks)) <= max(map(len, blocks)) <= 12
+        blocks = list(plan.blocks_for(scan, choose()))
+    assert sorted(at for each in blocks for at in each.indices[each.own]) == [*range(len(scan))]
+    assert all(1 < len(each.planes) <= 12 for each in blocks)
 
 
 def test_radial_frames_keep_what_the_maps_miss_in_all_of_them():

@@ -8,7 +8,7 @@ import numpy as np
 import torch
 
 from unfoldr.mri.calibration import Calibration, calibrate, calibrated
-from unfoldr.mri.conditioning import Whitened, whiten
+from unfoldr.mri.conditioning import whiten
 from unfoldr.mri.data.kspace import KSpace, Reconstruction
 from unfoldr.mri.data.layout import has_acs
 from unfoldr.mri.data.plane import OWN_ACS, SMALLEST_ACS, Joint
@@ -67,7 +67,8 @@ class Stack:
 def calibrate_stack(planes: Sequence[KSpace], joint: Joint | None) -> Stack:
     """Whiten once, on the brightest of the `planes` that have an ACS.
 
-    Contrasts all take that plane's maps, and need no ACS of their own. Neighbours have their own.
+    Neighbours have their own maps. Contrasts share theirs, and any with a small ACS or none take
+    that plane's for a reference scan.
     """
     if len(planes) == 1:
         return Stack([only := calibrate(planes[0])], joint, [only.scale])
@@ -79,12 +80,14 @@ def calibrate_stack(planes: Sequence[KSpace], joint: Joint | None) -> Stack:
     first = calibrated(white, grid)
 
     def following(plane: KSpace) -> Calibration:
-        own = white.sharing(plane)
         if plane is blank:
+            own = white.sharing(plane)
             return replace(first, white=own, scan=own.kspace, guess=None)
         if joint == "neighbours" or plane.maps is not None:
-            return calibrated(own, grid)
-        return calibrated(_with_acs_of(first.scan, own), grid, first.maps)
+            return calibrated(white.sharing(plane), grid)
+        if not has_acs(plane, min(*lead.calibration_shape, OWN_ACS)):
+            plane = replace(plane, reference=lead.calibration(SMALLEST_ACS)).mirrored()
+        return calibrated(white.sharing(plane), grid, first.maps)
 
     made = [first if plane is lead else following(plane) for plane in planes]
     levels, deviation = [each.scale for each in made], median(each.deviation for each in made)
@@ -95,11 +98,3 @@ def calibrate_stack(planes: Sequence[KSpace], joint: Joint | None) -> Stack:
 def _worth(plane: KSpace) -> tuple[bool, int, float]:
     samples = plane.samples.detach().to(torch.complex128)
     return bool(samples.any()), min(*plane.calibration_shape, OWN_ACS), float(samples.norm())
-
-
-def _with_acs_of(lender: KSpace, white: Whitened) -> Whitened:
-    """A contrast with a small ACS or none takes the `lender`'s for its reference scan."""
-    scan = white.kspace
-    if has_acs(scan, min(*lender.calibration_shape, OWN_ACS)):
-        return white
-    return replace(white, kspace=replace(scan, reference=lender.calibration(SMALLEST_ACS)))

@@ -17,12 +17,13 @@ class Block(NamedTuple):
     """Samples ``(*joint, coil, *sample)``, as a sequence of planes that need not fit in memory.
 
     Attributes:
-        indices: The planes' flat indices in their scan. The last joint axis runs fastest. A plane
-            with None only helps the others, and has its result from another block.
+        indices: The planes' flat indices in their scan. The last joint axis runs fastest.
+        own: The planes whose results count. Any others only help them.
     """
 
-    indices: Sequence[int | None]
+    indices: Sequence[int]
     planes: Sequence[KSpace]
+    own: slice = slice(None)
 
 
 class Solved(NamedTuple):

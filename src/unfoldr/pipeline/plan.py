@@ -209,14 +209,14 @@ def _joined(frames: Iterator[Block], pieces: Sequence[tuple[int, int]]) -> Itera
 
 def _windows(scan: Scan, block: Block, joint: Joint) -> Iterator[Block]:
     """The `spans` of a stack. Each takes the planes that it needs along."""
-    (indices, planes), count = block, len(block.indices)
-    halo = _HALO * (joint == "neighbours")
-    for start, stop in (pieces := spans(scan, count, halo)):
-        reach = range(max(0, start - halo), min(count, stop + halo))
-        own = [(indices[at] if start <= at < stop else None, planes[at]) for at in reach]
-        if pieces[1:] and joint == "contrasts" and all(lacks_acs(plane) for _, plane in own):
-            own += islice(((None, plane) for plane in planes if has_acs(plane)), 1)
-        yield Block([at for at, _ in own], [replace(plane, joint=joint) for _, plane in own])
+    (indices, planes, _), halo = block, _HALO * (joint == "neighbours")
+    for start, stop in spans(scan, len(indices), halo):
+        first = max(0, start - halo)
+        taken = {at: planes[at] for at in range(first, min(len(indices), stop + halo))}
+        if joint == "contrasts" and all(map(lacks_acs, taken.values())):
+            taken.update(islice((each for each in enumerate(planes) if has_acs(each[1])), 1))
+        related = [replace(plane, joint=joint) for plane in taken.values()]
+        yield Block([indices[at] for at in taken], related, slice(start - first, stop - first))
 
 
 def _may_have_runs(scan: Scan, earlier: Runs | None) -> bool:
@@ -270,8 +270,8 @@ def _alike(frame: KSpace, first: KSpace) -> bool:
     """Whether they have one mask, and the same reference scan and CAIPI phases if any."""
     own, theirs = frame.reference, first.reference
     same = own is theirs or (own is not None and theirs is not None and torch.equal(own, theirs))
-    phases = (each.bands.phases if each.bands else () for each in (frame, first))
-    sized = frame.samples.shape == first.samples.shape and np.array_equal(*phases)
+    ours, firsts = (each.bands.phases if each.bands else () for each in (frame, first))
+    sized = frame.samples.shape == first.samples.shape and np.array_equal(ours, firsts)
     return same and sized and np.array_equal(frame.sampling.mask, first.sampling.mask)
 
 

@@ -155,7 +155,7 @@ def slice_maps(scan: Scan) -> Iterator[tuple[Position, Tensor]]:
     reference, together = scans_phase_reference(scan), need_each_other(middle_series(scan))
     counts: Counter[Place] = Counter()
     with KSpaceStore() as store:
-        for indices, frames in blocks(scan, [scan.time_axis] * together):
+        for indices, frames, _ in blocks(scan, [scan.time_axis] * together):
             place = _place(scan, indices[0])
             with naming(scan, indices[0]):
                 past = [store.kspace(place)] if counts[place] else []

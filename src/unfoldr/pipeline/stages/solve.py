@@ -32,12 +32,12 @@ def solved(
     """
 
     def solve(block: Block) -> Iterator[Solved]:
-        results, first = None, next(at for at in block.indices if at is not None)
-        for at, kspace in zip(*block, strict=True):
-            with naming(scan, first if at is None else at):
+        results, own = None, block.indices[block.own]
+        for at, kspace in zip(block.indices, block.planes, strict=True):
+            with naming(scan, at):
                 results = results or method.run(block.planes)
                 result = next(results)
-            if at is not None:
+            if at in own:
                 yield Solved(at, kspace, result)
 
     def work(block: Block) -> Iterable[Solved]:
