@@ -11,9 +11,8 @@ import torch
 
 from benchmarks.trajectory_cases import TrajectoryCase, without_corners
 from unfoldr.core.fourier import resampled
+from unfoldr.mri.data.trajectory import as_points
 from unfoldr.mri.noncartesian.designs import spiral, spokes
-
-_MOST = 128  # The matrix, so that a sweep takes minutes.
 
 
 def exact_samples(images: Any, hertz: Any, points: Any, seconds: Any) -> Any:
@@ -33,13 +32,17 @@ def exact_samples(images: Any, hertz: Any, points: Any, seconds: Any) -> Any:
 
 @dataclass(frozen=True)
 class FieldCase:
-    """`kind` is ``spiral``, ``golden`` or ``epi``, and the field reaches `peak` Hz to each side."""
+    """`kind` is ``spiral``, ``even`` (a spiral of even density), ``golden`` or ``epi``.
+
+    The field reaches `peak` Hz to each side.
+    """
 
     scan: str
     kind: str = "spiral"
     rate: int = 1
     milliseconds: float = 11
     peak: float = 150
+    side: int = 128
 
     def __str__(self) -> str:
         return f"{self.scan} {self.kind} {self.rate}×, {self.milliseconds} ms, {self.peak} Hz"
@@ -47,7 +50,7 @@ class FieldCase:
     @cached_property
     def images(self) -> Any:
         images = TrajectoryCase(self.scan, self.kind).images
-        return resampled(images, [min(images.shape[-1], _MOST)] * 2).numpy()
+        return resampled(images, [min(images.shape[-1], self.side)] * 2).numpy()
 
     @cached_property
     def reference(self) -> Any:
@@ -69,6 +72,10 @@ class FieldCase:
             return np.moveaxis(np.indices((size, size)), 0, -1)[:: self.rate] - size // 2
         if self.kind == "spiral":
             return spiral(8, size, self.rate)
+        if self.kind == "even":
+            way = np.linspace(0, 1, size**2 // (5 * self.rate)) ** 0.6
+            turns = way * size / (16 * self.rate) + np.arange(8)[:, None] / 8
+            return as_points(way * size / 2 * np.exp(2j * np.pi * turns))
         return spokes(self.kind, math.ceil(size * math.pi / 2 / self.rate), 2 * size, size)
 
     def scanned(self, share: float = 1.0) -> tuple[Any, dict[str, Any]]:

@@ -116,7 +116,9 @@ def test_a_fitted_map_undoes_the_shifts_of_the_scanners_bipolar_echoes(tmp_path)
     )  # fmt: skip
     fit("t2star", quick, tmp_path / "maps", times="2,3,4,5")
     found = reconstruct(slow, field_map=tmp_path / "maps" / "fieldmap.nii.gz", **QUICK).pixels
-    assert error(found, TRUTH * np.ones_like(found)) < 0.03 < error(reconstruct(slow).pixels[0], TRUTH)
+    assert (
+        error(found, TRUTH * np.ones_like(found)) < 0.03 < error(reconstruct(slow).pixels[0], TRUTH)
+    )
     with pytest.raises(UnfoldrError, match="R2starmap, and no field map"):
         reconstruct(slow, field_map=tmp_path / "maps" / "R2starmap.nii.gz")
 
@@ -143,7 +145,9 @@ def test_a_nifti_is_resampled_by_its_place_in_the_scanner(tmp_path):
     nibabel.save(nibabel.Nifti1Image(places @ slope, affine), path := tmp_path / "map.nii")
     with open_scan(write_mrd(tmp_path / "a.h5", lines, (N, N, 1))) as scan:
         field, image = read_field_map(path, scan, ExitStack()), blank_image(scan)
-        image = type(image)(np.stack([field({"slice": at}) for at in (0, 1)]), image.axes, scan.header)
+        image = type(image)(
+            np.stack([field({"slice": at}) for at in (0, 1)]), image.axes, scan.header
+        )
         for each in image.slices():
             rows, columns = np.indices((N, N))[..., None]
             places = (each.origin + rows * each.down + columns * each.right) * [-1, -1, 1]

@@ -32,7 +32,7 @@ _STEPS, _CARTESIAN_STEPS = 8, 20
 _SIDES = {2: 192, 3: 48}  # By the number of axes.
 _EDGE_WEIGHT = 4  # A wrong field adds a tenth to the edges where it adds half to the misfit.
 _PHASE_WEIGHT = 3  # A spin echo's own phase can make up 5% of its edges.
-_HELPS = 0.97
+_HELPS = 0.97  # Of the score with no map. Wrong maps give 1.02 or more.
 _MARGIN = 1.3  # Wrong signs score 1.7 times the true map or more, and chance gives up to 1.1.
 _AIR = 0.25, 0.1  # What ghosts and noise leave in it: of the energy, and of tissue's power.
 _SLIGHT = 0.1  # Cycles. A map that turns the phase by less may be in kHz or ppm.
@@ -71,7 +71,9 @@ def check_field(kspace: KSpace, field: FieldMap) -> bool:
 
     if not few.sampling.on_grid:
         few = few.cropped(tuple(min(size, _SIDES[len(few.shape)]) for size in few.shape))
-        compare(cache(lambda by: _blurred_misfit(_under(few, field, by))), [*mistakes, 0])
+        plain, given = (_blur(zero_filled(_under(few, field, by)).magnitude()) for by in (0, 1))
+        if given > _HELPS * plain:  # Mostly gridding alone shows that it helps.
+            compare(cache(lambda by: _blurred_misfit(_under(few, field, by))), [*mistakes, 0])
         return True
     if few.coils == 1 or (few.reference is None and few.maps is None):
         compare(cache(lambda by: _left_phase(_undone(_under(few, field, by)), field, by)), mistakes)
@@ -125,9 +127,13 @@ def _sense(problem: Problem, steps: int) -> tuple[float, Tensor]:
 def _blurred_misfit(kspace: KSpace) -> float:
     calibration = calibrate(kspace)
     left, images = _sense(calibration.problem(calibration.scan), _STEPS)
-    image = total_power(images).sqrt()
+    return left * _blur(total_power(images).sqrt()) ** _EDGE_WEIGHT
+
+
+def _blur(image: Tensor) -> float:
+    """The mean of its slopes over their RMS, which is the lower the sharper its edges are."""
     edges = sum((image - image.roll(1, axis)).square() for axis in range(image.ndim))
-    return left * float(edges.sqrt().mean() / edges.mean().sqrt()) ** _EDGE_WEIGHT
+    return float(edges.sqrt().mean() / edges.mean().sqrt())
 
 
 def _left_phase(images: Tensor, field: FieldMap, factor: float) -> float:

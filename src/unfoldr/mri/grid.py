@@ -111,7 +111,9 @@ class Grid(ABC):
 
     def result(self, kspace: KSpace, images: Tensor, floor: Tensor) -> Reconstruction:
         """From coil images and their noise power."""
-        return Reconstruction(self.consistent(kspace, images), self.power_out(floor).clamp_min(1e-30).sqrt())
+        return Reconstruction(
+            self.consistent(kspace, images), self.power_out(floor).clamp_min(1e-30).sqrt()
+        )
 
     def power_in(self, power: Tensor) -> Tensor:
         """From a noise power on the scan's matrix to that on the grid."""

@@ -66,7 +66,9 @@ def with_field(scan: Scan, given: Preparation, resources: ExitStack) -> Scan:
             return replace(plane, deferred=(effect,))
         return replace(plane, effects=(*plane.effects, effect))
 
-    return scan.changed(affected)
+    when = " once the gaps are filled" * deferred
+    notes = (*scan.header.notes, f"Off-resonance is undone by the field map{when}.")
+    return replace(scan.changed(affected), header=replace(scan.header, notes=notes))
 
 
 def undoing_deferred(method: Method, given: Preparation) -> Method:
