@@ -76,9 +76,7 @@ def real(method: str = "auto") -> None:
             0
         ]
         rows, columns = np.nonzero(labels == labels[96, 96])
-        print(
-            f"Spiral, {'undone' if options else 'plain'}: width/height {columns.std() / rows.std():.3f}"
-        )
+        print(f"Spiral ({'undone' if options else 'plain'}): x/y {columns.std() / rows.std():.3f}")
     epi, echoes = f"{DATA}/epi/pulseq_distorted", f"{DATA}/echoes/pulseq_bipolar_echoes"
     with tempfile.TemporaryDirectory() as maps:
         unfoldr.fit("t2star", f"{echoes}.dat", maps, trajectory=f"{echoes}.seq")
@@ -88,7 +86,7 @@ def real(method: str = "auto") -> None:
                 f"{epi}.dat", trajectory=f"{epi}.seq", field_map=field, method=method
             ).pixels
             print(
-                f"EPI, {'undone' if field else 'plain'}: the middle bar bends by {_bend(image):.2f} "
+                f"EPI, {'undone' if field else 'plain'}: a bar bends by {_bend(image):.2f} "
                 f"pixels RMS ({_bend(straight):.2f} in the gradient echo); correlation with that "
                 f"{np.corrcoef(image.ravel(), straight.ravel())[0, 1]:.3f}"
             )
@@ -109,6 +107,7 @@ def speed(side: str = "256") -> None:
     """The seconds that each corrected SENSE takes to a PSNR, with the same maps.
 
     The peer gets the fewest terms and the widest tolerance that lose nothing, and its best scale.
+    It creeps up to its best PSNR, so it need only come within 0.5 dB of that.
     """
     import mrinufft
 
@@ -149,9 +148,9 @@ def speed(side: str = "256") -> None:
 
     peer(2, 1)  # Its imports.
     theirs, rows = peer(6, 30), []
-    for steps in 5, 8, 12:
+    for steps in 3, 5, 8:
         image, spent = _timed(partial(ours, steps))
-        level = min(score := fitted(image), max(each for each, _ in theirs))
+        level = min(score := fitted(image), max(each for each, _ in theirs) - 0.5)
         needed = next(their for each, their in theirs if each >= level)
         rows.append(
             [str(steps), *(f"{v:.1f}" for v in (score, spent, level, needed, needed / spent))]

@@ -80,7 +80,7 @@ def test_zero_filled_is_the_conjugate_phase_of_lines_that_alternate():
 
 @pytest.mark.parametrize("air", [0, np.nan])
 def test_a_map_goes_on_where_it_was_masked(air):
-    masked = np.where(TRUTH > 0.25 * TRUTH.max(), HERTZ, air)
+    masked = np.where(0.25 * TRUTH.max() < TRUTH, HERTZ, air)
     image = reconstruct(echo_planar(), field_map=masked, echo_spacing=0.5, **QUICK)
     assert error(image, TRUTH) < 0.04
 
