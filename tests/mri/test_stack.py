@@ -55,3 +55,13 @@ def test_planes_may_be_empty_or_hold_only_noise(joint):
     assert problem.maps.vectors.isfinite().all() and problem.start.isfinite().all()
     levels = problem.images.norm(dim=0).amax((1, 2))
     assert levels[0] == 0 and levels[2] < 0.05 < 0.7 < levels[1]
+
+
+def test_the_maps_of_contrasts_cover_what_the_brightest_one_nulls():
+    images, left = ifft(head(6, SHAPE, 0.0)), torch.arange(SHAPE[1]) < 20
+    full = fft(torch.stack([images * left, 0.5 * images * ~left]))
+    full = full + 0.002 * torch.randn(full.shape, dtype=full.dtype, generator=torch.manual_seed(0))
+    second = calibrate_stack(shifted(full, 2, (16, 16)), "contrasts").planes[1]
+    truth = second.images(full[1])
+    held = (second.maps.vectors[0].conj() * truth).sum(0) * second.maps.weights[0]
+    assert held.norm() > 0.97 * truth.norm()

@@ -3,6 +3,7 @@
 import math
 from collections.abc import Sequence
 from itertools import product
+from operator import ge
 
 import torch
 from torch import Tensor
@@ -36,10 +37,13 @@ def espirit(
 
 
 @torch.no_grad()
-def eigenmaps(block: Tensor, shape: tuple[int, ...], noise: float, side: int) -> CoilMaps:
+def eigenmaps(
+    block: Tensor, shape: tuple[int, ...], noise: float, side: int, others: Sequence[Tensor] = ()
+) -> CoilMaps:
     """Those of `espirit`, with any phase in each pixel. Each plane of a joint axis has its own.
 
-    A `shape` of three sides takes a centre ``(coil, kz, ky, kx)``, and gives one set.
+    A `shape` of three sides takes a centre ``(coil, kz, ky, kx)``, and gives one set. A plane's
+    `others` are the centres of further contrasts, which show the same coils.
     """
     if block.ndim > 1 + len(shape):
         return CoilMaps.stacked([eigenmaps(each, shape, noise, side) for each in block.unbind(1)])
@@ -49,8 +53,8 @@ def eigenmaps(block: Tensor, shape: tuple[int, ...], noise: float, side: int) ->
         vectors, values = _in_volume(for_linalg(at_most(block, _VOLUME_ACS, 3)), shape, noise)
     else:
         solved = (min(shape[0], side), min(shape[1], side))
-        acs = for_linalg(at_most(block, WIDEST_ACS))
-        vectors, values = _leading(_correlations(acs, noise), solved)
+        acs, *more = (for_linalg(at_most(each, WIDEST_ACS)) for each in (block, *others))
+        vectors, values = _leading(_correlations(acs, noise, more), solved)
         for axis in (-1, -2):
             vectors, values = _interpolated(vectors, values, axis, shape[axis])
     unknown = block.real.new_zeros(())
@@ -68,12 +72,13 @@ def _in_volume(block: Tensor, shape: tuple[int, ...], noise: float) -> tuple[Ten
     return vectors, values
 
 
-def _correlations(block: Tensor, noise: float) -> Tensor:
+def _correlations(block: Tensor, noise: float, others: Sequence[Tensor] = ()) -> Tensor:
     """The projector on the signal's patches, as a convolution ``(coil, coil, [kz,] ky, kx)``."""
     coils, axes = len(block), block.ndim - 1
     widest = 4 if axes == 3 else 6 if coils <= 12 else 5
     kernel = [min(widest, max(size // 3 + 1, 3), size - 2) for size in block.shape[1:]]
-    rows = patches(block, kernel)
+    fitting = (each for each in others if all(map(ge, each.shape[1:], kernel)))
+    rows = torch.cat([patches(each, kernel) for each in (block, *fitting)])
     edge, wide = noise**2 * noise_edge(rows.shape), len(rows) < rows.shape[1]
     values, vectors = torch.linalg.eigh(gram_matrix(rows.T if wide else rows.conj(), edge))
     kept = int((values > max(edge, 0.002**2 * float(values[-1]))).sum())

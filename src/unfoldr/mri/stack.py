@@ -8,11 +8,13 @@ import numpy as np
 import torch
 
 from unfoldr.mri.calibration import Calibration, calibrate, calibrated
-from unfoldr.mri.conditioning import whiten
+from unfoldr.mri.conditioning import Whitened, mix, whiten
 from unfoldr.mri.data.kspace import KSpace, Reconstruction
 from unfoldr.mri.data.layout import has_acs
 from unfoldr.mri.data.plane import OWN_ACS, SMALLEST_ACS, Joint
 from unfoldr.mri.encoding import Stacked
+from unfoldr.mri.espirit import USUAL_SIDE, eigenmaps
+from unfoldr.mri.grid import Grid
 from unfoldr.mri.maps import CoilMaps
 from unfoldr.mri.problem import Problem, ProblemSolver
 
@@ -77,7 +79,7 @@ def calibrate_stack(planes: Sequence[KSpace], joint: Joint | None) -> Stack:
     planes = [plane if plane.samples.any() else blank for plane in planes]
     rows, columns = (max(sides) for sides in zip(*(p.grid().wanted for p in planes), strict=True))
     grid = replace(lead.grid(), wanted=(rows, columns))
-    first = calibrated(white, grid)
+    first = calibrated(white, grid, _pooled(white, planes, grid) if joint == "contrasts" else None)
 
     def following(plane: KSpace) -> Calibration:
         if plane is blank:
@@ -93,6 +95,18 @@ def calibrate_stack(planes: Sequence[KSpace], joint: Joint | None) -> Stack:
     levels, deviation = [each.scale for each in made], median(each.deviation for each in made)
     made = [replace(each, scale=max(levels), deviation=deviation) for each in made]
     return Stack(made, joint, levels)
+
+
+def _pooled(white: Whitened, planes: Sequence[KSpace], grid: Grid) -> CoilMaps | None:
+    """ESPIRiT on all that have their own ACS. One contrast may null a tissue, or have few lines."""
+    lead = white.original
+    plain = (p for p in planes if p.reference is None and p.maps is None and not p.effects)
+    others = [p for p in plain if p is not lead and has_acs(p) and p.samples.any()]
+    if not others or lead.maps is not None:
+        return None
+    blocks = [grid.oriented(mix(white.forward, p.calibration(SMALLEST_ACS))) for p in others]
+    block = grid.oriented(white.kspace.calibration(SMALLEST_ACS))
+    return eigenmaps(block, grid.shape, 1.0, USUAL_SIDE, blocks)
 
 
 def _worth(plane: KSpace) -> tuple[bool, int, float]:

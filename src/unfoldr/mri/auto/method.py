@@ -54,8 +54,8 @@ class Auto:
         unit = torch.eye(white.kspace.coils, device=white.forward.device) * noise
         scans = [rescanned(each.scan, filled[at], unit, at) for at, each in enumerate(stack.planes)]
         for at, again in enumerate(self._filled(stack, scans)):
-            pair = (Reconstruction(mix(white.backward, r.kspace)) for r in (filled[at], again))
-            error = error_map(*pair, white.deviation * noise, planes[at].sampling.missing_share)
+            old, new = (Reconstruction(mix(white.backward, r.kspace)) for r in (filled[at], again))
+            error = error_map(old, new, white.deviation * noise, planes[at].sampling.missing_share)
             error = error.hypot(smooth_doubt(stack.planes[at], filled[at]))
             results[at] = replace(results[at], uncertainty=error)
         return results
