@@ -5,6 +5,7 @@ import pytest
 import torch
 
 from tests.simulated import gain, head, picture_of, sampled
+from unfoldr import reconstruct
 from unfoldr.core.fourier import ifft, resize
 from unfoldr.core.metrics import psnr
 from unfoldr.errors import UnfoldrError
@@ -153,3 +154,10 @@ def test_gradients_reach_the_samples(method):
 def test_wrong_choices_are_named(options, cause):
     with pytest.raises(UnfoldrError, match=cause):
         choose(**options)
+
+
+def test_only_an_image_that_a_model_had_a_part_in_names_it(tmp_path):
+    full, path = head(4, (32, 32)).numpy(), tmp_path / "scan.npy"
+    for samples, model in ((full, "none"), (full * (np.arange(32) >= 10)[:, None], "auto")):
+        np.save(path, samples)
+        assert reconstruct(path).provenance["model"].split()[0] == model

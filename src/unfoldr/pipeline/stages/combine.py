@@ -27,6 +27,7 @@ from unfoldr.mri.data.scan import Position, Scan
 from unfoldr.mri.data.volumes import PlaneStore
 from unfoldr.options.scans import Combination
 from unfoldr.pipeline.blocks import KSpaceStore, Solved, blocks
+from unfoldr.pipeline.stages.readout import asymmetric_echo
 from unfoldr.pipeline.stages.solve import naming
 
 _PLANES_FOR_PHASE = 7
@@ -59,6 +60,7 @@ class Combiner:
         self._scan, self._phase, self._reference, self._earlier = scan, phase, reference, earlier
         self._images: PlaneStore | dict[int, Tensor] = resources.enter_context(PlaneStore())
         self._waiting: dict[Place, list[int]] = defaultdict(list)
+        self._had_gaps = asymmetric_echo(scan) is not None
         shape = (len(scan), *scan.image_shape)
         self._pixels = np.zeros(shape, np.complex64 if phase else np.float32)
         self._companions: dict[str, NDArray[np.float32]] = defaultdict(
@@ -72,6 +74,7 @@ class Combiner:
     ) -> Iterator[Solved]:
         """Pass the `planes` on, and keep their images, their uncertainty and any `more` maps."""
         for plane in planes:
+            self._had_gaps = self._had_gaps or plane.kspace.mirrored().has_gaps
             for at, pixels in self._completed(plane):
                 self._pixels[at] = pixels.numpy(force=True)
             for name, values in {"uncertainty": plane.result.uncertainty, **more(plane)}.items():
@@ -80,7 +83,8 @@ class Combiner:
             yield plane
 
     def image(self, record: dict[str, str]) -> Image:
-        """The images so far."""
+        """The images so far. No model has had a part in those of a fully sampled scan."""
+        record = record if self._had_gaps else record | {"model": "none"}
         maps = {name: _image(self._scan, each, record) for name, each in self._companions.items()}
         return replace(_image(self._scan, self._pixels, record), companions=maps)
 

@@ -16,7 +16,7 @@ from unfoldr.mri.data.layout import interleaved
 from unfoldr.mri.data.multiband import with_caipi
 from unfoldr.mri.data.scan import Scan
 from unfoldr.mri.fit import check_fit
-from unfoldr.options.groups import Source
+from unfoldr.options.groups import Name, Source
 from unfoldr.options.scans import Preparation, field_of_view
 from unfoldr.pipeline.stages.field import with_field
 from unfoldr.pipeline.stages.open import to_numpy
@@ -29,12 +29,8 @@ def prepared(scan: Scan, given: Preparation, resources: ExitStack) -> Scan:
     if given.noise is not None:
         with about("--noise"):
             noise = given.noise
-            scan = with_noise(
-                scan,
-                read_array(Path(noise), resources)
-                if isinstance(noise, str | Path)
-                else to_numpy(noise),
-            )
+            noise = read_array(Path(noise), resources) if isinstance(noise, Name) else noise
+            scan = with_noise(scan, to_numpy(noise))
     if given.reference is not None:
         with about("--reference"):
             scan = with_reference_scan(scan, _reference(scan, given.reference, resources))
@@ -48,12 +44,8 @@ def prepared(scan: Scan, given: Preparation, resources: ExitStack) -> Scan:
     if given.maps is not None:
         with about("--maps"):
             maps = given.maps
-            scan = with_maps(
-                scan,
-                read_maps(Path(maps), scan, resources)
-                if isinstance(maps, str | Path)
-                else to_numpy(maps),
-            )
+            maps = read_maps(Path(maps), scan, resources) if isinstance(maps, Name) else maps
+            scan = with_maps(scan, to_numpy(maps))
     scan = with_field(scan, given, resources)
     if scan.bands == 1 and (given.maps is not None or given.reference is not None):
         with about("--reference" if given.maps is None else "--maps"):
