@@ -37,7 +37,8 @@ class NufftPlan:
 
     def forward(self, images: NDArray[Any]) -> NDArray[Any]:
         stack = np.ascontiguousarray(images, np.complex64).reshape(-1, *self._shape)
-        samples = self._plan(len(stack)).execute(stack) * self._scale
+        samples = self._plan(len(stack)).execute(stack)
+        samples *= self._scale
         return samples.reshape(*images.shape[: -len(self._shape)], len(self._points))
 
     def adjoint(self, samples: NDArray[Any]) -> NDArray[Any]:

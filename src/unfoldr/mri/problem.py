@@ -101,8 +101,11 @@ class Problem:
     def floor(self, explained: Tensor | None = None) -> Tensor:
         """The noise power in each pixel that the missing samples would have brought.
 
-        It is read from what the `explained` coil images leave of the measured samples.
+        It is read from what the `explained` coil images leave of the measured samples. Redundant
+        samples stand for no Cartesian scan, and get none.
         """
+        if self.sampler.redundant:
+            return torch.zeros_like(self.maps.values[0])
         left = self.images
         if explained is not None:
             left = left - self.sampler.normal(explained.detach())
