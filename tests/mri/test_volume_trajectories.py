@@ -100,6 +100,9 @@ def test_frames_and_a_smaller_matrix():
     frames = reconstruct(SAMPLES, trajectory=PATH, frame_shots=60, iterations=8, method="sense")
     assert frames.shape == (2, N, N, N)
     assert error(frames[1], TRUTH) < 0.15
+    timed = SAMPLES.reshape(3, 2, 60, -1), PATH.reshape(2, 60, -1, 3)
+    plain = reconstruct(timed[0], trajectory=timed[1], axes="coil,time,shot,sample", **PLAIN)
+    assert error(plain, reconstruct(SAMPLES, trajectory=PATH, frame_shots=60, **PLAIN)) < 1e-3
     assert Shots.along(SAMPLES, PATH, 12).shape == (12, 12, 12)
 
 

@@ -61,7 +61,7 @@ class GivenTrajectory:
         """
         array, promised = np.asarray(array).squeeze(), False
         real, points = array.dtype.kind in "fiu" and array.ndim > 1, array.ravel()[:0]
-        if real and (array.shape[-1] == 2 or array.shape[-1] == 3 < len(array)):
+        if real and (array.shape[-1] == 2 or _ends_in_three_axes(array)):
             points, promised = array, True
         elif real and array.shape[-2] in (2, 3) and _in_radians(array):
             return cls(array.mT[..., None, :, :].astype(np.float32))
@@ -98,6 +98,14 @@ class GivenTrajectory:
             if np.ptp(shots, axis=0).max() < 0.05 * np.ptp(radii):
                 return int(length)
         return None
+
+
+def _ends_in_three_axes(array: NDArray[Any]) -> bool:
+    """Two or three frames look like MATLAB's axes, but their radii change along the samples."""
+    if array.shape[-1] != 3 or len(array) > 3 or array.ndim != 4:
+        return array.shape[-1] == 3 < len(array)
+    radii = np.linalg.norm(array, axis=-1)
+    return bool(radii.std(1).mean() < radii.std(2).mean())
 
 
 def _without_flat_axis(points: Points) -> Points:
