@@ -93,7 +93,8 @@ def read_sequence(path: Path) -> PulseSequence:
     places = np.divide(excitations["hertz"], slopes, out=0 * slopes, where=abs(slopes) > 1)
     own["slice"] = numbered(_clusters(places, 1e-5), playback.label("SLC")[used])
     ends = k[:, [0, k.shape[1] // 2, -1]].reshape(len(k), -1)
-    paths = numbered(*(_clusters(each, _SAME * reach) for each in ends.T))
+    # A volume's many spokes leave no wider gap along any one axis.
+    paths = numbered(*(_clusters(each, _SAME * reach / 100 ** (along - 2)) for each in ends.T))
     echo_times = _nearest_times(k[..., :along], times) - excitations["time"]
     interval = np.searchsorted(pulses["time"], adcs["start"])
     spin = interval - np.searchsorted(pulses["time"], excitations["time"], "right")
