@@ -155,7 +155,7 @@ def test_a_nifti_is_resampled_by_its_place_in_the_scanner(tmp_path):
         affine[:3, 3] += 500
         nibabel.save(nibabel.Nifti1Image(np.ones((9, 9, 9)), affine), path)
         with pytest.raises(UnfoldrError, match="outside"):
-            read_field_map(path, scan, ExitStack())({"slice": 0})
+            read_field_map(path, scan, ExitStack())
 
 
 @pytest.mark.parametrize(

@@ -59,7 +59,8 @@ def lacks_signal(kspace: KSpace, field: FieldMap, where: NDArray[np.bool_]) -> b
 def check_field(kspace: KSpace, field: FieldMap) -> bool:
     """Refuse a wrong `field`. Gives False if the calibration is as distorted as the scan itself."""
     few = _strongest(kspace)
-    mistakes = [factor for factor in _MISTAKES if factor <= 1 or field.cycles < _SLIGHT]
+    slight = abs(field.hertz).max() * np.ptp(field.seconds) < _SLIGHT
+    mistakes = [factor for factor in _MISTAKES if factor <= 1 or slight]
 
     def compare(score: Callable[[float], float], factors: list[float]) -> None:
         """A map that helps at all is accepted, though it may be far from perfect."""

@@ -41,17 +41,12 @@ class FieldMap(Physics):
     seconds: Values
 
     def __post_init__(self) -> None:
-        if self.cycles > _MOST_CYCLES:
+        if (cycles := np.ptp(self.hertz) * np.ptp(self.seconds)) > _MOST_CYCLES:
             raise UnfoldrError(
-                f"The field map spans {np.ptp(self.hertz):.0f} Hz, and so {self.cycles:.0f} turns "
+                f"The field map spans {np.ptp(self.hertz):.0f} Hz, and so {cycles:.0f} turns "
                 f"in a shot of {1000 * np.ptp(self.seconds):.3g} ms, which no image survives.",
                 "Give the map in Hz, --dwell in microseconds and --echo-spacing in milliseconds.",
             )
-
-    @property
-    def cycles(self) -> float:
-        """How far it turns the pixels against each other in a shot."""
-        return float(np.ptp(self.hertz) * np.ptp(self.seconds))
 
     def on(self, fourier: Sampler, sampling: Sampling) -> Sampler:
         hertz = nearest(self.hertz, fourier.coverage.shape)

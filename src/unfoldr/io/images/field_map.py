@@ -14,7 +14,7 @@ from unfoldr.core.filters import blur
 from unfoldr.errors import UnfoldrError
 from unfoldr.io.arrays.plain import read_array
 from unfoldr.io.images.bids import is_nifti
-from unfoldr.io.kinds import record_of
+from unfoldr.io.kinds import Record, record_of
 from unfoldr.io.reading import parsing
 from unfoldr.mri.data.arrays import SERIES_AXES
 from unfoldr.mri.data.scan import Position, Scan, image_axis
@@ -44,28 +44,25 @@ def read_field_map(source: Path | NDArray[Any], scan: Scan, resources: ExitStack
     if values.size != np.prod(values.shape[:3]):
         raise UnfoldrError(f"It has the shape {values.shape}.", "Give one volume, in Hz.")
     values = _filled(values.reshape((*values.shape, 1, 1)[:3]).T, record).T
-    placed = (
-        scan.header.geometry.placed and volume.header["sform_code"] + volume.header["qform_code"]
+    coded = volume.header["sform_code"] or volume.header["qform_code"]
+    place = _in_patient if scan.header.geometry.placed and coded else _in_view
+
+    def voxels(position: Position) -> NDArray[Any]:
+        return place(_offsets(scan, position), scan, position, volume)
+
+    sides, middles = np.array(values.shape), {name: scan.axes[name] // 2 for name in scan.decoupled}
+    for at in range(scan.axes.get("slice", 1)):
+        away = abs(voxels({"slice": at, **middles}) - (sides - 1) / 2)
+        if not (away < (sides + 1) / 2).all(-1).any():
+            raise UnfoldrError(
+                f"Slice {at} lies outside the map.", "Give one that covers the whole scan."
+            )
+    return lambda at: ndimage.map_coordinates(
+        values, np.moveaxis(voxels(at), -1, 0), order=1, mode="nearest"
     )
 
-    def resampled(position: Position) -> NDArray[Any]:
-        offsets = _offsets(scan, position)
-        voxels = (_in_patient if placed else _in_view)(offsets, scan, position, volume)
-        if (
-            not (abs(voxels - (np.array(values.shape) - 1) / 2) < np.add(values.shape, 1) / 2)
-            .all(-1)
-            .any()
-        ):
-            raise UnfoldrError(
-                "The slice lies outside the field map.", "Give a map that covers the whole scan."
-            )
-        at = np.moveaxis(voxels, -1, 0)
-        return np.asarray(ndimage.map_coordinates(values, at, order=1, mode="nearest"))
 
-    return resampled
-
-
-def _on_grid(values: NDArray[Any], record: dict[str, str], scan: Scan) -> Field:
+def _on_grid(values: NDArray[Any], record: Record, scan: Scan) -> Field:
     """An array has the image's axes, and may lack those of a series."""
     plane = scan.image_axes[-len(scan.shape) :]
     order = [image_axis(name) for name in scan.order if name != "coil"]
@@ -97,7 +94,7 @@ def _on_grid(values: NDArray[Any], record: dict[str, str], scan: Scan) -> Field:
     return lambda at: np.pad(values[tuple(at[name] for name in leading)], margins, "edge")
 
 
-def _filled(values: NDArray[Any], record: dict[str, str]) -> NDArray[Any]:
+def _filled(values: NDArray[Any], record: Record) -> NDArray[Any]:
     """``(..., y, x)``, continued smoothly where it is NaN, and for a fit without its noise."""
     if values.dtype.kind not in "fiu" or not (known := np.isfinite(values)).any():
         raise UnfoldrError(

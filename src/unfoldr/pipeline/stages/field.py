@@ -130,7 +130,8 @@ def _array_rows(scan: Scan, plane: Plane[Any], given: Preparation) -> tuple[Row,
     """Measured line j is of shot ``j % shots``. With ``--epi``, its lines alternate."""
     lines = np.flatnonzero(plane.sampling.mask.any(1)) - plane.shape[0] // 2
     echoes = np.arange(len(lines)) // (given.shots or 1)
-    return tuple(map(Row, lines, echoes, (-1 if scan.header.epi else 1) ** echoes))
+    ways = (-1 if scan.header.epi else 1) ** echoes
+    return tuple(map(Row, lines.tolist(), echoes.tolist(), ways.tolist()))
 
 
 def _cartesian_times(
