@@ -13,7 +13,7 @@ from numpy.typing import NDArray
 from torch import Tensor
 
 from unfoldr.core.arrays import like
-from unfoldr.core.fourier import nearest, resize
+from unfoldr.core.fourier import nearest
 from unfoldr.errors import UnfoldrError
 from unfoldr.mri.data.physics import Physics
 from unfoldr.mri.data.sampling import Sampling
@@ -34,7 +34,7 @@ class FieldMap(Physics):
 
     Attributes:
         hertz: f, on the plane's matrix.
-        seconds: t, which broadcasts to the plane's mask.
+        seconds: t: ``(ky, kx)`` on the grid, and else ``(sample,)``, the same in each shot.
     """
 
     hertz: Values
@@ -50,17 +50,13 @@ class FieldMap(Physics):
 
     def on(self, fourier: Sampler, sampling: Sampling) -> Sampler:
         hertz = nearest(self.hertz, fourier.coverage.shape)
+        places = np.argwhere(sampling.mask)
         if isinstance(sampling, NonCartesian):
-            k = sampling.used
+            k, seconds = sampling.used, self.seconds[places[:, 1]]
         else:
-            k = np.argwhere(sampling.mask) - np.array(sampling.shape) // 2
-        return OffResonance(fourier, hertz, self.times(sampling), 1 / (4 + (k * k).sum(1)))
-
-    def times(self, sampling: Sampling) -> Values:
-        """Those of the samples that `sampling` measures, which may be the middle of k-space."""
-        mask = sampling.mask
-        sides = map(min, self.seconds.shape, mask.shape[-self.seconds.ndim :])
-        return np.asarray(np.broadcast_to(resize(self.seconds, [*sides]), mask.shape)[mask])
+            k, sides = places - np.array(sampling.shape) // 2, np.array(self.seconds.shape)
+            seconds = self.seconds[*(k + sides // 2).clip(0, sides - 1).T]
+        return OffResonance(fourier, hertz, seconds, 1 / (4 + (k * k).sum(1)))
 
 
 class OffResonance(Effect):

@@ -23,7 +23,9 @@ Field = Callable[[Position], NDArray[Any]]
 """Gives the map of the plane at a position, in the sense of ``exp(−2πi f t)``."""
 
 _PLANE = -2, -1
-_FITTED_WIDTH = 2.5  # Pixels. Taken twice, it leaves a field's slope and curvature as they are.
+_FITTED_WIDTH = 2.5  # Pixels. Taken twice, it mostly spares a field's slope and curvature.
+_EXACT = 1.0  # A scatter of less than so many Hz moves no pixel.
+_DETAIL = 3.0  # What the smoothing takes is put back where it is this many times the scatter.
 _FADING = 0.02  # Where less than this share of the neighbours has signal, a wider mean takes over.
 _LPS_TO_RAS = np.array([-1, -1, 1])
 
@@ -110,9 +112,13 @@ def _filled(values: NDArray[Any], record: Record) -> NDArray[Any]:
     rough = continued(values, known)
     median = ndimage.median_filter(rough, 3, axes=_PLANE)
     scatter = ndimage.uniform_filter((rough - median) ** 2 * known, 3, axes=_PLANE)
-    trust = known / (1 + scatter / (np.median(scatter[known]) + 1e-6))
-    sign = 1 if record.get("sense") == "-" else -1
-    return sign * _smooth(values, trust, _FITTED_WIDTH, _FITTED_WIDTH)
+    trust = known / (1 + scatter / (np.median(scatter[known]) + _EXACT**2))
+    smooth = _smooth(values, trust, _FITTED_WIDTH, _FITTED_WIDTH)
+    left = (values - smooth) * known
+    noise, found = (blur(each, _FITTED_WIDTH) for each in (scatter, left**2))
+    kept = known * (1 - _DETAIL**2 * noise / (found + 1e-12)).clip(0)
+    denoised = continued(smooth + left * kept, known)
+    return denoised if record.get("sense") == "-" else -denoised
 
 
 def continued(values: NDArray[Any], known: NDArray[Any]) -> NDArray[Any]:
