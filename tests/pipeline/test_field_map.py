@@ -9,7 +9,7 @@ import pytest
 
 from benchmarks.epi_files import train, write_epi
 from benchmarks.raw_files import coil_images, error, lines_of, transform, write_mrd
-from unfoldr import UnfoldrError, fit, open_scan, reconstruct
+from unfoldr import UnfoldrError, fit, open_scan, progress, reconstruct
 from unfoldr.io.images.field_map import read_field_map
 from unfoldr.mri.noncartesian.designs import spiral
 from unfoldr.pipeline.stages.combine import blank_image
@@ -17,10 +17,9 @@ from unfoldr.pipeline.stages.combine import blank_image
 N = 32
 Y, X = np.indices((N, N)) - N // 2
 HERTZ = 220 * np.exp(-((Y + 5) ** 2 + X**2) / 120) - 80 + 2 * X
-DISC = np.hypot(Y, X) < 0.45 * N
 IMAGES = transform(transform(coil_images((N, N))) * np.exp(-(Y**2 + X**2) / 150), inverse=True)
 TRUTH = np.linalg.norm(IMAGES, axis=0)
-SPIRAL, GRID = spiral(4, N, 1), np.stack([Y, X], -1)
+SPIRAL, GRID = spiral(4, N, 1)[:, ::2], np.stack([Y, X], -1)
 ALONG = {"trajectory": SPIRAL, "matrix": N, "dwell": 1e4 / SPIRAL.shape[1]}
 QUICK = {"method": "sense", "iterations": 10}
 AXIAL = {"read_dir": (1, 0, 0), "phase_dir": (0, 1, 0), "slice_dir": (0, 0, 1)}
@@ -114,7 +113,7 @@ def test_a_fitted_map_undoes_the_shifts_of_the_scanners_bipolar_echoes(tmp_path)
                   fov=(4 * N, 2 * N, 2), recon_fov=(2 * N, 2 * N, 2))
         for n in ("quick", "slow")
     )  # fmt: skip
-    fit("t2star", quick, tmp_path / "maps", times="2,3,4,5")
+    fit("t2star", quick, tmp_path / "maps", times="2,3,4,5", method="zero-filled")
     found = reconstruct(slow, field_map=tmp_path / "maps" / "fieldmap.nii.gz", **QUICK).pixels
     assert (
         error(found, TRUTH * np.ones_like(found)) < 0.03 < error(reconstruct(slow).pixels[0], TRUTH)
@@ -172,3 +171,23 @@ def test_a_nifti_is_resampled_by_its_place_in_the_scanner(tmp_path):
 def test_mistakes_are_named(options, cause):
     with pytest.raises(UnfoldrError, match=cause):
         reconstruct(transform(IMAGES).astype("c8"), **options)
+
+
+def test_bands_are_unwarped_once_they_are_separated():
+    images, fields = np.stack([IMAGES, IMAGES[::-1, ::-1]]), np.stack([HERTZ, -HERTZ.T / 2])
+    bands = np.stack([echo_planar(images=i, hertz=f) for i, f in zip(images, fields, strict=True)])
+    options = {"reference": bands[..., 4:-4, :], "field_map": fields, "echo_spacing": 0.5}
+    found = reconstruct(
+        bands[:1] + bands[1:] * (-1.0) ** Y, multiband=2, method="grappa", **options
+    )
+    assert error(found, np.linalg.norm(images, axis=1)) < 0.05
+
+
+def test_a_long_solve_shows_its_progress(monkeypatch, capsys):
+    monkeypatch.setattr(progress, "_SECONDS_BEFORE_BAR", 0)
+    monkeypatch.setattr(progress, "_SECONDS_BETWEEN_LOG_LINES", 0)
+    with progress.shown():
+        reconstruct(
+            echo_planar(), field_map=HERTZ, echo_spacing=0.5, method="l1-wavelet", iterations=3
+        )
+    assert "Solving: 3/3" in capsys.readouterr().err

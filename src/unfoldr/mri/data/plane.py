@@ -203,7 +203,7 @@ class Plane(Generic[Array]):
             left = (self.samples - self.bands.summed(estimate)) * self.mask
             return (estimate + self.bands.shared(left)) * covered
         if self.bands or (self.effects and self.sampling.on_grid):
-            physics = "overlapping bands" if self.bands else "effects"
+            physics = "overlapping bands" if self.bands else "effects such as off-resonance"
             raise UnfoldrError(
                 f"The scan has {physics}, which this method cannot undo.",
                 "Use auto, sense or l1-wavelet, on one plane at a time.",
