@@ -72,11 +72,9 @@ def real(method: str = "auto") -> None:
     made = partial(unfoldr.reconstruct, f"{name}.npy", trajectory=f"{name}_trajectory.npy")
     for options in {}, {"field_map": f"{name}_field.npy", "dwell": 10}:
         image = made(matrix=192, method=method, **options).pixels
-        labels = ndimage.label(ndimage.binary_fill_holes(image > 0.25 * np.quantile(image, 0.95)))[
-            0
-        ]
-        rows, columns = np.nonzero(labels == labels[96, 96])
-        print(f"Spiral ({'undone' if options else 'plain'}): x/y {columns.std() / rows.std():.3f}")
+        inside = image > 0.25 * np.quantile(image, 0.99)
+        width, height = (np.ptp(np.flatnonzero(inside.sum(axis) > 3)) + 1 for axis in (0, 1))
+        print(f"Spiral, {'undone' if options else 'plain'}: {width} wide and {height} high")
     epi, echoes = f"{DATA}/epi/pulseq_distorted", f"{DATA}/echoes/pulseq_bipolar_echoes"
     with tempfile.TemporaryDirectory() as maps:
         unfoldr.fit("t2star", f"{echoes}.dat", maps, trajectory=f"{echoes}.seq")
@@ -87,7 +85,7 @@ def real(method: str = "auto") -> None:
             ).pixels
             print(
                 f"EPI, {'undone' if field else 'plain'}: a bar bends by {_bend(image):.2f} "
-                f"pixels RMS ({_bend(straight):.2f} in the gradient echo); correlation with that "
+                f"pixels RMS; correlation with the gradient echo "
                 f"{np.corrcoef(image.ravel(), straight.ravel())[0, 1]:.3f}"
             )
 

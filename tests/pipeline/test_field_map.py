@@ -49,6 +49,14 @@ def test_a_spiral_is_as_good_as_with_no_field_and_has_its_uncertainty():
     assert error(reconstruct(spiralled(), trajectory=SPIRAL, method="zero-filled"), TRUTH) > 0.15
 
 
+def test_a_map_that_lacks_an_offset_is_given_it():
+    exact, found = (
+        reconstruct(spiralled(), field_map=HERTZ + offset, method="zero-filled", **ALONG)
+        for offset in (0, 150)
+    )
+    assert error(found, exact) < 0.05
+
+
 @pytest.mark.parametrize(
     ("factor", "cause"), [(-1, "other sign"), (2 * np.pi, "rad/s"), (1e-3, "kHz"), (1e3, "turns")]
 )

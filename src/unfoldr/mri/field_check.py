@@ -13,7 +13,7 @@ from functools import cache, partial
 
 import numpy as np
 import torch
-from numpy.typing import NDArray
+from numpy.typing import ArrayLike, NDArray
 from torch import Tensor
 
 from unfoldr.core.arrays import as_numpy, like
@@ -24,7 +24,7 @@ from unfoldr.mri.calibration import calibrate
 from unfoldr.mri.conditioning import mix
 from unfoldr.mri.data.kspace import KSpace, zero_filled
 from unfoldr.mri.effect import undone
-from unfoldr.mri.off_resonance import FieldMap
+from unfoldr.mri.off_resonance import FieldMap, Values
 from unfoldr.mri.problem import Problem, least_squares
 
 _COILS, _RIDGE = 4, 0.005
@@ -33,8 +33,10 @@ _SIDES = {2: 192, 3: 48}  # By the number of axes.
 _EDGE_WEIGHT = 4  # A wrong field adds a tenth to the edges where it adds half to the misfit.
 _PHASE_WEIGHT = 3  # A spin echo's own phase can make up 5% of its edges.
 _HELPS = 0.97  # Of the score with no map. Wrong maps give 1.02 or more.
+_FOCUSES = 0.985  # Likewise, where either has its best offset. True maps give 0.98 or less.
 _MARGIN = 1.3  # Wrong signs score 1.7 times the true map or more, and chance gives up to 1.1.
 _AIR = 0.25, 0.1  # What ghosts and noise leave in it: of the energy, and of tissue's power.
+_OFFSETS = np.linspace(-2, 2, 25)  # In cycles a shot.
 _SLIGHT = 0.1  # Cycles. A map that turns the phase by less may be in kHz or ppm.
 _MISTAKES = {
     -1: "with the other sign",
@@ -56,6 +58,23 @@ def lacks_signal(kspace: KSpace, field: FieldMap, where: NDArray[np.bool_]) -> b
 
 
 @torch.no_grad()
+def missed_offset(kspace: KSpace, field: FieldMap) -> float:
+    """The Hz that a map lacks, after a drift or an unwrapping, if it focuses a scan only with them.
+
+    A map that helps as it is stays so, since bright fat would draw the focus to itself.
+    """
+    if kspace.sampling.on_grid or not (duration := float(np.ptp(field.seconds))):
+        return 0.0
+    blurs = partial(_gridded_blurs, _small(_strongest(kspace)), field)
+    if blurs(1, [0]) < _HELPS * blurs(0, [0]):
+        return 0.0
+    given, plain = (blurs(factor, _OFFSETS / duration) for factor in (1, 0))
+    return (
+        float(_OFFSETS[given.argmin()] / duration) if given.min() < _FOCUSES * plain.min() else 0.0
+    )
+
+
+@torch.no_grad()
 def check_field(kspace: KSpace, field: FieldMap) -> bool:
     """Refuse a wrong `field`. Gives False if the calibration is as distorted as the scan itself."""
     few = _strongest(kspace)
@@ -71,8 +90,8 @@ def check_field(kspace: KSpace, field: FieldMap) -> bool:
             raise _refusal(_MISTAKES.get(best, "without it"))
 
     if not few.sampling.on_grid:
-        few = few.cropped(tuple(min(size, _SIDES[len(few.shape)]) for size in few.shape))
-        plain, given = (_blur(zero_filled(_under(few, field, by)).magnitude()) for by in (0, 1))
+        few = _small(few)
+        (plain,), (given,) = (_gridded_blurs(few, field, by, [0]) for by in (0, 1))
         if given > _HELPS * plain:  # Mostly gridding alone shows that it helps.
             compare(cache(lambda by: _blurred_misfit(_under(few, field, by))), [*mistakes, 0])
         return True
@@ -108,6 +127,19 @@ def _strongest(kspace: KSpace) -> KSpace:
     if kspace.bands:  # Its reference is that of one band.
         return replace(few, bands=None, reference=None)
     return few.with_references(partial(mix, coils))
+
+
+def _small(kspace: KSpace) -> KSpace:
+    return kspace.cropped(tuple(min(size, _SIDES[len(kspace.shape)]) for size in kspace.shape))
+
+
+def _gridded_blurs(kspace: KSpace, field: FieldMap, factor: float, offsets: ArrayLike) -> Values:
+    """The `_blur` of the conjugate-phase image, with each of these `offsets` in Hz on the map."""
+    sampler, samples, _ = kspace.grid().encode(_under(kspace, field, factor))
+    seconds = field.seconds[kspace.sampling.mask.nonzero()[1]]
+    turns = np.exp(2j * np.pi * np.outer(offsets, seconds)).astype(np.complex64)
+    images = (sampler.adjoint(samples * like(turn, samples)) for turn in turns)
+    return np.array([_blur(total_power(each).sqrt()) for each in images])
 
 
 def _under(kspace: KSpace, field: FieldMap, factor: float) -> KSpace:

@@ -19,7 +19,7 @@ from unfoldr.mri.data.layout import groups, interleaved, middle_series, need_eac
 from unfoldr.mri.data.plane import Plane
 from unfoldr.mri.data.scan import Position, Scan
 from unfoldr.mri.effect import undone
-from unfoldr.mri.field_check import check_field, lacks_signal
+from unfoldr.mri.field_check import check_field, lacks_signal, missed_offset
 from unfoldr.mri.off_resonance import FieldMap
 from unfoldr.options.scans import Preparation
 from unfoldr.pipeline.method import Method
@@ -40,33 +40,37 @@ def with_field(scan: Scan, given: Preparation, resources: ExitStack) -> Scan:
             Path(source) if isinstance(source, str | Path) else to_numpy(source), scan, resources
         )
 
-    def field_of(plane: Plane[Any], position: Position, masked: bool) -> FieldMap:
+    def field_of(
+        plane: Plane[Any], position: Position, masked: bool, offset: float = 0
+    ) -> FieldMap:
         hertz = continued(each := field(position), each != 0) if masked else field(position)
         if not plane.sampling.on_grid:
-            return FieldMap(hertz, np.arange(plane.samples.shape[-1]) * timing.dwell / 1e6)
+            return FieldMap(hertz + offset, np.arange(plane.samples.shape[-1]) * timing.dwell / 1e6)
         rows = timing.rows[position.get("echo", 0)] if timing.rows else None
         rows = rows or _array_rows(scan, plane, given)
         return FieldMap(hertz, _cartesian_times(scan, plane, timing, rows))
 
     probe, place = _probe(scan)
-    masked, deferred = False, False
+    masked, deferred, offset = False, False, 0.0
     if probe.samples.any():
         with about("--field-map"):
             own = field_of(probe, place, False)
             masked = lacks_signal(probe, field_of(probe, place, True), own.hertz == 0)
-            deferred = not check_field(probe, field_of(probe, place, masked))
+            offset = missed_offset(probe, field_of(probe, place, masked))
+            deferred = not check_field(probe, field_of(probe, place, masked, offset))
     # These are solved in k-space, where a warp of the image changes nothing.
     deferred |= scan.bands > 1 or (not scan.shots and need_each_other(middle_series(scan)))
 
     def affected(plane: Plane[Any], position: Position) -> Plane[Any]:
         if not plane.sampling.mask.any():
             return plane
-        effect = field_of(plane, position, masked)
+        effect = field_of(plane, position, masked, offset)
         if deferred:
             return replace(plane, deferred=(effect,))
         return replace(plane, effects=(*plane.effects, effect))
 
     when = " once the gaps are filled" * deferred
+    when += f", which focuses the image only with {offset:+.0f} Hz added" * bool(offset)
     notes = (*scan.header.notes, f"Off-resonance is undone by the field map{when}.")
     return replace(scan.changed(affected), header=replace(scan.header, notes=notes))
 
