@@ -32,7 +32,7 @@ plugins:
 nav:
   - index.md
   - Getting started: [tutorial.md, sequences.md, conventions.md, troubleshooting.md]
-  - Reconstruction: [guide.md, default-method.md, echoes-and-volumes.md, time-series.md, epi.md, multiband.md, trajectories.md, server.md]
+  - Reconstruction: [guide.md, default-method.md, echoes-and-volumes.md, time-series.md, epi.md, multiband.md, trajectories.md, physics.md, motion.md, server.md]
   - Quantitative imaging: [noise.md, fitting.md]
   - Files: [formats.md, vendors.md, outputs.md]
   - Your own methods: [comparing.md, toolbox.md, training.md]

@@ -13,6 +13,7 @@ from unfoldr.core.operators import Matrix, Product, largest_eigenvalue
 from unfoldr.core.wavelets import Wavelet, WaveletDictionary
 from unfoldr.mri.auto.any_operator import _Normalised
 from unfoldr.mri.encoding import Stacked
+from unfoldr.mri.motion.poses import Moved
 from unfoldr.mri.multiband import Overlap
 from unfoldr.mri.noncartesian.density import Weighted
 from unfoldr.mri.noncartesian.gridding import Gridding
@@ -58,6 +59,7 @@ OPERATORS = {
     "trajectory": (Nufft(POINTS, (5, 6)), image(2, 3, 5, 6)),
     "gridding": (Gridding(POINTS, (5, 6)), image(3, 3, 5, 6)),
     "off-resonance": (OffResonance(PARTS[2], *FIELD), image(2, 3, 5, 6)),
+    "motion": (Moved(PARTS[2], POINTS + 0.3, image(len(POINTS)), 1e-5), image(2, 3, 5, 6)),
     "plan": (NufftPlan(POINTS.numpy(), (5, 6)), image(3, 5, 6)),
     "stacked": (Stacked(PARTS), image(2, 3, 5, 6)),
     "bands": (Overlap(PARTS[0], image(3, int(MASK.sum()))), image(2, 3, 5, 6)),

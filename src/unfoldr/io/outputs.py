@@ -15,6 +15,8 @@ if TYPE_CHECKING:
     from unfoldr.mri.data.image import Image
 
 _WRITER_OF = {"image": "image", "k-space": "kspace", "maps": "maps"}
+SUFFIX_OF = {"table": ".csv", "plot": ".png"}
+"""The kinds of output that have one format."""
 
 
 def output_suffix(path: Path) -> str | None:
@@ -57,8 +59,11 @@ def writer(path: Path, kind: str, values: int) -> Callable[..., None]:
 
 
 def check_name(path: Path, kind: str) -> None:
-    """Refuse a name whose format cannot hold this `kind`: ``image``, ``k-space`` or ``maps``."""
-    if (suffix := output_suffix(path)) not in (fitting := suffixes_with(_WRITER_OF[kind])):
+    """Refuse a name whose format cannot hold this `kind`, such as ``image`` or ``k-space``."""
+    if kind in SUFFIX_OF:
+        if path.suffix.lower() != SUFFIX_OF[kind]:
+            raise UnfoldrError(f"{path} cannot hold a {kind}.", f"End it in {SUFFIX_OF[kind]}.")
+    elif (suffix := output_suffix(path)) not in (fitting := suffixes_with(_WRITER_OF[kind])):
         raise UnfoldrError(
             f"{path} cannot hold {kind}."
             if suffix or kind == "maps"

@@ -13,7 +13,7 @@ STREAMING = "streaming"
 
 _ACS = frozenset({"calibration"})
 _MAPS = _ACS | {"maps"}
-_ANY_SAMPLING = _MAPS | {"trajectory", "bands"}
+_ANY_SAMPLING = _MAPS | {"trajectory", "bands", "motion"}
 _TUNABLE = _ANY_SAMPLING | {"regularisation", "iterations"}
 
 
@@ -41,8 +41,8 @@ class Entry:
             model of its name.
         suits: Whether it can fill the gaps of a Cartesian slice, by the sampling and the coils.
         takes: What it uses beyond the samples: the scan's ``calibration``, ``maps``,
-            ``trajectory`` and ``bands``, and the options ``regularisation``, ``iterations`` and
-            ``uncertainty``.
+            ``trajectory`` and ``bands``, and the options ``regularisation``, ``iterations``,
+            ``motion`` and ``uncertainty``.
         given: What the function is called with: each ``slice``, or a whole ``series``. With
             ``frames`` it makes a state, which gets the frames of a series in turn.
         keywords: The function's further arguments.

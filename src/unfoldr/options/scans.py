@@ -35,7 +35,7 @@ from unfoldr.options.record import Options, file_to_write, folder_to_write, posi
 
 Combination = Literal["rss", "sense"]
 
-OUTPUT_KINDS = ("image", *["image"] * len(COMPANIONS), "k-space", "maps")
+OUTPUT_KINDS = ("image", *["image"] * len(COMPANIONS), "k-space", "maps", "table", "plot")
 """What each of `ReconOptions.files` holds."""
 
 
@@ -125,7 +125,8 @@ class Preparation(Options):
     """Correct the ghosts of an EPI array, whose lines all run forwards on an even grid, and were
     read in alternating directions. Raw files say so themselves."""
     shots: Annotated[int | None, within(1, 1024)] = None
-    """An array's measured line j is of shot j % N, and in EPI has the polarity j // N % 2."""
+    """An array's measured line j is of shot j % N, and in EPI has the polarity j // N % 2. For
+    --motion, a raw file's lines are cut into N groups in their order."""
     field_map: Annotated[Source | None, to_read] = None
     """Undo this off-resonance, in Hz: an array on the image's grid, or a NIfTI such as fit's."""
     dwell: Annotated[float | None, positive(1e4)] = None
@@ -152,6 +153,8 @@ class Finishing(Options):
 
     repair: bool = True
     """Mend spikes and noisy channels, and report them."""
+    motion: bool = False
+    """Find rigid motion between shots, and undo it. An array of interleaved lines needs --shots."""
     denoise: bool = False
     """Remove noise, by the level that the scan shows."""
     denoise_strength: Annotated[float | None, positive(4)] = None
@@ -215,6 +218,12 @@ class ReconOptions(Solving, Tuning, Reading, Preparation, Finishing, Writing):
     """Also write the completed k-space here: .npy, .mat, .cfl or .h5."""
     save_maps: Name | None = None
     """Also write the sensitivity maps here: .npy, .mat or .cfl."""
+    poses: Name | bool = False
+    """Also write the pose that --motion finds for each shot here: .csv.
+
+    With True, they are returned, as an array of records."""
+    poses_plot: Name | None = None
+    """Also plot them here: .png."""
     format: str | None = None
     """The suffix of a folder's images. By default the input's own, or else nii.gz."""
 
@@ -225,8 +234,14 @@ class ReconOptions(Solving, Tuning, Reading, Preparation, Finishing, Writing):
                 "--dwell and --echo-spacing time the samples for a field map.",
                 "Give --field-map too.",
             )
-        if self.shots and not (self.epi or self.echo_spacing):
-            raise UnfoldrError("--shots counts the echo trains of EPI.", "Give --epi too.")
+        if self.shots and not (self.epi or self.echo_spacing or self.motion):
+            raise UnfoldrError(
+                "--shots counts the echo trains of EPI, or the poses of motion.",
+                "Give --epi or --motion too.",
+            )
+        if (self.poses or self.poses_plot) and not self.motion:
+            raise UnfoldrError("The poses are those that --motion finds.", "Give --motion too.")
+        self.require(*["motion"] * self.motion)
         if self.epi and "average" in str(self.axes).lower():
             raise UnfoldrError(
                 "The averages of EPI each have their own phase, and cannot be merged as they are.",
@@ -271,9 +286,10 @@ class ReconOptions(Solving, Tuning, Reading, Preparation, Finishing, Writing):
 
     @property
     def files(self) -> list[Path | None]:
-        """Where the image, its companions, the k-space and the maps go."""
+        """Where the image, its companions, the k-space, the maps and the poses go."""
         names = self.output, *map(self.companions.get, COMPANIONS), self.kspace, self.save_maps
-        return [Path(name) if isinstance(name, Name) else None for name in names]
+        files = *names, self.poses, self.poses_plot
+        return [Path(name) if isinstance(name, Name) else None for name in files]
 
 
 @dataclass(frozen=True)

@@ -13,7 +13,7 @@ from unfoldr import progress
 from unfoldr.core.devices import pick_device
 from unfoldr.errors import UnfoldrError, about
 from unfoldr.io.images.bids import part_names
-from unfoldr.io.outputs import own_suffix
+from unfoldr.io.outputs import SUFFIX_OF, own_suffix
 from unfoldr.io.scans import by_name, image_suffix, is_collection, scan_files
 from unfoldr.models.loading import Model
 from unfoldr.mri.data.image import Image
@@ -38,8 +38,8 @@ from unfoldr.pipeline.turns import Stamps
 @takes(ReconOptions)
 def reconstruct(options: ReconOptions) -> Any:
     """Gives, for a file, an `Image`. For an array or tensor, the image in kind; or a tuple of
-    it and those of `uncertainty`, `noise_map` and `g_factor` that are True, in this order. For a
-    folder, None. Gradients flow from the image to a tensor that requires them.
+    it and those of `uncertainty`, `noise_map`, `g_factor` and `poses` that are True, in this order.
+    For a folder, None. Gradients flow from the image to a tensor that requires them.
     """
     source, files, companions = options.source, Outputs(*options.files), options.companions
     home = source.device if isinstance(source, Tensor) else None
@@ -51,7 +51,8 @@ def reconstruct(options: ReconOptions) -> Any:
     job = _Job(
         options, replace(method, device=method.device or home or pick_device()), Finish(options)
     )
-    if is_traced(source) and (any(files) or companions or job.finish.filters or options.sharpen):
+    more = companions or options.poses or job.finish.filters or options.sharpen
+    if is_traced(source) and (any(files) or more):
         raise UnfoldrError(
             "A tensor that needs gradients gives an image alone.",
             "Detach it to write files, to get the uncertainty or the noise, or to sharpen, "
@@ -59,7 +60,7 @@ def reconstruct(options: ReconOptions) -> Any:
         )
     if not isinstance(source, Name):
         returned = [name for name, wanted in companions.items() if wanted is True]
-        return _in_kind(job.run(source, *files), home, returned)
+        return _in_kind(job.run(source, *files), home, returned, options.poses is True)
     suffixes = partial(_suffixes, suffix=options.suffix)
     if not is_collection(path := Path(source)):
         # An output that is a folder gets a file with the scan's name.
@@ -112,7 +113,12 @@ class _Job:
             with naming():
                 given = self._given(source)
                 repairs = Repairs(prepared(scan, given, resources), options.repair)
-                scan = repairs.scan
+                scan, poses = repairs.scan, None
+                if options.motion:
+                    # Others need not wait for SciPy.
+                    from unfoldr.pipeline.stages.motion import without_motion
+
+                    scan, poses = without_motion(scan, given.shots, resources)
             inputs = [source, *_inputs(options), *given.inputs.values()]
             shown = self.finish.shown(scan)
             writer = Writer(
@@ -129,7 +135,7 @@ class _Job:
                     return combiner.traced(planes)
                 writer.planes(combiner.gathering(planes, noise.of_full_scan), record)
                 image = self.finish.image(combiner.image(record), repairs.notes())
-                writer.image(image := noise.added(image))
+                writer.image(image := replace(noise.added(image), poses=poses))
         for note in closing_notes(image, writer.pictures):
             progress.note(note)
         return image
@@ -144,7 +150,7 @@ class _Job:
                 if len(found) != 1:
                     raise UnfoldrError(
                         f"{folder} has {len(found)} files named like {scan.name}.",
-                        f"Put one there, or give --{name} a file.",
+                        f"Put one there, or give --{name.replace('_', '-')} a file.",
                     )
                 given[name] = found[0]
         return Preparation(**given)
@@ -156,18 +162,21 @@ def _inputs(options: ReconOptions) -> list[object]:
     return [weights, options.trajectory, *options.inputs.values()]
 
 
-def _in_kind(made: Image | Tensor, device: torch.device | None, names: list[str]) -> Any:
+def _in_kind(
+    made: Image | Tensor, device: torch.device | None, names: list[str], poses: bool
+) -> Any:
     """Arrays, or tensors on the `device` that the samples came from."""
     if isinstance(made, Tensor):
         return made.to(device)
     parts: list[Any] = [made.pixels, *(made.companions[name].pixels for name in names)]
     if device:
         parts = [torch.from_numpy(part).to(device) for part in parts]
-    return tuple(parts) if names else parts[0]
+    parts += [made.poses] * poses
+    return tuple(parts) if parts[1:] else parts[0]
 
 
 def _suffixes(scan: Path, suffix: str | None) -> list[str]:
     """For each of the `Outputs`. A format that we cannot write gives NIfTI."""
     own = own_suffix(scan)
-    others = {"k-space": own or ".npy", "maps": own if own == ".cfl" else ".npy"}
+    others = {"k-space": own or ".npy", "maps": own if own == ".cfl" else ".npy", **SUFFIX_OF}
     return [others.get(kind, suffix or own or image_suffix(scan)) for kind in OUTPUT_KINDS]

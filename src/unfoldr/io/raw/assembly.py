@@ -4,6 +4,8 @@ from collections.abc import Mapping
 from contextlib import ExitStack
 from dataclasses import replace
 
+import numpy as np
+
 from unfoldr.io.raw.bands import multiband_scan
 from unfoldr.io.raw.corrections import CORRECTIONS
 from unfoldr.io.raw.layout import Layout
@@ -38,4 +40,5 @@ def assemble(
         return cartesian_scan(readouts, layout, resources)
     from unfoldr.io.raw.shots import trajectory_scan  # A Cartesian file need not wait for it.
 
-    return trajectory_scan(readouts, layout)
+    in_turn = np.arange(len(layout.image))
+    return replace(trajectory_scan(readouts, layout), acquired=lambda _: (in_turn, in_turn))

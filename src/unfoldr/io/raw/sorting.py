@@ -65,6 +65,14 @@ def cartesian_scan(readouts: Readouts, layout: Layout, resources: ExitStack) -> 
         block = across(volumes[1], reference, np.stack([rows, columns]), (height, depth))
         return replace(plane, reference=_centred_block(*block))
 
+    def acquired(position: Position) -> tuple[Lines, Lines]:
+        lines = image[images.get(layout.key(position), [])]
+        lines = lines[lines["clock"].argsort(kind="stable")]
+        rows = lines["ky"] - y.centre + y.grid // 2
+        planes = (lines["kz"] - z.centre + z.grid // 2) * bool(decoupled)
+        inside = (rows >= 0) & (rows < y.grid)
+        return (planes * y.grid + rows)[inside], lines["clock"][inside] - lines["clock"][:1]
+
     axes, decoupled = layout.axes, {}
     read, second, order = of_slice, x, (*axes, "coil", "ky", "kx")
     if np.ptp(image["kz"]):
@@ -76,7 +84,8 @@ def cartesian_scan(readouts: Readouts, layout: Layout, resources: ExitStack) -> 
     read = np.errstate(all="ignore")(read)  # Samples that are not finite get an error of their own.
     coils, shape = readouts.coils, (y.grid, second.grid)
     crop = central(y.grid, y.kept), central(second.grid, second.kept)
-    return Scan(layout.header, axes, coils, shape, read, order, crop, decoupled=decoupled)
+    scan = Scan(layout.header, axes, coils, shape, read, order, crop, decoupled=decoupled)
+    return replace(scan, acquired=acquired)
 
 
 def references(readouts: Readouts) -> Callable[[Key], Lines]:

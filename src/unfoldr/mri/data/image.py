@@ -64,6 +64,7 @@ class Image:
         provenance: The software, method and model that made the image.
         companions: The maps that were asked for, with a value for each pixel, by their names.
         source: For such a map, the pixels that it is about. It puts both into one DICOM study.
+        poses: If motion was sought, a record for each shot, with the columns of ``--poses``.
     """
 
     pixels: NDArray[Any]
@@ -72,6 +73,7 @@ class Image:
     provenance: Mapping[str, str] = field(default_factory=dict)
     companions: Mapping[str, "Image"] = field(default_factory=dict)
     source: NDArray[Any] | None = field(default=None, repr=False)
+    poses: NDArray[Any] | None = field(default=None, repr=False)
 
     def __post_init__(self) -> None:
         own = {

@@ -6,6 +6,7 @@ from dataclasses import dataclass, field, replace
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
+from numpy.typing import NDArray
 
 from unfoldr.core.arrays import Array
 from unfoldr.errors import UnfoldrError, about
@@ -50,6 +51,8 @@ class Scan:
         decoupled: The leading axes that were encoded, and have been transformed to the image. Each
             has the share of its k-space, from 0 to 1, at which its samples start and stop.
         bands: How many of its slices were excited together.
+        acquired: In a raw file, gives an image's lines in their order: their rows, which in 3-D
+            count on through the partitions, and their milliseconds, or 0.
     """
 
     header: Header
@@ -63,6 +66,7 @@ class Scan:
     shots: tuple[int, int] | None = None
     decoupled: Mapping[str, tuple[float, float]] = field(default_factory=dict)
     bands: int = 1
+    acquired: Callable[[Position], tuple[NDArray[Any], NDArray[Any]]] | None = None
 
     def __post_init__(self) -> None:
         check_size(self.coils, self.shape, math.prod(self.axes.values()))

@@ -95,11 +95,11 @@ class NonCartesian(Sampling):
         used, axes = self.points[self.mask.any(1)], len(self.matrix)
         ends = len(used) * (1 + (spoke_steps(used) is not None))
         angle = math.pi / ends if axes == 2 else math.sqrt(math.pi / ends)
-        cosine, sine, turned = math.cos(angle), math.sin(angle), used / self.matrix
+        cosine, sine, turned = math.cos(angle), math.sin(angle), self.points / self.matrix
         for at in range(axes - 1):
             turned[..., at : at + 2] @= np.array([[cosine, -sine], [sine, cosine]])
         turned *= self.matrix
-        return self.of(turned.astype(np.float32), self.matrix)
+        return self.of(turned.astype(np.float32), self.matrix, self.mask.any(1)[:, None])
 
     def held_out(self, seed: int = 0) -> Mask:
         shots = np.zeros(len(self.mask), bool)

@@ -22,6 +22,7 @@ from unfoldr.mri.data.volumes import PlaneStore
 from unfoldr.options.scans import OUTPUT_KINDS
 from unfoldr.pipeline.blocks import Solved
 from unfoldr.pipeline.stages.combine import blank_image, slice_maps
+from unfoldr.report.poses import draw_poses, write_poses
 
 
 class Outputs(NamedTuple):
@@ -33,6 +34,8 @@ class Outputs(NamedTuple):
     g_factor: Path | None = None
     kspace: Path | None = None
     maps: Path | None = None
+    poses: Path | None = None
+    poses_plot: Path | None = None
 
     @property
     def companions(self) -> dict[str, Path]:
@@ -67,7 +70,7 @@ class Writer:
             self._maps = writer(files.maps, "maps", math.prod(maps_shape(scan, 2)))
         count = math.prod(n for axis, n in blank.sizes.items() if axis not in ("y", "x"))
         targets = [Target(n, "image", count * (1 + phase), split_of(n, blank)) for n in names]
-        targets += filter(None, files.targets()[-2:])
+        targets += filter(None, files.targets()[1 + len(COMPANIONS) :])
         self.pictures = [f for n in self._parts for f in split_names(n, split_of(n, blank))]
         """The image's file, or those of its magnitude and phase, and of its echoes."""
         self._stages = resources.enter_context(replacing(targets, inputs, overwrite))
@@ -90,6 +93,9 @@ class Writer:
             record = {**image.provenance, "kind": "maps"}
             maps = MapsExport(self._scan, slice_maps(self._scan), record)
             self._maps(self._stages[self._files.maps], maps)
+        for name, write in (self._files.poses, write_poses), (self._files.poses_plot, draw_poses):
+            if name and image.poses is not None:
+                write(self._stages[name], image.poses)
 
 
 def closing_notes(image: Image, files: Sequence[Path]) -> list[str]:
