@@ -199,3 +199,11 @@ def test_a_long_solve_shows_its_progress(monkeypatch, capsys):
             echo_planar(), field_map=HERTZ, echo_spacing=0.5, method="l1-wavelet", iterations=3
         )
     assert "Solving: 3/3" in capsys.readouterr().err
+
+
+def test_a_full_run_is_unwarped_linearly():
+    change = 0.01 * IMAGES * (np.hypot(Y + 4, X) < 3)
+    frames = np.stack([echo_planar()] * 4 + [echo_planar(images=IMAGES + change)] * 4)
+    film = reconstruct(frames, axes="time,coil,ky,kx", field_map=HERTZ, echo_spacing=0.5)
+    assert error(film[0], TRUTH) < 0.02
+    assert error(film[-1] - film[0], np.linalg.norm(change, axis=0)) < 0.3

@@ -11,7 +11,7 @@ from numpy.typing import NDArray
 from unfoldr.core.filters import peak_of
 from unfoldr.core.fourier import fft
 from unfoldr.core.lazy import Lazy
-from unfoldr.dynamic.series import time_pooled
+from unfoldr.dynamic.series import CYCLE, time_pooled
 from unfoldr.errors import UnfoldrError, about
 from unfoldr.mri.data.header import Row, Timing
 from unfoldr.mri.data.kspace import KSpace, Reconstruction
@@ -59,7 +59,10 @@ def with_field(scan: Scan, given: Preparation, resources: ExitStack) -> Scan:
             offset = missed_offset(probe, field_of(probe, place, masked))
             deferred = not check_field(probe, field_of(probe, place, masked, offset))
     # These are solved in k-space, where a warp of the image changes nothing.
-    deferred |= scan.bands > 1 or (not scan.shots and need_each_other(middle_series(scan)))
+    frames = [] if scan.shots else middle_series(scan)
+    deferred |= scan.bands > 1 or need_each_other(frames)
+    # A full run needs no prior, which would shrink a faint activation.
+    deferred |= len(frames) >= CYCLE and not probe.sampling.has_gaps
 
     def affected(plane: Plane[Any], position: Position) -> Plane[Any]:
         if not plane.sampling.mask.any():
