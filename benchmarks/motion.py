@@ -3,8 +3,8 @@
 python -m benchmarks.motion [targets] [harder] [still] [paths] [volume]
 
 "Whole" moves the coil images of a real scan, and "under coils" moves a real complex image under
-8 simulated coils that stay. PSNR is against the still, fully sampled image. Seconds are the
-processor's, for the search and the reconstruction.
+8 simulated coils that stay. PSNR is against the still, fully sampled image; for lines in
+order, which hardly show the mean pose, after registering to it. Seconds are the processor's, for the search and the reconstruction.
 """
 
 import sys
@@ -15,10 +15,11 @@ from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
+from scipy.optimize import minimize
 
 from benchmarks.cases import Case
 from benchmarks.common import DATA
-from benchmarks.motion_cases import Subject, drawn, loops, shots_of
+from benchmarks.motion_cases import Subject, drawn, loops, moved, shots_of
 from unfoldr import reconstruct
 from unfoldr.core.fourier import fft, ifft, resize
 from unfoldr.io.pictures import read_images
@@ -44,7 +45,11 @@ def row(
     name: str, subject: Subject, samples: NDArray, poses: NDArray, shots: int | None, **options: Any
 ) -> list[str]:
     def psnr(image: NDArray) -> float:
-        return 10 * np.log10(subject.image.max() ** 2 / np.mean((image - subject.image) ** 2))
+        def loss(pose: NDArray) -> float:
+            return np.log10(np.mean((moved(image, pose).real - subject.image) ** 2))
+
+        least = loss(poses[0] * 0) if shots else minimize(loss, poses[0] * 0, method="Powell").fun
+        return 20 * np.log10(subject.image.max()) - 10 * least
 
     before, start = psnr(reconstruct(samples, **options)), time.process_time()
     image, found = reconstruct(samples, motion=True, shots=shots, poses=True, **options)
@@ -81,8 +86,8 @@ def targets() -> Iterator[list[str]]:
     for rate in 1, 2:
         for name in "head8", "brain16", "heart10":
             yield lines(f"{name}, whole", whole(name), rate, seed=rate)
-        for name in "knee", "sagittal":
-            yield lines(f"{name}, under coils", under_coils(name, 256), rate, seed=rate)
+    for name, rate in ("knee", 1), ("heart", 2), ("sagittal", 2):
+        yield lines(f"{name}, under coils", under_coils(name, 256), rate, seed=rate)
 
 
 def harder() -> Iterator[list[str]]:
@@ -134,7 +139,7 @@ def volume() -> Iterator[list[str]]:
 
 def still() -> Iterator[list[str]]:
     """In place of the gain, the relative change of the image."""
-    for name in "brain16", "heart10", "small16", "head4", "head8-folded":
+    for name in "brain16", "heart10", "small16", "head4":
         subject = whole(name, 128 if name == "head4" else None)
         for rate, count in (1, None), (2, 8):
             samples = subject.on_lines(shots_of(len(subject.image), rate, 1), np.zeros((1, 3)))

@@ -26,7 +26,7 @@ _MOST_PIXELS = 64**3  # Finer detail would take minutes, and adds little to the 
 _ACS_SIDE = 40  # Its ball of samples holds the usual ACS.
 _MISSED = 0.003  # The share of the signal's power that rough maps miss.
 _COILS = 8
-_STEPS = 8
+_STEPS, _TRIALS = 8, 3
 _SETTLED = 0.02  # A level ends when a step moves tissue by less than this share of its pixel.
 _DOUBTED = 1.25  # The misfit from which a shot counts for less, and is tried for leaving out.
 _JUDGED_SIDE = 128  # Finer levels add little but noise to a misfit.
@@ -73,7 +73,10 @@ def find_motion(kspace: KSpace, shots: NDArray[np.integer], view: NDArray[Any]) 
     fit, kept = _searched(white.kspace, poses)
     weights, misfits = _weights(fit, kept)
     motion = replace(motion, misfits=misfits, kept=kept)
-    still = Fit(fit.level, fit.known._replace(values=poses.values))
+    # Any common pose is as good as none, and the image and the maps are nearest to this one.
+    energies = fit.level.labels.bincount(total_power(fit.explained), count)
+    common = energies @ fit.known.values / energies.sum()
+    still = Fit(fit.level, fit.known._replace(values=common + poses.values))
     for _ in range(2):  # Both go on, since each step also gains by the image and the maps.
         fit, still = fit.stepped(weights), still.stepped(weights, poses=False)
     if _shows_motion(fit, still, weights):
@@ -103,7 +106,9 @@ def _searched(scan: KSpace, poses: Poses) -> tuple[Fit, Tensor]:
         if judging:  # A shot may only have been in the wrong place.
             fit, kept = fit.registered(~kept, 1 / _rough(level)), torch.ones_like(kept)
         fit = _settled(fit, kept)
-        while judging and (better := _without_worst(fit, kept, scan.acceleration)):
+        for _ in range(_TRIALS * judging):
+            if not (better := _without_worst(fit, kept, scan.acceleration)):
+                break
             fit, kept = _settled(*better), better[1]
     assert fit is not None
     return fit, kept
@@ -127,16 +132,18 @@ def _without_worst(fit: Fit, kept: Tensor, rate: float) -> tuple[Fit, Tensor] | 
     level, (weights, misfits) = fit.level, _weights(fit, kept)
     wrong = level.in_shots(total_power(fit.left) - total_power(fit.explained)) > 0
     suspects = kept & (misfits > _DOUBTED)
-    for shot in (suspects & ~wrong).nonzero():
-        suspects[shot] = _is_spare(level, level.labels == shot, rate)
-    suspects &= misfits > 0.7 * (misfits * suspects).max()
-    if not suspects.any() or (others := kept & ~suspects).float().mean() <= 0.5:
+    others = kept.clone()
+    for shot in (misfits * kept).argsort(descending=True)[: int(suspects.sum())]:
+        if misfits[shot] > 0.7 * (misfits * (kept & ~others)).max():
+            others[shot] = False
+            others[shot] = not (wrong[shot] or _can_fill(level, others, rate))
+    if others.equal(kept) or others.float().mean() <= 0.5:
         return None
     rival = fit
     for _ in range(2):
         fit, rival = fit.stepped(weights), rival.stepped(weights * others[level.labels])
     before, after = (level.in_shots(each.errors * weights)[others].sum() for each in (fit, rival))
-    return (rival, others) if before > (1 + suspects.float().mean()) * after else None
+    return (rival, others) if before > (1 + (kept & ~others).float().mean()) * after else None
 
 
 def _rough(level: Level) -> Tensor:
@@ -186,11 +193,12 @@ def _weights(fit: Fit, kept: Tensor) -> tuple[Tensor, Tensor]:
     return trust[level.labels] / variances, misfits
 
 
-def _is_spare(level: Level, own: Tensor, rate: float) -> bool:
-    """Whether coils could fill in these samples. A band of lines does more harm lost than wrong."""
-    points = points_of(level.sampling)
-    gaps = KDTree(points[~own], balanced_tree=False).query(points[own][:: 1 + own.sum() // 200])[0]
-    return bool(np.quantile(gaps, 0.9) <= 2 + rate)
+def _can_fill(level: Level, kept: Tensor, rate: float) -> bool:
+    """Whether coils could fill in the other shots. A band does more harm lost than wrong."""
+    points, held = points_of(level.sampling), kept[level.labels]
+    lost = points[~held][:: 1 + (~held).sum() // 1000]
+    gaps = KDTree(points[held], balanced_tree=False).query(lost)[0]
+    return bool(np.quantile(gaps, 0.98) <= 1.5 * rate)
 
 
 def _shows_motion(fit: Fit, still: Fit, weights: Tensor) -> bool:

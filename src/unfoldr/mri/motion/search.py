@@ -301,7 +301,10 @@ class _Curvature:
         blocks = [(1.01 * held @ each).diag() - (held * each) @ self.shares.T for each in products]
         schur = torch.stack(blocks).view(count, count, shots, shots).permute(2, 0, 3, 1)
         inverse = (schur.reshape_as(self.wander).double() + self.wander).inverse()
-        self.of_values = poses * inverse.float()
+        # No samples can tell the common pose, so the steps of the shots in sight have no mean.
+        sighted = (level.in_shots(weights) > 0).double()
+        centring = torch.kron(torch.eye(shots) - sighted / sighted.sum(), torch.eye(count))
+        self.of_values = poses * (centring @ inverse @ centring.T).float()
 
     def of_priors(self, step: Unknowns) -> Tensor:
         """Edges are sparse, S and h are smooth, poses wander slowly, and α is about ½ ± ½."""
@@ -313,12 +316,10 @@ class _Curvature:
         return Unknowns(image, rough * step.maps, values, 4 * step.staying, shared).packed()
 
     def inverse(self, vector: Tensor) -> Tensor:
-        """No samples can tell the common pose, so the mean of the steps is zero."""
         image, maps, values, staying, shared = self.known.unpacked(vector)
         spectrum = _spectrum(image * self.scale)
         values = values - self.shares @ (self.slopes.conj() * spectrum).real.T
-        values = (self.of_values @ (values - values.mean(0)).flatten()).view_as(values)
-        values = values - values.mean(0)
+        values = (self.of_values @ values.flatten()).view_as(values)
         spectrum = self.of_image * spectrum - (self.slopes * (values.T @ self.shares)).sum(0)
         image = torch.fft.ifftn(spectrum.view_as(image), norm="ortho") * self.scale
         maps, shared = maps.flatten(1) @ self.of_maps, shared.flatten(1) @ self.of_shared
