@@ -4,7 +4,8 @@ python -m benchmarks.motion [targets] [harder] [still] [paths] [volume]
 
 "Whole" moves the coil images of a real scan, and "under coils" moves a real complex image under
 8 simulated coils that stay. PSNR is against the still, fully sampled image; for lines in
-order, which hardly show the mean pose, after registering to it. Seconds are the processor's, for the search and the reconstruction.
+order, which hardly show the mean pose, after registering to it. Seconds are the processor's,
+for the search and the reconstruction.
 """
 
 import sys

@@ -18,10 +18,11 @@ from unfoldr.mri.conditioning import mix, whiten
 from unfoldr.mri.data.kspace import KSpace
 from unfoldr.mri.data.plane import SMALLEST_ACS, USUAL_ACS
 from unfoldr.mri.motion.poses import Poses, points_of
-from unfoldr.mri.motion.search import COARSE, Fit, Level
+from unfoldr.mri.motion.search import Fit, Level
 from unfoldr.mri.noncartesian.acs import fitted_acs
 
-_SIDES = 16, 24, COARSE, 64, 128, 256, 512
+_COARSE = 32  # Here h is fitted if the coils seem to stay, and shots begin to be judged.
+_SIDES = 16, 24, _COARSE, 64, 128, 256, 512
 _MOST_PIXELS = 64**3  # Finer detail would take minutes, and adds little to the poses.
 _ACS_SIDE = 40  # Its ball of samples holds the usual ACS.
 _MISSED = 0.003  # The share of the signal's power that rough maps miss.
@@ -29,6 +30,9 @@ _COILS = 8
 _STEPS, _TRIALS = 8, 3
 _SETTLED = 0.02  # A level ends when a step moves tissue by less than this share of its pixel.
 _DOUBTED = 1.25  # The misfit from which a shot counts for less, and is tried for leaving out.
+# A shot's misfit times its error when held out, over the usual shot's. Tissue that leaves the view
+# gives up to 5, and such shots do more harm lost. One with 30% of other anatomy gives 15.
+_UNEXPLAINED = 8
 _JUDGED_SIDE = 128  # Finer levels add little but noise to a misfit.
 
 
@@ -97,12 +101,12 @@ def _searched(scan: KSpace, poses: Poses) -> tuple[Fit, Tensor]:
     centre, kept, fit = _centre(scan)[:_COILS], torch.ones(len(poses.values)) > 0, None
     scan, pixels = replace(scan, samples=scan.samples[:_COILS]), torch.tensor(scan.shape)
     sides = [side for side in _SIDES if (side * poses.view).minimum(pixels).prod() <= _MOST_PIXELS]
-    sides = [side for side in sides if side < 2 * (pixels / poses.view).max() or side <= COARSE]
+    sides = [side for side in sides if side < 2 * (pixels / poses.view).max() or side <= _COARSE]
     for side in progress.steps(sides, "Finding the motion"):
         level = Level(scan, poses, side)
         fit = Fit(level, level.first(centre) if fit is None else level.resized(fit.known))
         fit = fit.stepped(kept[level.labels] / _rough(level), maps=False, poses=False)
-        judging = COARSE <= side <= _JUDGED_SIDE
+        judging = _COARSE <= side <= _JUDGED_SIDE
         if judging:  # A shot may only have been in the wrong place.
             fit, kept = fit.registered(~kept, 1 / _rough(level)), torch.ones_like(kept)
         fit = _settled(fit, kept)
@@ -116,8 +120,9 @@ def _searched(scan: KSpace, poses: Poses) -> tuple[Fit, Tensor]:
 
 def _settled(fit: Fit, kept: Tensor) -> Fit:
     """After steps on its level."""
-    for _ in range(_STEPS):
-        last, fit = fit.known.values, fit.stepped(_weights(fit, kept)[0])
+    for step in range(_STEPS):
+        sharing = fit.level.side == _COARSE and step < 2 and float(fit.known.staying) > 0.25
+        last, fit = fit.known.values, fit.stepped(_weights(fit, kept)[0], sharing=sharing)
         moves = ((fit.known.values - last) * fit.poses.levers)[kept].square().sum(1)
         if fit.level.side * moves.mean().sqrt() < _SETTLED:
             break
@@ -125,25 +130,27 @@ def _settled(fit: Fit, kept: Tensor) -> Fit:
 
 
 def _without_worst(fit: Fit, kept: Tensor, rate: float) -> tuple[Fit, Tensor] | None:
-    """The fit and the shots without those that fit worst, if the others gain more than their share.
+    """The fit and the shots without those that the others would predict better than they measure.
 
-    A shot's own misfit proves little: the image takes up much of it, and spreads the rest.
+    A shot's own misfit proves little: the image takes up much of it, and spreads the rest. So the
+    worst shots are held out, and with them the usual one, which shows the error of a prediction.
     """
     level, (weights, misfits) = fit.level, _weights(fit, kept)
     wrong = level.in_shots(total_power(fit.left) - total_power(fit.explained)) > 0
-    suspects = kept & (misfits > _DOUBTED)
-    others = kept.clone()
-    for shot in (misfits * kept).argsort(descending=True)[: int(suspects.sum())]:
-        if misfits[shot] > 0.7 * (misfits * (kept & ~others)).max():
-            others[shot] = False
-            others[shot] = not (wrong[shot] or _can_fill(level, others, rate))
-    if others.equal(kept) or others.float().mean() <= 0.5:
+    order = [at for at in misfits.argsort(descending=True).tolist() if kept[at] and misfits[at] > 0]
+    tried, usual = kept.clone(), order[len(order) // 2]
+    for shot in order[: len(order) // 4]:
+        if misfits[shot] > _DOUBTED:
+            tried[shot] = False
+            tried[shot] = not (wrong[shot] or _can_fill(level, tried, rate))
+    if tried.equal(kept):
         return None
-    rival = fit
+    tried[usual] = False
     for _ in range(2):
-        fit, rival = fit.stepped(weights), rival.stepped(weights * others[level.labels])
-    before, after = (level.in_shots(each.errors * weights)[others].sum() for each in (fit, rival))
-    return (rival, others) if before > (1 + (kept & ~others).float().mean()) * after else None
+        fit = fit.stepped(weights * tried[level.labels], poses=False)
+    errors = level.in_shots(fit.errors / level.in_rings(total_power(level.samples)))
+    others = kept & (tried | (errors * misfits < _UNEXPLAINED * errors[usual]))
+    return None if others.equal(kept) else (fit, others)
 
 
 def _rough(level: Level) -> Tensor:

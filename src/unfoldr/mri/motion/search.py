@@ -28,9 +28,6 @@ from unfoldr.mri.encoding import Fourier, Sampler
 from unfoldr.mri.motion.poses import Poses, points_of
 from unfoldr.mri.noncartesian.nufft import Nufft
 
-COARSE = 32
-"""The side at which h is fitted, if the coils seem to stay. That takes far more transforms."""
-
 _COSINES = {2: 16, 3: 10}  # Along each axis, by the number of axes.
 _MARGIN = 3  # A coarse matrix reaches so far beyond its samples, as turns and maps need.
 _CG_STEPS = 20
@@ -177,13 +174,17 @@ class Fit:
         """Where the samples lie in the image's k-space, ``(axis, sample)``."""
         return self.poses.seen(self.level.sampling)[0].T
 
-    def stepped(self, weights: Tensor, maps: bool = True, poses: bool = True) -> "Fit":
-        """After a step with these `weights` on the samples. The `maps` or `poses` may be held."""
+    def stepped(
+        self, weights: Tensor, maps: bool = True, poses: bool = True, sharing: bool = False
+    ) -> "Fit":
+        """After a step with these `weights` on the samples.
+
+        The `maps` or the `poses` may be held. So is h unless `sharing`, which takes far longer.
+        """
         level, known, sampler = self.level, self.known, self.sampler
         moments = [sampler(self.images * place) for place in level.places]
         slopes = _by_pose(self.poses, level.waves.T, self.explained, self.points, moments)
         slopes += self._passing
-        sharing = poses and level.side == COARSE and float(known.staying) > 0.25
         curvature = _Curvature(self, weights, maps, poses, sharing)
 
         def gradient(left: Tensor) -> Tensor:
