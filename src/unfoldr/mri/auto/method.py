@@ -7,8 +7,6 @@ import torch
 from torch import Tensor
 
 from unfoldr.core.arrays import like
-from unfoldr.core.filters import blur, total_power
-from unfoldr.core.fourier import fft, ifft
 from unfoldr.core.solvers import best_gain
 from unfoldr.mri.auto.admm import UnrolledAdmm
 from unfoldr.mri.auto.merger import Estimates, Merger
@@ -25,8 +23,8 @@ from unfoldr.mri.slice_grappa import Separated, bands_of
 from unfoldr.mri.stack import Stack, calibrate_stack
 
 _QUIET = 0.006  # With more noise than this, the network's prior wins.
+_TRUSTED_ACS = 12  # On fewer samples GRAPPA overfits, and its fit does not show its error.
 _COILS_PER_RATE = 6
-_GROSS = 16.0  # Twice GRAPPA's true error, squared, over what its fit predicts.
 
 
 @dataclass(frozen=True)
@@ -89,16 +87,10 @@ class Auto:
     def _merged(
         self, calibration: Calibration, level: float, scan: KSpace, result: Reconstruction
     ) -> Reconstruction:
-        if scan.effects or not grappa_applies(scan) or not scan.samples.any():
+        if not worth_merging(scan, level):
             return result
-        if level * _QUIET > 1:
-            merged = self.merger.to(scan.samples.device)(beside_grappa(calibration, scan, result))
-            return replace(result, kspace=scan.completed(calibration.grid.kspace(merged)))
-        if Cartesian.of(scan.mask).outer_density > DENSE:
-            return replace(
-                result, kspace=_without_gross_errors(result.kspace, *_by_grappa(scan, result))
-            )
-        return result
+        merged = self.merger.to(scan.samples.device)(beside_grappa(calibration, scan, result))
+        return replace(result, kspace=scan.completed(calibration.grid.kspace(merged)))
 
 
 def _unfolds_well(scan: KSpace) -> bool:
@@ -114,30 +106,25 @@ def grappa_applies(scan: KSpace) -> bool:
     return calibrated and scan.coils > 1 and Cartesian.of(scan.mask).acceleration > 1
 
 
+def worth_merging(scan: KSpace, level: float) -> bool:
+    """Whether GRAPPA may repay its time, for bright tissue at this `level` over the noise.
+
+    It does where the maps limit the result: in a quiet scan, and at a low rate when a ghost in the
+    ACS has given two aliased places the same maps.
+    """
+    if scan.effects or not grappa_applies(scan) or not scan.samples.any():
+        return False
+    dense = Cartesian.of(scan.mask).outer_density > DENSE and has_acs(scan, _TRUSTED_ACS)
+    return dense or level * _QUIET > 1
+
+
 def beside_grappa(calibration: Calibration, scan: KSpace, result: Reconstruction) -> Estimates:
-    """The network's `result` beside GRAPPA's."""
-    grid = calibration.grid
+    """The network's `result` beside GRAPPA's, which takes from it what must be extrapolated."""
+    grid, gaps = calibration.grid, Cartesian.of(scan.mask)
     assert isinstance(result.floor, Tensor)
-    own, other, expected, mask = map(
-        grid.cut, (result.kspace, *_by_grappa(scan, result), scan.mask)
-    )
+    linear, expected = grappa_with_error(replace(scan, sampling=gaps))
+    other = torch.where(like(gaps.missing, scan.samples), linear.kspace, result.kspace)
+    own, other, expected, mask = map(grid.cut, (result.kspace, other, expected, scan.mask))
     return Estimates.of(
         own, other, grid.power_in(result.floor**2), expected, mask, calibration.maps
     )
-
-
-def _by_grappa(scan: KSpace, result: Reconstruction) -> tuple[Tensor, Tensor]:
-    """Its k-space and its expected error. It does not extrapolate, and takes that from `result`."""
-    gaps = Cartesian.of(scan.mask)
-    other, expected = grappa_with_error(replace(scan, sampling=gaps))
-    return torch.where(like(gaps.missing, scan.samples), other.kspace, result.kspace), expected
-
-
-def _without_gross_errors(own: Tensor, other: Tensor, expected: Tensor) -> Tensor:
-    """At low rates GRAPPA makes no gross errors, so it wins wherever the images differ grossly.
-
-    That happens when a ghost in the calibration region gives two aliased places the same maps.
-    """
-    difference = ifft(other - own)
-    disagreement = blur(total_power(difference.detach()), 2.0) + 1e-9
-    return own + fft(difference * (1 - _GROSS * expected.mean() / disagreement).clamp_min(0))
