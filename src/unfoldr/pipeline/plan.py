@@ -236,7 +236,7 @@ def _in_runs(scan: Scan, earlier: Runs | None) -> Iterator[Block]:
         for at, frame in enumerate(frames):
             if at == 0 and not (run and _alike(frame, run.first)):
                 run = _run(scan, frame, frames)
-            elif at == 0 and run and run.steady and not _is_steady(scan, [run.first, frame]):
+            elif at == 0 and run and run.steady and not is_steady(scan, [run.first, frame]):
                 run = _run(scan, run.first, [run.first, frame])
             runs |= {key: run} if run else {}
             own = indices[at * scan.bands :][: scan.bands]
@@ -251,14 +251,15 @@ def _run(scan: Scan, first: KSpace, frames: Sequence[KSpace]) -> Run | None:
         return None
     places = np.unique(np.linspace(0, len(frames) - 1, CYCLE).astype(int))
     some = [first, *(frames[at] for at in places[1:].tolist())]
-    if not _is_steady(scan, some):
+    if not is_steady(scan, some):
         shared = (scan.header.epi or first.bands) and first.reference is not None
         return Run(first, steady=False) if shared else None
     turned = (f.samples * phase_of(best_gain(f.samples, first.samples)) for f in some)
     return Run(first, steady=True, mean=sum(turned) / len(some))
 
 
-def _is_steady(scan: Scan, frames: Sequence[KSpace]) -> bool:
+def is_steady(scan: Scan, frames: Sequence[KSpace]) -> bool:
+    """Whether these `frames` of a slice are sampled alike, and change as little as in fMRI."""
     if scan.header.diffusion or not all(_alike(frame, frames[0]) for frame in frames):
         return False
     change, signal = change_and_signal(frames)
