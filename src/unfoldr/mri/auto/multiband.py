@@ -24,7 +24,7 @@ def separated(network: ProblemSolver, kspace: KSpace, uncertainty: bool = False)
     """Where the two differ by more than slice-GRAPPA is expected to err, the network has erred."""
     group, own, linear = solved_together(network, kspace)
     change, extent = torch.zeros_like(own.kspace), kspace.sampling.extent
-    change[..., *extent] = (linear.kspace - own.kspace)[..., *extent]  # It does not extrapolate.
+    change[:, :, *extent] = (linear.kspace - own.kspace)[:, :, *extent]  # It does not extrapolate.
     disagreement = blur(total_power(change.detach()), 2.0) + 1e-9
     avoidable = blur(group.kernels.error, 2.0) * min(_AVOIDABLE / len(change), 0.5)
     share = (1 - avoidable / disagreement).clamp_min(0)
