@@ -11,6 +11,7 @@ non-local means on the combined magnitude, which is tuned against the truth.
 stacks: the same for echoes, frames and planes. The low-field sphere keeps its own noise, and is
 scored against the mean of four other repeats, in 12 planes across its readout.
 activation: a disc 5 pixels wide is brighter in every other block of 6 frames, by the noise's level.
+`--denoise` takes such frames alone.
 """
 
 import argparse
@@ -31,6 +32,7 @@ from benchmarks.common import DATA, print_with_mean
 from benchmarks.subjects import ARRAYS, birdcage, bright, images_of, smooth_phase, white_noise
 from unfoldr import KSpace, Reconstruction, load_model
 from unfoldr.core.fastpath import inference_copy
+from unfoldr.core.filters import blur
 from unfoldr.core.fourier import fft, ifft, resampled, resize
 from unfoldr.core.metrics import psnr
 from unfoldr.mri.auto.denoising import NoiseRemoval
@@ -83,7 +85,7 @@ def _denoised(network: torch.nn.Module, noisy: Tensor, joint: str | None) -> Ten
 
 def _gains(truth: Tensor, noisy: Tensor, noise: float, *results: Tensor) -> list[float]:
     """Those of `results` over non-local means, plane by plane or in 3-D, whichever is best."""
-    inside = np.stack([ndimage.binary_fill_holes(each > 0.1) for each in truth])
+    inside = np.stack([ndimage.binary_fill_holes(each > 0.15) for each in blur(truth, 1.5)])
     reference, sigma = phase_reference(noisy), noise / 2**0.5
     maps = torch.stack([combination_maps(each, reference) for each in fft(noisy)])
     plain = (maps.conj() * noisy).sum(1).abs().numpy()
@@ -148,17 +150,17 @@ def activation(network: torch.nn.Module) -> None:
     y, x = np.indices((64, 64))
     disc, brain = np.hypot(y - 25, x - 39) <= 2.5, np.hypot(y - 32, x - 32) < 16
     active, rows = np.arange(24) // 6 % 2 == 1, {}
-    for size in (0.02, 0.05):
+    for size, joint in product((0.02, 0.05), (None, "frames")):
         level = size * float(images.norm(dim=0)[disc].mean())
         off = images + level * white_noise((24, *images.shape), np.random.default_rng(0))
         on = off + size * images * torch.from_numpy(disc & active[:, None, None, None])
         plain = off.norm(dim=1)
         on, off = (
-            torch.cat([_denoised(network, part, "frames") for part in each.split(12)])
+            torch.cat([_denoised(network, part, joint) for part in each.split(12)])
             for each in (on, off)
         )
         change = (on - off)[:, disc].mean(1) / level
-        rows[f"{size:.0%}"] = [
+        rows[f"{size:.0%}, {'together' if joint else 'alone'}"] = [
             float(change[active].mean() - change[~active].mean()),
             float(plain.std(0)[brain].mean() / off.std(0)[brain].mean()),
             float((stats.ttest_ind(off[active], off[~active]).pvalue[brain] < 0.05).mean()),

@@ -29,9 +29,9 @@ def noise(*shape):
     ("axis", "count", "method", "wanted"),
     [
         ("echo", 3, "grappa", [("contrasts", 3)]),
-        ("time", 18, None, [("neighbours", 9)] * 2),
+        ("time", 18, None, [(None, 9)] * 2),
         ("time", 3, "zero-filled", [("neighbours", 3)]),
-        ("slice", 2, None, [("neighbours", 1)] * 2),
+        ("slice", 2, None, [(None, 1)] * 2),
     ],
 )
 def test_echoes_and_frames_come_in_windows_and_keep_their_order(calls, axis, count, method, wanted):
@@ -43,6 +43,12 @@ def test_echoes_and_frames_come_in_windows_and_keep_their_order(calls, axis, cou
     )
     assert [call[:2] for call in calls] == wanted
     np.testing.assert_allclose(kept, plain, atol=1e-4)
+
+
+def test_frames_that_move_are_taken_together(calls):
+    images = np.stack([np.roll(coil_images((16, 16))[:1], at, -1) for at in range(8)])
+    reconstruct(transform(images + noise(*images.shape)), axes="time,coil,ky,kx", denoise=True)
+    assert [call[:2] for call in calls] == [("neighbours", 8)]
 
 
 def test_each_plane_of_a_volume_has_the_noise_that_it_shows(calls):

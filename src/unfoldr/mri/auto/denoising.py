@@ -8,12 +8,13 @@ import torch
 from torch import Tensor
 
 from unfoldr.core.filters import blur, total_power
+from unfoldr.core.fourier import at_most, fft
 from unfoldr.mri.auto.prior import Prior
 from unfoldr.mri.conditioning import whiten
 from unfoldr.mri.data.kspace import KSpace, Reconstruction
 from unfoldr.mri.data.plane import Joint
 from unfoldr.mri.encoding import Sensitivities
-from unfoldr.mri.maps import CoilMaps
+from unfoldr.mri.maps import GUESS_WIDTH, CoilMaps
 from unfoldr.mri.stack import calibrate_stack
 
 Pair = tuple[KSpace, Reconstruction]
@@ -46,9 +47,10 @@ class NoiseRemoval:
         # The noise of a volume's planes follows the receiver's filter along the readout.
         levels = [_level(own.scan) if pairs[0][0].joint == "neighbours" else 1.0 for own in stack]
         noise = self.strength * stack[0].noise * found.values.new_tensor(levels)[:, None, None]
-        maps, needed = Sensitivities(found.vectors), found.needed
         images = torch.stack([c.images(p.samples) for c, p in zip(stack, planes, strict=True)], 1)
-        combined = maps.adjoint(images)
+        # The phase of a wider centre would follow the noise, and turn it into a floor in the air.
+        maps = Sensitivities(found.phased_like(at_most(fft(images), GUESS_WIDTH)).vectors)
+        combined, needed = maps.adjoint(images), found.needed
         rest = _above_noise(images - maps.forward(combined), len(images) - len(combined), noise)
         spare = [_above_noise(each[None], 1, noise) for each in combined[needed:]]
         denoised = self.denoiser.to(images.device).averaged(combined[:needed], noise, joint)

@@ -45,7 +45,7 @@ def doubled(kspace: KSpace) -> Calibration:
     The noise is measured on the scan's own matrix, whose edge shows it best.
     """
     rows, columns = (2 * size for size in kspace.shape)
-    samples, mask = (resize(v, (rows, columns)) for v in (kspace.samples, kspace.sampling.mask))
-    white = whiten(kspace).sharing(KSpace(samples, Cartesian(mask, np.s_[0:rows, 0:columns])))
+    sampling = Cartesian(resize(kspace.sampling.mask, (rows, columns)), np.s_[0:rows, 0:columns])
+    white = whiten(kspace).sharing(KSpace(resize(kspace.samples, (rows, columns)), sampling))
     found = calibrated(white, white.kspace.grid())
     return replace(found, deviation=max(1.0, _LEAST_NOISE * found.scale))

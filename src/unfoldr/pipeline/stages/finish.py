@@ -11,6 +11,7 @@ import torch
 
 from unfoldr.core.fastpath import inference_copy
 from unfoldr.core.fourier import fft, ifft, nearest
+from unfoldr.dynamic.series import CYCLE
 from unfoldr.models.loading import load_model, shipped
 from unfoldr.mri.auto.denoising import NoiseRemoval, Pair
 from unfoldr.mri.auto.prior import Prior
@@ -25,7 +26,7 @@ from unfoldr.options.scans import Finishing
 from unfoldr.pipeline.blocks import Solved
 from unfoldr.pipeline.catalogue import spatial_network
 from unfoldr.pipeline.method import Method
-from unfoldr.pipeline.plan import Runs, spans
+from unfoldr.pipeline.plan import Runs, is_steady, spans
 from unfoldr.pipeline.stages.readout import by_partitions
 from unfoldr.pipeline.stages.solve import solved
 
@@ -83,25 +84,33 @@ class Finish:
     ) -> Iterator[Reconstruction]:
         pairs = zip(block, method.solve(block), strict=False)
         if len(scan.shape) == 2:
-            joint = block[0].joint or ("contrasts" if scan.header.diffusion else "neighbours")
-            return self._stack(scan, pairs, len(block), joint)
+            return self._stack(scan, pairs, len(block))
         flat, depth = replace(scan, shape=scan.shape[1:], shots=None), scan.shape[0]
-        return (_volume(self._stack(flat, _cut(made), depth, "neighbours")) for _, made in pairs)
+        return (_volume(self._stack(flat, _cut(made), depth)) for _, made in pairs)
 
-    def _stack(
-        self, scan: Scan, pairs: Iterator[Pair], count: int, joint: Joint
-    ) -> Iterator[Reconstruction]:
+    def _stack(self, scan: Scan, pairs: Iterator[Pair], count: int) -> Iterator[Reconstruction]:
         """`count` planes, a window at a time. Those of a multiband scan's slices take turns."""
         bands = scan.bands
         for start, stop in spans(scan, count // bands):
             window = list(islice(pairs, (stop - start) * bands))
             results = [result for _, result in window]
             for band in range(bands if self._removal else 0):
-                results[band::bands] = cast(NoiseRemoval, self._removal)(window[band::bands], joint)
+                own = window[band::bands]
+                results[band::bands] = cast(NoiseRemoval, self._removal)(own, _joint(scan, own))
             for result in results:
                 if self._sharpening and not _across(scan):
                     result = self._sharpening(KSpace.of(result.kspace)).after(result)
                 yield result
+
+
+def _joint(scan: Scan, pairs: Sequence[Pair]) -> Joint | None:
+    """A long, steady series is for statistics over time, which need independent frames."""
+    if pairs[0][0].joint or not scan.time_axis:
+        return pairs[0][0].joint
+    frames = [KSpace.of(result.kspace) for _, result in pairs]
+    if scan.axes[scan.time_axis] >= CYCLE and is_steady(scan, frames):
+        return None
+    return "contrasts" if scan.header.diffusion else "neighbours"
 
 
 def _across(scan: Scan) -> bool:

@@ -9,6 +9,7 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import ExitStack, closing
 from dataclasses import replace
 from itertools import chain, pairwise
+from typing import cast
 
 import numpy as np
 import torch
@@ -50,7 +51,8 @@ def by_partitions(
     waiting: dict[int, Solved] = {}
     with PlaneStore() as store:
         # Looking ahead ends the planes' own work, which gives torch its threads back.
-        for (at, kspace, result), _ in pairwise(chain(planes, [None])):
+        for plane, _ in pairwise(chain(planes, [None])):
+            at, kspace, result = cast(Solved, plane)
             store[at] = result.kspace
             rest = replace(result, kspace=result.kspace.any(0)).to(torch.device("cpu"))
             waiting[at] = Solved(at, without_samples(kspace), rest)
