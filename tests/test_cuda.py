@@ -35,7 +35,7 @@ def test_a_slice_with_options(option):
 
 
 def test_the_uncertainty():
-    agree(SLICE, 30, uncertainty=True)
+    agree(SLICE, 20, uncertainty=True)  # The virtual coils differ in phase, and so the noise drawn.
 
 
 def test_a_quiet_grid_with_partial_fourier():
@@ -67,3 +67,23 @@ def test_gradients_reach_the_samples():
 
     on_cpu, on_gpu = gradient(SLICE.clone()), gradient(SLICE.cuda())
     assert (on_cpu - on_gpu).norm() < 0.05 * on_cpu.norm()
+
+
+@pytest.mark.parametrize("axis", ["echo", "kz"])
+def test_planes_that_are_solved_together(axis):
+    planes = torch.stack([sampled(head() * 0.8**at).samples for at in range(8)])
+    agree(planes, 45, axes=f"{axis},coil,ky,kx", denoise=True)
+
+
+@pytest.mark.parametrize("option", [{"sharpen": True}, {"motion": True, "shots": 4}])
+def test_a_full_scan_with_options(option):
+    agree(head(), 45, **option)
+
+
+def test_a_reference_scan():
+    agree(sampled(head(), acs=0).samples, reference=head()[:, 22:42])
+
+
+def test_a_field_map():
+    trajectory, field = spokes("golden", 32, 128, 64), torch.zeros(64, 64)
+    agree(scanned(FULL, trajectory).samples, trajectory=trajectory, field_map=field + 1, dwell=5)

@@ -25,7 +25,10 @@ def pictures(tmp_path):
 def test_excluded_files_are_not_read_and_validation_has_its_own_subject(pictures):
     parts = load_images([pictures], ["patient19"])
     sizes = [
-        {folder.name: list(map(len, found)) for folder, found in part.kinds["anatomy"].items()}
+        {
+            folder.name: [stack.shape[1] for stack in found]
+            for folder, found in part.kinds["anatomy"].items()
+        }
         for part in parts
     ]
     assert sizes == [{"bob": [98]}, {"ann": [96, 97]}]

@@ -6,7 +6,7 @@ Reading a scan needs NumPy alone. The methods run the same transforms on tensors
 import sys
 from collections.abc import Callable
 from contextlib import nullcontext
-from functools import lru_cache
+from functools import cache, lru_cache
 from typing import TYPE_CHECKING, Any, TypeVar
 
 import numpy as np
@@ -32,17 +32,20 @@ def constant(
     make: Callable[..., NDArray[Any]], arguments: tuple[Any, ...], values: Array, dtype: Any
 ) -> Array:
     """``make(*arguments)``, kept on the device of `values`, since a copy makes a GPU wait."""
-    kept: Array = _constant(make, arguments, namespace(values), values.device, dtype)
+    keep = _recent if str(values.device) == "cpu" else _lasting
+    kept: Array = keep(make, arguments, namespace(values), values.device, dtype)
     return kept
 
 
-@lru_cache(maxsize=128)
 def _constant(
     make: Callable[..., NDArray[Any]], arguments: tuple[Any, ...], xp: Any, device: Any, dtype: Any
 ) -> Any:
     # A tensor that was made in inference mode could not serve a later call that needs gradients.
     with nullcontext() if xp is np else xp.inference_mode(False):
         return xp.asarray(make(*arguments), dtype=dtype, device=device)
+
+
+_recent, _lasting = lru_cache(128)(_constant), cache(_constant)  # A CUDA graph keeps addresses.
 
 
 def as_numpy(values: "NDArray[Any] | Tensor") -> NDArray[Any]:

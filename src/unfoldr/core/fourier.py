@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from unfoldr.core.arrays import Array, constant, like, namespace
+from unfoldr.core.arrays import Array, constant, namespace
 
 
 def fft(image: Array, dims: Sequence[int] = (-2, -1)) -> Array:
@@ -94,9 +94,12 @@ def nearest(values: Array, shape: Sequence[int]) -> Array:
     """As `resampled`, but by the nearest pixel, for maps whose edges would ring."""
     for axis, size in enumerate(shape, -len(shape)):
         if (old := values.shape[axis]) != size:
-            picks = ((np.arange(size) - size // 2) * old / size).round().astype(int) + old // 2
-            values = picked(values, axis, like(picks % old, values))
+            values = picked(values, axis, constant(_nearest, (old, size), values, None))
     return values
+
+
+def _nearest(old: int, size: int) -> NDArray[Any]:
+    return (((np.arange(size) - size // 2) * old / size).round().astype(int) + old // 2) % old
 
 
 def positions(size: int, like: Array) -> Array:

@@ -57,6 +57,10 @@ class PatchSettings(Section):
     least_noise: float = Field(0.004, gt=0)
     most_noise: float = Field(0.25, gt=0)
     """With `least_noise`, the range of noise levels, where bright tissue is 1."""
+    stacks: float = Field(0.0, ge=0, le=1)
+    """The share of the steps whose patches are contrasts or neighbouring planes."""
+    replay: int = Field(0, ge=0)
+    """For a GPU: fill each step up to this many pixels with recent patches."""
     exclude: tuple[str, ...] = ()
     """Files whose path contains one of these words are left out."""
 
@@ -103,6 +107,9 @@ class AutoSettings(PracticeSettings):
     trajectory: str | None = None
     """For scans that do not hold theirs: a file, or the name of plain spokes."""
     matrix: PositiveInt | None = None
+    replay: int = Field(0, ge=0)
+    """For a GPU: fill each step up to this many pixels with recent examples of its kind.
+    They take up to 50 kB of its memory for each pixel. A resumed run starts without them."""
 
     @model_validator(mode="after")
     def _describes_scans(self) -> Self:
@@ -114,6 +121,8 @@ class AutoSettings(PracticeSettings):
 class AutoRecipe(Recipe):
     start: str | None = None
     """A denoiser or a whole default method to start from. It gives what ``[model]`` leaves out."""
+    guide: str | None = None
+    """A default method of as many rounds, from which all but the denoiser starts."""
     model: AdmmShape = AdmmShape()
     data: AutoSettings = AutoSettings()
 

@@ -118,6 +118,7 @@ def load_model(source: str | Path, backbone: BackboneMaker | None = None) -> Mod
             ) from error
     digest = hashlib.sha256()
     for key in sorted(tensors):
-        digest.update(key.encode() + tensors[key].numpy().tobytes())
+        weights = tensors[key].float() if tensors[key].dtype == torch.half else tensors[key]
+        digest.update(key.encode() + weights.numpy().tobytes())
     name = path.absolute().parent.name if path.name == MODEL_FILE else path.stem
     return Model(network.eval(), recipe, name, digest.hexdigest()[:16], path)

@@ -15,6 +15,8 @@ class TrainSettings(Section):
     """The ``[train]`` table."""
 
     steps: int = Field(600, ge=1)
+    minutes: float | None = Field(None, gt=0)
+    """Stop after so many minutes of steps, if that is sooner. The rate follows the nearer end."""
     seed: int = Field(0, ge=0, lt=2**63)
     batch: int = Field(1, ge=1, le=65536)
     """Examples per step and device. For video it counts blocks, so a 64×64 crop is 16."""
@@ -38,12 +40,16 @@ class TrainSettings(Section):
     validate_every: int = Field(100, ge=1)
     """Steps between validations. Each one writes a checkpoint."""
 
-    def rate_at(self, step: int) -> float:
-        """The learning rate of a step, counted from zero."""
-        share = 1.0
+    def time_spent(self, seconds: float) -> float:
+        """The share of `minutes`."""
+        return seconds / (60 * self.minutes) if self.minutes else 0.0
+
+    def rate_at(self, step: int, seconds: float = 0.0) -> float:
+        """The learning rate of a step, counted from zero, which begins after these `seconds`."""
+        share, way = 1.0, max(step / self.steps, self.time_spent(seconds))
         if self.schedule == "linear":
             warm_up = min(100, 1 + self.steps // 20)
-            share = min(1.0, (step + 1) / warm_up, (1 - step / self.steps) / 0.6)
+            share = min(1.0, (step + 1) / warm_up, (1 - way) / 0.6)
         elif self.schedule == "halving":
-            share = 0.5 ** (step * (self.halvings + 1) // self.steps)
+            share = 0.5 ** int(way * (self.halvings + 1) + 1e-9)
         return max(self.rate * share, self.least_rate)

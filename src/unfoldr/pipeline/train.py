@@ -30,7 +30,7 @@ from unfoldr.training.scalars import TensorBoard
 
 CURVE_FILE = "loss.png"
 
-_ADJUSTABLE = frozenset({"train.steps", "train.rate"})
+_ADJUSTABLE = frozenset({"train.steps", "train.minutes", "train.rate"})
 
 
 @takes(TrainOptions)

@@ -19,8 +19,8 @@ from unfoldr.mri.conditioning import mix
 from unfoldr.mri.data.cartesian import DENSE, Cartesian
 from unfoldr.tasks.auto import picture_error
 from unfoldr.tasks.data.pictures import Pictures, load_images
-from unfoldr.tasks.data.practice import under_any_mask
-from unfoldr.tasks.data.simulated import simulated_scan
+from unfoldr.tasks.data.protocols import undersampled
+from unfoldr.tasks.data.simulated import Setup, simulated_scans
 from unfoldr.tasks.job import Job
 from unfoldr.training.task import Batch, Task, examples
 
@@ -79,8 +79,11 @@ class _Contests:
         """A `hard` scan is quiet and gets poor maps: real ones defeat the maps more often."""
         side = self.recipe.data.side
         quiet, widest = (0.85, int(rng.integers(6, 17))) if hard else (0.55, None)
-        full, noise = simulated_scan(images.draw(rng), rng, (side // 2, side), quiet)
-        calibration = calibrate(under_any_mask(full, noise, rng), widest=widest)
+        height, width = rng.integers(side // 2, side + 1, 2).tolist()
+        setup = Setup(height, width, int(rng.integers(4, 17)))
+        fulls, (noise,) = simulated_scans(images, setup, rng.random() < quiet, rng)
+        (full,), (measured,) = fulls, undersampled(fulls, noise, rng.random() < 0.7, rng)
+        calibration = calibrate(measured, widest=widest)
         scan, grid = calibration.scan, calibration.grid
         dense = Cartesian.of(scan.mask).outer_density > DENSE
         if not grappa_applies(scan) or not (dense or calibration.scale * _MOST_NOISE > 1):

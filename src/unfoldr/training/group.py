@@ -42,13 +42,15 @@ class ProcessGroup:
             return cls(0, 1, device)
         return cls(distributed.get_rank(), distributed.get_world_size(), device)
 
-    def wrap(self, task: nn.Module) -> nn.Module:
+    def wrap(self, task: nn.Module, sparse: bool = False) -> nn.Module:
         """`task`, with its gradients averaged over the process group.
 
         It must be the whole task: a backbone that is wrapped alone has its batch norm's buffers
         overwritten between the calls that a scheme makes before one backward pass.
         """
-        return task if self.size == 1 else DistributedDataParallel(task)
+        return (
+            task if self.size == 1 else DistributedDataParallel(task, find_unused_parameters=sparse)
+        )
 
     def total(self, value: float) -> float:
         """The sum of every rank's `value`."""

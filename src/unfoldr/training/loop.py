@@ -64,7 +64,7 @@ def fit(
         )
     if group.rank == 0:
         run.keep_if_best(task, history)  # A kill may have come between checkpoint and model.
-    shared = group.wrap(task)
+    shared = group.wrap(task, task.sparse)
     source = batches(data, settings.seed, steps, group, workers)
     next_checkpoint = time.monotonic() + _LEAST_SECONDS_BETWEEN_CHECKPOINTS
     with torch.backends.cudnn.flags(enabled=True, deterministic=True):
@@ -78,14 +78,17 @@ def fit(
             if group.rank == 0:
                 next_checkpoint = _save(run, task, optimisers, history, watchers)
         for step in progress.track(steps, "Training"):
+            if settings.time_spent(history.seconds) >= 1:
+                break
             began, done = time.monotonic(), step + 1
             loss = group.total(_differentiate(shared, next(source), settings, step)) / group.size
             norm = nn.utils.clip_grad_norm_(task.parameters(), settings.clip or math.inf)
             _check_finite({"loss": loss, "gradient": norm.item()}, done, run)
-            _update(optimisers, settings.rate_at(step))
+            _update(optimisers, settings.rate_at(step, history.seconds))
             history.losses.append(loss)
-            history.seconds += time.monotonic() - began
-            due = done % settings.validate_every == 0 or done == settings.steps
+            history.seconds += group.total(time.monotonic() - began) / group.size
+            last = done == settings.steps or settings.time_spent(history.seconds) >= 1
+            due = done % settings.validate_every == 0 or last
             if due:
                 loss = _validate(task, data, group)
                 _check_finite({"validation loss": loss}, done, run)

@@ -3,22 +3,24 @@
 from collections.abc import Mapping
 from dataclasses import dataclass
 from fnmatch import fnmatchcase
-from typing import Any
+from typing import Any, cast
 
 import torch
 from torch import Tensor, nn
 
 from unfoldr.models.settings import TrainSettings
+from unfoldr.training.graphs import Graphs
 
 _SMALLEST_MATRIX = 16
 _MOMENTUM = 0.95
 _QUINTIC = (3.4445, -4.775, 2.0315)
 _NEWTON_SCHULZ_STEPS = 5
+_GRAPHS = Graphs()
 
 
 @dataclass(frozen=True)
 class Pace:
-    """How Adam moves one parameter.
+    """How one parameter moves.
 
     Attributes:
         factor: On the recipe's rate.
@@ -32,25 +34,30 @@ class Pace:
 def make_optimisers(model: nn.Module, settings: TrainSettings) -> list[torch.optim.Optimizer]:
     """Adam for every parameter, or Muon for the hidden layers' matrices and Adam for the rest.
 
-    A `model` may have `paces`, which map patterns of its parameters' names to a `Pace` for Adam.
+    A `model` may have `paces`, which map patterns of its parameters' names to a `Pace`.
     """
-    matrices: list[Tensor] = []
+    paces: Mapping[str, Pace] = getattr(model, "paces", {})
+    matrices: list[dict[str, Any]] = []
     rest: dict[str, Tensor] = {}
     for name, parameter in model.named_parameters():
         if not parameter.requires_grad:
             continue
         hidden = parameter.ndim > 1 and min(parameter.shape[:2]) >= _SMALLEST_MATRIX
         if hidden and settings.optimiser == "muon":
-            matrices.append(parameter)
+            matrices.append({"params": [parameter], "factor": _pace(name, paces).factor})
         else:
             rest[name] = parameter
     options: dict[str, Any] = {"lr": settings.rate, "weight_decay": 2 * settings.weight_decay}
     optimisers: list[torch.optim.Optimizer] = []
-    if rest and (paces := getattr(model, "paces", None)):
+    if rest and paces:
         optimisers.append(PacedAdam(rest, paces, **options))
     elif rest:
         optimisers.append(torch.optim.Adam(rest.values(), **options))
     return [*optimisers, Muon(matrices, **options)] if matrices else optimisers
+
+
+def _pace(name: str, paces: Mapping[str, Pace]) -> Pace:
+    return next((paces[key] for key in paces if fnmatchcase(name, key)), Pace())
 
 
 class PacedAdam(torch.optim.Adam):
@@ -61,7 +68,7 @@ class PacedAdam(torch.optim.Adam):
     ) -> None:
         groups = []
         for name, parameter in named.items():
-            pace = next((paces[key] for key in paces if fnmatchcase(name, key)), Pace())
+            pace = _pace(name, paces)
             shape = parameter.squeeze().shape
             orthogonal = pace.orthogonal and len(shape) == 2 and min(shape) >= _SMALLEST_MATRIX
             group = {"params": [parameter], "factor": pace.factor, "orthogonal": orthogonal}
@@ -90,8 +97,8 @@ class Muon(torch.optim.Optimizer):
     processors only emulate.
     """
 
-    def __init__(self, parameters: list[Tensor], lr: float, weight_decay: float) -> None:
-        super().__init__(parameters, {"lr": lr, "weight_decay": weight_decay})
+    def __init__(self, parameters: list[Any], lr: float, weight_decay: float) -> None:
+        super().__init__(parameters, {"lr": lr, "weight_decay": weight_decay, "factor": 1.0})
 
     @torch.no_grad()
     def step(self, closure: None = None) -> None:  # type: ignore[override]
@@ -103,12 +110,13 @@ class Muon(torch.optim.Optimizer):
                 momentum = self.state[parameter].setdefault("momentum", torch.zeros_like(gradient))
                 momentum.lerp_(gradient, 1 - _MOMENTUM)
                 ahead = gradient.lerp(momentum, _MOMENTUM)
-                _move_orthogonally(parameter, ahead.flatten(1), group["lr"])
+                _move_orthogonally(parameter, ahead.flatten(1), group["lr"] * group["factor"])
 
 
 def _move_orthogonally(parameter: Tensor, direction: Tensor, rate: float) -> None:
     size = 0.2 * max(direction.shape) ** 0.5 * rate
-    parameter.sub_(_orthogonalised(direction).reshape(parameter.shape), alpha=size)
+    (step,) = _GRAPHS(None, lambda each: [_orthogonalised(each)], direction)
+    parameter.sub_(cast(Tensor, step).reshape(parameter.shape), alpha=size)
 
 
 def _orthogonalised(matrix: Tensor) -> Tensor:

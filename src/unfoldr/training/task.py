@@ -15,9 +15,14 @@ def examples(batch: Batch, size: int) -> Iterator[Batch]:
 
 
 class Task(nn.Module):
-    """A module whose ``forward(*batch)`` is the loss of `model`, the part that users keep."""
+    """A module whose ``forward(*batch)`` is the loss of `model`, the part that users keep.
+
+    Attributes:
+        sparse: Whether a step may leave some of the weights unused.
+    """
 
     model: nn.Module
+    sparse = False
 
 
 class Data(Protocol):

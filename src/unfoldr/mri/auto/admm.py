@@ -14,6 +14,7 @@ that holds less than the noise. The data step takes all planes of a stack togeth
 the first axis of the space holds separate problems, each with a σ of its own.
 """
 
+import math
 from collections.abc import Sequence
 from functools import partial
 from typing import NamedTuple
@@ -21,7 +22,8 @@ from typing import NamedTuple
 import torch
 from torch import Tensor, nn
 
-from unfoldr.core.cg import conjugate_gradients
+from unfoldr import progress
+from unfoldr.core.cg import conjugate_gradients, least_misfit
 from unfoldr.core.devices import Precision
 from unfoldr.core.filters import blur, power, total_power
 from unfoldr.core.fourier import nearest, resampled, resize
@@ -39,6 +41,8 @@ _AIR = (0.004, 0.04)
 _MARGIN = 4
 
 Box = tuple[slice, slice]
+Schedule = Sequence[Sequence[float]]
+"""For each round τ and σ / τ, which decide its precision and its steps."""
 
 
 class _State(NamedTuple):
@@ -61,7 +65,7 @@ class _State(NamedTuple):
         z, dual = (resampled(each[:sets], shape) for each in (self.z, self.dual))
         dropped = blur(total_power(self.z[sets:].detach()), 2.0) / coils
         on_variance = nearest(self.on_variance[:sets], shape)
-        box = _occupied(total_power(z.detach()), air**2, multiple)
+        box = _occupied(total_power(z.detach()), air**2, multiple) if air else self.box
         missed = nearest(self.missed + dropped, shape)
         memories = [Memory(each) for _, (each,) in pieces([z[0, ..., *box]], problem.joint)]
         return _State(z, dual, on_variance, missed, None, memories, box)
@@ -72,18 +76,30 @@ class _Plan(NamedTuple):
 
     Attributes:
         seen, guess: The zero-filled images and the first guess, in the sets of maps.
-        levels, slacks, steps, errors: For each round τ, s², the steps of conjugate gradients,
-            and the error that the denoiser is expected to leave.
+        fineness: The factor on σ that the grid brings.
     """
 
     problem: Problem
     seen: Tensor
     guess: Tensor
+    fineness: float
     levels: Tensor
-    slacks: Tensor
-    steps: Sequence[int]
-    errors: Sequence[float]
+    schedule: Schedule
     precision: Precision
+
+    @classmethod
+    def of(
+        cls,
+        problem: Problem,
+        whole: Problem,
+        levels: Tensor,
+        schedule: Schedule,
+        precision: Precision,
+    ) -> "_Plan":
+        seen = problem.sensitivities.adjoint(problem.images)
+        guess = seen if problem.guess is None else problem.sensitivities.adjoint(problem.guess)
+        fineness = math.sqrt(math.prod(problem.shape) / math.prod(whole.shape))
+        return cls(problem, seen, guess, fineness, levels, schedule, precision)
 
 
 class _Rest(NamedTuple):
@@ -118,50 +134,48 @@ class UnrolledAdmm(nn.Module):
         self.register_load_state_dict_pre_hook(partial(_rename, "dials", "log_factors"))
         self.register_state_dict_post_hook(partial(_rename, "log_factors", "dials"))
 
-    def forward(self, problem: Problem) -> tuple[Tensor, Tensor]:
-        """The coil images and the noise floor."""
+    def forward(self, problem: Problem, schedule: Schedule | None = None) -> tuple[Tensor, Tensor]:
+        """The coil images and the noise floor. Given a `schedule`, it never waits for a GPU."""
         levels = self._levels(problem.noise)
         precision = self._precision(problem, levels[len(levels) // 2])
         with torch.autocast(levels.device.type, enabled=False):  # The data step needs its digits.
-            return self._rounds(problem, levels, precision)
+            return self._rounds(problem, levels, schedule or self.schedule(problem), precision)
 
     def _rounds(
-        self, problem: Problem, levels: Tensor, precision: Precision
+        self, problem: Problem, levels: Tensor, schedule: Schedule, precision: Precision
     ) -> tuple[Tensor, Tensor]:
         fixed = self.constants
         coarse = min(fixed.coarse_rounds, len(levels) - 1)
         first = problem.coarse(coarse_shape(problem.shape)) if coarse else problem
-        plan = self._plan(first, levels, precision)
+        plan = _Plan.of(first, problem, levels, schedule, precision)
         z = first.maps.weights * plan.guess
         missed = fixed.missed * blur(total_power(z), 4.0)
         state = _State(z, torch.zeros_like(z), torch.ones_like(z.real), missed)
-        for index in range(coarse):
+        for index in progress.steps(range(coarse), "Unfolding"):
             state = self._round(plan, state, index)[0]
         if coarse:
             air = 0.0 if self.training else float((2.5 * problem.noise.min()).clamp(*_AIR))
             problem = problem.without_faint_sets()
             state = state.moved_to(problem, air, self.denoiser.multiple)
-            plan = self._plan(problem, levels, precision)
+            plan = _Plan.of(problem, problem, levels, schedule, precision)
         total = weight = z.real.new_zeros(())
-        for index in range(coarse, len(levels)):
+        for index in progress.steps(range(coarse, len(levels)), "Solving"):
             state, rest, share = self._round(plan, state, index)
             share = (
                 share
                 * (PACE * self.log_factors[index, 3] - fixed.recency * (len(levels) - index)).exp()
             )
             total, weight = total + share * state.z, weight + share
+            if index < len(levels) - 1:
+                del rest  # That of a volume is large.
         explained = problem.sensitivities.forward(total / weight)
         return explained + rest.images(), problem.floor(explained)
 
-    def _plan(self, problem: Problem, levels: Tensor, precision: Precision) -> _Plan:
-        seen = problem.sensitivities.adjoint(problem.images)
-        guess = seen if problem.guess is None else problem.sensitivities.adjoint(problem.guess)
-        slacks = problem.noise**2 + (self.constants.slack * levels) ** 2
-        means = torch.stack([levels * slacks.rsqrt(), levels]).view(2, len(levels), -1).mean(2)
-        ratios, usual = means.tolist()  # At once, since a GPU idles while the processor waits.
-        steps = [round(self._steps(*each) * problem.sampler.effort) for each in enumerate(ratios)]
-        errors = [_LEFT * level for level in usual]
-        return _Plan(problem, seen, guess, levels, slacks, steps, errors, precision)
+    def schedule(self, problem: Problem) -> Schedule:
+        """That of a problem, or the usual one of a batch."""
+        levels = self._levels(problem.noise)
+        pairs = torch.stack([levels, problem.noise / levels], 1).view(len(levels), 2, -1)
+        return pairs.median(2).values.tolist()
 
     def _round(self, plan: _Plan, state: _State, index: int) -> tuple[_State, _Rest, Tensor]:
         """The next state, the rest R, and the round's share of the output."""
@@ -173,12 +187,14 @@ class UnrolledAdmm(nn.Module):
             maps,
             weights.square() * state.on_variance * (fixed.prior * level**2),
             state.missed + fixed.unexplained * problem.unexplained,
-            plan.slacks[index] * factors[1],
+            (problem.noise**2 + (fixed.slack * level) ** 2) * factors[1],
         )
         mean = state.z - state.dual
         left = problem.samples - problem.sampler.forward(maps.forward(mean))
         dims = (0, *range(2, left.ndim)) if level.ndim else None
-        alpha = conjugate_gradients(covariance, left, plan.steps[index], state.alpha, dims=dims)
+        ratio = (fixed.slack**2 + (plan.schedule[index][1] * plan.fineness) ** 2) ** -0.5
+        steps = round(self._steps(index, ratio) * problem.sampler.effort)
+        alpha = covariance.solved(left, steps, state.alpha, dims)
         change, rest = covariance.spread(alpha)
         u = mean * problem.maps.held + change
         noisy = u + state.dual
@@ -212,7 +228,7 @@ class UnrolledAdmm(nn.Module):
         for at in range(problem.maps.needed if careful else 1):
             inside = (at, ..., *state.box)
             parts = pieces([*(each[inside] for each in fields), problem.noise], problem.joint)
-            with plan.precision.leaving(plan.errors[index]):
+            with plan.precision.leaving(_LEFT * plan.schedule[index][0]):
                 made = [
                     self.denoiser(
                         image,
@@ -276,11 +292,30 @@ class _Covariance:
         within = self.maps.adjoint(images)
         return (self.variance + self.missed) * within, _Rest(self.maps, self.missed, images, within)
 
-    def __call__(self, alpha: Tensor) -> Tensor:
+    def solved(
+        self, left: Tensor, steps: int, start: Tensor | None, dims: tuple[int, ...] | None
+    ) -> Tensor:
+        """α, for what is `left` of the samples.
+
+        Training differentiates the steps themselves. Given the gradient of the exact solution, the
+        denoiser learns to rely on a convergence that they do not reach.
+        """
+        if self.sampler.redundant:
+            return least_misfit(self._gram, self.slack, left, steps, start, dims)
+        return conjugate_gradients(
+            lambda alpha: self._gram(alpha).addcmul_(self.slack, alpha),
+            left,
+            steps,
+            start,
+            dims=dims,
+        )
+
+    def _gram(self, alpha: Tensor) -> Tensor:
         images = self.sampler.adjoint(alpha)
         spread = self.maps.forward(self.variance * self.maps.adjoint(images))
         torch.view_as_real(spread).addcmul_(self._missed_twice, torch.view_as_real(images))
-        return self.sampler.forward(spread).addcmul_(self.slack, alpha)
+        del images  # Those of a volume are large.
+        return self.sampler.forward(spread)
 
 
 def _rename(

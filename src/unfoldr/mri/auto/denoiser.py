@@ -13,7 +13,7 @@ from unfoldr.mri.auto.prior import ALONE, Context, Memory, Prior
 
 _DIMMED = 0.15  # The image is far brighter than its errors, and would drown them.
 _OWN, _CHANNELS = 9, 16  # The inputs that it has outside the rounds, and inside them.
-_MOST_DOUBT = 3.0  # As a logarithm.
+_MOST_DOUBT = 1.0  # As a logarithm. More would slow the data step, and unsettle training.
 
 
 class Denoiser(Prior):
@@ -23,6 +23,8 @@ class Denoiser(Prior):
     output alike. Each level adds the last call's features on the way down, so a few calls make one
     deep network. All levels but the last exchange features across the stack.
     """
+
+    joins = True
 
     def __init__(self, widths: Sequence[int]) -> None:
         super().__init__()
@@ -38,7 +40,10 @@ class Denoiser(Prior):
         self.ups = nn.ModuleList(nn.Conv2d(b, 4 * a, 1, bias=False) for a, b in steps)
         self.decoders = nn.ModuleList(map(Block, widths))
         self.leave = convolution(widths[0], 16)  # Four outputs for 2×2 pixels; the last is spare.
-        nn.init.zeros_(self.leave.weight)
+        for last in (self.leave, *(m.second for m in self.modules() if isinstance(m, Block))):
+            nn.init.zeros_(last.weight)
+        for step in (self.enter, *self.downs):  # So that the features keep their size on the way.
+            nn.init.kaiming_uniform_(step.get_parameter("weight"), nonlinearity="linear")
         nn.init.zeros_(self.enter.weight[:, _OWN:])
         self.to(memory_format=torch.channels_last)  # type: ignore[call-overload]
 
@@ -82,13 +87,15 @@ class Denoiser(Prior):
 
 
 class Block(nn.Module):
+    """Its activation is the absolute value. With a ReLU and no biases, the coarse levels die."""
+
     def __init__(self, width: int) -> None:
         super().__init__()
         self.first = convolution(width, width)
         self.second = convolution(width, width)
 
     def forward(self, features: Tensor) -> Tensor:
-        return self.second(self.first(features).relu_()).add_(features)
+        return self.second(self.first(features).abs()).add_(features)
 
 
 class Recall(nn.Module):

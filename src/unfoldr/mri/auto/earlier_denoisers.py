@@ -28,7 +28,7 @@ class RecurrentDenoiser(Prior):
         super().__init__()
         self.enter = convolution(inputs, widths[0])
         self.encoders = nn.ModuleList(map(encoder or Recall, widths))
-        self.decoders = nn.ModuleList(Block(width) for width in widths)
+        self.decoders = nn.ModuleList(_Rectified(width) for width in widths)
         steps = list(pairwise(widths))
         self.downs = nn.ModuleList(nn.Conv2d(a, b, 2, stride=2, bias=False) for a, b in steps)
         self.ups = nn.ModuleList(nn.Conv2d(b, 4 * a, 1, bias=False) for a, b in steps)
@@ -71,7 +71,7 @@ class PlainDenoiser(RecurrentDenoiser):
     """It has blocks on the way down, and sees the image flipped another way in each round."""
 
     def __init__(self, widths: Sequence[int]) -> None:
-        super().__init__(widths, 3, Block)
+        super().__init__(widths, 3, _Rectified)
 
     def forward(
         self, image: Tensor, noise: Tensor, memory: Memory | None = None, context: Context = ALONE
@@ -84,3 +84,8 @@ class PlainDenoiser(RecurrentDenoiser):
 
     def _encoded(self, features: Tensor, level: int, memory: Memory | None) -> Tensor:
         return self.encoders[level](features)
+
+
+class _Rectified(Block):
+    def forward(self, features: Tensor) -> Tensor:
+        return self.second(self.first(features).relu_()).add_(features)

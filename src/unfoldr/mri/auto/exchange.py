@@ -34,7 +34,7 @@ class Exchange(nn.Module):
             weights = first.abs()
             total = weights.sum(1, keepdim=True) + 1e-12
             others = ((weights * second).sum(1, keepdim=True) / total).to(own)
-        return features + self.second[kind]((own + others).relu_()).flatten(0, 1).movedim(-1, 1)
+        return features + self.second[kind]((own + others).abs()).flatten(0, 1).movedim(-1, 1)
 
 
 def unpredicted(image: Tensor, noise: Tensor, context: Context) -> Tensor:
@@ -54,10 +54,21 @@ def unpredicted(image: Tensor, noise: Tensor, context: Context) -> Tensor:
             gram = blur((cells @ cells.mH).movedim((1, 2), (-2, -1)), 1.0).movedim((-2, -1), (1, 2))
             ridge = _RIDGE * _cells(noise.unflatten(0, stacks.shape[:2])).square().sum(-1)
             ridge = ridge + 1e-5 * gram.diagonal(0, -2, -1).real + 1e-20
-            precision = torch.linalg.inv_ex(gram + ridge.diag_embed())[0]
+            precision = _inverse(gram + ridge.diag_embed())
             weights = precision / precision.diagonal(0, -2, -1).real[..., None]
         left = (weights @ cells).unflatten(-1, (_CELL, _CELL)).permute(0, 3, 1, 4, 2, 5)
     return left.flatten(4).flatten(2, 3).flatten(0, 1)[:, : image.shape[1], : image.shape[2]]
+
+
+def _inverse(matrices: Tensor) -> Tensor:
+    """Of positive ones, by Gauss and Jordan. Torch's runs neither on MPS nor in a CUDA graph."""
+    size = matrices.shape[-1]
+    both = torch.cat([matrices, torch.eye(size, device=matrices.device).expand_as(matrices)], -1)
+    for at in range(size):
+        row = both[..., at, :] / both[..., at, at, None].real
+        both = both - both[..., at, None] * row.unsqueeze(-2)
+        both[..., at, :] = row
+    return both[..., size:]
 
 
 def _beside(before: Tensor, after: Tensor) -> Tensor:

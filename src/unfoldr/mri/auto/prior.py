@@ -63,9 +63,10 @@ class Prior(nn.Module, ABC):
 
     Attributes:
         multiple: It pads the sides of its planes to a multiple of this.
+        joins: Whether it has weights that only stacks use.
     """
 
-    multiple = 8
+    multiple, joins = 8, False
 
     @abstractmethod
     def forward(

@@ -66,3 +66,40 @@ def random_shapes(size: int, rng: np.random.Generator) -> Tensor:
         aspect = 1.0 if rng.random() < 0.5 else rng.uniform(0.05, 1)
         image[shape(rng.uniform(-0.7, 0.7, 2), extent, aspect)] = max(0, rng.uniform(-0.3, 1))
     return image * body
+
+
+def random_tissues(shape: tuple[int, int, int], rng: np.random.Generator) -> Tensor:
+    """Neighbouring planes of organs, membranes and vessels: the level sets of random fields."""
+    (depth, height, width), spacing = shape, rng.uniform(0.3, 3)
+
+    def field(scale: float) -> Tensor:
+        knots = [
+            2 + round(side / scale / stretch)
+            for side, stretch in zip((height, width), np.exp(rng.normal(0, 0.3, 2)), strict=True)
+        ]
+        waves = torch.from_numpy(rng.standard_normal((2, 1, *knots), np.float32))
+        turns = torch.arange(depth).view(-1, 1, 1) * min(1.5 * spacing / scale, 1.0)
+        return through_knots(waves[0] * turns.cos() + waves[1] * turns.sin(), (height, width))
+
+    image = torch.full(shape, rng.uniform(0.2, 0.8))
+    for scale in sorted(np.exp(rng.uniform(2, 5, rng.integers(3, 8))), reverse=True):
+        level = field(scale) + rng.uniform(0, 0.4) * field(scale / 3)
+        thin = rng.random() < 0.35
+        inside = rng.uniform(0.5, 2.5) / scale - level.abs() if thin else level - rng.uniform(0, 2)
+        share = torch.sigmoid(inside * scale * math.exp(rng.uniform(-1.5, 1.5)))
+        grain = 1 + rng.uniform(0, 0.15) * field(rng.uniform(2.5, 8))
+        image = image.lerp(max(0, rng.uniform(-0.15, 1)) * grain, share * rng.uniform(0.3, 1))
+    return image.clamp_min(0)
+
+
+def in_body(images: Tensor, rng: np.random.Generator) -> Tensor:
+    """`images` that fill the view, cut to a body's outline, mostly under a layer of bright fat."""
+    shape = images.shape[-2], images.shape[-1]
+    y, x = grid(shape)
+    x = x + rng.uniform(-0.6, 0.6) * (1 - shape[1] / max(shape))
+    radius = torch.hypot(y / rng.uniform(0.6, 1), x / rng.uniform(0.65, 1.1))
+    radius = radius + 0.03 * smooth_field(shape, 6, rng)
+    inner = 1 - rng.uniform(0.02, 0.2) * (1 + 0.3 * smooth_field(shape, 9, rng))
+    fat = torch.sigmoid((radius - inner) * max(shape)) * (rng.random() < 0.7)
+    images = (images * rng.uniform(0.3, 1)).lerp(0.8 + 0.2 * images, fat)
+    return images * torch.sigmoid((1 - radius) * max(shape))

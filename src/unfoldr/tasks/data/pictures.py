@@ -17,25 +17,37 @@ from unfoldr.io.pictures import find_images, image_suffix, read_images
 from unfoldr.mri.simulation.phantom import random_shapes
 
 # How often each kind of image is drawn, among the kinds that the data holds.
-_SHARES = {"anatomy": 0.6, "series": 0.2, "video": 0.1, "shapes": 0.1}
+_SHARES = {"anatomy": 0.7, "series": 0.18, "video": 0.06, "shapes": 0.06}
 _MOVING_SHARES = {"anatomy": 0.22, "series": 0.62, "video": 0.1, "shapes": 0.06}
-_MOST_PER_FILE = 64
+_MOST_FRAMES = 256
+_MOST_PIXELS = 2**23  # Of a file. A larger one keeps runs of neighbouring planes.
+_RUN = 16
 _DRAWN_SHAPES = 120
 
 
 @dataclass(frozen=True)
 class Pictures:
-    """Magnitude images by kind and by subject, each with its 99.5th percentile near 1."""
+    """Stacks of magnitude images by kind and by subject, each with its 99.5th percentile near 1."""
 
     kinds: Mapping[str, Mapping[Path, Sequence[Tensor]]]
     shares: Mapping[str, float]
 
+    def stack(self, rng: np.random.Generator) -> Tensor:
+        """Slices or frames in order, in half precision. All subjects of a kind are as likely."""
+        return self._drawn(rng)[1]
+
     def draw(self, rng: np.random.Generator) -> Tensor:
-        """All subjects of a kind are as likely, however many images they have."""
+        """One slice of anatomy, or all frames of anything else."""
+        kind, stack = self._drawn(rng)
+        still = kind in ("anatomy", "shapes")
+        return (stack[int(rng.integers(len(stack)))] if still else stack).float()
+
+    def _drawn(self, rng: np.random.Generator) -> tuple[str, Tensor]:
         shares = np.array([self.shares[kind] for kind in self.kinds])
-        subjects = list(self.kinds[rng.choice(list(self.kinds), p=shares / shares.sum())].values())
-        images = subjects[rng.integers(len(subjects))]
-        return images[int(rng.integers(len(images)))]
+        kind = str(rng.choice(list(self.kinds), p=shares / shares.sum()))
+        subjects = list(self.kinds[kind].values())
+        stacks = subjects[rng.integers(len(subjects))]
+        return kind, stacks[int(rng.integers(len(stacks)))]
 
 
 def load_images(
@@ -44,7 +56,7 @@ def load_images(
     """Training and validation images. Paths that contain a word of `exclude` are not read.
 
     Validation takes one file of each kind that has several; for volumes, the whole of its folder,
-    which is a subject, unless all lie in one folder. With `moving`, series and video stay whole.
+    which is a subject, unless all lie in one folder. With `moving`, series are drawn most.
     """
     files = [file for file in find_images(paths) if not any(w in str(file) for w in exclude)]
     if not files:
@@ -64,33 +76,32 @@ def load_images(
     validation: dict[str, dict[Path, list[Tensor]]] = defaultdict(dict)
     pairs = [(kind, file) for kind, group in by_kind.items() for file in group]
     for kind, file in progress.track(pairs, "Reading images"):
-        for image in _read(file, kind, moving):
-            (validation if file in held else training)[kind].setdefault(file.parent, []).append(
-                image
-            )
+        for stack in _read(file, kind):
+            part = validation if file in held else training
+            part[kind].setdefault(file.parent, []).append(stack)
     rng = np.random.default_rng(0)
-    training["shapes"] = {Path(): [random_shapes(320, rng) for _ in range(_DRAWN_SHAPES)]}
-    validation["shapes"] = {Path(): [random_shapes(320, rng) for _ in range(_DRAWN_SHAPES // 10)]}
+    for part, count in ((training, _DRAWN_SHAPES), (validation, _DRAWN_SHAPES // 10)):
+        part["shapes"] = {Path(): [random_shapes(320, rng)[None] for _ in range(count)]}
     shares = _MOVING_SHARES if moving else _SHARES
     return Pictures(dict(training), shares), Pictures(dict(validation), shares)
 
 
-def _read(file: Path, kind: str, moving: bool) -> list[Tensor]:
+def _read(file: Path, kind: str) -> list[Tensor]:
     if kind == "video":
         from unfoldr.io.sequences.video import (
             read_frames,  # Loading a model need not wait for FFmpeg.
         )
 
         with about(file):
-            frames = islice(read_frames(file), 0, 4 * _MOST_PER_FILE, 1 if moving else 4)
+            frames = islice(read_frames(file), _MOST_FRAMES)
             stack = torch.from_numpy(np.stack(list(frames))).float()
         shrink = min(1.0, 360 / min(stack.shape[1:]))
         stack = functional.interpolate(stack[None], scale_factor=shrink, mode="area")[0]
     else:
         stack = torch.from_numpy(read_images(file))
-    if moving and kind != "anatomy":
-        return [stack / max(float(np.percentile(stack[::8].numpy(), 99.5)), 1e-30)]
-    stack = stack[:: -(-len(stack) // _MOST_PER_FILE)]
-    levels = torch.from_numpy(np.percentile(stack.numpy(), 99.5, axis=(1, 2))).float()
+    runs = stack.split(_RUN)
+    stack = torch.cat(runs[:: -(-stack.numel() // _MOST_PIXELS)] if kind == "anatomy" else runs)
+    levels = torch.from_numpy(np.percentile(stack[:, ::2, ::2].numpy(), 99.5, axis=(1, 2))).float()
     # The ends of a volume hold little but noise.
-    return list((stack / levels[:, None, None])[levels > 0.3 * levels.max()])
+    kept = levels > 0.3 * levels.max()
+    return [(stack[kept] / levels[kept].median()).clamp_max(100).half()] if kept.any() else []

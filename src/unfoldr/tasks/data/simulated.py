@@ -1,60 +1,81 @@
 """Varied, fully sampled scans of images, with the flaws that real ones have."""
 
 import math
+from typing import NamedTuple
 
 import numpy as np
 import torch
+from scipy.fft import next_fast_len
 from torch import Tensor
 
-from unfoldr.core.fourier import fft, ifft, resampled, resize
-from unfoldr.mri.data.kspace import KSpace
-from unfoldr.mri.simulation.objects import spotted, texture
-from unfoldr.mri.simulation.phantom import grid, smooth_field
-from unfoldr.mri.simulation.simulator import Simulator, matrix_for
-from unfoldr.mri.simulation.variation import varied
+from unfoldr.core.fourier import fft, ifft, resize
+from unfoldr.mri.problem import Joint
+from unfoldr.mri.simulation.coils import coil_maps, coil_noise, noise_mixing
+from unfoldr.mri.simulation.phantom import grid, smooth_field, through_knots
+from unfoldr.mri.simulation.variation import folded_over
+from unfoldr.tasks.data.pictures import Pictures
+from unfoldr.tasks.data.strips import edge_fade
+from unfoldr.tasks.data.views import FINE, objects
 
-_COILS = (1, 2, 4, 4, 4, 4, 4, 5, 5, 6, 6, 6, 8, 8, 8, 8, 8, 10, 12, 16)
+_MAP_SIDE = 64
+_QUIET, _NOISY = (1e-4, 3e-3), (3e-3, 5e-2)
 
 
-def simulated_scan(
-    image: Tensor,
-    rng: np.random.Generator,
-    sides: tuple[int, int] = (176, 384),
-    quiet: float = 0.2,
+class Setup(NamedTuple):
+    """The size of a scan. One that is over twice as high as wide is a strip of a wider one."""
+
+    height: int
+    width: int
+    coils: int
+    depth: int = 1
+    joint: Joint | None = None
+
+
+def simulated_scans(
+    images: Pictures, setup: Setup, quiet: bool, rng: np.random.Generator
 ) -> tuple[Tensor, Tensor]:
-    """The noisy k-space of an image under a random array, and its noise.
+    """Noisy k-space ``(plane, coil, ky, kx)`` of an object under a random array, and its noise."""
+    height, width, coils, depth, joint = setup
+    rows = 4 * round(height / rng.uniform(0.62, 0.97) / 4) if rng.random() < 0.25 else height
+    fine = next_fast_len(round(FINE * rows)), next_fast_len(round(FINE * width))
+    strip = height > 2 * width
+    seen = objects(images, fine, depth, joint, rng)
+    seen = seen * edge_fade(fine[1]) if strip and rng.random() < 0.8 else seen
+    maps, flaws = _array(coils, fine, strip, rng), int(rng.integers(2**63))
+    noise = math.exp(rng.uniform(*np.log(_QUIET if quiet else _NOISY))) * noise_mixing(maps, rng)
+    gain, made = math.sqrt(rows * width / math.prod(fine)), []
+    for plane in seen:
+        same = np.random.default_rng(flaws)
+        signal = ifft(resize(fft(maps * plane), (rows, width)) * gain)
+        signal = folded_over(fft(_with_stray(_thickened(signal, same), same)), height)
+        added = _filtered(coil_noise(noise, (height, width), rng), same) + _ghosts(signal, same)
+        made.append(torch.stack([signal + added, added]))
+    full, added = torch.stack(made, 1)
+    return full, added
 
-    `sides` is the range of its longer side, and `quiet` the chance that it is all but noiseless.
-    """
-    zoom = rng.uniform(0.75, 1) if rng.random() < 0.85 else rng.uniform(0.5, 0.75)
-    image = resize(image, [round(side * zoom) for side in image.shape])
-    image = image.flip([axis for axis in (0, 1) if rng.random() < 0.5])
-    size = int(rng.integers(sides[0], sides[1] + 1))
-    image = resampled(image, matrix_for(image.shape, size * 5 // 4)).abs()
-    image = spotted(image ** math.exp(rng.uniform(-0.4, 0.3)), rng)
-    levels = (1e-4, 3e-3) if rng.random() < quiet else (3e-3, 4e-2)
-    noise = math.exp(rng.uniform(*np.log(levels)))
-    scanner = Simulator(int(rng.choice(_COILS)), matrix_for(image.shape, size), noise)
-    signal, added = next(scanner.parts(image[None], rng))
-    signal = fft(_with_stray(_thickened(_grainy(ifft(signal), rng), rng), rng))
-    signal, added = varied(KSpace.of(torch.cat([signal, added])), rng).samples.chunk(2)
-    added = _filtered(added, rng) + _ghosts(signal, rng)
-    return signal + added, added
 
-
-def _grainy(images: Tensor, rng: np.random.Generator) -> Tensor:
-    return images * texture(images.norm(dim=0), rng) if rng.random() < 0.25 else images
+def _array(coils: int, shape: tuple[int, int], strip: bool, rng: np.random.Generator) -> Tensor:
+    """Loops near the body or far from it, at times with ripples that no loop in free space has."""
+    radii = rng.uniform(0.6, 1, 2) * (rng.uniform(1, 2) if rng.random() < 0.2 else 1)
+    maps = coil_maps(coils, (_MAP_SIDE, _MAP_SIDE), (radii[0], radii[1]), rng)
+    if rng.random() < 0.4:
+        knots = torch.from_numpy(rng.standard_normal((2, coils, 5, 5), np.float32))
+        ripples = through_knots(knots * rng.uniform(0, 0.3), (_MAP_SIDE, _MAP_SIDE))
+        maps = maps * torch.complex(ripples[0], ripples[1]).exp()
+    columns = max(4, round(_MAP_SIDE * shape[1] / shape[0])) if strip else _MAP_SIDE
+    part = maps.narrow(2, int(rng.integers(_MAP_SIDE - columns + 1)), columns)
+    return torch.complex(through_knots(part.real, shape), through_knots(part.imag, shape))
 
 
 def _thickened(images: Tensor, rng: np.random.Generator) -> Tensor:
     """Anatomy and sensitivities both change across a slice, so that no one set of maps is exact."""
     coils, *shape = images.shape
-    for _ in range(rng.choice([0, 0, 0, 1, 2, 3])):
+    for _ in range(rng.choice([0, 0, 1, 1, 2, 3])):
         beside = images.roll(tuple(rng.choice([-2, -1, 1, 2], 2).tolist()), (1, 2))
         slopes = torch.view_as_complex(
             torch.from_numpy(rng.standard_normal((coils, 2), np.float32))
         )
-        place = smooth_field((shape[0], shape[1]), 6, rng) * math.exp(rng.uniform(-5.5, -3))
+        place = smooth_field((shape[0], shape[1]), 6, rng) * math.exp(rng.uniform(-5.5, -2.2))
         images = images + slopes[:, None, None] * place * (beside - images)
     return images
 

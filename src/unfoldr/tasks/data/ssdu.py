@@ -99,6 +99,10 @@ class Predictions:
     def _calibration(self, stored: StoredSlice, plane: KSpace, small: bool) -> Calibration:
         if (stored, small) in self._cache:
             return self._cache[stored, small]
+        if len(plane.shape) == 3:
+            raise UnfoldrError(
+                "It has a 3-D trajectory, and training takes slices.", "Leave it out."
+            )
         if plane.sampling.on_grid and not has_acs(plane):
             raise UnfoldrError(
                 "It is undersampled, and has neither a calibration region nor a reference scan.",
