@@ -17,13 +17,13 @@ from unfoldr.mri.conditioning import mix
 from unfoldr.mri.data.cartesian import DENSE, Cartesian
 from unfoldr.mri.data.kspace import KSpace, Reconstruction
 from unfoldr.mri.data.layout import has_acs
+from unfoldr.mri.data.plane import OWN_ACS
 from unfoldr.mri.data.run import Run, run_of
 from unfoldr.mri.grappa import grappa, grappa_with_error
 from unfoldr.mri.slice_grappa import Separated, bands_of
 from unfoldr.mri.stack import Stack, calibrate_stack
 
 _QUIET = 0.006  # With more noise than this, the network's prior wins.
-_TRUSTED_ACS = 12  # On fewer samples GRAPPA overfits, and its fit does not show its error.
 _COILS_PER_RATE = 6
 
 
@@ -110,11 +110,11 @@ def worth_merging(scan: KSpace, level: float) -> bool:
     """Whether GRAPPA may repay its time, for bright tissue at this `level` over the noise.
 
     It does where the maps limit the result: in a quiet scan, and at a low rate when a ghost in the
-    ACS has given two aliased places the same maps.
+    ACS has given two aliased places the same maps. On a small ACS, GRAPPA errs more than that.
     """
     if scan.effects or not grappa_applies(scan) or not scan.samples.any():
         return False
-    dense = Cartesian.of(scan.mask).outer_density > DENSE and has_acs(scan, _TRUSTED_ACS)
+    dense = Cartesian.of(scan.mask).outer_density > DENSE and has_acs(scan, OWN_ACS)
     return dense or level * _QUIET > 1
 
 
