@@ -10,10 +10,11 @@ import math
 from collections.abc import Callable
 from dataclasses import replace
 from functools import cache, partial
+from typing import Any
 
 import numpy as np
 import torch
-from numpy.typing import ArrayLike, NDArray
+from numpy.typing import NDArray
 from torch import Tensor
 
 from unfoldr.core.arrays import as_numpy, like
@@ -133,7 +134,7 @@ def _small(kspace: KSpace) -> KSpace:
     return kspace.cropped(tuple(min(size, _SIDES[len(kspace.shape)]) for size in kspace.shape))
 
 
-def _gridded_blurs(kspace: KSpace, field: FieldMap, factor: float, offsets: ArrayLike) -> Values:
+def _gridded_blurs(kspace: KSpace, field: FieldMap, factor: float, offsets: Any) -> Values:
     """The `_blur` of the conjugate-phase image, with each of these `offsets` in Hz on the map."""
     sampler, samples, _ = kspace.grid().encode(_under(kspace, field, factor))
     seconds = field.seconds[kspace.sampling.mask.nonzero()[1]]
@@ -165,7 +166,7 @@ def _blurred_misfit(kspace: KSpace) -> float:
 
 def _blur(image: Tensor) -> float:
     """The mean of its slopes over their RMS, which is the lower the sharper its edges are."""
-    edges = sum((image - image.roll(1, axis)).square() for axis in range(image.ndim))
+    edges = torch.stack([image - image.roll(1, at) for at in range(image.ndim)]).square().sum(0)
     return float(edges.sqrt().mean() / edges.mean().sqrt())
 
 

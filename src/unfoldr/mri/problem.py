@@ -132,13 +132,17 @@ def muted_weights(maps: CoilMaps) -> Tensor:
 
 
 def least_squares(
-    problem: Problem, steps: int, spread: float = 0.1, weight: float | None = None
+    problem: Problem,
+    steps: int,
+    spread: float = 0.1,
+    weight: float | None = None,
+    enough: float = 0.0,
 ) -> Tensor:
     """Approach the x that minimises ``‖y − P S x‖² / σ² + ‖(x − m) / (spread · w)‖²``.
 
     The mean m is the smooth part of the problem's guess. Without a guess it is zero, since the
     ACS then fixes that part. The spread grows where m is bright. A `weight` takes the place of
-    ``(σ / spread)²`` wherever w is not 0.
+    ``(σ / spread)²`` wherever w is not 0. `enough` is that of `conjugate_gradients`.
     """
     maps, weights = problem.sensitivities, muted_weights(problem.maps)
     mean = 0 * weights if problem.guess is None else blur(maps.adjoint(problem.guess), _SMOOTH)
@@ -153,7 +157,7 @@ def least_squares(
         images = scale * scaled
         return scale * (maps.adjoint(problem.sampler.normal(maps.forward(images))) + ridge * images)
 
-    return scale * conjugate_gradients(normal, scale * right, steps)
+    return scale * conjugate_gradients(normal, scale * right, steps, enough=enough)
 
 
 def brightness(images: Tensor) -> float:

@@ -21,6 +21,8 @@ from unfoldr.mri.data.kspace import KSpace, Reconstruction
 from unfoldr.mri.encoding import Sensitivities
 from unfoldr.mri.problem import MISFIT, Problem, least_squares, muted_weights
 
+_SETTLED = 1e-9  # Further steps then change the image by about a thousandth.
+
 
 @checked
 def sense(
@@ -31,10 +33,10 @@ def sense(
     Args:
         kspace: A scan with an ACS, a reference scan or maps.
         regularisation: λ, by default ``100 σ²``. A full scan's image would shrink by ``1 + λ``.
-        iterations: The steps of conjugate gradients, by default 40.
+        iterations: The steps of conjugate gradients: by default 40, or fewer if they settle.
     """
     _check(regularisation, iterations)
-    return solved_by(partial(_tikhonov, regularisation, iterations or 40), kspace)
+    return solved_by(partial(_tikhonov, regularisation, iterations), kspace)
 
 
 @checked
@@ -61,8 +63,9 @@ def _check(weight: float | None, iterations: int | None) -> None:
         raise UnfoldrError(f"The number of iterations is {iterations}.", "Give 1 or more.")
 
 
-def _tikhonov(weight: float | None, steps: int, problem: Problem) -> tuple[Tensor, Tensor]:
-    explained = problem.sensitivities(least_squares(problem, steps, weight=weight))
+def _tikhonov(weight: float | None, steps: int | None, problem: Problem) -> tuple[Tensor, Tensor]:
+    images = least_squares(problem, steps or 40, weight=weight, enough=0 if steps else _SETTLED)
+    explained = problem.sensitivities(images)
     return explained, problem.floor(explained)
 
 

@@ -23,8 +23,9 @@ _WIDTH, _OVERSAMPLING = 6, 1.25  # They leave an error of 3e-4, far below that o
 _BETA = math.pi * math.sqrt((_WIDTH * (1 - 0.5 / _OVERSAMPLING)) ** 2 - 0.8)
 _BATCH = 8  # With more images at a time, their grids fall out of the cache.
 
-with warnings.catch_warnings(action="ignore"):  # Torch says once that this layout is in beta.
-    torch.zeros(1, 1, device="cpu").to_sparse_csr()
+# Torch says once that this layout is in beta, and once that nobody chose whether to check it.
+with warnings.catch_warnings(action="ignore"):
+    torch.sparse_csr_tensor([0, 1], [0], [1.0], (1, 1), device="cpu")
 
 
 class Gridding(Nufft):
@@ -76,17 +77,9 @@ class Gridding(Nufft):
         shape = len(at), math.prod(self._grid)
         matrix = sparse.csr_array((entries.ravel(), columns.ravel(), starts), shape)
         matrix.sort_indices()
-        return [
-            torch.sparse_csr_tensor(
-                each.indptr,
-                each.indices,
-                each.data,
-                each.shape,
-                device="cpu",
-                check_invariants=False,
-            )
-            for each in (matrix, matrix.T.tocsr())
-        ]
+        parts = [(m.indptr, m.indices, m.data, m.shape) for m in (matrix, matrix.T.tocsr())]
+        with torch.sparse.check_sparse_tensor_invariants(False):
+            return [torch.sparse_csr_tensor(*each, device="cpu") for each in parts]
 
 
 def _times(matrix: Tensor, rows: Tensor) -> Tensor:
