@@ -121,7 +121,7 @@ def _searched(scan: KSpace, poses: Poses) -> tuple[Fit, Tensor]:
 def _settled(fit: Fit, kept: Tensor) -> Fit:
     """After steps on its level."""
     for step in range(_STEPS):
-        sharing = fit.level.side == _COARSE and step < 2 and float(fit.known.staying) > 0.25
+        sharing = fit.level.side == _COARSE and step < 3 and float(fit.known.staying) > 0.25
         last, fit = fit.known.values, fit.stepped(_weights(fit, kept)[0], sharing=sharing)
         moves = ((fit.known.values - last) * fit.poses.levers)[kept].square().sum(1)
         if fit.level.side * moves.mean().sqrt() < _SETTLED:
@@ -212,9 +212,11 @@ def _shows_motion(fit: Fit, still: Fit, weights: Tensor) -> bool:
     """Whether the poses explain the samples better than none, all over k-space.
 
     What the maps miss is not noise, but is much the same within a small patch. So the sum of the
-    patches' gains is set against their own scatter. p needless parameters reach about √p / 2.
+    patches' gains is set against their own scatter, in which p needless parameters reach √p / 2.
+    Poses can also take up a part of it, so only what they gain beyond the rest of it counts.
     """
     patches = (fit.level.waves / 4).floor().unique(dim=0, return_inverse=True)[1]
-    theirs, ours = (patches.bincount(each.errors * weights) for each in (still, fit))
-    gains = (theirs - ours) / (theirs + ours + 1e-9)
+    theirs, ours, noise = (patches.bincount(e * weights) for e in (still.errors, fit.errors, 1))
+    doubtful = torch.minimum(theirs - ours, ours - noise).clamp_min(0)
+    gains = (theirs - ours - doubtful) / (theirs + ours + 1e-9)
     return bool(gains.sum() > (3 + math.sqrt(fit.known.values.numel()) / 2) * gains.norm())
