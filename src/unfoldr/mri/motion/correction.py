@@ -166,12 +166,8 @@ def _reference(scan: KSpace, fit: Fit, motion: Motion) -> Tensor:
     kept = motion.kept[level.labels]
     for _ in range(2):
         fit = fit.stepped(kept / _rough(level), poses=False)
-    sampler, ridge = fit.sampler, 0.1
-    rest = conjugate_gradients(
-        lambda x: sampler.adjoint(kept * sampler(x)) + ridge * x,
-        sampler.adjoint(kept * fit.left),
-        8,
-    )
+    sampler, ridge, left = fit.sampler, 0.1, fit.sampler.adjoint(kept * fit.left)
+    rest = conjugate_gradients(lambda x: sampler.adjoint(kept * sampler(x)) + ridge * x, left, 8)
     return at_most(fft(fit.images + (1 + ridge) * rest, level.dims), USUAL_ACS, len(level.dims))
 
 

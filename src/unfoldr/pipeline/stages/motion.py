@@ -51,19 +51,21 @@ def without_motion(
 
     def moved(plane: KSpace, position: Position) -> KSpace:
         key = frozenset(position.items())
-        return (replace(found[key], stayed=store[key]) if key in store else found[key]).applied(
-            plane
-        )
+        motion = replace(found[key], stayed=store[key]) if key in store else found[key]
+        return motion.applied(plane)
 
     moving = sum(key in store for key in found)
     left_out = sum(int((~motion.kept).sum()) for motion in found.values())
     records = _records(whole, [*found.values()], view.max())
     note = "The samples show no motion between the shots."
+    if len(records) == len(whole):
+        note = "Each image is of one shot, so there is no motion between shots to undo."
     if moving:
-        note = f"Motion was undone in {moving} of {len(whole)} images, which lie in its mean pose."
+        some = f" in {moving} of {len(whole)} images" * (len(whole) > 1)
+        note = f"Motion was undone{some}, about the mean pose."
     if left_out:
         note += f" No pose explains {left_out} of the {len(records)} shots, which were left out."
-    if not count and not scan.acquired:
+    if not (count or scan.acquired or scan.header.epi):
         note += " The lines were taken to be in order. If they are interleaved, give --shots."
     result = whole.mapped(moved) if moving or left_out else scan
     return replace(result, header=replace(scan.header, notes=(*scan.header.notes, note))), records
