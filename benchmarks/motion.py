@@ -105,6 +105,8 @@ def harder() -> Iterator[list[str]]:
     yield lines("head8, 4 pixels and 7°", head, pixels=4, degrees=7)
     yield lines("knee, 3 pixels and 5°", knee, pixels=3, degrees=5)
     yield lines("knee, one jerk", knee, pixels=2, degrees=3, kind="jerk")
+    neck = resize(under_coils("sagittal", 112).images, (128, 128))
+    yield lines("sagittal, within the view", Subject(neck, knee.maps, knee.noise), seed=2)
     for kind in "drift", "jerk":
         yield lines(f"head8, lines in order, {kind}", head, 1, 16, True, kind=kind)
         yield lines(f"knee, lines in order, {kind}", knee, 2, 16, True, kind=kind)

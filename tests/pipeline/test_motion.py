@@ -72,8 +72,9 @@ def test_a_raw_files_echo_trains_are_moved_back_under_coils_that_stay(run, tmp_p
     assert kind_of(plot) == "plot"
 
 
-def test_a_still_scan_stays_as_it_is():
-    samples = subject().on_lines(shots_of(SIDE, 2, 4, acs=16), 0 * POSES)
+@pytest.mark.parametrize(("coils", "rate"), [(4, 2), (1, 1)])
+def test_a_still_scan_stays_as_it_is(coils, rate):
+    samples = subject(coils).on_lines(shots_of(SIDE, rate, 4, acs=16), 0 * POSES)
     image, poses = reconstruct(samples, method="sense", motion=True, shots=4, poses=True)
     assert np.array_equal(image, reconstruct(samples, method="sense"))
     assert not values_of(poses).any()

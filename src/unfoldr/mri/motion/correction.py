@@ -106,7 +106,8 @@ def _searched(scan: KSpace, poses: Poses) -> tuple[Fit, Tensor]:
         level = Level(scan, poses, side)
         fit = Fit(level, level.first(centre) if fit is None else level.resized(fit.known))
         fit = fit.stepped(kept[level.labels] / _rough(level), maps=False, poses=False)
-        judging = _COARSE <= side <= _JUDGED_SIDE
+        # Only coils to spare can predict a shot.
+        judging = _COARSE <= side <= _JUDGED_SIDE and scan.coils > 1.5 * scan.acceleration
         if judging:  # A shot may only have been in the wrong place.
             fit, kept = fit.registered(~kept, 1 / _rough(level)), torch.ones_like(kept)
         fit = _settled(fit, kept)
@@ -213,6 +214,8 @@ def _shows_motion(fit: Fit, still: Fit, weights: Tensor) -> bool:
     """
     patches = (fit.level.waves / 4).floor().unique(dim=0, return_inverse=True)[1]
     theirs, ours, noise = (patches.bincount(e * weights) for e in (still.errors, fit.errors, 1))
+    # Far less than the noise is left only where no sample is spare, as with one coil.
+    theirs, ours = theirs.maximum(noise / 4), ours.maximum(noise / 4)
     doubtful = torch.minimum(theirs - ours, ours - noise).clamp_min(0)
     gains = (theirs - ours - doubtful) / (theirs + ours + 1e-9)
     return bool(gains.sum() > (3 + math.sqrt(fit.known.values.numel()) / 2) * gains.norm())

@@ -57,7 +57,9 @@ def without_motion(
     moving = sum(key in store for key in found)
     left_out = sum(int((~motion.kept).sum()) for motion in found.values())
     records = _records(whole, [*found.values()], view.max())
-    note = "The samples show no motion between the shots."
+    note = "The samples show no motion between the shots." + " One coil seldom can." * (
+        scan.coils == 1
+    )
     if len(records) == len(whole):
         note = "Each image is of one shot, so there is no motion between shots to undo."
     if moving:
