@@ -99,7 +99,7 @@ class NonCartesian(Sampling):
         for at in range(axes - 1):
             turned[..., at : at + 2] @= np.array([[cosine, -sine], [sine, cosine]])
         turned *= self.matrix
-        return self.of(turned.astype(np.float32), self.matrix, self.mask.any(1)[:, None])
+        return self.of(turned.astype(np.float32), self.matrix, np.any(self.mask, 1)[:, None])
 
     def held_out(self, seed: int = 0) -> Mask:
         shots = np.zeros(len(self.mask), bool)

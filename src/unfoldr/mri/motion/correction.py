@@ -74,13 +74,9 @@ def find_motion(kspace: KSpace, shots: NDArray[np.integer], view: NDArray[Any]) 
     if count == 1 or not kspace.samples.any():
         return motion
     white = whiten(kspace)
-    fit, kept = _searched(white.kspace, poses)
+    fit, still, kept = _searched(white.kspace, poses)
     weights, misfits = _weights(fit, kept)
     motion = replace(motion, misfits=misfits, kept=kept)
-    # Any common pose is as good as none, and the image and the maps are nearest to this one.
-    energies = fit.level.labels.bincount(total_power(fit.explained), count)
-    common = energies @ fit.known.values / energies.sum()
-    still = Fit(fit.level, fit.known._replace(values=common + poses.values))
     for _ in range(2):  # Both go on, since each step also gains by the image and the maps.
         fit, still = fit.stepped(weights), still.stepped(weights, poses=False)
     if _shows_motion(fit, still, weights):
@@ -96,16 +92,20 @@ def find_motion(kspace: KSpace, shots: NDArray[np.integer], view: NDArray[Any]) 
     return motion
 
 
-def _searched(scan: KSpace, poses: Poses) -> tuple[Fit, Tensor]:
-    """The fit on the finest level, and the shots that it keeps."""
-    centre, kept, fit = _centre(scan)[:_COILS], torch.ones(len(poses.values)) > 0, None
+def _searched(scan: KSpace, poses: Poses) -> tuple[Fit, Fit, Tensor]:
+    """The fits on the finest level, with poses and without, and the shots that they keep.
+
+    Each goes its own way, since one that set out from the other's image would lag behind it.
+    """
+    centre, kept, fits = _centre(scan)[:_COILS], torch.ones(len(poses.values)) > 0, list[Fit]()
     scan, pixels = replace(scan, samples=scan.samples[:_COILS]), torch.tensor(scan.shape)
     sides = [side for side in _SIDES if (side * poses.view).minimum(pixels).prod() <= _MOST_PIXELS]
     sides = [side for side in sides if side < 2 * (pixels / poses.view).max() or side <= _COARSE]
     for side in progress.steps(sides, "Finding the motion"):
         level = Level(scan, poses, side)
-        fit = Fit(level, level.first(centre) if fit is None else level.resized(fit.known))
-        fit = fit.stepped(kept[level.labels] / _rough(level), maps=False, poses=False)
+        starts = [level.resized(each.known) for each in fits] or [level.first(centre)] * 2
+        rough = kept[level.labels] / _rough(level)
+        fit, still = (Fit(level, each).stepped(rough, maps=False, poses=False) for each in starts)
         # Only coils to spare can predict a shot.
         judging = _COARSE <= side <= _JUDGED_SIDE and scan.coils > 1.5 * scan.acceleration
         if judging:  # A shot may only have been in the wrong place.
@@ -115,8 +115,10 @@ def _searched(scan: KSpace, poses: Poses) -> tuple[Fit, Tensor]:
             if not (better := _without_worst(fit, kept, scan.acceleration)):
                 break
             fit, kept = _settled(*better), better[1]
-    assert fit is not None
-    return fit, kept
+        for _ in range(2 if side <= 2 * _COARSE else 1):
+            still = still.stepped(_weights(still, kept)[0], poses=False)
+        fits = [fit, still]
+    return fit, still, kept
 
 
 def _settled(fit: Fit, kept: Tensor) -> Fit:

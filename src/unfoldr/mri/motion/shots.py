@@ -63,7 +63,8 @@ def _trains(order: NDArray[Any], clock: NDArray[Any]) -> NDArray[np.intp]:
 
 def coupled(scan: Scan) -> Scan:
     """A 3-D Cartesian scan as a trajectory, since a turn mixes the planes across its readout."""
-    ((start, stop),), width, (rows, depth) = scan.decoupled.values(), scan.axes["x"], scan.shape
+    ((across, (start, stop)),) = scan.decoupled.items()
+    width, (rows, depth) = scan.axes[across], scan.shape
     shape = depth, rows, width
     points = np.moveaxis(np.mgrid[*(slice(-(n // 2), n - n // 2) for n in shape)], 0, -1)
     points = points.reshape(-1, width, 3).astype(np.float32)
@@ -71,7 +72,7 @@ def coupled(scan: Scan) -> Scan:
     echo[math.ceil(start * width - 1e-6) : int(stop * width + 1e-6)] = True
 
     def read(position: Position) -> Plane[Any]:
-        planes = [scan.read({**position, "x": x}) for x in range(width)]
+        planes = [scan.read({**position, across: x}) for x in range(width)]
         first = planes[width // 2]
         if first.effects:
             raise UnfoldrError(
@@ -91,7 +92,7 @@ def coupled(scan: Scan) -> Scan:
         noise = None if first.noise is None else as_numpy(first.noise)
         return Plane(samples, sampling, reference, noise, maps)
 
-    axes = {name: size for name, size in scan.axes.items() if name != "x"}
+    axes = {name: size for name, size in scan.axes.items() if name != across}
     crop = scan.crop and (*scan.crop[::-1], slice(0, width))
     shots = len(points), width
     return replace(scan, axes=axes, shape=shape, read=read, crop=crop, shots=shots, decoupled={})
