@@ -87,7 +87,7 @@ def targets() -> Iterator[list[str]]:
     for rate in 1, 2:
         for name in "head8", "brain16", "heart10":
             yield lines(f"{name}, whole", whole(name), rate, seed=rate)
-    for name, rate in ("knee", 1), ("heart", 2), ("sagittal", 2):
+    for name, rate in ("knee", 1), ("knee", 2), ("heart", 2), ("sagittal", 2):
         yield lines(f"{name}, under coils", under_coils(name, 256), rate, seed=rate)
 
 

@@ -212,12 +212,14 @@ def _shows_motion(fit: Fit, still: Fit, weights: Tensor) -> bool:
 
     What the maps miss is not noise, but is much the same within a small patch. So the sum of the
     patches' gains is set against their own scatter, in which p needless parameters reach √p / 2.
-    Poses can also take up a part of it, so only what they gain beyond the rest of it counts.
+    Poses can also take up a part of it, so a gain counts only beyond half of what is left of it.
     """
     patches = (fit.level.waves / 4).floor().unique(dim=0, return_inverse=True)[1]
     theirs, ours, noise = (patches.bincount(e * weights) for e in (still.errors, fit.errors, 1))
-    # Far less than the noise is left only where no sample is spare, as with one coil.
-    theirs, ours = theirs.maximum(noise / 4), ours.maximum(noise / 4)
-    doubtful = torch.minimum(theirs - ours, ours - noise).clamp_min(0)
+    # Far less than the noise is left only where no sample is spare, as with one coil. But on a
+    # trajectory, streaks have passed for noise.
+    if fit.level.sampling.on_grid:
+        theirs, ours = theirs.maximum(noise / 4), ours.maximum(noise / 4)
+    doubtful = torch.minimum(theirs - ours, (ours - noise) / 2).clamp_min(0)
     gains = (theirs - ours - doubtful) / (theirs + ours + 1e-9)
     return bool(gains.sum() > (3 + math.sqrt(fit.known.values.numel()) / 2) * gains.norm())
