@@ -5,7 +5,7 @@ from dataclasses import dataclass, replace
 import numpy as np
 import torch
 
-from unfoldr.core.fourier import resize
+from unfoldr.core.fourier import positions, resize
 from unfoldr.mri.auto.admm import UnrolledAdmm
 from unfoldr.mri.auto.uncertainty import error_map
 from unfoldr.mri.calibration import Calibration, calibrated
@@ -34,7 +34,10 @@ class Sharpening:
             return replace(padded, uncertainty=padded.magnitude())
         found, network = doubled(kspace), self.network.to(kspace.samples.device)
         with torch.set_grad_enabled(kspace.samples.requires_grad):
-            sharp = Reconstruction(2 * found.restored(found.solved(found.scan, network)).kspace)
+            made = found.restored(found.solved(found.scan, network)).kspace
+        # The prior makes edges too steep in a filtered scan, so its far guesses count less.
+        y, x = (2 * positions(2 * size, made).abs() / size for size in kspace.shape)
+        sharp = Reconstruction(made * (2 / y[:, None].maximum(x).clamp_min(1)))
         # About as much detail is still missing as was added, and in the same places.
         return replace(sharp, uncertainty=error_map(sharp, padded, found.white.deviation, 0.0))
 
