@@ -7,7 +7,9 @@ import torch
 from torch import Tensor
 
 from unfoldr.core.arrays import like
+from unfoldr.core.fourier import at_most, fft
 from unfoldr.core.solvers import best_gain
+from unfoldr.mri.acs import low_resolution
 from unfoldr.mri.auto.admm import UnrolledAdmm
 from unfoldr.mri.auto.merger import Estimates, Merger
 from unfoldr.mri.auto.multiband import separated
@@ -20,11 +22,13 @@ from unfoldr.mri.data.layout import has_acs
 from unfoldr.mri.data.plane import OWN_ACS
 from unfoldr.mri.data.run import Run, run_of
 from unfoldr.mri.grappa import grappa, grappa_with_error
+from unfoldr.mri.reference import GUIDED_SIDE
 from unfoldr.mri.slice_grappa import Separated, bands_of
 from unfoldr.mri.stack import Stack, calibrate_stack
 
 _QUIET = 0.006  # With more noise than this, the network's prior wins.
 _COILS_PER_RATE = 6
+_GUESS_SHARE = 0.2  # More would harm a scan whose reference has another contrast.
 
 
 @dataclass(frozen=True)
@@ -87,10 +91,21 @@ class Auto:
     def _merged(
         self, calibration: Calibration, level: float, scan: KSpace, result: Reconstruction
     ) -> Reconstruction:
+        result = _with_guess(calibration, scan, result)
         if not worth_merging(scan, level):
             return result
         merged = self.merger.to(scan.samples.device)(beside_grappa(calibration, scan, result))
         return replace(result, kspace=scan.completed(calibration.grid.kspace(merged)))
+
+
+def _with_guess(calibration: Calibration, scan: KSpace, result: Reconstruction) -> Reconstruction:
+    """A reference's guess errs apart from the network in smooth patterns, so a mix errs less."""
+    own, guess = calibration.white.original, calibration.guess
+    if guess is None or own.reference is None or own.maps is not None or own.effects:
+        return result
+    apart = at_most(calibration.grid.kspace(guess) - result.kspace, GUIDED_SIDE)
+    change = fft(low_resolution(apart, scan.shape))
+    return replace(result, kspace=scan.completed(result.kspace + _GUESS_SHARE * change))
 
 
 def _unfolds_well(scan: KSpace) -> bool:
