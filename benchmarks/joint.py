@@ -5,6 +5,7 @@ python -m benchmarks.joint [echoes] [volumes] [frames] [--model PATH] [--alone] 
 The pictures are real, and no weights saw them. The coils are SigPy's, but for the low-field scan.
 The baseline is 0.6.0's network, plane by plane. At commit 3095f61, --record writes it again.
 --alone scores the same weights plane by plane too. Times are the processor's.
+Only the default joins frames, by the network cine, so with --model they are solved one by one.
 """
 
 import argparse
