@@ -62,8 +62,9 @@ def test_a_stream_stays_on_its_device():
 
 
 def test_gradients_reach_the_samples():
-    def gradient(samples):
-        return torch.autograd.grad(reconstruct(samples.requires_grad_()).sum(), samples)[0].cpu()
+    def gradient(samples):  # That of the network changes with any rounding, on the CPU too.
+        image = reconstruct(samples.requires_grad_(), method="sense", device=samples.device.type)
+        return torch.autograd.grad(image.square().sum(), samples)[0].cpu()
 
     on_cpu, on_gpu = gradient(SLICE.clone()), gradient(SLICE.cuda())
     assert (on_cpu - on_gpu).norm() < 0.05 * on_cpu.norm()
