@@ -81,15 +81,15 @@ def _echo_cases(name: str) -> Iterator[Case]:
     spotted = images.copy()
     spotted[_SPOTTED] *= 1 + 0.5 * spots
 
-    def shifting(*centres: int) -> Values:
+    def shifting(rate: int, *centres: int) -> Values:
         return np.stack(
-            [make_mask("interleaved", shape, 8, centres[at], 0, at) for at in range(count)]
+            [make_mask("interleaved", shape, rate, centres[at], 0, at) for at in range(count)]
         )
 
     for label, masks in (
         ("one mask, 5×", make_mask("line", shape, 5, 24).numpy()[None]),
-        ("shifting, 8×", shifting(*[16] * count)),
-        ("shifting, 8×, ACS in one", shifting(24, *[0] * count)),
+        ("shifting, 8×", shifting(8, *[16] * count)),
+        ("shifting, 4×, ACS in one", shifting(4, 24, *[0] * count)),
     ):
 
         def solve(model: Any, full: Values = full, masks: Values = masks) -> Values:

@@ -47,6 +47,13 @@ def test_centre_lines_in_one_echo_serve_all_windows(problems, monkeypatch):
     assert doubt.shape == found.shape and (doubt > 0).all()
 
 
+def test_one_echos_centre_is_refused_where_the_coils_cannot_tell_the_others():
+    masks = np.array([(LINES + at) % 6 == 0 for at in range(6)])[:, None]
+    masks = masks | (CENTRE & (np.arange(6) == 0)[:, None, None, None])
+    with pytest.raises(unfoldr.UnfoldrError, match="An echo has no centre lines"):
+        reconstruct(transform(ECHOES) * masks, axes="echo,coil,ky,kx")
+
+
 def test_a_volume_with_empty_planes_is_solved_in_windows(problems, monkeypatch):
     monkeypatch.setattr(plan, "_LONGEST_STACK", 6)
     volume = IMAGES[..., None] * np.array([0, 0, 0.3, 0.6, 1, 0.8, 0.5, 0])

@@ -7,16 +7,20 @@ from statistics import fmean, median
 import numpy as np
 import torch
 
+from unfoldr.errors import UnfoldrError
 from unfoldr.mri.calibration import Calibration, calibrate, calibrated
 from unfoldr.mri.conditioning import Whitened, mix, whiten
 from unfoldr.mri.data.kspace import KSpace, Reconstruction
-from unfoldr.mri.data.layout import has_acs
+from unfoldr.mri.data.layout import has_acs, lacks_acs
 from unfoldr.mri.data.plane import OWN_ACS, SMALLEST_ACS, Joint
 from unfoldr.mri.encoding import Stacked
 from unfoldr.mri.espirit import USUAL_SIDE, eigenmaps
 from unfoldr.mri.grid import Grid
 from unfoldr.mri.maps import CoilMaps
 from unfoldr.mri.problem import Problem, ProblemSolver
+
+# With 8 coils, R2* from one echo's ACS is right within 1% at 4×, and up to 46% too high at 8×.
+_RATE_PER_COIL = 0.75
 
 
 @dataclass(frozen=True)
@@ -87,6 +91,12 @@ def calibrate_stack(planes: Sequence[KSpace], joint: Joint | None) -> Stack:
             return replace(first, white=own, scan=own.kspace, guess=None)
         if joint == "neighbours" or plane.maps is not None:
             return calibrated(white.sharing(plane), grid)
+        if lacks_acs(plane) and plane.acceleration > _RATE_PER_COIL * plane.coils:
+            raise UnfoldrError(
+                f"An echo has no centre lines, and at {plane.acceleration:.2g}× its "
+                f"{plane.coils} coils cannot tell its contrast from another echo's.",
+                "Measure some centre lines in each echo, or give --reference.",
+            )
         if not has_acs(plane, min(*lead.calibration_shape, OWN_ACS)):
             plane = replace(plane, reference=lead.calibration(SMALLEST_ACS)).mirrored()
         return calibrated(white.sharing(plane), grid, first.maps)
