@@ -57,7 +57,7 @@ def test_the_uncertainty_map_shows_the_patch_in_a_real_liver(data):
     )
     result = choose(uncertainty=True)(replace(KSpace.of(scan), reference=reference))
     error, bright = box_mean(result.magnitude() - truth, 7).abs(), truth.quantile(0.99)
-    assert error.max() < 0.07 * bright
+    assert error.max() < 0.06 * bright
     # The truth has no noise, so in the air the error is the noise floor, which a full scan has too.
     patch, at = (error * (box_mean(truth, 7) > 0.1 * bright)).flatten().max(0)
     assert box_mean(result.uncertainty, 7).flatten()[at] > 0.7 * patch
