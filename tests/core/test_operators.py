@@ -21,6 +21,7 @@ from unfoldr.mri.off_resonance import OffResonance
 from unfoldr.sequence.blocks import BlockSensing
 from unfoldr.sequence.shared import SharedMatrix
 from unfoldr.sequence.video import Lapped
+from unfoldr.tasks.data.batch import Masks
 
 
 def randn(*shape, dtype=torch.float64):
@@ -62,6 +63,7 @@ OPERATORS = {
     "motion": (Moved(PARTS[2], POINTS + 0.3, image(len(POINTS)), 1e-5), image(2, 3, 5, 6)),
     "plan": (NufftPlan(POINTS.numpy(), (5, 6)), image(3, 5, 6)),
     "stacked": (Stacked(PARTS), image(2, 3, 5, 6)),
+    "masks": (Masks(image(3, 5, 6).real > 0), image(2, 3, 5, 6)),
     "bands": (Overlap(PARTS[0], image(3, int(MASK.sum()))), image(2, 3, 5, 6)),
     "one set": (Sensitivities(image(3, 5, 6)), image(4, 5, 6)),
     "two sets": (Sensitivities(image(2, 3, 5, 6)), image(4, 2, 5, 6)),

@@ -19,7 +19,7 @@ from unfoldr.mri.grid import Grid
 from unfoldr.mri.maps import CoilMaps
 from unfoldr.mri.problem import Problem, ProblemSolver
 
-# With 8 coils, R2* from one echo's ACS is right within 1% at 4×, and up to 46% too high at 8×.
+# With 8 coils, R2* from one echo's ACS is right within 6% at 4×, and up to 46% too high at 8×.
 _RATE_PER_COIL = 0.75
 
 
