@@ -16,6 +16,7 @@ the first axis of the space holds separate problems, each with a σ of its own.
 
 import math
 from collections.abc import Sequence
+from dataclasses import replace
 from functools import partial
 from typing import NamedTuple
 
@@ -39,6 +40,9 @@ _COARSE_SIDE = 128  # A smaller matrix would hold little but the calibration reg
 _LEAST_STEPS = 2.5
 _AIR = (0.004, 0.04)
 _MARGIN = 4
+# The rounds learned to keep the noise of measured samples. Where those are redundant, that
+# amplifies it, by 6 dB in a noisy UTE scan. So σ counts for this much more there.
+_REDUNDANT = 1.6
 
 Box = tuple[slice, slice]
 Schedule = Sequence[Sequence[float]]
@@ -136,6 +140,8 @@ class UnrolledAdmm(nn.Module):
 
     def forward(self, problem: Problem, schedule: Schedule | None = None) -> tuple[Tensor, Tensor]:
         """The coil images and the noise floor. Given a `schedule`, it never waits for a GPU."""
+        if problem.sampler.redundant:
+            problem = replace(problem, noise=_REDUNDANT * problem.noise)
         levels = self._levels(problem.noise)
         precision = self._precision(problem, levels[len(levels) // 2])
         with torch.autocast(levels.device.type, enabled=False):  # The data step needs its digits.
