@@ -175,8 +175,9 @@ def _described(hint: Any) -> str:
         if kind is Literal:
             words += map(repr, parts)
         elif kind in _HOLDERS:
-            size = f" of {len(parts)}" * (kind is tuple)
-            words.append(f"{_HOLDERS[kind]}{size} (each {_described(parts[-1])})")
+            known = [each for each in parts if each is not ...]
+            size = f" of {len(parts)}" * (kind is tuple and len(known) == len(parts))
+            words.append(f"{_HOLDERS[kind]}{size} (each {_described(known[-1])})")
         else:
             words.append(_WORDS.get(kind) or f"a {kind.__name__}")
     *others, last = dict.fromkeys(words)

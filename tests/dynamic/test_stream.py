@@ -35,7 +35,7 @@ def test_frames_go_in_one_by_one_and_come_back_in_kind():
 def held_bytes():
     gc.collect()
     tensors = (each for each in gc.get_objects() if type(each) is torch.Tensor)
-    return sum(tensor.untyped_storage().nbytes() for tensor in tensors)
+    return sum(tensor.untyped_storage().nbytes() for tensor in tensors if not tensor.is_sparse_csr)
 
 
 def test_a_long_stream_neither_grows_nor_drifts():
