@@ -59,8 +59,8 @@ def test_a_noise_scan_of_another_gain_gives_its_correlations_and_the_scan_the_le
 
 
 def test_a_true_noise_scan_is_believed_where_the_estimate_is_several_times_too_high():
-    quiet = head(4, (64, 64), 0.0) + coil_noise(MIXING / 8, (64, 64), np.random.default_rng(0))
-    scan, truth = sampled(quiet, accel=4, acs=0), MIXING @ MIXING.mH / 64
+    quiet = head(4, (64, 64), 0.0) + coil_noise(MIXING / 24, (64, 64), np.random.default_rng(0))
+    scan, truth = sampled(quiet, accel=4, acs=0), MIXING @ MIXING.mH / 24**2
     assert estimate_noise(scan).trace().real > 25 * truth.trace().real
     found = whiten(KSpace(scan.samples, scan.sampling, noise=truth)).noise_power
     assert found == pytest.approx(float(truth.trace().real), 1e-3)

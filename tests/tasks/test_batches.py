@@ -23,7 +23,7 @@ def network():
 
 
 def exercise(full):
-    return Exercise.of([sampled(full)], full[None], 0 * full[None])
+    return Exercise.of([sampled(full)], full[None], 0 * full[None]).joinable()
 
 
 @given(st.integers(2, 9), st.integers(2, 9), st.booleans())
@@ -42,7 +42,7 @@ def test_masks_keep_what_numpy_keeps(height, width, columns):
 def test_a_batch_gives_each_example_what_it_gets_alone(network):
     fulls = [head(4, (32, 160), 0.01).mT, head(4, (32, 160), 0.01).mT.flip(2)]
     problems = [(each := calibrate(sampled(full))).problem(each.scan) for full in fulls]
-    (batch,) = _unpacked(_joined(map(exercise, fulls)))
+    (batch,) = _unpacked(_joined(map(exercise, fulls), True))
     schedule = network.schedule(problems[0])
     together = network(batch.given.problem(), schedule)[0]
     assert batch.given.problem().narrow
@@ -70,7 +70,7 @@ def test_replay_gives_the_gradient_of_the_examples_that_it_holds(network):
     replaying(*_packed(first))
     for task, batch in (
         (replaying, _packed(second)),
-        (Unfolding(network), _joined([second, first])),
+        (Unfolding(network), _joined([second, first], True)),
     ):
         gradients.append(torch.autograd.grad(3 * task(*batch), network.log_factors)[0])
     torch.testing.assert_close(*gradients, atol=0.02 * float(gradients[1].abs().max()), rtol=0)

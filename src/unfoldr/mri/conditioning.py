@@ -75,7 +75,7 @@ def whiten(kspace: KSpace, ghosted: bool = False) -> Whitened:
         live = axes[:, energies > 1e-11 * energies[-1]]
         plain = _mixed(replace(kspace, maps=None).to(live.device), live.mH / scale)
         if kspace.noise is None:
-            covariance = estimate_noise(plain, ghosted).to(live) * scale**2
+            covariance = estimate_noise(plain, ghosted, live).to(live) * scale**2
         else:
             given = live.mH @ kspace.noise.to(live) @ live / scale**2
             covariance = at_scans_level(given, plain, ghosted) * scale**2

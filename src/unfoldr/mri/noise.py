@@ -6,15 +6,18 @@ from dataclasses import replace
 import torch
 from torch import Tensor
 
+from unfoldr.core.devices import for_linalg
 from unfoldr.core.filters import blur, power, total_power
 from unfoldr.core.fourier import at_most, resize
 from unfoldr.core.operators import white_noise
 from unfoldr.mri.acs import patches
 from unfoldr.mri.data.kspace import KSpace
 from unfoldr.mri.data.sampling import line_axis
+from unfoldr.mri.fine_detail import FILTERED, shown_covariance, whitening, without_ends
 
 _QUIET_SHARE = 0.12
-_FILTERED = 0.12
+_STRONGEST_MODE = 5.0  # Over a weak one. Loops share only a part of their noise.
+_HIDDEN = 1.15  # The null space shows a little less than all the noise, which it was fitted to.
 _SINGLE = 3e-6
 _ENOUGH_PATCHES = 1200
 _MOST_COLUMNS = 576  # A large array has a null space in small patches too.
@@ -23,33 +26,42 @@ _PLAIN = 4.0  # In variance. Quiet pixels within this factor of a noise scan nee
 _BELIEVED = 0.4, 12.0
 
 
-def estimate_noise(kspace: KSpace, ghosted: bool = False) -> Tensor:
+def estimate_noise(kspace: KSpace, ghosted: bool = False, channels: Tensor | None = None) -> Tensor:
     """The covariance of one sample across coils, for k-space of about unit scale.
 
-    Fine detail is sparse, so the quietest pixels of the high-pass coil images hold little but
-    noise. Where signal reaches even those, the calibration matrix shows a lower level,
-    and the estimate moves to white noise of that level.
+    Fine detail shows it in most directions of the coils. Aliasing may fill the strongest few
+    everywhere, and these are cut down to what a coil array's noise can have. Where signal fills all
+    directions, the null space of the calibration matrix shows a lower level.
 
-    The ends of the readout are left out, as the receiver's filter can take away their noise. But
-    in a scan that is `ghosted`, as lines from many moments are, they alone may be clean.
+    Args:
+        kspace: The scan.
+        ghosted: The ends of the readout are left out, as the receiver's filter can take away their
+            noise. But among ghosts, as of lines from many moments, they alone may be clean.
+        channels: The orthonormal matrix from its coils to the receiver's channels, if they differ.
     """
-    covariance = quiet_covariance(kspace, 0.0 if ghosted else _FILTERED)
-    level = covariance.diagonal().real.mean()
-    white = level * torch.eye(kspace.coils, device=covariance.device)
-    covariance = covariance + 1e-3 * white + 1e-14 * torch.eye(kspace.coils, device=white.device)
+    unit = torch.eye(kspace.coils, dtype=torch.complex128, device=for_linalg(kspace.samples).device)
+    margin = 0.0 if ghosted else FILTERED
     if not kspace.sampling.on_grid:  # Streaks reach every pixel, and would pass for correlation.
-        return torch.diag_embed(covariance.diagonal().mean().expand(kspace.coils))
-    block = _centre(kspace)
-    if not has_null_space(block):
+        return unit * (float(quiet_covariance(kspace, margin).diagonal().real.mean()) + 1e-14)
+    covariance = shown_covariance(kspace, margin)
+    covariance = covariance + unit * (1e-4 * covariance.diagonal().real.mean() + 1e-14)
+    covariance = _plausible(covariance, unit if channels is None else channels)
+    if not has_null_space(block := _centre(kspace)):
         return covariance
-    whitened = torch.linalg.solve_triangular(
-        torch.linalg.cholesky(covariance), block.flatten(1), upper=False
-    )
-    share = null_space_power(whitened.reshape(block.shape))
-    if share > 0.5:
-        return covariance * min(share, 1.6)
-    plain = null_space_power(block) * torch.eye(kspace.coils, device=white.device)
-    return torch.lerp(plain.to(covariance.dtype), share * covariance, 2 * share)
+    white = torch.tensordot(whitening(covariance).to(block), block, 1)
+    return covariance * min(1.0, _HIDDEN * null_space_power(white))
+
+
+def _plausible(covariance: Tensor, channels: Tensor) -> Tensor:
+    """With no mode that stands out far among the `channels`' own, uncorrelated noise.
+
+    That is what no other channel predicts, so it holds little signal and follows each one's gain.
+    """
+    precisions = (channels @ covariance.inverse() @ channels.mH).diagonal()
+    white = torch.linalg.cholesky(channels.mH * precisions @ channels).mH
+    values, vectors = torch.linalg.eigh(white @ covariance @ white.mH)
+    modes = torch.linalg.solve(white, vectors)
+    return (modes * values.clamp_max(_STRONGEST_MODE * values.quantile(0.35))) @ modes.mH
 
 
 def at_scans_level(covariance: Tensor, kspace: KSpace, ghosted: bool = False) -> Tensor:
@@ -65,7 +77,7 @@ def at_scans_level(covariance: Tensor, kspace: KSpace, ghosted: bool = False) ->
     white = replace(kspace, samples=torch.tensordot(forward, kspace.samples, 1))
     if kspace.reference is not None:
         white = replace(white, reference=torch.tensordot(forward, kspace.reference, 1))
-    shown = torch.linalg.eigvalsh(quiet_covariance(white, 0.0 if ghosted else _FILTERED))
+    shown = torch.linalg.eigvalsh(quiet_covariance(white, 0.0 if ghosted else FILTERED))
     level = float(shown.quantile(0.25))  # Signal fills few directions, and noise all of them.
     if not given / _PLAIN < level <= float(shown.mean()) < given * _PLAIN:
         level = min(level, float(estimate_noise(white, ghosted).diagonal().real.mean()))
@@ -85,7 +97,7 @@ def _centre(kspace: KSpace) -> Tensor:
     return reference * (samples.norm() / (reference * mask).norm().clamp_min(1e-30))
 
 
-def quiet_covariance(kspace: KSpace, margin: float = _FILTERED) -> Tensor:
+def quiet_covariance(kspace: KSpace, margin: float = FILTERED) -> Tensor:
     """That of the quietest pixels of the high-pass coil images, less the readout's `margin`."""
     # Each half of k-space picks the pixels for the other, so that the choice biases nothing.
     images, gain = kspace.sampling.grid().fine_detail(kspace)
@@ -98,17 +110,6 @@ def quiet_covariance(kspace: KSpace, margin: float = _FILTERED) -> Tensor:
         quiet.append(image.flatten(1)[:, loudness.topk(count, largest=False).indices])
     pixels = torch.cat(quiet, 1)
     return pixels @ pixels.mH / (pixels.shape[1] * gain.clamp_min(1e-9))
-
-
-def without_ends(images: Tensor, lines: int | None, margin: float = _FILTERED) -> Tensor:
-    """Coil `images` that begin in the middle of the view, less the readout's `margin` each side.
-
-    `lines` is the `line_axis` of their mask.
-    """
-    if lines is None:
-        return images
-    kept = (size := images.shape[2 - lines]) - 2 * int(margin * size)
-    return images.roll(kept // 2, 2 - lines).narrow(2 - lines, 0, kept)
 
 
 def has_null_space(block: Tensor) -> bool:

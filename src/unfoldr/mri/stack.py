@@ -19,8 +19,11 @@ from unfoldr.mri.grid import Grid
 from unfoldr.mri.maps import CoilMaps
 from unfoldr.mri.problem import Problem, ProblemSolver
 
-# With 8 coils, R2* from one echo's ACS is right within 6% at 4×, and up to 46% too high at 8×.
-_RATE_PER_COIL = 0.75
+RATE_PER_COIL = 0.75
+"""An echo with no ACS of its own may have up to this rate for each coil.
+
+With 8 coils, R2* from one echo's ACS is right within 6% at 4×, and up to 46% too high at 8×.
+"""
 
 
 @dataclass(frozen=True)
@@ -91,7 +94,7 @@ def calibrate_stack(planes: Sequence[KSpace], joint: Joint | None) -> Stack:
             return replace(first, white=own, scan=own.kspace, guess=None)
         if joint == "neighbours" or plane.maps is not None:
             return calibrated(white.sharing(plane), grid)
-        if lacks_acs(plane) and plane.acceleration > _RATE_PER_COIL * plane.coils:
+        if lacks_acs(plane) and plane.acceleration > RATE_PER_COIL * plane.coils:
             raise UnfoldrError(
                 f"An echo has no centre lines, and at {plane.acceleration:.2g}× its "
                 f"{plane.coils} coils cannot tell its contrast from another echo's.",

@@ -35,7 +35,7 @@ from unfoldr.training.task import Batch, Data, Task
 
 _VALIDATION_SCANS = 24
 _KINDS: tuple[tuple[Any, Any], ...] = (Exercise, Problems), (Exercise, Packed), (Prediction, Packed)
-_SMOOTH = 2.0  # The weight of the error's local mean, which could pass for anatomy.
+_SMOOTH = 4.0  # The weight of the error's local mean, which could pass for anatomy.
 _MOST_PLANES = 96
 
 
@@ -126,10 +126,11 @@ def _packed(example: Exercise | Prediction) -> Batch:
     return torch.tensor(kind), *example.given, *example[1:]
 
 
-def _joined(examples: Iterable[Exercise | Prediction]) -> Batch:
-    """Those of one kind become one, which a loader hands over and a device solves at once."""
+def _joined(examples: Iterable[Exercise | Prediction], side_by_side: bool) -> Batch:
+    """What a loader hands over. `side_by_side`, those of one kind are solved as one."""
     kinds: dict[Hashable, list[Batch]] = defaultdict(list)
     for at, each in enumerate(examples):
+        each = each.joinable() if side_by_side and isinstance(each, Exercise) else each
         kinds[_kind(each.given) if isinstance(each.given, Problems) else at].append(_packed(each))
     return tuple(
         torch.cat(field, -4) if len(field) > 1 and field[0].ndim > 3 else field[0]
@@ -155,9 +156,8 @@ class _Simulated:
     recipe: AutoRecipe
 
     def batch(self, index: int, rng: np.random.Generator) -> Batch:
-        return _joined(
-            simulated_exercises(self.training, self.recipe.data, self.recipe.train.batch, rng)
-        )
+        data, planes = self.recipe.data, self.recipe.train.batch
+        return _joined(simulated_exercises(self.training, data, planes, rng), data.replay > 0)
 
     def validation(self) -> list[Batch]:
         return self._validation
@@ -166,7 +166,7 @@ class _Simulated:
     def _validation(self) -> list[Batch]:
         rng = np.random.default_rng(0)
         return [
-            _joined(simulated_exercises(self.held_out, self.recipe.data, 1, rng))
+            _joined(simulated_exercises(self.held_out, self.recipe.data, 1, rng), False)
             for _ in range(_VALIDATION_SCANS)
         ]
 
@@ -189,7 +189,7 @@ class _Scanned:
             each if isinstance(each, Exercise) else self._predictions.training(*each, rng)
             for each in drawn
         )
-        return _joined(examples)
+        return _joined(examples, self.recipe.data.replay > 0)
 
     def validation(self) -> Iterator[Batch]:
         """An undersampled slice is scored whole and once, and takes the place of several strips."""

@@ -7,7 +7,7 @@ axis from the end.
 import math
 from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import NamedTuple, get_args
+from typing import NamedTuple
 
 import torch
 from torch import Tensor
@@ -17,9 +17,8 @@ from unfoldr.core.fourier import resampled, resize
 from unfoldr.mri.auto.admm import coarse_shape
 from unfoldr.mri.encoding import Sampler
 from unfoldr.mri.maps import CoilMaps
-from unfoldr.mri.problem import Joint, Problem
-
-_JOINTS: tuple[Joint | None, ...] = (None, *get_args(Joint))
+from unfoldr.mri.problem import Problem
+from unfoldr.tasks.data.packed import JOINTS
 
 
 class Masks(Sampler):
@@ -61,7 +60,7 @@ class Problems(NamedTuple):
     def of(cls, problem: Problem) -> "Problems":
         maps, masks = problem.maps, problem.sampler.coverage
         choices = (
-            _JOINTS.index(problem.joint),
+            JOINTS.index(problem.joint),
             bool((masks == masks[..., :1, :]).all()),
             problem.coarse(coarse_shape(problem.shape)) is not problem,
             len(problem.without_faint_sets().maps.values),
@@ -79,7 +78,7 @@ class Problems(NamedTuple):
         shares = (torch.arange(len(self.values)) < needed).float()
         maps = CoilMaps(self.vectors, self.values, shares, self.misses)
         known = sampler.forward(self.images), sampler, maps, self.noise, self.missing, self.start
-        return _Joined(*known, _JOINTS[joint], sets, narrow)  # type: ignore[arg-type]
+        return _Joined(*known, JOINTS[joint], sets, narrow)  # type: ignore[arg-type]
 
 
 def as_example(values: Tensor, space: torch.Size) -> Tensor:

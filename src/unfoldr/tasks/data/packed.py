@@ -1,6 +1,6 @@
 """A `Problem` as plain tensors, which a loader's workers can hand over."""
 
-from typing import NamedTuple
+from typing import NamedTuple, get_args
 
 import torch
 from torch import Tensor
@@ -8,11 +8,18 @@ from torch import Tensor
 from unfoldr.mri.encoding import Fourier, Sampler, Stacked
 from unfoldr.mri.maps import CoilMaps
 from unfoldr.mri.noncartesian.density import Weighted
-from unfoldr.mri.problem import Problem
+from unfoldr.mri.problem import Joint, Problem
+
+JOINTS: tuple[Joint | None, ...] = (None, *get_args(Joint))
 
 
 class Packed(NamedTuple):
-    """`pattern` is a mask, one for each frame, or a trajectory's ``(point, 3)``: ky, kx, weight."""
+    """Its fields are those of the problem and its maps.
+
+    Attributes:
+        pattern: A mask, one for each plane, or a trajectory's ``(point, 3)``: ky, kx, weight.
+        traits: The place of its joint in `JOINTS`, and whether `start` is a guess.
+    """
 
     samples: Tensor
     pattern: Tensor
@@ -23,18 +30,21 @@ class Packed(NamedTuple):
     noise: Tensor
     missing: Tensor
     start: Tensor
+    traits: Tensor
 
     @classmethod
     def of(cls, problem: Problem) -> "Packed":
         maps, pattern = problem.maps, pattern_of(problem.sampler)
         parts = maps.vectors, maps.values, maps.shares, maps.misses
         missing = torch.tensor(problem.missing)
-        return cls(problem.samples, pattern, *parts, problem.noise, missing, problem.start)
+        traits = torch.tensor([JOINTS.index(problem.joint), problem.guess is not None])
+        return cls(problem.samples, pattern, *parts, problem.noise, missing, problem.start, traits)
 
     def problem(self) -> Problem:
         maps = CoilMaps(self.vectors, self.values, self.shares, self.misses)
-        sampler = self.sampler(self.pattern)
-        return Problem(self.samples, sampler, maps, self.noise, float(self.missing), self.start)
+        sampler, (joint, guessed) = self.sampler(self.pattern), self.traits.tolist()
+        known = self.samples, sampler, maps, self.noise, float(self.missing)
+        return Problem(*known, self.start if guessed else None, JOINTS[joint])
 
     def sampler(self, pattern: Tensor) -> Sampler:
         """That of any `pattern` on this problem's grid."""

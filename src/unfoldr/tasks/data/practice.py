@@ -75,8 +75,13 @@ class Exercise(NamedTuple):
         wanted = planes[0].grid.cut(like(sampling.covered, fulls)).expand(space)
         answer, unknown = (Masks(wanted).normal(each) for each in (answer - unknown, unknown))
         floor = as_example(total_power(unknown), space).mean((2, 3), keepdim=True)
-        given = (Problems if sampling.on_grid else Packed).of(problem)
-        return cls(given, as_example(wanted, space), as_example(answer, space), floor)
+        return cls(Packed.of(problem), as_example(wanted, space), as_example(answer, space), floor)
+
+    def joinable(self) -> "Exercise":
+        """In the form that a GPU solves side by side, if it is Cartesian. A processor is slower."""
+        if isinstance(self.given, Packed) and self.given.pattern.dtype == torch.bool:
+            return self._replace(given=Problems.of(self.given.problem()))
+        return self
 
 
 def exercise(full: Tensor, pixels: int, rng: np.random.Generator) -> Exercise:

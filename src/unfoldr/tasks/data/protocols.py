@@ -15,6 +15,7 @@ from unfoldr.mri.data.masks import Mask, make_mask
 from unfoldr.mri.problem import Joint
 from unfoldr.mri.simulation.objects import remapped
 from unfoldr.mri.simulation.phantom import smooth_field
+from unfoldr.mri.stack import RATE_PER_COIL
 
 Pattern = Callable[[int], Mask]
 """From a plane's turn to its mask, without the ACS."""
@@ -36,7 +37,8 @@ def undersampled(
     """
     coils, height, width = fulls[0].shape
     shifts = bool(joint) and rng.random() < (0.55 if joint == "contrasts" else 0.35)
-    shape, centre = (height, width), 24 if rng.random() < 0.5 else int(rng.integers(10, 33))
+    turns = [at * shifts for at in range(len(fulls))]
+    shape, centre = (height, width), 24 if rng.random() < 0.5 else int(rng.integers(8, 33))
     centre = min(centre, height // 3, height if lines else width // 3)
     if regular := coils > 1 and rng.random() < (0.72 if lines else 0.55):
         pattern = _lattice(shape, lines, coils * (1.5 if shifts else 1), rng)
@@ -44,19 +46,20 @@ def undersampled(
         rate = rng.uniform(2, 9 if coils > 2 else 4) * (1.3 if shifts else 1)
         draw = _irregular_lines if lines else _spokes if rng.random() < 0.5 else _scattered
         pattern = draw(shape, rate, rng)
-        centre = min(centre, max(10, round(0.4 * height / (rate if lines else rate**0.5))))
+        centre = min(centre, max(8, round(0.4 * height / (rate if lines else rate**0.5))))
     block = (centre, width if lines else centre)
     acs, kept = resize(np.ones(block, bool), shape), np.ones(shape, bool)
     apart = regular and coils > 2 and pattern(0).mean() > 0.16 and rng.random() < 0.3
     if rng.random() < 0.2:
         kept = _partial(shape, lines, centre, rng)
         pattern = pattern if apart or rng.random() < 0.65 else lambda _: kept
-    lends = joint == "contrasts" and rng.random() < 0.2
+    lends = joint == "contrasts" and rng.random() < 0.3
+    lends = lends and all((pattern(at) & kept).mean() * RATE_PER_COIL * coils > 1 for at in turns)
     reference = _reference(fulls[0], noise, block, rng) if apart and not joint else None
     scans = []
     for at, full in enumerate(fulls):
         own = acs & (reference is None and not (lends and at))
-        mask = (pattern(at * shifts) | own) & kept
+        mask = (pattern(turns[at]) | own) & kept
         scans.append(replace(KSpace.of(full), reference=reference).undersampled(mask))
     return scans
 

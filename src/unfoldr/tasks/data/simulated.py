@@ -18,7 +18,7 @@ from unfoldr.tasks.data.strips import edge_fade
 from unfoldr.tasks.data.views import FINE, objects
 
 _MAP_SIDE = 64
-_QUIET, _NOISY = (1e-4, 3e-3), (3e-3, 5e-2)
+_QUIET, _NOISY, _FAINT = (1e-4, 3e-3), (3e-3, 5e-2), (5e-2, 0.6)
 
 
 class Setup(NamedTuple):
@@ -42,7 +42,8 @@ def simulated_scans(
     seen = objects(images, fine, depth, joint, rng)
     seen = seen * edge_fade(fine[1]) if strip and rng.random() < 0.8 else seen
     maps, flaws = _array(coils, fine, strip, rng), int(rng.integers(2**63))
-    noise = math.exp(rng.uniform(*np.log(_QUIET if quiet else _NOISY))) * noise_mixing(maps, rng)
+    levels = _QUIET if quiet else _FAINT if rng.random() < 0.06 else _NOISY
+    noise = math.exp(rng.uniform(*np.log(levels))) * noise_mixing(maps, rng)
     gain, made = math.sqrt(rows * width / math.prod(fine)), []
     for plane in seen:
         same = np.random.default_rng(flaws)
