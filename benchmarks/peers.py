@@ -117,11 +117,12 @@ def bart_on_shots(frames: Sequence[Shots], penalty: str) -> tuple[Tensor, float]
     """
     everything, shape = frames[0].pooled(frames[1:]), frames[0].shape
     scale = float(everything.samples.abs().max()) / 100
-    inside = (everything.points.abs() <= 24).all(1)
-    small = Weighted(everything.points[inside], (48, 48))
+    places = [frame.trajectory[frame.mask] for frame in (everything, *frames)]
+    inside = (places[0].abs() <= 24).all(1)
+    small = Weighted(places[0][inside], (48, 48))
     seen = small.adjoint(everything.samples[:, everything.mask][:, inside] * small.roots)
     centre = resize(fft(conjugate_gradients(small.normal, seen, 12)), (20, 20))
-    samplers = [Weighted(f.points, shape, _pipe_menon(f.points, shape)) for f in frames]
+    samplers = [Weighted(each, shape, _pipe_menon(each, shape)) for each in places[1:]]
     roots = torch.stack(
         [
             torch.zeros(f.mask.shape).masked_scatter(f.mask, s.roots)

@@ -58,9 +58,13 @@ class Client:
                 self._serializer.serialize(message)
         self._output.flush()
 
-    def finish(self) -> list[Any]:
-        """Send the closing message, and give all that comes before the server's."""
+    def close(self) -> None:
+        """Send the closing message."""
         self._serializer.close()
+
+    def finish(self) -> list[Any]:
+        """Close, and give all that comes before the server's closing message."""
+        self.close()
         return list(self.replies)
 
     def __enter__(self) -> "Client":
@@ -109,7 +113,7 @@ def drawn_scan(
 
 
 @contextmanager
-def _server() -> Iterator[tuple[tuple[str, int], int]]:
+def running_server() -> Iterator[tuple[tuple[str, int], int]]:
     command = [*UNFOLDR, "serve", "--port", "0"]
     with subprocess.Popen(command, stderr=subprocess.PIPE, text=True) as process:
         try:
@@ -167,7 +171,7 @@ def _report_delays(folder: Path) -> None:
     slices = messages_of(drawn_scan(folder / "slices.h5", 256, "slice", lines))
     series = messages_of(drawn_scan(folder / "series.h5", 192, "repetition", frames))
     start = time.perf_counter()
-    with _server() as (address, _):
+    with running_server() as (address, _):
         print(f"The server listens after {time.perf_counter() - start:.1f} s.")
         first, *rest = _delays(address, slices)
         print(
@@ -186,7 +190,7 @@ def _report_memory(folder: Path, frames: int) -> bool:
     """Whether it is flat."""
     kinds = {"full": (1, False), "still at 4×": (4, False), "moving at 4×": (4, True)}
     growths = []
-    with _server() as (address, process):
+    with running_server() as (address, process):
         for at, (name, (rate, moves)) in enumerate(kinds.items()):
             masks = [
                 make_mask("interleaved", (_SMALL,) * 2, rate, 4, frame=t) for t in range(_CYCLE)

@@ -44,12 +44,22 @@ def seconds(command: Sequence[object], folder: Path) -> float:
     return sum(os.times()[2:4]) - sum(before[2:4])
 
 
+def bart_inputs(case: VolumeCase, folder: Path) -> None:
+    """Write its centre, samples, trajectory and weights."""
+    shape, scale = case.images.shape[1:], 100 / abs(case.samples).max()
+    plane = Shots.along(case.samples / np.float32(case.noise), case.points, case.side)
+    weights = density_weights(case.points.reshape(-1, 3), shape)
+    _write(folder / "centre", resize(fitted_acs(plane)[0].numpy(), shape).T * scale)
+    _write(folder / "k", case.samples.T[None] * scale)
+    _write(folder / "t", case.points[..., ::-1].T)
+    _write(folder / "w", np.sqrt(weights).reshape(case.points.shape[:2]).T[None])
+
+
 def tuned_bart(case: VolumeCase, folder: Path) -> tuple[float, float, float]:
     """Its best score along the weights of l1-wavelets, and the seconds of ``ecalib`` and ``pics``.
 
     BART is given our density weights and fitted ACS, and its best gain. None of that is timed.
     """
-    shape, scale = case.images.shape[1:], 100 / abs(case.samples).max()
 
     def run(name: str, command: str) -> float:
         if not (time := folder / f"{name}.time").exists():
@@ -57,12 +67,7 @@ def tuned_bart(case: VolumeCase, folder: Path) -> tuple[float, float, float]:
         return float(time.read_text())
 
     if not (folder / "maps.time").exists():
-        plane = Shots.along(case.samples / np.float32(case.noise), case.points, case.side)
-        weights = density_weights(case.points.reshape(-1, 3), shape)
-        _write(folder / "centre", resize(fitted_acs(plane)[0].numpy(), shape).T * scale)
-        _write(folder / "k", case.samples.T[None] * scale)
-        _write(folder / "t", case.points[..., ::-1].T)
-        _write(folder / "w", np.sqrt(weights).reshape(case.points.shape[:2]).T[None])
+        bart_inputs(case, folder)
     calibrating, found = run("maps", "ecalib -m1 -r20 centre"), {}
     best, truth = len(_WEIGHTS) // 2, in_ball(case.images)
     while untried := {best - 1, best, best + 1} & set(range(len(_WEIGHTS))) - set(found):

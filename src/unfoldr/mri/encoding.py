@@ -5,8 +5,9 @@ Images are ``(set, *space)`` and coil images ``(coil, *space)``, where the space
 """
 
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from functools import cached_property, reduce
+from itertools import count
 from typing import Any
 
 import torch
@@ -20,6 +21,10 @@ from unfoldr.errors import UnfoldrError
 
 _WIDEST_GAP = 6
 _MOST_AT_ONCE = 2**22  # Larger coil images are summed one by one, which saves two copies of them.
+_SLAB = 2**17  # So many values of coil images stay in a core's cache from one pass to the next.
+
+Change = Callable[[Tensor, range | None], Tensor]
+"""Acts on each pixel of coil images: all, or those in a range of the first axis of their space."""
 
 
 class Sampler(Operator):
@@ -48,6 +53,10 @@ class Sampler(Operator):
     def sample_shape(self) -> tuple[int, ...]:
         """That of one coil's samples."""
         return self.forward(self.coverage.to(torch.complex64)[None]).shape[1:]
+
+    def around(self, change: Change, samples: Tensor) -> Tensor:
+        """``P change(Pᴴ samples)``. Where the images fall into slabs, it takes one at a time."""
+        return self.forward(change(self.adjoint(samples), None))
 
     def coarse(self, samples: Tensor, shape: tuple[int, int]) -> "tuple[Sampler, Tensor] | None":
         """The operator and the `samples` of the same images at a smaller `shape` ``(y, x)``.
@@ -95,6 +104,9 @@ class Fourier(Sampler):
 
     def forward(self, images: Tensor) -> Tensor:
         expect_shape("images", images, self.coverage.shape, "End their shape with the mask's.")
+        return self._forward(images)
+
+    def _forward(self, images: Tensor) -> Tensor:
         spectrum = torch.fft.fftn(images, dim=self.dims).flatten(self.dims[0])
         places = self._places.expand(*spectrum.shape[:-1], -1)
         return spectrum.gather(-1, places).mul_(self._factors)
@@ -103,11 +115,24 @@ class Fourier(Sampler):
         expect_shape(
             "samples", samples, self.sample_shape, "Of centred k-space, give kspace[..., mask]."
         )
+        return self._adjoint(samples)
+
+    def _adjoint(self, samples: Tensor) -> Tensor:
         samples = samples * self._factors.conj()
         spectrum = samples.new_zeros(*samples.shape[:-1], self._pattern.numel())
         spectrum.scatter_(-1, self._places.expand_as(samples), samples)
         spectrum = spectrum.unflatten(-1, self._pattern.shape)
         return torch.fft.ifftn(spectrum, dim=self.dims, norm="forward")
+
+    def around(self, change: Change, samples: Tensor) -> Tensor:
+        if samples.ndim < 3 or not samples.is_cpu:
+            return super().around(change, samples)
+        size = samples[..., 0].numel() * self._pattern.numel()
+        slabs, made = samples.chunk(max(1, size // (_SLAB * torch.get_num_threads())), 1), []
+        for first, slab in zip(count(0, slabs[0].shape[1]), slabs):
+            at = range(first, first + slab.shape[1])
+            made.append(self._forward(change(self._adjoint(slab), at)))
+        return torch.cat(made, 1)
 
     @in_kind
     def measured(self, kspace: Tensor) -> Tensor:
@@ -162,6 +187,12 @@ class Stacked(Sampler):
         pairs = zip(self.parts, self.split(samples), strict=True)
         return torch.stack([part.adjoint(each) for part, each in pairs], 1)
 
+    def around(self, change: Change, samples: Tensor) -> Tensor:
+        made = []
+        for at, (part, each) in enumerate(zip(self.parts, self.split(samples), strict=True)):
+            made.append(part(change(part.adjoint(each)[:, None], range(at, at + 1))[:, 0]))
+        return self.joined(made)
+
     def coarse(self, samples: Tensor, shape: tuple[int, int]) -> tuple[Sampler, Tensor] | None:
         pairs = zip(self.parts, self.split(samples), strict=True)
         made = [coarse for part, each in pairs if (coarse := part.coarse(each, shape))]
@@ -195,6 +226,15 @@ class Sensitivities(Operator):
         self.single = maps.ndim == 3 + volume
         self.vectors = self.maps[None] if self.single else self.maps
         self.axis = 1 - self.vectors.ndim
+        self._slabs: dict[range, Sensitivities] = {}
+
+    def slab(self, at: range) -> "Sensitivities":
+        """Those of a range of the first axis of their space, unless its planes share them."""
+        if self.vectors.shape[2] == 1:
+            return self
+        if at not in self._slabs:
+            self._slabs[at] = Sensitivities(self.vectors[:, :, at.start : at.stop])
+        return self._slabs[at]
 
     @cached_property
     def _conjugates(self) -> Tensor:

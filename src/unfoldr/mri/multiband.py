@@ -13,7 +13,7 @@ from unfoldr.mri.data.bands import Bands
 from unfoldr.mri.data.kspace import KSpace, Reconstruction
 from unfoldr.mri.data.run import run_of
 from unfoldr.mri.effect import Effect
-from unfoldr.mri.encoding import Sampler, Sensitivities
+from unfoldr.mri.encoding import Change, Sampler, Sensitivities
 from unfoldr.mri.espirit import USUAL_SIDE, eigenmaps
 from unfoldr.mri.maps import GUESS_WIDTH
 from unfoldr.mri.problem import Problem, ProblemSolver, brightness
@@ -48,6 +48,10 @@ class Overlap(Effect):
 
     def adjoint(self, samples: Tensor) -> Tensor:
         return self.fourier.adjoint(samples[:, None] * self._conjugates)
+
+    def around(self, change: Change, samples: Tensor) -> Tensor:
+        bands = cast(Sampler, self.fourier).around(change, samples[:, None] * self._conjugates)
+        return (bands * self._factors).sum(1)
 
 
 def solved_together(

@@ -317,11 +317,16 @@ class _Covariance:
         )
 
     def _gram(self, alpha: Tensor) -> Tensor:
-        images = self.sampler.adjoint(alpha)
-        spread = self.maps.forward(self.variance * self.maps.adjoint(images))
-        torch.view_as_real(spread).addcmul_(self._missed_twice, torch.view_as_real(images))
-        del images  # Those of a volume are large.
-        return self.sampler.forward(spread)
+        return self.sampler.around(self._times, alpha)
+
+    def _times(self, images: Tensor, at: range | None) -> Tensor:
+        """C times the coil `images` of a slab."""
+        maps, part = (
+            (self.maps.slab(at), slice(at.start, at.stop)) if at else (self.maps, slice(None))
+        )
+        spread = maps.forward(self.variance[:, part] * maps.adjoint(images))
+        torch.view_as_real(spread).addcmul_(self._missed_twice[part], torch.view_as_real(images))
+        return spread
 
 
 def _rename(
