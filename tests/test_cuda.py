@@ -1,25 +1,59 @@
-"""A GPU gives what the CPU gives."""
+"""A GPU gives what the CPU gives. Without one, a pretended GPU still catches mixed devices."""
+
+import contextlib
 
 import pytest
 import torch
 
+from benchmarks.volume_cases import exact_samples, trajectory
+from tests.pretend_gpu import PretendGpu
 from tests.shots import FULL, scanned, spokes
 from tests.simulated import beating, head, interleaved, sampled
 from unfoldr import Stream, reconstruct
+from unfoldr.core.fourier import ifft
 from unfoldr.core.metrics import psnr
 
-pytestmark = pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a GPU with CUDA")
-
-SLICE = sampled(head(shape=(160, 144))).samples
+SLICE = sampled(head(4, (160, 48))).samples
 SERIES = torch.stack([frame.samples for frame in interleaved(beating())])
 
 
+@pytest.fixture(autouse=True)
+def gpu(monkeypatch):
+    if torch.cuda.is_available():
+        yield
+        return
+    monkeypatch.setattr(torch.cuda, "device_count", lambda: 1)
+    monkeypatch.setattr(torch, "autocast", lambda *_, **__: contextlib.nullcontext())
+    with PretendGpu():
+        yield
+
+
+@pytest.mark.parametrize(
+    "mistake",
+    [
+        lambda x: x + torch.ones(3),
+        lambda x: torch.cat([x.view(3, 1), torch.ones(3, 1)]),
+        lambda x: torch.ones(3)[x > 0],
+        lambda x: torch.nn.Linear(3, 1)(x),
+        lambda x: (2 * x).numpy(),
+    ],
+)
+def test_a_tensor_in_the_wrong_place_is_an_error(mistake):
+    mistake(torch.ones(3))
+    with pytest.raises((RuntimeError, TypeError)):
+        mistake(torch.ones(3, device="cuda"))
+
+
 def agree(source, least=55, **options):
-    on_cpu, on_gpu = (reconstruct(source, device=name, **options) for name in ("cpu", "cuda"))
-    for first, second in (
-        zip(on_cpu, on_gpu, strict=True) if "uncertainty" in options else [(on_cpu, on_gpu)]
-    ):
-        assert psnr(first.abs(), second.abs()) > least
+    def parts(device):
+        made = reconstruct(source, device=device, **options)
+        return made if isinstance(made, tuple) else [made]
+
+    on_gpu = parts("cuda")
+    assert all(each.isfinite().all() and each.any() for each in on_gpu)
+    if torch.cuda.is_available():  # A pretended one computes just what the CPU does.
+        for first, second in zip(parts("cpu"), on_gpu, strict=True):
+            assert psnr(first.abs(), second.abs()) > least
 
 
 @pytest.mark.parametrize("method", ["auto", "grappa", "sense", "l1-wavelet", "residual-raki"])
@@ -46,8 +80,8 @@ def test_a_quiet_grid_with_partial_fourier():
 
 @pytest.mark.parametrize("method", ["auto", "zero-filled", "sense"])
 def test_a_radial_scan(method):
-    trajectory = spokes("golden", 32, 128, 64)
-    agree(scanned(FULL, trajectory).samples, trajectory=trajectory, method=method)
+    path = spokes("golden", 32, 128, 64)
+    agree(scanned(FULL, path).samples, trajectory=path, method=method)
 
 
 @pytest.mark.parametrize("method", ["auto", "streaming", "l1-l1", "view-sharing"])
@@ -72,13 +106,13 @@ def test_gradients_reach_the_samples():
 
 @pytest.mark.parametrize("axis", ["echo", "kz"])
 def test_planes_that_are_solved_together(axis):
-    planes = torch.stack([sampled(head() * 0.8**at).samples for at in range(8)])
+    planes = torch.stack([sampled(head(4, (32, 32)) * 0.8**at, acs=12).samples for at in range(6)])
     agree(planes, 45, axes=f"{axis},coil,ky,kx", denoise=True)
 
 
 @pytest.mark.parametrize("option", [{"sharpen": True}, {"motion": True, "shots": 4}])
 def test_a_full_scan_with_options(option):
-    agree(head(), 45, **option)
+    agree(head(4, (48, 48)), 45, **option)
 
 
 def test_a_reference_scan():
@@ -86,5 +120,30 @@ def test_a_reference_scan():
 
 
 def test_a_field_map():
-    trajectory, field = spokes("golden", 32, 128, 64), torch.zeros(64, 64)
-    agree(scanned(FULL, trajectory).samples, trajectory=trajectory, field_map=field + 1, dwell=5)
+    path, field = spokes("golden", 16, 128, 64), torch.zeros(64, 64)
+    agree(scanned(FULL, path).samples, trajectory=path, field_map=field + 1, dwell=5)
+
+
+def test_multiband():
+    slices = torch.stack([head(), head().flip(1).roll(1, 0)])
+    phases = (-1) ** (torch.arange(2)[:, None] * torch.arange(slices.shape[2]))
+    summed = (slices * phases[:, None, :, None]).sum(0, keepdim=True)
+    agree(summed, 45, multiband=2, reference=slices[:, :, 20:44])
+
+
+def test_an_echo_planar_run():
+    agree(
+        sampled(head(), accel=2).samples.expand(8, -1, -1, -1), 45, axes="time,coil,ky,kx", epi=True
+    )
+
+
+def test_the_noise_map():
+    assert reconstruct(sampled(head()).samples.cuda(), noise_map=True)[1].is_cuda
+
+
+def test_a_radial_volume():
+    path, images = (
+        trajectory("radial", 60, 16),
+        ifft(head(3, (16, 16)))[:, None].expand(-1, 16, -1, -1),
+    )
+    agree(torch.from_numpy(exact_samples(images.contiguous().numpy(), path)), 45, trajectory=path)

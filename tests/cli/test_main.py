@@ -2,7 +2,9 @@ import re
 import subprocess
 import sys
 
+import numpy as np
 import pytest
+from PIL import Image
 
 import unfoldr
 from unfoldr.atomic import staged
@@ -32,6 +34,13 @@ def test_the_demo_ranks_auto_first_and_writes_its_reports(run, tmp_path):
     assert float(scores["auto"]) > float(scores["zero-filled"]) + 8
     written = {file.name for file in (tmp_path / "demo").iterdir()}
     assert {"image.png", "report.html", "video.html"} <= written
+    ghosted, image = (
+        np.asarray(Image.open(tmp_path / "demo" / name))
+        for name in ("epi-uncorrected.png", "epi.png")
+    )
+    assert image[:3].mean() < 0.4 * ghosted[:3].mean()
+    assert (tmp_path / "demo/maps/report.html").is_file()
+    assert 0.06 < np.nanmedian(np.load(tmp_path / "demo/maps/T2map.npy")[40:88, 40:88]) < 0.12
 
 
 def test_a_failed_write_keeps_the_old_file(tmp_path):

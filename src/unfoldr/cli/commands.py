@@ -29,7 +29,8 @@ def demo(**options: Any) -> None:
     print(f"A simulated 8-coil head, from every 4th line and 24 centre lines:\n\n{scan.table()}\n")
     print(f"A made-up video, from a quarter as many measurements as pixels:\n\n{video.table()}\n")
     progress.note(
-        f"Open {output / 'report.html'}, {output / 'radial.png'} and {output / 'video.html'}."
+        f"In {output}, open report.html, radial.png, epi.png beside epi-uncorrected.png, "
+        "maps/report.html and video.html."
     )
 
 

@@ -21,7 +21,7 @@ def _trajectory(flag: str, mask: MaskSpec) -> None:
 
 @dataclass(frozen=True)
 class DemoOptions(Writing):
-    """Simulate a scan and a video, recover them, and give the scores."""
+    """Simulate scans and a video, recover them, and give the scores."""
 
     output: Annotated[Name, folder_to_write] = "demo"
     """The folder for the data, the images and the reports."""
