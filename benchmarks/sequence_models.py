@@ -24,7 +24,7 @@ PUBLISHED = {
     "lstm": (37.02, 34.06, 31.55, 29.60),
 }
 SEEDS = (0, 1, 2)
-SHORT, LONG = 500, 15_000
+SHORT, LONG, LONGEST = 500, 15_000, 25_000
 UNDONE: dict[str, dict[str, Any]] = {
     "None": {},
     "The overcomplete DCT, not pixels beside the DCT": {"model.dictionary": "overcomplete-dct"},
@@ -47,9 +47,10 @@ class Runs:
     def default(self) -> Result:
         return trained(self.record, "l1l1-rnn", {})
 
-    def long(self, recipe: str) -> Result:
-        fields = {"data.frames": 6, "train.steps": self.long_steps, "train.validate_every": 1000}
-        return trained(self.record, recipe, fields)
+    def long(self, recipe: str, rate: float = 0.25, steps: int = 0, **model: Any) -> Result:
+        fields = {"data.frames": 6, "train.steps": steps or self.long_steps}
+        fields |= {"train.validate_every": 1000} | ({} if rate == 0.25 else {"sensing.rate": rate})
+        return trained(self.record, recipe, fields | {f"model.{k}": v for k, v in model.items()})
 
     def short(self, recipe: str, rate: float, seed: int = 0, **model: Any) -> Result:
         fields = {"data.frames": 6, "train.steps": self.short_steps, "train.seed": seed}
@@ -87,6 +88,34 @@ def rates(runs: Runs) -> str:
     return text_table(["Recipe", *(f"{r:.0%}" for r in RATES), "Parameters", "Seconds"], rows)
 
 
+def long_rates(runs: Runs) -> str:
+    """The two unfolded networks at the long budget. Published figures are in brackets"""
+    names = "l1l1-rnn", "sista-rnn"
+    rows = [
+        [
+            f"{rate:.0%}",
+            *(f"{cell(runs.long(n, rate), 'psnr')} ({PUBLISHED[n][at]:.2f})" for n in names),
+        ]
+        for at, rate in enumerate(RATES)
+    ]
+    return text_table(["Rate", *names], rows)
+
+
+def baselines(runs: Runs) -> str:
+    """The l1-l1-RNN against the other networks, at the long budget and 25%"""
+    results = {
+        "l1l1-rnn": runs.long("l1l1-rnn"),
+        "l1l1-rnn, λ₂ = 0": runs.long("l1l1-rnn", closeness=0.0),
+        "lista": runs.long("lista"),
+        f"l1l1-rnn, {LONGEST:,} steps": runs.long("l1l1-rnn", steps=LONGEST),
+        "gru, at the paper's width": runs.long("gru", width=1024),
+    }
+    rows = [
+        [name, cell(run, "psnr"), cell(run, "seconds", ",.0f")] for name, run in results.items()
+    ]
+    return text_table(["Run", "PSNR", "Seconds"], rows)
+
+
 def temporal(runs: Runs) -> str:
     """What the l1-l1-RNN does with its temporal term, at 25%"""
     groups = {
@@ -122,7 +151,7 @@ def _spread(results: list[Result]) -> str:
 
 
 STUDIES: dict[str, Callable[[Runs], str]] = {
-    study.__name__: study for study in (long, rates, temporal, ablation)
+    study.__name__: study for study in (long, rates, long_rates, baselines, temporal, ablation)
 }
 
 

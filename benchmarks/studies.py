@@ -75,9 +75,15 @@ class Benches:
         scans = find_scans(self.fastmri)
         return Bench("paper-knee", {}, scans[:-10], scans[-10:], None, self.record)
 
-    def _small(self, preset: str, accel: str) -> Bench:
+    @cached_property
+    def large(self) -> Bench:
+        """With the paper's net rate, and slices that are far wider than the U-Net sees."""
+        bench = self._small("paper-brain", "4x4", 128)
+        return replace(bench, fields={**bench.fields, "data.acs": 6})
+
+    def _small(self, preset: str, accel: str, size: int = 48) -> Bench:
         subjects, fields = sorted((DATA / "anatomy").iterdir()), SMALL | {"data.accel": accel}
-        array = OneArray(coils=16, size=48, slices=192, moved=True)
+        array = OneArray(coils=16, size=size, slices=192 * 48 // size, moved=True)
         return Bench(preset, fields, subjects[:-2], subjects[-2:], array, self.record)
 
 
@@ -106,6 +112,12 @@ def causes(benches: Benches) -> Rows:
     bench = replace(benches.brain, fields={**benches.brain.fields, **PAPER_TRAINING})
     for scheme in ("standard", "residual", "iterative"):
         yield scheme, bench.network(scheme=scheme), None
+
+
+def large(benches: Benches) -> Rows:
+    """Table I in k-space, at 128×128 and a net rate of 15.5"""
+    for scheme, figure in {"standard": 39.68, "residual": 42.60, "iterative": 43.83}.items():
+        yield scheme, benches.large.network(scheme=scheme), figure
 
 
 def seeds(benches: Benches) -> Rows:
@@ -163,7 +175,7 @@ def figure10(benches: Benches) -> Rows:
 
 STUDIES: dict[str, Callable[[Benches], Rows]] = {
     study.__name__: study
-    for study in (kspace, short, causes, seeds, image, table2, table3, figure9, figure10)
+    for study in (kspace, short, causes, large, seeds, image, table2, table3, figure9, figure10)
 }
 _COLUMNS = {
     "psnr": ("PSNR", ".2f"),

@@ -1,13 +1,15 @@
 import numpy as np
 import pytest
 import torch
+from hypothesis import given, settings
+from hypothesis import strategies as st
 
 from tests.simulated import head, sampled
 from unfoldr.core.fourier import fft, ifft
 from unfoldr.mri.conditioning import mix, whiten
 from unfoldr.mri.data.kspace import KSpace, zero_filled
 from unfoldr.mri.noise import estimate_noise
-from unfoldr.mri.simulation.coils import coil_noise
+from unfoldr.mri.simulation.coils import coil_maps, coil_noise
 
 MIXING = 0.02 * torch.tensor([[1, 0, 0, 0], [0.6j, 1, 0, 0], [0, 0, 2, 0], [0, 0.3, 0, 0.7]])
 
@@ -72,3 +74,32 @@ def test_whitening_is_undone_and_a_large_array_loses_little():
     assert 16 <= white.kspace.coils < 64
     back = white.restore(zero_filled(KSpace.of(mix(white.forward, full)))).kspace
     assert (back - full).norm() < 0.1 * full.norm()
+
+
+def grainy(coils):
+    """Fine texture fills the view, so every pixel holds aliased signal."""
+    rng = np.random.default_rng(0)
+    image = 1 + 0.15 * torch.from_numpy(rng.standard_normal((96, 96), np.float32))
+    return fft(coil_maps(coils, (96, 96), (0.9, 0.9), rng) * image)
+
+
+@pytest.mark.parametrize(("kind", "accel"), [("line", 3), ("grid", "2x2")])
+def test_texture_in_every_pixel_is_not_taken_for_noise(kind, accel):
+    noise = coil_noise(0.01 * torch.eye(16) + 0j, (96, 96), np.random.default_rng(1))
+    found = whiten(sampled(grainy(16) + noise, kind, accel)).deviation
+    assert 0.009 < found < 0.016
+
+
+@given(st.lists(st.floats(0.2, 5), min_size=4, max_size=4))
+@settings(max_examples=5)
+def test_the_estimate_follows_each_channels_gain(gains):
+    gains = torch.tensor(gains)
+    found = estimate_noise(sampled(noisy_head() * gains[:, None, None], "line", 3, 24))
+    truth = (MIXING @ MIXING.mH).diagonal().real * gains**2
+    np.testing.assert_allclose(found.diagonal().real, truth, rtol=0.35)
+
+
+def test_noise_far_below_the_errors_of_any_maps_is_taken_to_be_white():
+    quiet = head(4, (64, 64), 0.0) + coil_noise(MIXING / 200, (64, 64), np.random.default_rng(0))
+    variances = torch.linalg.eigvalsh(estimate_noise(KSpace.of(quiet)))
+    assert variances[-1] < 2 * variances[0]

@@ -13,12 +13,12 @@ from unfoldr.cli.app import app
 from unfoldr.cli.main import main
 from unfoldr.io.kinds import record_of
 from unfoldr.mri.sense import l1_wavelet, sense
-from unfoldr.options import learning, scans
+from unfoldr.options import learning, recon, scans
 from unfoldr.options.record import described
 
 RECORDS = [
     record
-    for module in (scans, learning)
+    for module in (recon, scans, learning)
     for name, record in vars(module).items()
     if name.endswith("Options") and name != "Options"
 ]

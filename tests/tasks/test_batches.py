@@ -10,10 +10,12 @@ import unfoldr
 from tests.simulated import head, sampled
 from unfoldr.models.settings import TrainSettings
 from unfoldr.mri.calibration import calibrate
-from unfoldr.mri.stack import calibrate_stack
+from unfoldr.mri.data.layout import lacks_acs
+from unfoldr.mri.stack import RATE_PER_COIL, calibrate_stack
 from unfoldr.tasks.auto import Unfolding, _joined, _packed, _unpacked
 from unfoldr.tasks.data.batch import Masks, Problems
 from unfoldr.tasks.data.practice import Exercise
+from unfoldr.tasks.data.protocols import undersampled
 from unfoldr.training.replay import Replay
 
 
@@ -96,3 +98,13 @@ def test_a_run_ends_with_its_minutes_and_the_rate_falls_towards_them(tmp_path):
         "auto-finetune", tmp_path / "scan.npy", tmp_path / "run", overrides=fields
     )
     assert (len(history.losses), [step for step, _ in history.validations]) == (1, [1])
+
+
+def test_echoes_without_centre_lines_are_drawn_only_at_rates_that_calibration_takes():
+    fulls, bare = torch.ones(3, 4, 48, 48, dtype=torch.complex64), []
+    for seed in range(150):
+        scans = undersampled(
+            fulls, 0 * fulls[0], seed % 2, np.random.default_rng(seed), "contrasts"
+        )
+        bare += [scan.acceleration for scan in scans if lacks_acs(scan)]
+    assert 0 < max(bare) <= RATE_PER_COIL * 4

@@ -20,6 +20,7 @@ from unfoldr.cli.own_code import resolve_method, unresolved
 from unfoldr.errors import UnfoldrError
 from unfoldr.mri.data.masks import MaskSpec
 from unfoldr.options import fits, learning, scans
+from unfoldr.options.recon import ReconOptions
 
 
 @command(learning.DemoOptions, positional=0)
@@ -44,10 +45,10 @@ def info(
     print(json_format.dumps(asdict(found)) if json else found)
 
 
-@command(scans.ReconOptions)
+@command(ReconOptions)
 def recon(method: str | None = None, **options: Any) -> None:
     """A method of your own is given as module:function or file.py:function."""
-    scans.ReconOptions(method=method and unresolved(method), **options)
+    ReconOptions(method=method and unresolved(method), **options)
     resolved = method and resolve_method(method)
     unfoldr.reconstruct(method=resolved, **options)
 

@@ -55,10 +55,8 @@ def shown_covariance(kspace: KSpace, margin: float = FILTERED) -> Tensor:
         excess = (quiet @ ((high - fall * low) / (1 - fall)) @ quiet - quiet).mean(0)
         # A direction that few cells show takes a longer step.
         stride = matrix_power(quiet.mean(0), -0.5, 0.1, 1)
-        white = (
-            matrix_power(torch.eye(count).to(white) + stride @ excess @ stride, -0.5, 0.4, 2)
-            @ white
-        )
+        seen = torch.eye(count, device=white.device) + stride @ excess @ stride
+        white = matrix_power(seen, -0.5, 0.4, 2) @ white
     root = torch.linalg.pinv(white)
     return root @ root.mH
 

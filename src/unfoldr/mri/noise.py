@@ -17,6 +17,7 @@ from unfoldr.mri.fine_detail import FILTERED, shown_covariance, whitening, witho
 
 _QUIET_SHARE = 0.12
 _STRONGEST_MODE = 5.0  # Over a weak one. Loops share only a part of their noise.
+_FAINT = 0.004  # Of the image's RMS: what sensitivity maps miss.
 _HIDDEN = 1.15  # The null space shows a little less than all the noise, which it was fitted to.
 _SINGLE = 3e-6
 _ENOUGH_PATCHES = 1200
@@ -31,7 +32,8 @@ def estimate_noise(kspace: KSpace, ghosted: bool = False, channels: Tensor | Non
 
     Fine detail shows it in most directions of the coils. Aliasing may fill the strongest few
     everywhere, and these are cut down to what a coil array's noise can have. Where signal fills all
-    directions, the null space of the calibration matrix shows a lower level.
+    directions, the null space of the calibration matrix shows a lower level. Noise that is far
+    below the errors of any maps is taken to be white, since weighing the coils by it would harm.
 
     Args:
         kspace: The scan.
@@ -46,10 +48,12 @@ def estimate_noise(kspace: KSpace, ghosted: bool = False, channels: Tensor | Non
     covariance = shown_covariance(kspace, margin)
     covariance = covariance + unit * (1e-4 * covariance.diagonal().real.mean() + 1e-14)
     covariance = _plausible(covariance, unit if channels is None else channels)
-    if not has_null_space(block := _centre(kspace)):
-        return covariance
-    white = torch.tensordot(whitening(covariance).to(block), block, 1)
-    return covariance * min(1.0, _HIDDEN * null_space_power(white))
+    if has_null_space(block := _centre(kspace)):
+        white = torch.tensordot(whitening(covariance).to(block), block, 1)
+        covariance = covariance * min(1.0, _HIDDEN * null_space_power(white))
+    level = float(covariance.diagonal().real.mean())
+    faint = _FAINT**2 * float(total_power(kspace.samples).mean())
+    return covariance.lerp(level * unit, faint / (faint + level))
 
 
 def _plausible(covariance: Tensor, channels: Tensor) -> Tensor:

@@ -16,7 +16,7 @@ from unfoldr.mri.auto.merger import Merger
 from unfoldr.mri.auto.method import Auto
 from unfoldr.options.groups import MethodSource
 from unfoldr.options.methods import DEFAULT, METHODS, STREAMING, check_takes
-from unfoldr.options.scans import Choice
+from unfoldr.options.recon import Choice
 from unfoldr.pipeline.method import (
     DefaultMethod,
     Method,

@@ -19,8 +19,8 @@ from unfoldr.models.loading import Model
 from unfoldr.mri.data.image import Image
 from unfoldr.options.groups import Name, Reading, Source
 from unfoldr.options.methods import check_takes
+from unfoldr.options.recon import OUTPUT_KINDS, Finishing, Preparation, ReconOptions
 from unfoldr.options.record import takes
-from unfoldr.options.scans import OUTPUT_KINDS, Finishing, Preparation, ReconOptions
 from unfoldr.pipeline.catalogue import choose
 from unfoldr.pipeline.files import for_each_scan
 from unfoldr.pipeline.method import Method

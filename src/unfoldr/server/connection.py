@@ -14,7 +14,8 @@ from typing import Any
 
 from unfoldr.errors import UnfoldrError
 from unfoldr.io.raw.stream import Part, ReadoutStream
-from unfoldr.options.scans import Finishing, ServeOptions
+from unfoldr.options.recon import Finishing
+from unfoldr.options.scans import ServeOptions
 from unfoldr.pipeline.stages.finish import Finish
 from unfoldr.server.configuration import Configuration
 from unfoldr.server.engine import Engine

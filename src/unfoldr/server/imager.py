@@ -18,12 +18,13 @@ from unfoldr.mri.data.image import Image
 from unfoldr.mri.data.kspace import KSpace, Reconstruction, Reconstructor, zero_filled
 from unfoldr.mri.data.layout import middle_series
 from unfoldr.mri.data.scan import Scan
+from unfoldr.options.recon import Preparation
 from unfoldr.pipeline.blocks import series_of
 from unfoldr.pipeline.method import Method
 from unfoldr.pipeline.plan import WINDOW, Joining, Runs, StreamPlan, Turn, awaits_reference
 from unfoldr.pipeline.stages.combine import Combiner, scans_phase_reference
 from unfoldr.pipeline.stages.finish import Finish
-from unfoldr.pipeline.stages.prepare import Preparation, prepared
+from unfoldr.pipeline.stages.prepare import prepared
 from unfoldr.pipeline.stages.repair import Repairs
 
 _PLANES_PER_RUN = 3

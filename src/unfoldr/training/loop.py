@@ -77,7 +77,8 @@ def fit(
             progress.note(f"Step 0: validation loss {loss:.4g}")
             if group.rank == 0:
                 next_checkpoint = _save(run, task, optimisers, history, watchers)
-        for step in progress.track(steps, "Training"):
+        # Where minutes end the run, its steps tell nothing of the time that is left.
+        for step in progress.track(iter(steps) if settings.minutes else steps, "Training"):
             if settings.time_spent(history.seconds) >= 1:
                 break
             began, done = time.monotonic(), step + 1
@@ -94,7 +95,8 @@ def fit(
                 _check_finite({"validation loss": loss}, done, run)
                 history.validations.append((done, loss))
                 recent = np.mean(history.losses[-settings.validate_every :])
-                progress.note(f"Step {done}: loss {recent:.4g}, validation loss {loss:.4g}")
+                spent = f", {history.seconds / 60:.0f} minutes" if settings.minutes else ""
+                progress.note(f"Step {done}{spent}: loss {recent:.4g}, validation loss {loss:.4g}")
             if group.rank == 0 and (due or time.monotonic() > next_checkpoint):
                 next_checkpoint = _save(run, task, optimisers, history, watchers)
     return history

@@ -25,7 +25,7 @@ from unfoldr.mri.data.kspace import KSpace
 from unfoldr.mri.data.layout import interleaved, middle_series, need_each_other
 from unfoldr.mri.data.scan import Position, Scan
 from unfoldr.mri.data.volumes import PlaneStore
-from unfoldr.options.scans import Combination
+from unfoldr.options.recon import Combination
 from unfoldr.pipeline.blocks import KSpaceStore, Solved, blocks
 from unfoldr.pipeline.stages.readout import asymmetric_echo
 from unfoldr.pipeline.stages.solve import naming

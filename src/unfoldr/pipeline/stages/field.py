@@ -21,7 +21,7 @@ from unfoldr.mri.data.scan import Position, Scan
 from unfoldr.mri.effect import undone
 from unfoldr.mri.field_check import check_field, lacks_signal, missed_offset
 from unfoldr.mri.off_resonance import FieldMap
-from unfoldr.options.scans import Preparation
+from unfoldr.options.recon import Preparation
 from unfoldr.pipeline.method import Method
 from unfoldr.pipeline.stages.open import to_numpy
 

@@ -22,7 +22,7 @@ from unfoldr.mri.data.image import Image
 from unfoldr.mri.data.kspace import KSpace, Reconstruction, Reconstructor
 from unfoldr.mri.data.plane import Joint, Plane
 from unfoldr.mri.data.scan import Position, Scan
-from unfoldr.options.scans import Finishing
+from unfoldr.options.recon import Finishing
 from unfoldr.pipeline.blocks import Solved
 from unfoldr.pipeline.catalogue import spatial_network
 from unfoldr.pipeline.method import Method

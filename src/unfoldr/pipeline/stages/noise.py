@@ -22,7 +22,7 @@ from unfoldr.mri.data.image import Image
 from unfoldr.mri.data.kspace import KSpace, zero_filled
 from unfoldr.mri.data.scan import Position, Scan
 from unfoldr.mri.replicas import STEP, replica_deviation, within_scatter
-from unfoldr.options.scans import ReconOptions
+from unfoldr.options.recon import ReconOptions
 from unfoldr.pipeline.blocks import Solved
 from unfoldr.pipeline.method import Method
 from unfoldr.pipeline.stages.combine import Combiner

@@ -17,7 +17,7 @@ from unfoldr.mri.data.multiband import with_caipi
 from unfoldr.mri.data.scan import Scan
 from unfoldr.mri.fit import check_fit
 from unfoldr.options.groups import Name, Source
-from unfoldr.options.scans import Preparation, field_of_view
+from unfoldr.options.recon import Preparation, field_of_view
 from unfoldr.pipeline.stages.field import with_field
 from unfoldr.pipeline.stages.open import to_numpy
 

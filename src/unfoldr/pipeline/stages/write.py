@@ -19,7 +19,7 @@ from unfoldr.mri.data.given import maps_shape
 from unfoldr.mri.data.image import COMPANIONS, Image
 from unfoldr.mri.data.scan import Scan
 from unfoldr.mri.data.volumes import PlaneStore
-from unfoldr.options.scans import OUTPUT_KINDS
+from unfoldr.options.recon import OUTPUT_KINDS
 from unfoldr.pipeline.blocks import Solved
 from unfoldr.pipeline.stages.combine import blank_image, slice_maps
 from unfoldr.report.poses import draw_poses, write_poses
