@@ -3,7 +3,7 @@
 python -m benchmarks.workloads [WORDS...] [--scale 10] [--peers FILE] [--no-peers]
 
 WORDS pick the jobs whose names hold them. The command and the peers are whole processes. Python is
-a second call in one process. The server is sent the whole scan at once, on loopback. No peer is
+a call in a process that is running. The server is sent the whole scan at once, on loopback. No peer is
 tuned, and each gets the gain that suits it best. BART runs ``ecalib -m1`` once for all that share
 their coils, and ``pics`` with 100 steps.
 """
@@ -25,6 +25,7 @@ from benchmarks.workload_cases import JOBS, Job
 from unfoldr.core.metrics import psnr
 from unfoldr.report.tables import text_table
 
+_LONG = 5.0
 _FILES = ("uncertainty", "noise_map")
 _COLUMNS = {
     "command": ("Command, s", ".1f"),
@@ -49,7 +50,7 @@ def by_command(job: Job, folder: Path) -> Cost:
     return measured([*UNFOLDR, *words])
 
 
-def in_python(job: Job, folder: Path) -> float:
+def in_python(job: Job) -> float:
     start = time.perf_counter()
     if job.model:
         unfoldr.fit(job.model, job.source, **job.options)
@@ -78,7 +79,8 @@ def _score(truth: Any, image: Any) -> float:
 def _ours(job: Job, folder: Path, address: tuple[str, int]) -> Result:
     cost = by_command(job, folder)
     made = {"command": cost.seconds, "megabytes": cost.megabytes}
-    made["python"] = [in_python(job, folder) for _ in range(2)][-1]
+    for _ in range(2 if cost.seconds < _LONG else 1):  # The first may have modules to import.
+        made["python"] = in_python(job)
     made |= {"server": by_server(job.stream, address)} if job.stream else {}
     return made | (
         {} if job.truth is None else {"psnr": _score(job.truth, np.load(folder / "image.npy"))}
