@@ -6,9 +6,11 @@ import numpy as np
 import pytest
 import torch
 
+from tests.simulated import head, sampled
 from unfoldr import KSpace, choose
 from unfoldr.core.filters import box_mean
 from unfoldr.core.fourier import at_most, fft, resize
+from unfoldr.mri.auto.method import worth_merging
 from unfoldr.mri.calibration import calibrate
 from unfoldr.mri.simulation.coils import coil_maps
 
@@ -61,3 +63,10 @@ def test_the_uncertainty_map_shows_the_patch_in_a_real_liver(data):
     # The truth has no noise, so in the air the error is the noise floor, which a full scan has too.
     patch, at = (error * (box_mean(truth, 7) > 0.1 * bright)).flatten().max(0)
     assert box_mean(result.uncertainty, 7).flatten()[at] > 0.7 * patch
+
+
+@pytest.mark.parametrize(("noise", "merged"), [(0.001, True), (0.02, False)])
+def test_grappa_is_merged_into_a_quiet_scan_only_if_its_reference_is_quiet_too(noise, merged):
+    reference = resize(head(noise=noise), (24, 64))
+    found = calibrate(replace(sampled(head(noise=0.001), accel=4, acs=0), reference=reference))
+    assert worth_merging(found.scan, found.scale) == merged

@@ -49,9 +49,7 @@ def guided(kspace: Tensor, mask: Tensor, reference: Tensor | None, maps: CoilMap
     samples, known = (resize(at_most(each, GUIDED_SIDE), shape) for each in (kspace, mask))
     block = resize(reference, list(map(min, reference.shape[1:], shape)))
     maps = maps.on((height, width)).phased_like(block)
-    pairs = resize(samples, block.shape[1:]), block * resize(known, block.shape[1:])
-    own, other = (power(each).sum() + 1 for each in pairs)
-    picture = ifft(resize(block, shape)) * (own / other).sqrt()
+    picture = ifft(resize(block, shape)) * gain_over(samples, known, block)
     level = total_power(picture).mean().clamp_min(1e-6)
     shares = blur(power(Sensitivities(maps.vectors).adjoint(picture)), 1.0) / level
     shares[0] += _IN_AIR
@@ -77,6 +75,13 @@ def guided(kspace: Tensor, mask: Tensor, reference: Tensor | None, maps: CoilMap
 
     centre = fft(images(conjugate_gradients(normal, spectra(ifft(samples)), _STEPS)))
     return torch.where(mask, kspace, resize(at_most(centre, GUIDED_SIDE), mask.shape))
+
+
+def gain_over(kspace: Tensor, mask: Tensor, block: Tensor) -> Tensor:
+    """The RMS of whitened samples over that of a central `block`, where both were measured."""
+    pairs = resize(kspace, block.shape[1:]), block * resize(mask, block.shape[1:])
+    own, other = (power(each).sum() + 1 for each in pairs)
+    return (own / other).sqrt()
 
 
 def _spectrum(like: Tensor, corner: float, exponent: float) -> Tensor:

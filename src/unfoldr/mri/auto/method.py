@@ -22,7 +22,7 @@ from unfoldr.mri.data.layout import has_acs
 from unfoldr.mri.data.plane import OWN_ACS
 from unfoldr.mri.data.run import Run, run_of
 from unfoldr.mri.grappa import grappa, grappa_with_error
-from unfoldr.mri.reference import GUIDED_SIDE
+from unfoldr.mri.reference import GUIDED_SIDE, gain_over
 from unfoldr.mri.slice_grappa import Separated, bands_of
 from unfoldr.mri.stack import Stack, calibrate_stack
 
@@ -126,9 +126,12 @@ def worth_merging(scan: KSpace, level: float) -> bool:
 
     It does where the maps limit the result: in a quiet scan, and at a low rate when a ghost in the
     ACS has given two aliased places the same maps. On a small ACS, GRAPPA errs more than that.
+    Its kernels are no better than a reference scan, so a scan is quiet only if that is too.
     """
     if scan.effects or not grappa_applies(scan) or not scan.samples.any():
         return False
+    if scan.reference is not None:
+        level /= max(1.0, float(gain_over(scan.samples.detach(), scan.mask, scan.reference)))
     dense = Cartesian.of(scan.mask).outer_density > DENSE and has_acs(scan, OWN_ACS)
     return dense or level * _QUIET > 1
 
