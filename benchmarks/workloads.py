@@ -3,7 +3,7 @@
 python -m benchmarks.workloads [WORDS...] [--scale 10] [--peers FILE] [--no-peers]
 
 WORDS pick the jobs whose names hold them. The command and the peers are whole processes. Python is
-a call in a process that is running. The server is sent the whole scan at once, on loopback. No peer is
+a call in a running process. The server is sent the whole scan at once, on loopback. No peer is
 tuned, and each gets the gain that suits it best. BART runs ``ecalib -m1`` once for all that share
 their coils, and ``pics`` with 100 steps.
 """
