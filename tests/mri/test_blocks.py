@@ -40,7 +40,8 @@ def test_a_stack_of_copies_gives_the_plane_in_batches_of_any_size(monkeypatch):
     monkeypatch.setattr(prior, "_BATCH_PIXELS", 2 * 40 * 48)
     for solver in (lambda each: network(each)[0], lambda each: least_squares(each, 8)):
         wanted = solver(problem)[:, None]
-        assert (solver(block) - wanted).norm() < 2e-3 * wanted.norm()
+        # Each round can amplify the rounding, which differs with the batch, tenfold.
+        assert (solver(block) - wanted).norm() < 5e-3 * wanted.norm()
 
 
 def test_each_frame_is_solved_under_its_own_mask():

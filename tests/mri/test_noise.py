@@ -96,7 +96,7 @@ def test_the_estimate_follows_each_channels_gain(gains):
     gains = torch.tensor(gains)
     found = estimate_noise(sampled(noisy_head() * gains[:, None, None], "line", 3, 24))
     truth = (MIXING @ MIXING.mH).diagonal().real * gains**2
-    np.testing.assert_allclose(found.diagonal().real, truth, rtol=0.35)
+    np.testing.assert_allclose(found.diagonal().real, truth, 0.25, 0.01 * float(truth.mean()))
 
 
 def test_noise_far_below_the_errors_of_any_maps_is_taken_to_be_white():
