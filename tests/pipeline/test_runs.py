@@ -11,6 +11,7 @@ from unfoldr import choose, reconstruct
 from unfoldr.mri import calibration, conditioning
 from unfoldr.mri.data.arrays import array_scan
 from unfoldr.mri.data.header import EchoPlanar, Header
+from unfoldr.pipeline.plan import Runs
 from unfoldr.pipeline.stages.solve import solved
 
 IMAGES = coil_images((32, 32), 8)
@@ -56,7 +57,7 @@ def test_diffusion_volumes_share_the_maps_and_keep_their_phases(calls):
 def test_epi_that_comes_frame_by_frame_is_linear_too(calls):
     noise = 0.02 * np.random.default_rng(0).normal(size=(2, *IMAGES.shape, 2)).view(complex)[..., 0]
     frames = [IMAGES + noise[0], IMAGES + noise[1], IMAGES * (1 + 0.02 * SPOT) + noise[1]]
-    earlier, found, header = {}, [], Header("npy", epi=EchoPlanar())
+    earlier, found, header = Runs(1), [], Header("npy", epi=EchoPlanar())
     for frame in transform(np.array(frames)) * MASK:
         scan = array_scan(frame, ("coil", "ky", "kx"), header, ExitStack())
         (plane,) = solved(scan, choose(), earlier)

@@ -2,6 +2,7 @@
 
 import gc
 import weakref
+from unittest.mock import Mock
 
 import numpy as np
 import pytest
@@ -13,6 +14,7 @@ from tests.server.scans import SIDE, kspace, pixels, series_file, served
 from tests.simulated import activated, beating
 from unfoldr import reconstruct
 from unfoldr.io.raw import stream
+from unfoldr.mri import conditioning
 from unfoldr.server import imager
 
 
@@ -69,3 +71,23 @@ def test_no_frame_outlives_its_use_though_no_garbage_is_collected(address, tmp_p
         assert not any(each() is not None for each in samples[:-2])
     finally:
         gc.enable()
+
+
+@pytest.mark.parametrize(("declared", "calibrations"), [(99, 8), (7, 12)])
+def test_steady_repetitions_become_a_run(address, tmp_path, monkeypatch, declared, calibrations):
+    counted = Mock(wraps=conditioning.estimate_noise)
+    monkeypatch.setattr(conditioning, "estimate_noise", counted)
+    samples, _ = activated(0, 4, frames=12)
+    rows, counts = comb(2, range(4, 28))(0), {"repetition": declared}
+    path = series_file(tmp_path / "a.h5", samples, lambda _: rows, counts=counts)
+    found = pixels(served(address, path))
+    assert counted.call_count == calibrations
+    truth, stored = combined(samples), reconstruct(path).pixels
+    assert max(map(error, found, truth)) < 1.2 * max(map(error, stored, truth))
+
+
+def test_a_run_ends_when_its_frames_move(address, tmp_path):
+    frames, rows = beating(12, 4, (SIDE, SIDE)).numpy()[[0] * 9 + [4]], comb(2, range(4, 28))(0)
+    path = series_file(tmp_path / "a.h5", frames, lambda _: rows, counts={"repetition": 99})
+    alone = reconstruct(series_file(tmp_path / "b.h5", frames[-1:], lambda _: rows)).pixels
+    assert error(pixels(served(address, path))[-1], alone) < 1e-4

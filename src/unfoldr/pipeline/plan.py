@@ -6,7 +6,7 @@
 import math
 from collections import deque
 from collections.abc import Hashable, Iterable, Iterator, Sequence
-from dataclasses import replace
+from dataclasses import dataclass, field, replace
 from enum import Enum, auto
 from itertools import cycle, islice, pairwise
 from typing import TYPE_CHECKING
@@ -39,9 +39,6 @@ from unfoldr.pipeline.blocks import Block, blocks
 if TYPE_CHECKING:
     from unfoldr.pipeline.method import Method
 
-Runs = dict[Hashable, Run]
-"""Those of the slices of a stream, so far."""
-
 WINDOW = 2 * CYCLE
 """The number of a stream's latest frames that stand in for its whole series."""
 
@@ -56,6 +53,14 @@ _STEADY, _STEADY_BANDS, _STEADY_EPI = 0.03, 0.12, 0.3
 _STACK_SAMPLES = 2**23  # Solving takes about 150 bytes for each.
 _SHORTEST_STACK, _LONGEST_STACK = 4, 12
 _HALO = 1  # Neighbours on each side of a window, so that its own planes all have theirs.
+
+
+@dataclass(frozen=True)
+class Runs:
+    """Those of a slice of a stream so far, and the number of `frames` that it is said to have."""
+
+    frames: int
+    known: dict[Hashable, Run] = field(default_factory=dict)
 
 
 class Joining(Enum):
@@ -84,7 +89,7 @@ def blocks_for(scan: Scan, method: "Method", earlier: Runs | None = None) -> Ite
         return blocks(scan, [scan.time_axis])
     axes, joint = _stack_axes(scan) if method.stacks else ([], None)
     along = scan.time_axis if method.frames else None
-    if "calibration" in method.takes and _may_have_runs(scan, earlier):
+    if "calibration" in method.takes and _may_have_runs(scan, earlier, joint):
         series = (Lazy(scan.__getitem__, each) for each in groups(scan, [scan.time_axis]))
         if not joint or any(_run(scan, frames[0], frames) for frames in series):
             frames = _in_runs(scan, earlier)
@@ -219,28 +224,39 @@ def _windows(scan: Scan, block: Block, joint: Joint) -> Iterator[Block]:
         yield Block([indices[at] for at in taken], related, slice(start - first, stop - first))
 
 
-def _may_have_runs(scan: Scan, earlier: Runs | None) -> bool:
-    """Only EPI and multiband are known to, before their frames are seen, as a stream's must be."""
+def _may_have_runs(scan: Scan, earlier: Runs | None, joint: Joint | None) -> bool:
+    """A long series may. One frame of a stream cannot tell that a run would beat a stack."""
     if scan.shots or scan.decoupled:
         return False
-    frames, known = scan.axes.get(scan.time_axis or "", 1), scan.header.epi or scan.bands > 1
-    return frames >= CYCLE or bool(known and (frames > 1 or earlier is not None))
+    frames = scan.axes.get(scan.time_axis or "", 1)
+    if _runs_as_a_rule(scan):
+        return frames > 1 or earlier is not None
+    return max(frames, earlier.frames if earlier and not joint else 0) >= CYCLE
+
+
+def _runs_as_a_rule(scan: Scan) -> bool:
+    return bool(scan.header.epi) or scan.bands > 1
 
 
 def _in_runs(scan: Scan, earlier: Runs | None) -> Iterator[Block]:
     """Each frame with its bands, slice by slice, so that few calibrations are held at a time."""
+    least = 0 if _runs_as_a_rule(scan) else CYCLE
     for indices in groups(scan, [scan.time_axis, "band"]):
         frames = Lazy(scan.__getitem__, indices[:: scan.bands])
-        runs = {} if earlier is None else earlier
+        runs = earlier.known if earlier else {}
         run = runs.pop(key := scan.label(indices[0], but=scan.time_axis), None)
         for at, frame in enumerate(frames):
             if at == 0 and not (run and _alike(frame, run.first)):
                 run = _run(scan, frame, frames)
             elif at == 0 and run and run.steady and not is_steady(scan, [run.first, frame]):
                 run = _run(scan, run.first, [run.first, frame])
+            elif at == 0 and run and run.count < least:
+                mean = run.mean + (_turned(frame, run.first) - run.mean) / (run.count + 1)
+                run = Run(run.first, True, mean, run.count + 1)
             runs |= {key: run} if run else {}
             own = indices[at * scan.bands :][: scan.bands]
-            frame = replace(frame, run=run) if run and _alike(frame, run.first) else frame
+            if run and run.count >= least and _alike(frame, run.first):
+                frame = replace(frame, run=run)
             yield Block(own, [frame, *map(scan.__getitem__, own[1:])])
 
 
@@ -252,10 +268,13 @@ def _run(scan: Scan, first: KSpace, frames: Sequence[KSpace]) -> Run | None:
     places = np.unique(np.linspace(0, len(frames) - 1, CYCLE).astype(int))
     some = [first, *(frames[at] for at in places[1:].tolist())]
     if not is_steady(scan, some):
-        shared = (scan.header.epi or first.bands) and first.reference is not None
+        shared = _runs_as_a_rule(scan) and first.reference is not None
         return Run(first, steady=False) if shared else None
-    turned = (f.samples * phase_of(best_gain(f.samples, first.samples)) for f in some)
-    return Run(first, steady=True, mean=sum(turned) / len(some))
+    return Run(first, True, sum(_turned(each, first) for each in some) / len(some), len(some))
+
+
+def _turned(frame: KSpace, first: KSpace) -> torch.Tensor:
+    return frame.samples * phase_of(best_gain(frame.samples, first.samples))
 
 
 def is_steady(scan: Scan, frames: Sequence[KSpace]) -> bool:

@@ -188,7 +188,7 @@ class Connection:
         unknown = f" There is no method {asked.unknown!r}." * bool(asked.unknown)
         self._note(f"Reconstructing with {method.name}.{unknown}")
         finish = Finish(Finishing(denoise=asked.denoise, sharpen=asked.sharpen))
-        return Imager(method, finish, asked.complex, self._check)
+        return Imager(method, finish, asked.complex, self._room, self._check)
 
     def _deliver(self, steps: Iterable[Step], replies: Replies) -> None:
         """A step that fails is answered with its cause, and the others go on."""

@@ -4,7 +4,7 @@ from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from dataclasses import replace
-from functools import cache
+from functools import cache, partial
 from typing import TypeVar
 
 import numpy as np
@@ -39,7 +39,8 @@ class Engine:
         self._model = None if model is None else as_model(model)
         self._thread = ThreadPoolExecutor(1, "unfoldr-engine")
         self.served = cache(self._load)
-        self.served(None, False)
+        # Beside a second team of OpenMP threads, both would sleep between all operations.
+        self.compute(partial(self.served, None, False))
 
     def compute(self, work: Callable[[], T]) -> T:
         """Wait for the turn of `work`, and for its result."""

@@ -78,13 +78,15 @@ class Imager:
 
     Args:
         phase: Whether the images are complex.
+        room: The bytes that its `size` may reach.
         check: Called after each plane. It raises if the images are no longer wanted.
     """
 
     def __init__(
-        self, method: Method, finish: Finish, phase: bool, check: Callable[[], None]
+        self, method: Method, finish: Finish, phase: bool, room: int, check: Callable[[], None]
     ) -> None:
         self._method, self._finishing, self._phase, self._check = method, finish, phase, check
+        self._room = room
         self._series: dict[tuple[int, int], _Series] = {}
         self._references: dict[int, Tensor] = {}  # By the number of coils, like the next.
         self._channels: dict[int, ChannelFaults] = {}
@@ -95,7 +97,7 @@ class Imager:
     def size(self) -> int:
         """The bytes that are kept for frames still to come."""
         seen = sum(each.nbytes for planes in self._seen.values() for each in planes.values())
-        firsts = (run.first for runs in self._runs.values() for run in runs.values())
+        firsts = (run.first for runs in self._runs.values() for run in runs.known.values())
         seen += _PLANES_PER_RUN * sum(first.samples.nbytes for first in firsts)
         return seen + sum(series.size for series in self._series.values())
 
@@ -204,8 +206,10 @@ class Imager:
             scan, method = repairs.scan, repairs.around(method)
             if self._phase and scan.coils not in self._references:  # The first part stands in.
                 self._references[scan.coils] = scans_phase_reference(scan)
-            place = next(filter(None, parts)).place.slice
-            seen, runs = self._seen.setdefault(place, {}), self._runs.setdefault(place, {})
+            first = next(filter(None, parts))
+            seen = self._seen.setdefault(first.place.slice, {})
+            frames = first.frames if self.size < self._room / 2 else 1  # Runs only save time.
+            runs = self._runs.setdefault(first.place.slice, Runs(frames))
             reference = self._references.get(scan.coils)
             finish = self._finishing
             combiner = Combiner(finish.shown(scan), self._phase, resources, reference, seen)

@@ -50,6 +50,7 @@ class Part:
         again: Whether it replaces an earlier part, for which more lines came after all.
         series: What the frames of one series have in common.
         follows: Whether more frames of that series are to come; None if the header does not say.
+        frames: How many the header declares for that series, and otherwise 1.
         gated: Whether the frames of that series are measured side by side, as over several beats.
         interleaved: Whether the header says that the frames calibrate each other.
         size: The bytes that its own readouts take.
@@ -64,6 +65,7 @@ class Part:
     again: bool
     series: tuple[int, int]
     follows: bool | None
+    frames: int
     gated: bool
     interleaved: bool
     size: int
@@ -332,6 +334,9 @@ class ReadoutStream:
     def _frame(self, place: Place) -> int:
         return place.time if self._phased else place.repetition
 
+    def _last(self) -> int | None:
+        return self._last_frame["phase" if self._phased else "repetition"]
+
     def _follows(self, place: Place) -> bool | None:
         """Short heartbeats may leave a gated series without its last frames."""
         series = self._series(place)
@@ -339,8 +344,7 @@ class ReadoutStream:
             return True
         if series in self._gated:
             return False
-        last = self._last_frame["phase" if self._phased else "repetition"]
-        frame = self._frame(place)
+        frame, last = self._frame(place), self._last()
         return None if last is None or frame > last else frame < last
 
     def _neighbours(self, place: Place) -> list[Place]:
@@ -369,6 +373,7 @@ class ReadoutStream:
                     again=again,
                     series=series,
                     follows=self._follows(place),
+                    frames=1 + (self._last() or 0),
                     gated=series in self._gated,
                     interleaved=self._interleaved,
                     size=held.size,

@@ -20,12 +20,14 @@ class Run:
     Attributes:
         first: The frame that is calibrated on.
         steady: Whether the frames have its contrast and phase, and so the same GRAPPA kernels.
-        mean: The mean of some steady frames. In a stream that is the first alone.
+        mean: The mean of some steady frames. In a stream they are the first.
+        count: Their number.
     """
 
     first: "KSpace"
     steady: bool
     mean: Any = None
+    count: int = 0
     _found: dict[str, Any] = field(default_factory=dict)
     _lock: Any = field(default_factory=RLock)
 
