@@ -6,10 +6,11 @@ import numpy as np
 import pytest
 import torch
 
+from benchmarks.subjects import birdcage, bright, white_noise
 from tests.simulated import head, sampled
 from unfoldr import KSpace, choose
 from unfoldr.core.filters import box_mean
-from unfoldr.core.fourier import at_most, fft, resize
+from unfoldr.core.fourier import at_most, fft, ifft, resize
 from unfoldr.mri.auto.method import worth_merging
 from unfoldr.mri.calibration import calibrate
 from unfoldr.mri.simulation.coils import coil_maps
@@ -70,3 +71,14 @@ def test_grappa_is_merged_into_a_quiet_scan_only_if_its_reference_is_quiet_too(n
     reference = resize(head(noise=noise), (24, 64))
     found = calibrate(replace(sampled(head(noise=0.001), accel=4, acs=0), reference=reference))
     assert worth_merging(found.scan, found.scale) == merged
+
+
+def test_grappa_from_another_contrast_draws_no_patch_in_a_quiet_liver(data):
+    echoes = torch.from_numpy(np.load(data / "more-scans" / "image_liver_echoes.npy"))[:2]
+    maps = birdcage(8, echoes.shape[1:])
+    noise = 0.004 * white_noise((2, *maps.shape), np.random.default_rng(0))
+    opposed, in_phase = fft(maps * echoes[:, None] / bright(echoes[0])) + noise
+    lines = (torch.arange(in_phase.shape[1]) % 4 == 1)[:, None]
+    reference = resize(opposed, (24, opposed.shape[2]))
+    found = choose()(replace(KSpace.of(in_phase * lines), reference=reference)).magnitude()
+    assert box_mean(found - ifft(in_phase).norm(dim=0), 7).abs().max() < 0.04

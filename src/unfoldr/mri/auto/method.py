@@ -3,11 +3,12 @@
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
+import numpy as np
 import torch
 from torch import Tensor
 
 from unfoldr.core.arrays import like
-from unfoldr.core.fourier import at_most, fft
+from unfoldr.core.fourier import at_most, fft, resize
 from unfoldr.core.solvers import best_gain
 from unfoldr.mri.acs import low_resolution
 from unfoldr.mri.auto.admm import UnrolledAdmm
@@ -19,7 +20,7 @@ from unfoldr.mri.conditioning import mix
 from unfoldr.mri.data.cartesian import DENSE, Cartesian
 from unfoldr.mri.data.kspace import KSpace, Reconstruction
 from unfoldr.mri.data.layout import has_acs
-from unfoldr.mri.data.plane import OWN_ACS
+from unfoldr.mri.data.plane import OWN_ACS, USUAL_ACS
 from unfoldr.mri.data.run import Run, run_of
 from unfoldr.mri.grappa import grappa, grappa_with_error
 from unfoldr.mri.reference import GUIDED_SIDE, gain_over
@@ -137,11 +138,15 @@ def worth_merging(scan: KSpace, level: float) -> bool:
 
 
 def beside_grappa(calibration: Calibration, scan: KSpace, result: Reconstruction) -> Estimates:
-    """The network's `result` beside GRAPPA's, which takes from it what must be extrapolated."""
+    """The network's `result` beside GRAPPA's, which takes from it what must be extrapolated.
+
+    It takes the centre too. That is so bright that a slight error of a kernel makes a false patch.
+    """
     grid, gaps = calibration.grid, Cartesian.of(scan.mask)
     assert isinstance(result.floor, Tensor)
     linear, expected = grappa_with_error(replace(scan, sampling=gaps))
-    other = torch.where(like(gaps.missing, scan.samples), linear.kspace, result.kspace)
+    centre = resize(np.ones((USUAL_ACS, USUAL_ACS), bool), scan.shape)
+    other = torch.where(like(gaps.missing & ~centre, scan.samples), linear.kspace, result.kspace)
     own, other, expected, mask = map(grid.cut, (result.kspace, other, expected, scan.mask))
     return Estimates.of(
         own, other, grid.power_in(result.floor**2), expected, mask, calibration.maps
