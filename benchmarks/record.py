@@ -4,13 +4,14 @@ import argparse
 import hashlib
 import json
 import time
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from statistics import fmean
 from typing import Any
 
 import unfoldr
+from unfoldr.report.tables import text_table
 from unfoldr.training.run import Run
 
 RECORDS = Path(__file__).parent / "records"
@@ -76,6 +77,17 @@ def timed_training(
 def cell(result: Result, key: str, form: str = ".2f") -> str:
     """A figure for a table, or a dash if its run is missing."""
     return format(result[key], form) if key in result else "–"
+
+
+def results_table(
+    title: str, rows: Iterable[tuple[str, Result]], columns: Mapping[str, tuple[str, str]]
+) -> str:
+    """Labelled results, with a heading and a format for each key of `columns`."""
+    cells = [
+        [label, *(cell(result, key, form) for key, (_, form) in columns.items())]
+        for label, result in rows
+    ]
+    return text_table([title, *(heading for heading, _ in columns.values())], cells)
 
 
 def _shortened(text: str) -> float:

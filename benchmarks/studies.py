@@ -15,11 +15,10 @@ from pathlib import Path
 
 from benchmarks.common import DATA
 from benchmarks.one_array import OneArray
-from benchmarks.record import Record, Result, add_record_options, cell
+from benchmarks.record import Record, Result, add_record_options, results_table
 from benchmarks.study_bench import Bench
 from unfoldr.io.scans import find_scans
 from unfoldr.mri.raki import raki
-from unfoldr.report.tables import text_table
 
 SCHEMES = ("standard", "bootstrap", "residual", "iterative")
 SEEDS = (0, 1, 2)
@@ -79,7 +78,7 @@ class Benches:
     def large(self) -> Bench:
         """With the paper's net rate, and slices that are far wider than the U-Net sees."""
         bench = self._small("paper-brain", "4x4", 128)
-        return replace(bench, fields={**bench.fields, "data.acs": 6})
+        return replace(bench, fields={**bench.fields, "data.acs": 6, "train.precision": "bfloat16"})
 
     def _small(self, preset: str, accel: str, size: int = 48) -> Bench:
         subjects, fields = sorted((DATA / "anatomy").iterdir()), SMALL | {"data.accel": accel}
@@ -124,6 +123,18 @@ def seeds(benches: Benches) -> Rows:
     """Standard against iterative over three seeds (grid sampling, k-space)"""
     for scheme, seed in product(("standard", "iterative"), SEEDS):
         yield f"{scheme}, seed {seed}", benches.brain.network(scheme=scheme, seed=seed), None
+
+
+def repeats(benches: Benches) -> Rows:
+    """Three seeds where Tables I and II leave schemes under 0.8 dB apart"""
+    for name, bench, domain, schemes in (
+        ("lines", benches.knee, "kspace", ("standard", "residual", "iterative")),
+        ("lines", benches.knee, "image", ("standard", "residual")),
+        ("grid", benches.brain, "image", ("standard", "iterative", "bootstrap")),
+    ):
+        for scheme, seed in product(schemes, SEEDS):
+            label = f"{name}, {domain} {scheme}, seed {seed}"
+            yield label, bench.network(scheme=scheme, domain=domain, seed=seed), None
 
 
 def image(benches: Benches) -> Rows:
@@ -175,7 +186,10 @@ def figure10(benches: Benches) -> Rows:
 
 STUDIES: dict[str, Callable[[Benches], Rows]] = {
     study.__name__: study
-    for study in (kspace, short, causes, large, seeds, image, table2, table3, figure9, figure10)
+    for study in (
+        *(kspace, short, causes, large, seeds, repeats),
+        *(image, table2, table3, figure9, figure10),
+    )
 }
 _COLUMNS = {
     "psnr": ("PSNR", ".2f"),
@@ -203,9 +217,8 @@ def main() -> None:
             values = result | ({"published": published} if published else {})
             if result.get("validations"):
                 values["validation_loss"] = min(loss for _, loss in result["validations"])
-            rows.append([label, *(cell(values, key, form) for key, (_, form) in _COLUMNS.items())])
-        header = ["", *(title for title, _ in _COLUMNS.values())]
-        print(study.__doc__, text_table(header, rows), sep="\n\n", end="\n\n", flush=True)
+            rows.append((label, values))
+        print(study.__doc__, results_table("", rows, _COLUMNS), sep="\n\n", end="\n\n", flush=True)
 
 
 if __name__ == "__main__":

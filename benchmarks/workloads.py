@@ -19,11 +19,10 @@ import numpy as np
 
 import unfoldr
 from benchmarks.common import UNFOLDR, Cost, measured
-from benchmarks.record import Record, Result, cell
+from benchmarks.record import Record, Result, results_table
 from benchmarks.server import Client, messages_of, running_server
 from benchmarks.workload_cases import JOBS, Job
 from unfoldr.core.metrics import psnr
-from unfoldr.report.tables import text_table
 
 _LONG = 5.0
 _FILES = ("uncertainty", "noise_map")
@@ -114,8 +113,8 @@ def main() -> None:
                     key = {"job": name, "scale": options.scale}
                     made |= kept.result(key, lambda _, job=job: _theirs(job))
                     made["ratio"] = made["seconds"] / made["command"]
-            rows.append([name, *(cell(made, key, form) for key, (_, form) in _COLUMNS.items())])
-    print(text_table(["Job", *(title for title, _ in _COLUMNS.values())], rows))
+            rows.append((name, made))
+    print(results_table("Job", rows, _COLUMNS))
 
 
 if __name__ == "__main__":
