@@ -13,6 +13,7 @@ from unfoldr.core.filters import box_mean
 from unfoldr.core.fourier import at_most, fft, ifft, resize
 from unfoldr.mri.auto.method import worth_merging
 from unfoldr.mri.calibration import calibrate
+from unfoldr.mri.data.masks import make_mask
 from unfoldr.mri.simulation.coils import coil_maps
 
 SIDE = 64
@@ -82,3 +83,13 @@ def test_grappa_from_another_contrast_draws_no_patch_in_a_quiet_liver(data):
     reference = resize(opposed, (24, opposed.shape[2]))
     found = choose()(replace(KSpace.of(in_phase * lines), reference=reference)).magnitude()
     assert box_mean(found - ifft(in_phase).norm(dim=0), 7).abs().max() < 0.04
+
+
+def test_the_uncertainty_map_shows_the_patch_that_a_small_acs_leaves(data):
+    image = torch.from_numpy(np.load(data / "more-scans" / "image_liver_echoes.npy"))[1, :, 64:192]
+    maps = birdcage(8, image.shape)
+    noise = 0.006 * white_noise(maps.shape, np.random.default_rng(0))
+    full = fft(maps * image / bright(image)) + noise
+    result = choose(uncertainty=True)(KSpace.of(full, make_mask("line", image.shape, 6, 8)))
+    patch, at = box_mean(result.magnitude() - ifft(full).norm(dim=0), 7).abs().flatten().max(0)
+    assert box_mean(result.uncertainty, 7).flatten()[at] > 0.7 * patch

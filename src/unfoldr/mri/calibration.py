@@ -16,6 +16,7 @@ from unfoldr.mri.combination import in_phase, phase_reference
 from unfoldr.mri.conditioning import Whitened, first_whitened, mix, whiten
 from unfoldr.mri.data.kspace import KSpace, Reconstruction
 from unfoldr.mri.data.layout import has_acs
+from unfoldr.mri.data.plane import USUAL_ACS
 from unfoldr.mri.data.run import run_of
 from unfoldr.mri.data.sampling import Mask
 from unfoldr.mri.espirit import USUAL_SIDE, eigenmaps
@@ -72,6 +73,14 @@ class Calibration:
     def restored(self, result: Reconstruction) -> Reconstruction:
         """In the scanner's coils. Samples that an effect has changed do not belong in a result."""
         return self.white.restore(result, put_back=not self.scan.effects)
+
+    def first_guess(self) -> Tensor | None:
+        """Its `guess`; or the one that its own ACS gives, if that is smaller than usual."""
+        scan, grid = self.scan, self.grid
+        plain = scan.sampling.on_grid and not scan.effects
+        if self.guess is not None or not plain or has_acs(scan, USUAL_ACS):
+            return self.guess
+        return _guided(scan, grid, grid.acs(scan, USUAL_ACS).centre, self.maps)
 
     def images(self, samples: Tensor) -> Tensor:
         """From Cartesian k-space in the scanner's coils to a problem's coil images."""

@@ -25,7 +25,7 @@ from unfoldr.mri.reference import GUIDED_SIDE
 _GAIN = 1.15  # A result is a little smoother than the truth, and so easier to find again.
 _REACH = 2.5  # In pixels.
 _STEPS = 30
-_DOUBTED = 0.8
+_DOUBTED, _PATCH = 1.7, 2.0  # The factor on a distance, and the blur that leaves its patches.
 
 
 @torch.no_grad()
@@ -52,20 +52,20 @@ def error_map(
 
 @torch.no_grad()
 def smooth_doubt(calibration: Calibration, result: Reconstruction) -> Tensor:
-    """The smooth error ``(y, x)`` that a scan with no ACS cannot rule out in its `result`.
+    """The smooth error ``(y, x)`` of a `result` that a small ACS, or none, cannot rule out.
 
-    The result, in the virtual coils, is compared with the reference's guess and with least squares
+    The result, in the virtual coils, is compared with the first guess and with least squares
     on the samples alone. Where it leaves both, it rests on the prior only. The doubt follows the
     geometric mean of the two distances, and errs on the high side.
     """
     grid, white = calibration.grid, calibration.white
-    if calibration.guess is None:
+    if (guess := calibration.first_guess()) is None:
         return result.kspace.real.new_zeros(())
     problem = replace(calibration.problem(calibration.scan), guess=None)
     alone = problem.sensitivities(least_squares(problem, _STEPS, 1.0)) * calibration.scale
     distances = []
-    for images in (alone, calibration.guess):
+    for images in (alone, guess):
         apart = at_most(grid.consistent(calibration.scan, images) - result.kspace, GUIDED_SIDE)
         apart = ifft(resize(mix(white.backward / white.deviation, apart), grid.matrix))
-        distances.append(blur(total_power(apart), _REACH).sqrt())
+        distances.append(blur(total_power(blur(apart, _PATCH)), _REACH).sqrt())
     return _DOUBTED * white.deviation * (distances[0] * distances[1]).sqrt()
