@@ -79,3 +79,10 @@ def test_the_pixels_stay_in_their_places_in_the_patient(tmp_path):
     assert shape == (32, 30, 1)
     pixel = nibabel.load(tmp_path / "b.nii").header.get_zooms()[0]
     np.testing.assert_allclose(sharp, plain, atol=0.2 * pixel)
+
+
+def test_a_filtered_liver_is_not_given_edges_that_it_never_had(data):
+    full = transform(np.load(data / "more-scans" / "image_liver_echoes.npy")[:1])
+    half = middle(full, 80, 128)
+    plain, sharp = 2 * combined(padded(half, 160, 256)), reconstruct(half, sharpen=True)
+    assert gain(2 * combined(full), plain, sharp) > 0.3

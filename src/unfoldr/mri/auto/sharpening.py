@@ -4,7 +4,9 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 import torch
+from torch import Tensor
 
+from unfoldr.core.filters import divided, peak_of, total_power
 from unfoldr.core.fourier import positions, resize
 from unfoldr.mri.auto.admm import UnrolledAdmm
 from unfoldr.mri.auto.uncertainty import error_map
@@ -16,6 +18,8 @@ from unfoldr.mri.data.kspace import KSpace, Reconstruction
 # Beyond the edge of k-space the coils tell little, and any error of their maps grows into stripes.
 # So a sample is taken to be no more exact than this, where bright tissue is 1.
 _LEAST_NOISE = 0.012
+_RINGS = 0.64, 0.8, 1.0, 1.25, 1.56  # Their borders, where the edge of the measured k-space is 1.
+_STEEPER = 1.75  # Only a part of the true detail can be guessed.
 
 
 @dataclass(frozen=True)
@@ -35,11 +39,26 @@ class Sharpening:
         found, network = doubled(kspace), self.network.to(kspace.samples.device)
         with torch.set_grad_enabled(kspace.samples.requires_grad):
             made = found.restored(found.solved(found.scan, network)).kspace
-        # The prior makes edges too steep in a filtered scan, so its far guesses count less.
-        y, x = (2 * positions(2 * size, made).abs() / size for size in kspace.shape)
-        sharp = Reconstruction(made * (2 / y[:, None].maximum(x).clamp_min(1)))
+        sharp = Reconstruction(2 * _tapered(made))
         # About as much detail is still missing as was added, and in the same places.
         return replace(sharp, uncertainty=error_map(sharp, padded, found.white.deviation, 0.0))
+
+
+def _tapered(extended: Tensor) -> Tensor:
+    """The prior makes edges too steep in a filtered scan, whose measured k-space falls steeply.
+
+    So its far guesses count less, and their power must fall from ring to ring as that did, or more.
+    """
+    y, x = (4 * positions(size, extended).abs() / size for size in extended.shape[1:])
+    reach = y[:, None].maximum(x)
+    extended = extended * reach.clamp_min(1).rsqrt()
+    rings = torch.bucketize(reach, reach.new_tensor(_RINGS))
+    local = total_power(divided(extended.detach(), peak_of(extended)))
+    _, inner, edge, *outer = (local[rings == at].mean() for at in range(len(_RINGS) + 1))
+    fall, gains = (edge / inner).clamp_max(1) ** _STEEPER, reach.new_ones(len(_RINGS) + 1)
+    for steps, guessed in enumerate(outer, 1):
+        gains[2 + steps] = (edge * fall**steps / guessed).nan_to_num().clamp_max(1).sqrt()
+    return extended * gains[rings]
 
 
 def doubled(kspace: KSpace) -> Calibration:
