@@ -8,10 +8,10 @@ import torch
 
 from benchmarks.subjects import birdcage, bright, white_noise
 from tests.simulated import head, sampled
-from unfoldr import KSpace, choose
+from unfoldr import KSpace, Reconstruction, choose
 from unfoldr.core.filters import box_mean
 from unfoldr.core.fourier import at_most, fft, ifft, resize
-from unfoldr.mri.auto.method import worth_merging
+from unfoldr.mri.auto.method import _with_guess, worth_merging
 from unfoldr.mri.calibration import calibrate
 from unfoldr.mri.data.masks import make_mask
 from unfoldr.mri.simulation.coils import coil_maps
@@ -93,3 +93,11 @@ def test_the_uncertainty_map_shows_the_patch_that_a_small_acs_leaves(data):
     result = choose(uncertainty=True)(KSpace.of(full, make_mask("line", image.shape, 6, 8)))
     patch, at = box_mean(result.magnitude() - ifft(full).norm(dim=0), 7).abs().flatten().max(0)
     assert box_mean(result.uncertainty, 7).flatten()[at] > 0.7 * patch
+
+
+def test_a_guess_that_is_only_too_dark_does_not_darken_the_result():
+    kspace = replace(KSpace.of(scanned(BODY) * LINES), reference=resize(scanned(BODY), (20, SIDE)))
+    found = calibrate(kspace)
+    result = Reconstruction(1.1 * found.grid.kspace(found.guess))
+    change = (_with_guess(found, found.scan, result).kspace - result.kspace) * ~LINES
+    assert change.norm() < 1e-4 * result.kspace.norm()

@@ -22,7 +22,7 @@ from unfoldr.mri.problem import Problem, ProblemSolver
 RATE_PER_COIL = 0.75
 """An echo with no ACS of its own may have up to this rate for each coil.
 
-With 8 coils, R2* from one echo's ACS is right within 6% at 4×, and up to 46% too high at 8×.
+With 8 coils, R2* from one echo's ACS is right within 2% at 4×, and up to 46% too high at 8×.
 """
 
 

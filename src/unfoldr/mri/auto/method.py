@@ -100,12 +100,15 @@ class Auto:
 
 
 def _with_guess(calibration: Calibration, scan: KSpace, result: Reconstruction) -> Reconstruction:
-    """A reference's guess errs apart from the network in smooth patterns, so a mix errs less."""
+    """A reference's guess errs apart from the network in smooth patterns, so a mix errs less.
+
+    The guess is a little too dark, the more so in a weak echo, so the result keeps its own gain.
+    """
     own, guess = calibration.white.original, calibration.guess
     if guess is None or own.reference is None or own.maps is not None or own.effects:
         return result
-    apart = at_most(calibration.grid.kspace(guess) - result.kspace, GUIDED_SIDE)
-    change = fft(low_resolution(apart, scan.shape))
+    other, ours = (at_most(k, GUIDED_SIDE) for k in (calibration.grid.kspace(guess), result.kspace))
+    change = fft(low_resolution(other - best_gain(ours, other) * ours, scan.shape))
     return replace(result, kspace=scan.completed(result.kspace + _GUESS_SHARE * change))
 
 
