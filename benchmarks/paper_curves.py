@@ -18,8 +18,9 @@ _PIXELS_OF_A_SEQUENCE = 6 * 16 * 16
 
 
 def draw_sequences(axes: Axes, runs: Runs) -> None:
-    for name in ("l1l1-rnn", "sista-rnn"):
-        if run := runs.long(name):
+    curves = {name: runs.long(name) for name in ("l1l1-rnn", "sista-rnn", "lista")}
+    for name, run in (curves | {"l1l1-rnn, λ₂ = 0": runs.long("l1l1-rnn", closeness=0.0)}).items():
+        if run:
             steps, losses = np.transpose(run["validations"])
             axes.plot(steps, -10 * np.log10(losses / _PIXELS_OF_A_SEQUENCE), ".-", label=name)
     axes.set(title="Moving MNIST at 25%", xlabel="Step", ylabel="Validation PSNR, not clipped (dB)")
