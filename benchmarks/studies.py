@@ -126,11 +126,11 @@ def seeds(benches: Benches) -> Rows:
 
 
 def repeats(benches: Benches) -> Rows:
-    """Three seeds where Tables I and II leave schemes under 0.8 dB apart"""
+    """Three seeds where Tables I and II leave schemes under 1 dB apart"""
     for name, bench, domain, schemes in (
         ("lines", benches.knee, "kspace", ("standard", "residual", "iterative")),
         ("lines", benches.knee, "image", ("standard", "residual")),
-        ("grid", benches.brain, "image", ("standard", "iterative", "bootstrap")),
+        ("grid", benches.brain, "image", SCHEMES),
     ):
         for scheme, seed in product(schemes, SEEDS):
             label = f"{name}, {domain} {scheme}, seed {seed}"
