@@ -99,16 +99,26 @@ def stirred_result(folder):
     for name, spread in (("denoiser.leave.weight", 0.3), ("dials", 0.05), ("guide.4.weight", 0.02)):
         tensors[name] += torch.from_numpy(rng.normal(0, spread, tensors[name].shape)).float()
     write_tensors(folder / "model.safetensors", "model", tensors, facts)
-    maps, image = torch.from_numpy(rng.normal(size=(2, 1, 3, 12, 16, 2)) @ [1, 1j]).cfloat()
+    return result_of(folder, rng)
+
+
+def result_of(model, rng, stack=(), joint=None):
+    maps, image = torch.from_numpy(rng.normal(size=(2, 1, 3, *stack, 12, 16, 2)) @ [1, 1j]).cfloat()
     sampler = Fourier(torch.from_numpy(rng.random((12, 16)) < 0.5))
-    samples = sampler.forward(maps[0] * image[0, 0] / 4)
-    problem = Problem(samples, sampler, CoilMaps.spanning(maps), torch.tensor(0.01), 0.5)
-    return unfoldr.load_model(folder).network(problem)[0].detach().numpy()
+    samples, maps = sampler.forward(maps[0] * image[0, 0] / 4), CoilMaps.spanning(maps)
+    problem = Problem(samples, sampler, maps, torch.tensor(0.01), 0.5, joint=joint)
+    return unfoldr.load_model(model).network(problem)[0].detach().numpy()
 
 
 def test_a_stored_default_method_computes_what_release_0_6_did(tmp_path):
     wanted = np.load(STORED / "auto-finetune-stirred.npy")
     np.testing.assert_allclose(stirred_result(tmp_path), wanted, atol=1e-4)
+
+
+@pytest.mark.parametrize("joint", ["contrasts", "neighbours"])
+def test_a_stored_joint_prior_computes_what_release_0_7_did(joint):
+    found = result_of(STORED / "joint" / "model.safetensors", np.random.default_rng(0), [3], joint)
+    np.testing.assert_allclose(found, np.load(STORED / "joint" / f"{joint}.npy"), atol=1e-3)
 
 
 def test_stored_spokes_give_their_picture():
