@@ -234,6 +234,7 @@ class Sensitivities(Operator):
             return self
         if at not in self._slabs:
             self._slabs[at] = Sensitivities(self.vectors[:, :, at.start : at.stop])
+            self._slabs[at]._conjugates = self._conjugates[:, :, at.start : at.stop]
         return self._slabs[at]
 
     @cached_property

@@ -18,7 +18,7 @@ import math
 from collections.abc import Sequence
 from dataclasses import replace
 from functools import partial
-from typing import NamedTuple
+from typing import NamedTuple, cast
 
 import torch
 from torch import Tensor, nn
@@ -106,23 +106,6 @@ class _Plan(NamedTuple):
         return cls(problem, seen, guess, fineness, levels, schedule, precision)
 
 
-class _Rest(NamedTuple):
-    """``R = r (g − S Sᴴ g)``, for ``g = Pᴴ α``. All rounds but the last need only its power."""
-
-    maps: Sensitivities
-    missed: Tensor
-    whole: Tensor
-    within: Tensor
-
-    def images(self) -> Tensor:
-        return (self.whole - self.maps.forward(self.within)) * self.missed
-
-    def power(self) -> Tensor:
-        """In an average coil."""
-        beside = (total_power(self.whole) - total_power(self.within)).clamp_min(0)
-        return beside * self.missed.square() / len(self.whole)
-
-
 class UnrolledAdmm(nn.Module):
     """All that the default method has learned. It fits any number of coils and any mask."""
 
@@ -152,9 +135,9 @@ class UnrolledAdmm(nn.Module):
     ) -> tuple[Tensor, Tensor]:
         fixed = self.constants
         coarse = min(fixed.coarse_rounds, len(levels) - 1)
-        first = problem.coarse(coarse_shape(problem.shape)) if coarse else problem
-        plan = _Plan.of(first, problem, levels, schedule, precision)
-        z = first.maps.weights * plan.guess
+        shape = coarse_shape(problem.shape) if coarse else problem.shape
+        plan = _Plan.of(problem.coarse(shape), problem, levels, schedule, precision)
+        z = plan.problem.maps.weights * plan.guess
         missed = fixed.missed * blur(total_power(z), 4.0)
         state = _State(z, torch.zeros_like(z), torch.ones_like(z.real), missed)
         for index in progress.steps(range(coarse), "Unfolding"):
@@ -166,16 +149,17 @@ class UnrolledAdmm(nn.Module):
             plan = _Plan.of(problem, problem, levels, schedule, precision)
         total = weight = z.real.new_zeros(())
         for index in progress.steps(range(coarse, len(levels)), "Solving"):
-            state, rest, share = self._round(plan, state, index)
+            state, share = self._round(plan, state, index)
             share = (
                 share
                 * (PACE * self.log_factors[index, 3] - fixed.recency * (len(levels) - index)).exp()
             )
             total, weight = total + share * state.z, weight + share
-            if index < len(levels) - 1:
-                del rest  # That of a volume is large.
-        explained = problem.sensitivities.forward(total / weight)
-        return explained + rest.images(), problem.floor(explained)
+        maps, missed = problem.sensitivities, self._missed(problem, state)
+        rest = problem.sampler.adjoint(cast(Tensor, state.alpha))
+        rest = (rest - maps.forward(maps.adjoint(rest))) * missed
+        explained = maps.forward(total / weight)
+        return rest.add_(explained), problem.floor(explained)
 
     def schedule(self, problem: Problem) -> Schedule:
         """That of a problem, or the usual one of a batch."""
@@ -183,8 +167,8 @@ class UnrolledAdmm(nn.Module):
         pairs = torch.stack([levels, problem.noise / levels], 1).view(len(levels), 2, -1)
         return pairs.median(2).values.tolist()
 
-    def _round(self, plan: _Plan, state: _State, index: int) -> tuple[_State, _Rest, Tensor]:
-        """The next state, the rest R, and the round's share of the output."""
+    def _round(self, plan: _Plan, state: _State, index: int) -> tuple[_State, Tensor]:
+        """The next state, and the round's share of the output. The last keeps its own r and α."""
         problem, levels = plan.problem, plan.levels
         fixed, maps, weights = self.constants, problem.sensitivities, problem.maps.weights
         level, factors = levels[index], (PACE * self.log_factors[index]).exp()
@@ -192,7 +176,7 @@ class UnrolledAdmm(nn.Module):
             problem.sampler,
             maps,
             weights.square() * state.on_variance * (fixed.prior * level**2),
-            state.missed + fixed.unexplained * problem.unexplained,
+            self._missed(problem, state),
             (problem.noise**2 + (fixed.slack * level) ** 2) * factors[1],
         )
         mean = state.z - state.dual
@@ -201,26 +185,30 @@ class UnrolledAdmm(nn.Module):
         ratio = (fixed.slack**2 + (plan.schedule[index][1] * plan.fineness) ** 2) ** -0.5
         steps = round(self._steps(index, ratio) * problem.sampler.effort)
         alpha = covariance.solved(left, steps, state.alpha, dims)
-        change, rest = covariance.spread(alpha)
+        change, rest_power = covariance.spread(alpha)
         u = mean * problem.maps.held + change
         noisy = u + state.dual
         with torch.no_grad():
-            rest_power = rest.power()[None]
             energies = [power(u), power(noisy - state.z), _edges(noisy), power(state.dual)]
-        advice = self.guide.advise(problem, index / len(levels), level, [*energies, rest_power])
+        advice = self.guide.advise(
+            problem, index / len(levels), level, [*energies, rest_power[None]]
+        )
         noise = (level * weights).clamp_min(fixed.least_noise) * advice.on_noise
         z, doubt, memories = self._denoised(plan, state, index, noisy, noise)
         z = z * (weights > 0)
         if index == len(levels) - 1:
-            return state._replace(z=z), rest, advice.on_share
+            return state._replace(z=z, alpha=alpha), advice.on_share
         fall = levels[index + 1] / level
-        sources = fixed.missed * total_power(z.detach()), rest_power[0] * (index > 0)
+        sources = fixed.missed * total_power(z.detach()), rest_power * (index > 0)
         from_signal, from_rest = blur(torch.stack(sources), 4.0)
         missed = from_signal * advice.on_signal[0] + from_rest * advice.on_rest[0]
         dual = (noisy - z) * (fall * factors[2])
         on_variance = advice.on_variance * doubt
         state = _State(z, dual, on_variance, missed, alpha * (1 / fall), memories, state.box)
-        return state, rest, advice.on_share
+        return state, advice.on_share
+
+    def _missed(self, problem: Problem, state: _State) -> Tensor:
+        return state.missed + self.constants.unexplained * problem.unexplained
 
     def _denoised(
         self, plan: _Plan, state: _State, index: int, noisy: Tensor, noise: Tensor
@@ -292,11 +280,14 @@ class _Covariance:
         self.variance, self.slack = variance.to(torch.complex64), slack.to(torch.complex64)
         self._missed_twice = torch.stack([missed, missed], -1)  # Real products take half as long.
 
-    def spread(self, alpha: Tensor) -> tuple[Tensor, _Rest]:
-        """``C Pᴴ α``, as its images in the sets of maps and the rest."""
+    def spread(self, alpha: Tensor) -> tuple[Tensor, Tensor]:
+        """``C Pᴴ α``: its images in the sets of maps, and the power of the rest in a mean coil."""
         images = self.sampler.adjoint(alpha)
         within = self.maps.adjoint(images)
-        return (self.variance + self.missed) * within, _Rest(self.maps, self.missed, images, within)
+        with torch.no_grad():
+            beside = (total_power(images) - total_power(within)).clamp_min(0)
+            rest = beside * self.missed.square() / len(images)
+        return (self.variance + self.missed) * within, rest
 
     def solved(
         self, left: Tensor, steps: int, start: Tensor | None, dims: tuple[int, ...] | None
