@@ -35,21 +35,24 @@ class Gridding(Nufft):
         own, other = (self.shape, (len(self.points),))[:: -1 if adjoint else 1]
         leading, transform = values.shape[: -len(own)], self._spread if adjoint else self._read
         stack = values.to("cpu", torch.complex64).reshape(math.prod(leading), *own)
-        made = torch.cat([*map(transform, stack.split(_BATCH))])
+        made, *more = map(transform, stack.split(_BATCH))
+        made = torch.cat([made, *more]) if more else made
         return made.reshape(*leading, *other).to(values.device)
 
     def _read(self, images: Tensor) -> Tensor:
         spectra = torch.fft.fft2(resize(images * self._gains, self._grid))
-        return _times(self._matrices[0], spectra.flatten(1))
+        return _times(self._matrices[0], spectra.flatten(1)).T.contiguous()
 
     def _spread(self, samples: Tensor) -> Tensor:
-        spectra = _times(self._matrices[1], samples).contiguous().unflatten(1, self._grid)
-        images = torch.fft.ifft2(spectra, norm="forward")
+        spectra = _times(self._matrices[1], samples).unflatten(0, self._grid)
+        images = torch.fft.ifft2(spectra, dim=(0, 1), norm="forward").movedim(-1, 0)
         return images[:, *map(central, self._grid, self.shape)] * self._gains
 
     @cached_property
     def _grid(self) -> list[int]:
-        return [16 * math.ceil(size * _OVERSAMPLING / 16) for size in self.shape]
+        from scipy.fft import next_fast_len
+
+        return [8 * next_fast_len(math.ceil(size * _OVERSAMPLING / 8), True) for size in self.shape]
 
     @cached_property
     def _gains(self) -> Tensor:
@@ -83,6 +86,9 @@ class Gridding(Nufft):
 
 
 def _times(matrix: Tensor, rows: Tensor) -> Tensor:
-    """A real `matrix` times each of the complex `rows`."""
-    pairs = torch.view_as_real(rows.T.resolve_conj().contiguous()).flatten(1)
-    return torch.view_as_complex((matrix @ pairs).unflatten(1, (-1, 2))).T
+    """A real `matrix` times each of the complex `rows`, as columns."""
+    # Torch transposes real channels three times as fast as complex rows. The bits stay the same.
+    channels = rows.resolve_conj().contiguous().view(torch.float64)[None, :, None]
+    columns = channels.contiguous(memory_format=torch.channels_last)[0, :, 0].T
+    pairs = columns.reshape(-1).view(torch.float32).view(len(columns), -1)
+    return (matrix @ pairs).view(rows.dtype)
