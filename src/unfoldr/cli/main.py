@@ -7,6 +7,7 @@ import sys
 from collections.abc import Sequence
 from pathlib import Path
 
+from unfoldr.cli.haste import hurried, is_plain
 from unfoldr.cli.interrupts import Stopped, ignore_signals, stop_on_signals
 from unfoldr.errors import UnfoldrError, explained
 
@@ -22,7 +23,7 @@ def command() -> int:
     if Path("/sys/kernel/mm/transparent_hugepage").exists():
         os.environ.setdefault("THP_MEM_ALLOC_ENABLE", "1")  # Large tensors take huge pages.
     stop_on_signals()
-    code = main()
+    code = hurried(main) if is_plain(sys.argv[1:]) else main()
     ignore_signals()
     gc.freeze()
     return code

@@ -14,9 +14,14 @@ from typing import Any
 from unfoldr.errors import UnfoldrError, in_a_line
 
 
+def names_code(text: str) -> bool:
+    """Whether it has the form of ``module:function`` or ``file.py:function``, or nearly."""
+    return ":" in text or text.endswith(".py")
+
+
 def unresolved(text: str) -> Any:
     """A method's name as it is, or any callable in place of code, to check the options first."""
-    return resolve_method if ":" in text or text.endswith(".py") else text
+    return resolve_method if names_code(text) else text
 
 
 def resolve_method(text: str, qualified: bool = False) -> Any:
@@ -24,7 +29,7 @@ def resolve_method(text: str, qualified: bool = False) -> Any:
 
     That is called by its function's name, or if `qualified` by all of `text`.
     """
-    if not callable(unresolved(text)):
+    if not names_code(text):
         return text
     place, _, attribute = text.rpartition(":")
     if not place or not all(map(str.isidentifier, attribute.split("."))):
