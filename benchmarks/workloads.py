@@ -1,6 +1,6 @@
 """Every kind of job through the command, Python and the server, beside the fastest peer.
 
-python -m benchmarks.workloads [WORDS...] [--scale 10] [--peers FILE] [--no-peers]
+python -m benchmarks.workloads [WORDS...] [--scale 10] [--peers FILE] [--command-only]
 
 WORDS pick the jobs whose names hold them. The command and the peers are whole processes. Python is
 a call in a running process. The server is sent the whole scan at once, on loopback. No peer is
@@ -9,6 +9,7 @@ their coils, and ``pics`` with 100 steps.
 """
 
 import argparse
+import sys
 import tempfile
 import time
 from concurrent.futures import ThreadPoolExecutor
@@ -24,7 +25,7 @@ from benchmarks.server import Client, messages_of, running_server
 from benchmarks.workload_cases import JOBS, Job
 from unfoldr.core.metrics import psnr
 
-_LONG = 5.0
+_LONG = 3.0
 _FILES = ("uncertainty", "noise_map")
 _COLUMNS = {
     "command": ("Command, s", ".1f"),
@@ -75,15 +76,17 @@ def _score(truth: Any, image: Any) -> float:
     return float(psnr(truth, image * (truth * image).sum() / (image**2).sum()))
 
 
-def _ours(job: Job, folder: Path, address: tuple[str, int]) -> Result:
+def _command(job: Job, folder: Path) -> Result:
     cost = by_command(job, folder)
-    made = {"command": cost.seconds, "megabytes": cost.megabytes}
-    for _ in range(2 if cost.seconds < _LONG else 1):  # The first may have modules to import.
-        made["python"] = in_python(job)
-    made |= {"server": by_server(job.stream, address)} if job.stream else {}
-    return made | (
+    return {"command": cost.seconds, "megabytes": cost.megabytes} | (
         {} if job.truth is None else {"psnr": _score(job.truth, np.load(folder / "image.npy"))}
     )
+
+
+def _others(job: Job, address: tuple[str, int]) -> Result:
+    if (seconds := in_python(job)) < _LONG:  # The first call may have had modules to import.
+        seconds = in_python(job)
+    return {"python": seconds} | ({"server": by_server(job.stream, address)} if job.stream else {})
 
 
 def _theirs(job: Job) -> Result:
@@ -100,20 +103,22 @@ def main() -> None:
     parser.add_argument("words", nargs="*")
     parser.add_argument("--scale", type=int, default=1, help="A factor on each job's size.")
     parser.add_argument("--peers", type=Path, help="Keeps their figures, for this machine.")
-    parser.add_argument("--no-peers", action="store_true")
+    parser.add_argument("--command-only", action="store_true")
     options, rows = parser.parse_args(), []
     names = [name for name in JOBS if any(word in name for word in options.words or [""])]
     with running_server() as (address, _):
         for name in names:
             with tempfile.TemporaryDirectory() as path:
                 job = JOBS[name](folder := Path(path), options.scale)
-                made = _ours(job, folder, address)
-                if job.peer and not options.no_peers:
+                made = _command(job, folder)
+                made |= {} if options.command_only else _others(job, address)
+                if job.peer and not options.command_only:
                     kept = Record(options.peers or folder / "peers.jsonl", folder)
                     key = {"job": name, "scale": options.scale}
                     made |= kept.result(key, lambda _, job=job: _theirs(job))
                     made["ratio"] = made["seconds"] / made["command"]
             rows.append((name, made))
+            print(name, made, file=sys.stderr)
     print(results_table("Job", rows, _COLUMNS))
 
 
