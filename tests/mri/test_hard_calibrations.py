@@ -1,18 +1,24 @@
 """Scans whose calibration data is noise, one-sided, or from many small coils."""
 
+from functools import partial
+
 import numpy as np
 import pytest
 import torch
 
 import unfoldr
 from benchmarks.coils import close_loops
+from benchmarks.subjects import birdcage
 from tests.simulated import gain, head, picture_of, sampled
 from unfoldr import KSpace, choose
 from unfoldr.core.fourier import fft, resize
 from unfoldr.core.metrics import psnr
+from unfoldr.mri.auto.merger import lost_power
+from unfoldr.mri.calibration import solved_by
 from unfoldr.mri.conditioning import whiten
 from unfoldr.mri.espirit import espirit
 from unfoldr.mri.simulation.phantom import head_phantom
+from unfoldr.pipeline.catalogue import spatial_network
 
 
 def noise(*shape, seed=0):
@@ -79,3 +85,21 @@ def test_denoising_keeps_the_centre_of_a_close_array_bright():
 def test_coil_compression_drops_the_components_that_hold_only_noise():
     signal = torch.tensordot(noise(48, 8), head(8, noise=0.0), 1)
     assert whiten(KSpace.of(signal + 0.01 * noise(48, 64, 64, seed=1))).kspace.coils == 16
+
+
+@pytest.mark.parametrize("kept", [0.0, 0.5, 1.0])
+def test_the_power_that_a_fill_lacks_is_seen(kept):
+    signal, measured = 3 * noise(8, 96, 96), (torch.arange(96) % 3 == 0).expand(96, -1)
+    kspace = torch.where(measured, signal + noise(8, 96, 96, seed=1), kept * signal)
+    found = lost_power(kspace, measured, ~measured)[~measured].mean()
+    assert float(found) == pytest.approx(8 * 9 * (1 - kept**2), abs=4)
+
+
+def test_grappa_cannot_drop_a_grain_that_the_acs_hardly_shows():
+    shape, rng = (128, 128), np.random.default_rng(0)
+    image = resize(head_phantom(88, rng), shape) + 0.12 * noise(*shape)
+    full = fft(image * birdcage(8, shape)) + 0.01 * noise(8, *shape, seed=1)
+    y, x = np.ogrid[:128, :128]
+    kspace = KSpace.of(full, ((y - x) % 3 == 0) | resize(np.ones((16, 16), bool), shape))
+    alone = gain(partial(solved_by, spatial_network()), full, kspace)
+    assert gain(choose(), full, kspace) > alone - 0.7

@@ -88,7 +88,8 @@ class _Contests:
         dense = Cartesian.of(scan.mask).outer_density > DENSE
         if not grappa_applies(scan) or not (dense or calibration.scale * _MOST_NOISE > 1):
             return None
-        pair = beside_grappa(calibration, scan, calibration.solved(scan, self.network))
+        result = calibration.solved(scan, self.network)
+        pair = beside_grappa(calibration, scan, result, calibration.scale)
         return *pair, grid.images(scan.completed(mix(calibration.white.forward, full)))
 
 

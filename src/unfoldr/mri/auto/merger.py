@@ -25,6 +25,7 @@ _CELL = 4
 _REACHES = (0.7, 2.5)  # In cells.
 _FEATURES = 9 * len(_REACHES) + 7
 _FAINT = 1e-2
+_SURVEYED = 8.0  # In samples. One alone says little of their power.
 _EXTREME = 3.0  # Few scans have a larger feature, so it could not learn what one means.
 
 
@@ -97,6 +98,22 @@ class Merger(nn.Module):
         chosen = estimates.change * (share - 1).sigmoid()
         first, second = 2 * first.sigmoid(), (second - 3).sigmoid()
         return estimates.own + first * ifft(chosen) + second * ifft(estimates.change - chosen)
+
+
+@torch.no_grad()
+def lost_power(kspace: Tensor, measured: Tensor, filled: Tensor) -> Tensor:
+    """The signal power ``(ky, kx)`` that `filled` samples lack, beside the `measured` among them.
+
+    A linear estimate errs by as much. Its fit cannot show that for signal too faint for the ACS.
+    """
+    powers = total_power(kspace)
+    local = blur(powers, 2.0) + _FAINT
+
+    def usual(values: Tensor, among: Tensor) -> Tensor:
+        return blur(values * among / local, _SURVEYED) / blur(among.float(), _SURVEYED).clamp(1e-6)
+
+    among = measured & (blur(filled.float(), 1.0) > 0.05)
+    return filled * local * (usual(powers - len(kspace), among) - usual(powers, filled))
 
 
 def _judge(width: int, outputs: int) -> nn.Module:

@@ -12,7 +12,7 @@ from unfoldr.core.fourier import at_most, fft, resize
 from unfoldr.core.solvers import best_gain
 from unfoldr.mri.acs import low_resolution
 from unfoldr.mri.auto.admm import UnrolledAdmm
-from unfoldr.mri.auto.merger import Estimates, Merger
+from unfoldr.mri.auto.merger import Estimates, Merger, lost_power
 from unfoldr.mri.auto.multiband import separated
 from unfoldr.mri.auto.uncertainty import error_map, rescanned, smooth_doubt
 from unfoldr.mri.calibration import Calibration
@@ -95,7 +95,8 @@ class Auto:
         result = _with_guess(calibration, scan, result)
         if not worth_merging(scan, level):
             return result
-        merged = self.merger.to(scan.samples.device)(beside_grappa(calibration, scan, result))
+        estimates = beside_grappa(calibration, scan, result, level)
+        merged = self.merger.to(scan.samples.device)(estimates)
         return replace(result, kspace=scan.completed(calibration.grid.kspace(merged)))
 
 
@@ -130,17 +131,23 @@ def worth_merging(scan: KSpace, level: float) -> bool:
 
     It does where the maps limit the result: in a quiet scan, and at a low rate when a ghost in the
     ACS has given two aliased places the same maps. On a small ACS, GRAPPA errs more than that.
-    Its kernels are no better than a reference scan, so a scan is quiet only if that is too.
     """
     if scan.effects or not grappa_applies(scan) or not scan.samples.any():
         return False
+    dense = Cartesian.of(scan.mask).outer_density > DENSE and has_acs(scan, OWN_ACS)
+    return dense or _is_quiet(scan, level)
+
+
+def _is_quiet(scan: KSpace, level: float) -> bool:
+    """GRAPPA's kernels are no better than a reference scan, so that must be quiet too."""
     if scan.reference is not None:
         level /= max(1.0, float(gain_over(scan.samples.detach(), scan.mask, scan.reference)))
-    dense = Cartesian.of(scan.mask).outer_density > DENSE and has_acs(scan, OWN_ACS)
-    return dense or level * _QUIET > 1
+    return level * _QUIET > 1
 
 
-def beside_grappa(calibration: Calibration, scan: KSpace, result: Reconstruction) -> Estimates:
+def beside_grappa(
+    calibration: Calibration, scan: KSpace, result: Reconstruction, level: float
+) -> Estimates:
     """The network's `result` beside GRAPPA's, which takes from it what must be extrapolated.
 
     It takes the centre too. That is so bright that a slight error of a kernel makes a false patch.
@@ -149,7 +156,10 @@ def beside_grappa(calibration: Calibration, scan: KSpace, result: Reconstruction
     assert isinstance(result.floor, Tensor)
     linear, expected = grappa_with_error(replace(scan, sampling=gaps))
     centre = resize(np.ones((USUAL_ACS, USUAL_ACS), bool), scan.shape)
-    other = torch.where(like(gaps.missing & ~centre, scan.samples), linear.kspace, result.kspace)
+    filled = like(gaps.missing & ~centre, scan.samples)
+    other = torch.where(filled, linear.kspace, result.kspace)
+    if not _is_quiet(scan, level):  # In a quiet scan, errors are too small for this check.
+        expected = expected.maximum(lost_power(other, scan.mask, filled))
     own, other, expected, mask = map(grid.cut, (result.kspace, other, expected, scan.mask))
     return Estimates.of(
         own, other, grid.power_in(result.floor**2), expected, mask, calibration.maps
