@@ -4,9 +4,12 @@ import torch
 
 from benchmarks.peers import best, pygrappa_trials
 from tests.simulated import gain, head, picture_of, sampled
+from unfoldr.core.fourier import resize
 from unfoldr.core.metrics import psnr
+from unfoldr.mri.conditioning import mix, whiten
 from unfoldr.mri.data.kspace import KSpace
 from unfoldr.mri.data.masks import MaskSpec, make_mask
+from unfoldr.mri.grappa import grappa_with_error
 from unfoldr.pipeline.catalogue import choose
 
 grappa = choose("grappa")
@@ -62,3 +65,16 @@ def test_wide_gaps_in_a_noiseless_scan_do_not_blow_up(data):
     full = KSpace.of(np.load(data / "scans" / "heart10.npy"))
     kspace = full.undersampled(MaskSpec("random", 8).make(full.shape))
     assert gain(grappa, full.samples, kspace) > 2
+
+
+@pytest.mark.parametrize("side", [8, 12])
+def test_the_expected_error_is_near_the_true_one_on_a_small_acs(side):
+    full = head(16, noise=0.002)
+    y, x = np.ogrid[:64, :64]
+    white = whiten(
+        KSpace.of(full, ((y - x) % 2 == 0) | resize(np.ones((side, side), bool), (64, 64)))
+    )
+    result, expected = grappa_with_error(white.kspace)
+    true = (result.kspace - mix(white.forward, full)).abs().square().sum(0)
+    gaps = ~white.kspace.mask
+    assert 0.5 < expected[gaps].sum() / true[gaps].sum() < 4

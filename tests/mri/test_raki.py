@@ -89,13 +89,13 @@ def test_other_sampling_is_refused(kind, accel, acs, cause):
 def test_the_residual_networks_add_to_their_linear_branch(monkeypatch):
     """Where GRAPPA is held back, they must learn most of what it leaves."""
     module = sys.modules[raki.__module__]
-    linear = module.grappa_with_error
+    linear = module.white_grappa
 
     def halved(kspace):
-        result, error = linear(kspace)
-        return replace(result, kspace=kspace.completed(result.kspace / 2)), error
+        result = linear(kspace)
+        return replace(result, kspace=kspace.completed(result.kspace / 2))
 
-    monkeypatch.setattr(module, "grappa_with_error", halved)
+    monkeypatch.setattr(module, "white_grappa", halved)
     full = full_scan(4, (48, 32))
     kspace, reference = (
         undersampled(full, accel=2, acs=16),

@@ -37,6 +37,7 @@ _LEAST_FIT = 7  # Samples, for a kernel that reaches two.
 _BATCH_ENTRIES = 2**22
 _DAMPING = 0.6  # Less than all of σ²/p, since the calibration data brings noise of its own.
 _LESS_DAMPED = 1  # Levels, in a steady run. Damping would shrink a small activation.
+_LEAST_SPARE = 0.02  # The share of the patches that a fit is taken to leave for its check.
 _SECOND_HAND = -1  # The least ridge level for sources that were filled in, and so are not exact.
 
 Pair = tuple[int, int]
@@ -79,27 +80,51 @@ def grappa(kspace: KSpace) -> Reconstruction:
         group = Group.of(kspace)
         return group.restored(group.separated())
     white = whiten(kspace)
-    return white.restore(grappa_with_error(white.kspace)[0])
+    return white.restore(white_grappa(white.kspace))
+
+
+def white_grappa(kspace: KSpace) -> Reconstruction:
+    """For noise that is white with unit variance."""
+    return _filled(kspace).result
 
 
 def grappa_with_error(kspace: KSpace) -> tuple[Reconstruction, Tensor]:
-    """For noise that is white with unit variance.
+    """`white_grappa`, and the squared error ``(ky, kx)`` to expect of it, over all coils."""
+    fitted = _filled(kspace)
+    (error := fitted.error.clone())[kspace.sampling.extent] *= _optimism(kspace, fitted.reach)
+    return fitted.result, error
 
-    It also gives the squared error ``(ky, kx)`` that the fit leads one to expect, over all coils.
-    """
+
+def _filled(kspace: KSpace) -> _Fitted:
     if not (run := run_of(kspace)):
-        return _fitted(kspace, _grams(kspace))[:2]
+        return _fitted(kspace, _grams(kspace))
     first = first_whitened(run, kspace)
     grams = run.once("patches", lambda: _grams(first))
     if not run.steady:
-        return _fitted(kspace, grams)[:2]
+        return _fitted(kspace, grams)
     fitted = run.once("kernels", lambda: _fitted(first, grams, steady=True))
     inside = (filled := kspace.samples.clone())[:, *first.sampling.extent]
     for known, batches in fitted.passes:
         flat = _flat(inside, known, fitted.reach)
         for batch in batches:
             batch.fill(inside, flat)
-    return replace(fitted.result, kspace=filled), fitted.error
+    return fitted._replace(result=replace(fitted.result, kspace=filled))
+
+
+@torch.no_grad()
+def _optimism(kspace: KSpace, reach: Pair) -> Tensor:
+    """How far the misfit understates each error, as a kernel can learn a small ACS by heart.
+
+    This is generalised cross-validation (Golub, Heath and Wahba, 1979).
+    """
+    block, box = _block(kspace), (2 * reach[0] + 1, 2 * reach[1] + 1)
+    known = kspace.mask[extent := kspace.sampling.extent]
+    share = float(known.float().mean())  # The sources are about this share of a patch.
+    values = torch.linalg.eigvalsh(for_linalg(_gram(block, box))).to(known.device).flip(0)
+    values = share * values[: round(share * len(values))].clamp_min(0)
+    levels, which = _ridges(kspace.samples[:, *extent], known).unique(return_inverse=True)
+    freedom = (values / (values + 4.0 ** levels[:, None])).sum(1)
+    return (1 - freedom / len(patches(block[:1], box))).clamp_min(_LEAST_SPARE)[which] ** -2
 
 
 def _grams(kspace: KSpace) -> Callable[[Pair], Tensor]:

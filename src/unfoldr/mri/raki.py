@@ -21,7 +21,7 @@ from unfoldr.errors import UnfoldrError
 from unfoldr.mri.conditioning import whiten
 from unfoldr.mri.data.cartesian import Cartesian
 from unfoldr.mri.data.kspace import KSpace, Reconstruction
-from unfoldr.mri.grappa import grappa_with_error
+from unfoldr.mri.grappa import white_grappa
 
 _REACH = 3  # How far along the readout the layers look, each way.
 _PEAK = 0.015
@@ -44,7 +44,7 @@ def raki(kspace: KSpace, *, paper: bool = False, steps: int = 1000) -> Reconstru
         network = _fit_alone(kspace.calibration(1).detach(), stride, steps)
         return Reconstruction(kspace.completed(network.fill(kspace.samples, offset)))
     white = whiten(kspace)
-    linear = grappa_with_error(white.kspace)[0]
+    linear = white_grappa(white.kspace)
     network = _fit_beside_grappa(white.kspace.calibration(1).detach(), stride, steps)
     estimate = linear.kspace + network.fill(white.kspace.samples, offset)
     return white.restore(replace(linear, kspace=estimate))
@@ -164,4 +164,4 @@ def _left(block: Tensor, calibration: Tensor, stride: int, offset: int) -> Tenso
     mask = torch.zeros_like(block[0], dtype=torch.bool)
     mask[offset::stride] = True
     sampling = Cartesian(as_numpy(mask), (slice(0, mask.shape[0]), slice(0, mask.shape[1])))
-    return block - grappa_with_error(KSpace(block * mask, sampling, calibration))[0].kspace
+    return block - white_grappa(KSpace(block * mask, sampling, calibration)).kspace
