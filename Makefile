@@ -7,7 +7,7 @@ demo: install
 	$(BIN)/unfoldr demo -o demo
 
 test: lint docs
-	$(BIN)/pytest --numprocesses auto --maxprocesses 4
+	$(BIN)/pytest --numprocesses auto --maxprocesses 4 --dist worksteal
 
 lint: install
 	$(BIN)/ruff check .
