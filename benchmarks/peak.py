@@ -25,7 +25,7 @@ from unfoldr.report.tables import text_table
 _STAGES = {
     "Denoiser": ("denoiser.py", "forward"),
     "Conjugate gradients": ("cg.py", "conjugate_gradients"),
-    "Coil maps": ("espirit.py", "espirit"),
+    "Coil maps": ("espirit.py", "eigenmaps"),
     "Guide": ("guide.py", "advise"),
     "Noise and whitening": ("conditioning.py", "whiten"),
 }
