@@ -135,9 +135,10 @@ class UnrolledAdmm(nn.Module):
     ) -> tuple[Tensor, Tensor]:
         fixed = self.constants
         coarse = min(fixed.coarse_rounds, len(levels) - 1)
-        shape = coarse_shape(problem.shape) if coarse else problem.shape
-        plan = _Plan.of(problem.coarse(shape), problem, levels, schedule, precision)
-        z = plan.problem.maps.weights * plan.guess
+        first = problem.coarse(coarse_shape(problem.shape)) if coarse else problem
+        plan = _Plan.of(first, problem, levels, schedule, precision)
+        z = first.maps.weights * plan.guess
+        del first  # Its maps go with its plan.
         missed = fixed.missed * blur(total_power(z), 4.0)
         state = _State(z, torch.zeros_like(z), torch.ones_like(z.real), missed)
         for index in progress.steps(range(coarse), "Unfolding"):
